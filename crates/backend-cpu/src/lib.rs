@@ -1,0 +1,1 @@
+//! Streamloom's CPU backend.

@@ -1,0 +1,264 @@
+//! The traits that a backend implements.
+//!
+//! Every handle keeps alive what it needs, so handles may be dropped in any order. Work in flight
+//! keeps its memory and kernels alive, whatever handles the caller drops.
+
+use std::time::Duration;
+
+use crate::{DeviceInfo, Error, Gemm, Kernel, Program, Resources, Result};
+
+/// A device that compiles kernels, owns memory and runs streams.
+pub trait Device: Send + Sync + Sized + 'static {
+    /// An allocation.
+    type Memory: Memory;
+    /// A point in a stream that others can wait for.
+    type Event: Event;
+    /// A compiled kernel.
+    type Kernel: Clone + Send + Sync + 'static;
+    /// A row of timestamps.
+    type Timer: Timer;
+    /// A program prepared for replay. It holds the memory and kernels that it was prepared with.
+    type Replay: Send + 'static;
+    /// An ordered queue of work.
+    type Stream: Stream<
+            Memory = Self::Memory,
+            Event = Self::Event,
+            Kernel = Self::Kernel,
+            Timer = Self::Timer,
+            Replay = Self::Replay,
+        >;
+
+    /// The device's name and abilities.
+    fn info(&self) -> &DeviceInfo;
+
+    /// Allocates `bytes` bytes, which may be zero, with unspecified contents.
+    fn allocate(&self, kind: MemoryKind, bytes: u64) -> Result<Self::Memory>;
+
+    /// Creates a stream that is ordered against no other.
+    fn create_stream(&self) -> Result<Self::Stream>;
+
+    /// Creates an event that has not been recorded.
+    fn create_event(&self) -> Result<Self::Event>;
+
+    /// Creates a timer with room for `stamps` timestamps.
+    fn create_timer(&self, stamps: usize) -> Result<Self::Timer>;
+
+    /// Compiles a kernel in the device's dialect. Nothing is cached here.
+    fn compile(&self, kernel: &Kernel) -> Result<Self::Kernel>;
+
+    /// Queues a whole program. It is over when `resources.streams[0]` is idle. After an error some
+    /// of it may be in flight on any of the streams.
+    ///
+    /// # Safety
+    ///
+    /// - The program's conflicting accesses are ordered, and its launches declare all that they touch.
+    /// - Each launch meets the conditions of [`Stream::launch`].
+    /// - No other work, on the device or the host, conflicts with its accesses until it is over.
+    unsafe fn issue(&self, program: &Program, resources: &mut Resources<'_, Self>) -> Result<()> {
+        resources.check(program)?;
+        for position in program.issue_order()? {
+            // SAFETY: the caller vouches for every command.
+            unsafe { resources.submit(position.stream, program.command(position)) }?;
+        }
+        Ok(())
+    }
+
+    /// Prepares a program for [`Stream::replay`], running none of it. The streams must be idle, and
+    /// are usable afterwards, even after an error.
+    fn prepare(
+        &self,
+        program: &Program,
+        resources: &mut Resources<'_, Self>,
+    ) -> Result<Self::Replay>;
+}
+
+/// Where an allocation lives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum MemoryKind {
+    /// On the device. Kernels and fills take only this kind.
+    Device,
+    /// Pinned on the host, which writes it; a source of copies.
+    Upload,
+    /// Pinned on the host, which reads it; a destination of copies.
+    Download,
+}
+
+/// A shared handle to an allocation.
+pub trait Memory: Clone + Send + Sync + 'static {
+    /// Where it lives.
+    fn kind(&self) -> MemoryKind;
+
+    /// The size in bytes that was asked for.
+    fn size(&self) -> u64;
+
+    /// Writes each `(offset, bytes)` part into [`MemoryKind::Upload`] memory.
+    ///
+    /// # Safety
+    ///
+    /// No work in flight, and no other thread, uses this allocation.
+    unsafe fn write(&self, parts: &[(u64, &[u8])]) -> Result<()>;
+
+    /// Fills each `(offset, bytes)` part from [`MemoryKind::Download`] memory.
+    ///
+    /// # Safety
+    ///
+    /// No work in flight, and no other thread, uses this allocation.
+    unsafe fn read(&self, parts: &mut [(u64, &mut [u8])]) -> Result<()>;
+}
+
+/// Consecutive bytes of an allocation. It cannot reach outside it.
+#[derive(Debug)]
+pub struct Slice<'a, M> {
+    memory: &'a M,
+    offset: u64,
+    len: u64,
+}
+
+impl<M> Clone for Slice<'_, M> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<M> Copy for Slice<'_, M> {}
+
+impl<'a, M: Memory> Slice<'a, M> {
+    /// Takes `len` bytes from `offset`, which must be a multiple of 4.
+    pub fn new(memory: &'a M, offset: u64, len: u64) -> Result<Self> {
+        let size = memory.size();
+        if offset.checked_add(len).is_none_or(|end| end > size) {
+            return Err(Error::Invalid(format!(
+                "{len} bytes at offset {offset} do not fit in an allocation of {size}"
+            )));
+        }
+        if !offset.is_multiple_of(4) {
+            return Err(Error::Invalid(format!("offset {offset} is not a multiple of 4")));
+        }
+        Ok(Self { memory, offset, len })
+    }
+
+    /// Takes all of `memory`.
+    pub fn whole(memory: &'a M) -> Self {
+        Self { memory, offset: 0, len: memory.size() }
+    }
+
+    /// The allocation.
+    pub fn memory(&self) -> &'a M {
+        self.memory
+    }
+
+    /// The first byte.
+    pub fn offset(&self) -> u64 {
+        self.offset
+    }
+
+    /// The number of bytes.
+    pub fn size(&self) -> u64 {
+        self.len
+    }
+}
+
+/// A queue whose work runs in order. Streams promise order, not overlap.
+///
+/// Work may be held back until [`flush`](Self::flush), [`record`](Self::record) or
+/// [`synchronize`](Self::synchronize). Dropping a stream waits for its work.
+pub trait Stream: Send + 'static {
+    /// The device's [`Device::Memory`].
+    type Memory: Memory;
+    /// The device's [`Device::Event`].
+    type Event;
+    /// The device's [`Device::Kernel`].
+    type Kernel;
+    /// The device's [`Device::Timer`].
+    type Timer;
+    /// The device's [`Device::Replay`].
+    type Replay;
+
+    /// Queues a kernel. Each buffer starts at a multiple of the device's alignment.
+    ///
+    /// # Safety
+    ///
+    /// - With this grid and these scalars the kernel stays inside its buffers, and does not race with itself.
+    /// - Every conflicting access to the bytes that it touches is ordered against it.
+    unsafe fn launch(
+        &mut self,
+        kernel: &Self::Kernel,
+        grid: [u32; 3],
+        buffers: &[Slice<'_, Self::Memory>],
+        scalars: &[u32],
+    ) -> Result<()>;
+
+    /// Queues a library product, on a device that has a library.
+    ///
+    /// # Safety
+    ///
+    /// As for [`launch`](Self::launch).
+    unsafe fn gemm(&mut self, gemm: &Gemm, buffers: &[Slice<'_, Self::Memory>]) -> Result<()> {
+        let _ = (gemm, buffers);
+        Err(Error::Unsupported("this device has no GEMM library".into()))
+    }
+
+    /// Queues a copy between slices of equal size, in different allocations. Some devices move
+    /// whole words, so the bytes after `to`, up to a multiple of 4, may change too.
+    ///
+    /// # Safety
+    ///
+    /// Every conflicting access to the two slices is ordered against it.
+    unsafe fn copy(
+        &mut self,
+        from: Slice<'_, Self::Memory>,
+        to: Slice<'_, Self::Memory>,
+    ) -> Result<()>;
+
+    /// Queues setting a slice to zero, with the same rounding as [`copy`](Self::copy).
+    ///
+    /// # Safety
+    ///
+    /// Every other access to the slice is ordered against it.
+    unsafe fn fill_zero(&mut self, slice: Slice<'_, Self::Memory>) -> Result<()>;
+
+    /// Queues a prepared program. Later work on this stream follows all of it.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Device::issue`], and this is the stream that was stream 0 when it was prepared.
+    unsafe fn replay(&mut self, replay: &Self::Replay) -> Result<()>;
+
+    /// Makes `event` stand for the work queued so far, in place of any earlier record.
+    fn record(&mut self, event: &Self::Event) -> Result<()>;
+
+    /// Makes later work wait for the latest record of `event`. It is an error if there is none yet.
+    fn wait(&mut self, event: &Self::Event) -> Result<()>;
+
+    /// Queues a call on the host, after earlier work. It must not block on the device or call into
+    /// it. If the device is lost first, the function may be dropped without being called.
+    fn callback(&mut self, function: Box<dyn FnOnce() + Send>) -> Result<()>;
+
+    /// Queues writing the time to entry `index` of `timer`.
+    fn stamp(&mut self, timer: &Self::Timer, index: usize) -> Result<()>;
+
+    /// Hands the device any work that is being held back.
+    fn flush(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Blocks until this stream's work, callbacks included, is done, and reports a failure in it.
+    fn synchronize(&mut self) -> Result<()>;
+}
+
+/// A point in a stream. One that was never recorded counts as complete.
+pub trait Event: Send + Sync + 'static {
+    /// Whether the work before the latest record is done.
+    fn is_complete(&self) -> Result<bool>;
+
+    /// Blocks until it is.
+    fn synchronize(&self) -> Result<()>;
+}
+
+/// Timestamps taken by the device.
+pub trait Timer: Send + Sync + 'static {
+    /// The time of each entry since entry 0. Every entry must have been stamped, after entry 0, and
+    /// the streams synchronised.
+    fn read(&self) -> Result<Vec<Duration>>;
+}

@@ -1,0 +1,1 @@
+//! Runs Streamloom plans on a device.

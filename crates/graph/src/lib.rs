@@ -1,0 +1,1 @@
+//! Streamloom's typed graph, with symbolic dimensions.

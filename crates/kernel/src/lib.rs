@@ -1,0 +1,1 @@
+//! Streamloom's kernel templates, printers and host kernels.

@@ -1,0 +1,1 @@
+//! Streamloom's planner: fusion, streams, memory and the verifier.

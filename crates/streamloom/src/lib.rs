@@ -1,0 +1,1 @@
+//! A GPU graph runtime with verified multi-stream plans.

@@ -1,0 +1,1 @@
+//! One suite for the device traits, run on every backend.

@@ -1,0 +1,1 @@
+//! An emulated CUDA driver that executes PTX and detects misuse.

@@ -1,0 +1,1 @@
+//! Tests of whole graphs and models on every backend.
