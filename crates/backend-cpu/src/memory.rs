@@ -1,0 +1,99 @@
+//! Allocations. All three kinds are ordinary host memory.
+
+use std::alloc::{Layout, alloc_zeroed, dealloc};
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use streamloom_device_api::{Error, HostBuffer, Memory, MemoryKind, Result, Slice};
+
+use crate::check;
+
+const ALIGNMENT: usize = 64;
+
+/// An allocation of a [`CpuDevice`](crate::CpuDevice). Handles are equal if they name the same one.
+#[derive(Clone, Debug)]
+pub struct CpuMemory(Arc<Allocation>);
+
+#[derive(Debug)]
+struct Allocation {
+    base: NonNull<u8>,
+    layout: Layout,
+    /// The bytes from `base` to the first aligned one.
+    padding: usize,
+    kind: MemoryKind,
+    size: u64,
+}
+
+// SAFETY: the allocation owns its bytes, and every access to them is an unsafe call whose caller
+// rules out races.
+unsafe impl Send for Allocation {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Allocation {}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        // SAFETY: `base` came from `alloc_zeroed` with this layout.
+        unsafe { dealloc(self.base.as_ptr(), self.layout) }
+    }
+}
+
+impl CpuMemory {
+    pub(crate) fn new(kind: MemoryKind, size: u64) -> Result<Self> {
+        // The system allocator zeroes over-aligned memory by hand. With a small alignment it hands
+        // out fresh pages, which cost nothing until they are touched.
+        let total = usize::try_from(size).ok().and_then(|size| size.checked_add(ALIGNMENT));
+        let layout = total.and_then(|total| Layout::array::<u8>(total).ok());
+        let layout = layout.ok_or(Error::OutOfMemory { bytes: size })?;
+        // SAFETY: the layout is not empty.
+        let base = NonNull::new(unsafe { alloc_zeroed(layout) });
+        let base = base.ok_or(Error::OutOfMemory { bytes: size })?;
+        let padding = base.addr().get().wrapping_neg() % ALIGNMENT;
+        Ok(Self(Arc::new(Allocation { base, layout, padding, kind, size })))
+    }
+
+    /// The address of byte `offset`, which is at most the size.
+    fn at(&self, offset: u64) -> *mut u8 {
+        self.0.base.as_ptr().wrapping_add(self.0.padding + offset as usize)
+    }
+
+    /// The bytes of `slice`, which are valid for as long as its allocation lives.
+    pub(crate) fn bytes(slice: Slice<'_, Self>) -> HostBuffer {
+        HostBuffer { ptr: slice.memory().at(slice.offset()), len: slice.size() as usize }
+    }
+}
+
+impl PartialEq for CpuMemory {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Memory for CpuMemory {
+    fn kind(&self) -> MemoryKind {
+        self.0.kind
+    }
+
+    fn size(&self) -> u64 {
+        self.0.size
+    }
+
+    unsafe fn write(&self, parts: &[(u64, &[u8])]) -> Result<()> {
+        check::kind(self, MemoryKind::Upload, "a write")?;
+        check::parts(self, parts.iter().map(|(offset, bytes)| (*offset, bytes.len())))?;
+        for (offset, bytes) in parts {
+            // SAFETY: the part is in range, and the caller has the allocation to itself.
+            unsafe { self.at(*offset).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+        }
+        Ok(())
+    }
+
+    unsafe fn read(&self, parts: &mut [(u64, &mut [u8])]) -> Result<()> {
+        check::kind(self, MemoryKind::Download, "a read")?;
+        check::parts(self, parts.iter().map(|(offset, bytes)| (*offset, bytes.len())))?;
+        for (offset, bytes) in parts {
+            // SAFETY: the part is in range, and the caller has the allocation to itself.
+            unsafe { self.at(*offset).copy_to_nonoverlapping(bytes.as_mut_ptr(), bytes.len()) };
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,111 @@
+//! Programs resolved once, so that a run is one message to each stream.
+
+use std::cell::Cell;
+use std::sync::Arc;
+
+use streamloom_device_api::{Command, Error, Limits, Program, Resources, Result, Work};
+
+use crate::CpuDevice;
+use crate::counter::Counter;
+use crate::device::Shared;
+use crate::op::Op;
+use crate::worker::{Message, Worker};
+
+enum Step {
+    Op(Op),
+    Record(usize),
+    Wait(usize),
+}
+
+/// What the streams' threads share of a replay.
+pub(crate) struct Script {
+    streams: Vec<Vec<Step>>,
+    /// How many runs have recorded each event. Counting spares resetting them between runs.
+    events: Vec<Counter>,
+}
+
+impl Script {
+    /// Plays one stream's part of run number `run`.
+    ///
+    /// # Safety
+    ///
+    /// The conditions of `Stream::replay` hold.
+    pub(crate) unsafe fn play(&self, device: &Shared, stream: usize, run: u64) {
+        for step in &self.streams[stream] {
+            match step {
+                // SAFETY: the caller's promise, and the waits before this step are over.
+                Step::Op(op) => unsafe { device.run(op) },
+                Step::Record(event) => self.events[*event].advance(),
+                Step::Wait(event) => self.events[*event].spin_until(run),
+            }
+        }
+    }
+}
+
+/// A program prepared by a [`CpuDevice`]. It keeps the threads of its streams running.
+pub struct CpuReplay {
+    script: Arc<Script>,
+    workers: Vec<Arc<Worker>>,
+    runs: Cell<u64>,
+}
+
+impl CpuReplay {
+    pub(crate) fn new(
+        limits: &Limits,
+        program: &Program,
+        resources: &Resources<'_, CpuDevice>,
+    ) -> Result<Self> {
+        resources.check(program)?;
+        let mut streams: Vec<Vec<Step>> = program.streams.iter().map(|_| Vec::new()).collect();
+        for position in program.issue_order()? {
+            let step = resolve(limits, program.command(position), resources)?;
+            streams[position.stream.index()].push(step);
+        }
+        let events = (0..program.events).map(|_| Counter::default()).collect();
+        let workers = &resources.streams[..streams.len().max(1)];
+        Ok(Self {
+            workers: workers.iter().map(|stream| stream.worker.clone()).collect(),
+            script: Arc::new(Script { streams, events }),
+            runs: Cell::new(0),
+        })
+    }
+
+    /// Queues one run, whose first stream must be `main`.
+    pub(crate) fn send(&self, main: &Arc<Worker>) -> Result<()> {
+        if !Arc::ptr_eq(main, &self.workers[0]) {
+            return Err(Error::Invalid("the replay was prepared for another stream".into()));
+        }
+        let run = self.runs.get() + 1;
+        self.runs.set(run);
+        let _turn = (self.workers.len() > 1).then(|| main.device().replay_turn.lock());
+        for (stream, (steps, worker)) in self.script.streams.iter().zip(&self.workers).enumerate() {
+            if !steps.is_empty() {
+                worker.send(Message::Replay { script: self.script.clone(), stream, run });
+            }
+        }
+        Ok(())
+    }
+}
+
+fn resolve(
+    limits: &Limits,
+    command: &Command,
+    resources: &Resources<'_, CpuDevice>,
+) -> Result<Step> {
+    Ok(Step::Op(match command {
+        Command::Record(event) => return Ok(Step::Record(event.index())),
+        Command::Wait(event) => return Ok(Step::Wait(event.index())),
+        Command::Copy { from, to } => Op::copy(resources.slice(*from)?, resources.slice(*to)?)?,
+        Command::FillZero(range) => Op::fill_zero(resources.slice(*range)?)?,
+        Command::Launch(launch) => {
+            let Work::Kernel { kernel, grid, scalars } = &launch.work else {
+                return Err(Error::Unsupported("this device has no GEMM library".into()));
+            };
+            let kernel = resources.kernels.get(kernel.index()).ok_or_else(|| {
+                Error::Invalid(format!("`{}` names a kernel that was not supplied", launch.label))
+            })?;
+            Op::launch(limits, kernel, *grid, &resources.slices(&launch.buffers)?, scalars)?
+        }
+        _ => return Err(Error::Unsupported(format!("the CPU backend cannot run {command:?}"))),
+    }))
+}
