@@ -1,2 +1,50 @@
-//! Tasks for contributors.
-fn main() {}
+//! Tasks for contributors, run as `cargo xtask`.
+//!
+//! This crate drives the workspace through cargo and the `streamloom` binary, and links to none of
+//! it, so it builds in seconds whatever state the rest is in.
+
+mod args;
+mod bench;
+mod environment;
+mod lint;
+mod process;
+mod test;
+mod tidy;
+mod tools;
+mod workspace;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use args::Task;
+use workspace::Workspace;
+
+fn main() -> ExitCode {
+    let task = match args::parse(std::env::args_os().skip(1)) {
+        Ok(task) => task,
+        Err(error) => {
+            eprintln!("error: {error}\n\n{}", args::USAGE);
+            return ExitCode::from(2);
+        }
+    };
+    run(task).unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+fn run(task: Task) -> Result<ExitCode> {
+    match task {
+        Task::Help => println!("{}", args::USAGE),
+        Task::Test { full, cargo_args } => test::test(&Workspace::load()?, full, &cargo_args)?,
+        Task::Env => test::print_environment(&Workspace::load()?)?,
+        Task::Emulate { program, args } => {
+            return test::emulate(&Workspace::load()?, &program, &args);
+        }
+        Task::Lint => lint::lint(&Workspace::load()?)?,
+        Task::Tidy => tidy::tidy(&Workspace::load()?)?,
+        Task::Bench(options) => bench::bench(&Workspace::load()?, &options)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}

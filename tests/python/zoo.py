@@ -1,0 +1,227 @@
+"""Write the reference models, with inputs and ONNX Runtime's outputs for them.
+
+Each model is NAME.onnx, NAME.inputs.npz and NAME.expected.npz. A further case of the same model is
+NAME.CASE.inputs.npz and NAME.CASE.expected.npz. All that is random is seeded.
+"""
+
+import argparse
+import shutil
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+import timm
+import torch
+import torchvision
+from huggingface_hub import hf_hub_download
+from numpy.typing import NDArray
+from onnx import helper, numpy_helper
+from torch import nn
+
+Arrays = dict[str, NDArray[Any]]
+
+
+def export(model: nn.Module, image: torch.Tensor, path: Path) -> Arrays:
+    """Save a model of one image at opset 17, and return that image as its inputs."""
+    with torch.no_grad(), warnings.catch_warnings():
+        # The newer exporter would write another graph, with its weights in a second file.
+        warnings.simplefilter("ignore", DeprecationWarning)
+        torch.onnx.export(
+            model.eval(), (image,), path, input_names=["input"], dynamo=False, opset_version=17
+        )
+    return {"input": image.numpy()}
+
+
+def randomise(model: nn.Module, image: torch.Tensor) -> nn.Module:
+    """Draw weights, and fit the batch norms to them so that activations stay near 1 in size."""
+    for layer in model.modules():
+        if isinstance(layer, nn.Conv2d):
+            nn.init.kaiming_normal_(layer.weight)
+        elif isinstance(layer, nn.BatchNorm2d):
+            layer.momentum = 1.0
+            nn.init.uniform_(layer.weight, 0.8, 1.2)
+            nn.init.normal_(layer.bias, 0.0, 0.1)
+    with torch.no_grad():
+        model.train()(torch.randn(4, *image.shape[1:]))
+    return model
+
+
+def save_graph(
+    path: Path, nodes: Sequence[onnx.NodeProto], shape: Sequence[int], weights: Arrays
+) -> None:
+    """Save nodes that lead from `input` to `output`, both float32 of the given shape."""
+    graph = helper.make_graph(
+        nodes,
+        path.stem,
+        [helper.make_tensor_value_info("input", onnx.TensorProto.FLOAT, shape)],
+        [helper.make_tensor_value_info("output", onnx.TensorProto.FLOAT, shape)],
+        [numpy_helper.from_array(weight, name) for name, weight in weights.items()],
+    )
+    opsets = [helper.make_opsetid("", 17)]
+    onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=8), path)
+
+
+def sentences(*lengths: int, paired: bool = False) -> Arrays:
+    """Token rows padded to the longest. The second half of a paired row has token type 1."""
+    width = max(lengths)
+    ids = np.random.default_rng(width).integers(1000, 20000, (len(lengths), width))
+    position, length = np.arange(width), np.array(lengths)[:, None]
+    mask = (position < length).astype(np.int64)
+    types = mask * (position >= length // 2) * paired
+    return {"input_ids": ids * mask, "attention_mask": mask, "token_type_ids": types}
+
+
+def minilm(path: Path) -> Arrays:
+    shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), path)
+    return sentences(128)
+
+
+def resnet18(path: Path) -> Arrays:
+    model = timm.create_model("resnet18.a1_in1k", pretrained=True)
+    return export(model, torch.randn(1, 3, 224, 224), path)
+
+
+def inception(name: str, side: int, path: Path) -> Arrays:
+    image = torch.randn(1, 3, side, side)
+    model = torchvision.models.get_model(name, aux_logits=False, init_weights=False)
+    return export(randomise(model, image), image, path)
+
+
+def separable(channels: int, dilation: int) -> nn.Module:
+    return nn.Sequential(
+        nn.ReLU(),
+        nn.Conv2d(channels, channels, 3, 1, dilation, dilation, groups=channels, bias=False),
+        nn.Conv2d(channels, channels, 1, bias=False),
+        nn.BatchNorm2d(channels),
+    )
+
+
+class Cell(nn.Module):
+    """Eight small branches, summed in pairs: the kind of cell that architecture search finds."""
+
+    SOURCES = ((0, 1), (0, 1), (1, 0), (0, 2))
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.entries = nn.ModuleList(nn.Conv2d(4 * channels, channels, 1) for _ in range(2))
+        self.branches = nn.ModuleList(
+            nn.Sequential(separable(channels, 1 + i % 2), separable(channels, 1)) for i in range(8)
+        )
+
+    def forward(self, older: torch.Tensor, newer: torch.Tensor) -> torch.Tensor:
+        states = [self.entries[0](older), self.entries[1](newer)]
+        branches = iter(self.branches)
+        for left, right in self.SOURCES:
+            states.append(next(branches)(states[left]) + next(branches)(states[right]))
+        return torch.cat(states[2:], 1)
+
+
+class CellNet(nn.Module):
+    """A stack of cells, each fed by the two before it."""
+
+    def __init__(self, channels: int, depth: int) -> None:
+        super().__init__()
+        self.stem = nn.Conv2d(3, 4 * channels, 3, padding=1)
+        self.cells = nn.ModuleList(Cell(channels) for _ in range(depth))
+        self.head = nn.Linear(4 * channels, 10)
+
+    def forward(self, image: torch.Tensor) -> torch.Tensor:
+        older = newer = self.stem(image)
+        for cell in self.cells:
+            older, newer = newer, cell(older, newer)
+        scores: torch.Tensor = self.head(newer.mean((2, 3)))
+        return scores
+
+
+def cellnet(path: Path) -> Arrays:
+    """Many small independent kernels: the case that streams help most."""
+    image = torch.randn(1, 3, 32, 32)
+    return export(randomise(CellNet(channels=48, depth=8), image), image, path)
+
+
+def chain1000(path: Path) -> Arrays:
+    """A thousand tiny rotations in a row, whose time is all overhead."""
+    rng = np.random.default_rng(0)
+    values = ["input", *(f"t{i}" for i in range(1, 1000)), "output"]
+    weights = {
+        f"w{i}": np.linalg.qr(rng.normal(size=(16, 16)))[0].astype(np.float32) for i in range(1000)
+    }
+    nodes = [
+        helper.make_node("MatMul", [values[i], weight], [values[i + 1]])
+        for i, weight in enumerate(weights)
+    ]
+    save_graph(path, nodes, [4, 16], weights)
+    return {"input": rng.normal(size=(4, 16)).astype(np.float32)}
+
+
+def wide_products(path: Path) -> Arrays:
+    """Four independent products that each fill a GPU, so that streams have nothing to gain."""
+    shape = (2048, 2048)
+    sides = ("input", "transposed")
+    pairs = [(left, right) for left in sides for right in sides]
+    nodes = [
+        helper.make_node("Transpose", ["input"], ["transposed"], perm=[1, 0]),
+        *(helper.make_node("MatMul", pair, [f"p{i}"]) for i, pair in enumerate(pairs)),
+        helper.make_node("Add", ["p0", "p1"], ["s0"]),
+        helper.make_node("Add", ["p2", "p3"], ["s1"]),
+        helper.make_node("Add", ["s0", "s1"], ["output"]),
+    ]
+    save_graph(path, nodes, shape, {})
+    return {"input": np.random.default_rng(0).standard_normal(shape, np.float32)}
+
+
+# A recipe writes a model to the path it is given, and returns the inputs of its main case.
+RECIPES: dict[str, Callable[[Path], Arrays]] = {
+    "minilm": minilm,
+    "resnet18": resnet18,
+    "googlenet": partial(inception, "googlenet", 224),
+    "inception_v3": partial(inception, "inception_v3", 299),
+    "cellnet": cellnet,
+    "chain1000": chain1000,
+    "wide_products": wide_products,
+}
+
+FURTHER_CASES: dict[str, dict[str, Arrays]] = {
+    "minilm": {
+        "1x1": sentences(1),
+        "1x16": sentences(16),
+        "3x17": sentences(17, 11, 4, paired=True),
+        "2x128": sentences(128, 77, paired=True),
+    },
+}
+
+
+def write(name: str, folder: Path) -> None:
+    path = folder / f"{name}.onnx"
+    torch.manual_seed(0)
+    cases = {name: RECIPES[name](path)}
+    cases |= {f"{name}.{case}": inputs for case, inputs in FURTHER_CASES.get(name, {}).items()}
+    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    names = [output.name for output in session.get_outputs()]
+    for stem, inputs in cases.items():
+        expected = dict(zip(names, session.run(names, inputs), strict=True))
+        np.savez(folder / f"{stem}.inputs.npz", allow_pickle=False, **inputs)
+        np.savez(folder / f"{stem}.expected.npz", allow_pickle=False, **expected)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("names", nargs="*", help=f"some of {', '.join(RECIPES)}; all by default")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.names) - set(RECIPES):
+        parser.error(f"no such model: {', '.join(sorted(unknown))}")
+    arguments.folder.mkdir(parents=True, exist_ok=True)
+    for name in arguments.names or RECIPES:
+        write(name, arguments.folder)
+        print(f"wrote {name}", file=sys.stderr)
+
+
+if __name__ == "__main__":
+    main()

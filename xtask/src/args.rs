@@ -1,0 +1,120 @@
+//! The command line.
+
+use std::ffi::OsString;
+
+use anyhow::{Context, Result, bail, ensure};
+use lexopt::prelude::*;
+
+use crate::bench;
+
+pub const USAGE: &str = "\
+Usage: cargo xtask TASK
+
+  test [--full] [-- CARGO_TEST_ARGS...]
+      Install what the tests need, and run them; --full adds the slow ones
+  env
+      Install what the tests need, and print their environment as shell exports
+  emulate -- COMMAND...
+      Run a command with NVRTC and the emulated CUDA driver on its library path
+  lint
+      Run rustfmt, clippy, rustdoc, ruff and mypy, and check each feature alone
+  tidy
+      Check the layer rules and the layout of the repository
+  bench [--models A,B] [--only peers|plans|streams|scaling] [--seconds S]
+      Measure Streamloom and its peers in turn, and print ratios
+
+Tools are installed in STREAMLOOM_TOOLS_DIR, or else in the user's cache folder.";
+
+#[derive(Debug, PartialEq)]
+pub enum Task {
+    Help,
+    Test { full: bool, cargo_args: Vec<OsString> },
+    Env,
+    Emulate { program: OsString, args: Vec<OsString> },
+    Lint,
+    Tidy,
+    Bench(bench::Options),
+}
+
+pub fn parse(args: impl Iterator<Item = OsString>) -> Result<Task> {
+    let mut args = args;
+    let mut parser = lexopt::Parser::from_args(args.by_ref().take_while(|arg| arg != "--"));
+    let mut passed_on: Vec<_> = args.collect();
+
+    let mut task = match parser.next()?.context("no task was given")? {
+        Short('h') | Long("help") => Task::Help,
+        Value(name) => match name.string()?.as_str() {
+            "help" => Task::Help,
+            "test" => Task::Test { full: false, cargo_args: std::mem::take(&mut passed_on) },
+            "env" => Task::Env,
+            "emulate" => {
+                let mut command = passed_on.drain(..);
+                let program = command.next().context("`emulate` needs a command after `--`")?;
+                Task::Emulate { program, args: command.collect() }
+            }
+            "lint" => Task::Lint,
+            "tidy" => Task::Tidy,
+            "bench" => Task::Bench(bench::Options::default()),
+            other => bail!("there is no task named `{other}`"),
+        },
+        other => bail!(other.unexpected()),
+    };
+    ensure!(passed_on.is_empty(), "only `test` and `emulate` take arguments after `--`");
+
+    while let Some(arg) = parser.next()? {
+        match (&mut task, arg) {
+            (_, Short('h') | Long("help")) => return Ok(Task::Help),
+            (Task::Test { full, .. }, Long("full")) => *full = true,
+            (Task::Bench(options), Long("models")) => {
+                options.set_models(&parser.value()?.string()?)?;
+            }
+            (Task::Bench(options), Long("only")) => {
+                options.set_section(&parser.value()?.string()?)?;
+            }
+            (Task::Bench(options), Long("seconds")) => {
+                options.set_seconds(parser.value()?.parse()?)?;
+            }
+            (_, other) => bail!(other.unexpected()),
+        }
+    }
+    Ok(task)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn words(line: &str) -> Vec<OsString> {
+        line.split_whitespace().map(OsString::from).collect()
+    }
+
+    #[test]
+    fn what_follows_the_first_separator_is_passed_on_untouched() {
+        assert_eq!(
+            parse(words("test --full -- --lib -- --help").into_iter()).unwrap(),
+            Task::Test { full: true, cargo_args: words("--lib -- --help") }
+        );
+        assert_eq!(
+            parse(words("emulate -- cargo run -- -h").into_iter()).unwrap(),
+            Task::Emulate { program: "cargo".into(), args: words("run -- -h") }
+        );
+    }
+
+    #[test]
+    fn wrong_usage_is_named() {
+        for (line, message) in [
+            ("", "no task"),
+            ("tset", "`tset`"),
+            ("lint --full", "--full"),
+            ("tidy -- x", "after `--`"),
+            ("emulate", "needs a command"),
+            ("bench --models minilm,vgg", "`vgg`"),
+            ("bench --only speed", "`speed`"),
+            ("bench --seconds 0", "--seconds"),
+            ("bench --seconds nan", "--seconds"),
+        ] {
+            let error = parse(words(line).into_iter()).unwrap_err().to_string();
+            assert!(error.contains(message), "`{line}` gave: {error}");
+        }
+    }
+}

@@ -1,0 +1,52 @@
+//! The formatters and linters. All of them run, so that one pass shows every complaint.
+
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+
+use crate::process::Run;
+use crate::tools::{Tools, python_command};
+use crate::workspace::Workspace;
+
+pub fn lint(workspace: &Workspace) -> Result<()> {
+    let mut checks = python_checks(workspace)?;
+    checks.extend(rust_checks(workspace)?);
+    let failures: Vec<_> =
+        checks.iter_mut().filter_map(|check| Some(format!("{:#}", check.run().err()?))).collect();
+    ensure!(failures.is_empty(), "some checks failed:\n  {}", failures.join("\n  "));
+    Ok(())
+}
+
+fn rust_checks(workspace: &Workspace) -> Result<Vec<Command>> {
+    let cargo = |line: &str| {
+        let mut cargo = workspace.cargo();
+        cargo.args(line.split(' '));
+        cargo
+    };
+    // Only libraries are documented, since the binary has the same name as one.
+    let mut doc = cargo("doc --workspace --all-features --lib --no-deps");
+    doc.env("RUSTDOCFLAGS", "-D warnings");
+    let bare = "clippy --package streamloom --no-default-features";
+    let mut checks = vec![
+        cargo("fmt --all --check"),
+        cargo("clippy --workspace --all-features --all-targets -- -D warnings"),
+        doc,
+        cargo(&format!("{bare} -- -D warnings")),
+    ];
+    for feature in workspace.package("streamloom")?.features.iter().filter(|f| *f != "default") {
+        checks.push(cargo(&format!("{bare} --features {feature} -- -D warnings")));
+    }
+    Ok(checks)
+}
+
+fn python_checks(workspace: &Workspace) -> Result<Vec<Command>> {
+    let python = Tools::new()?.reference_python()?;
+    let module = |line: &str| {
+        let mut command = python_command(&python);
+        command.arg("-m").args(line.split(' ')).current_dir(workspace.scripts());
+        command.env("RUFF_CACHE_DIR", workspace.scratch("ruff"));
+        command.env("MYPY_CACHE_DIR", workspace.scratch("mypy"));
+        command
+    };
+    Ok(["ruff format --check .", "ruff check .", "mypy ."].map(module).into())
+}

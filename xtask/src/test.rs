@@ -1,0 +1,110 @@
+//! The test environment, and the tasks that run in it.
+
+use std::ffi::{OsStr, OsString};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::environment::{Environment, link_library};
+use crate::process::{Run, command};
+use crate::tools::Tools;
+use crate::workspace::Workspace;
+
+const EMULATOR: &str = "streamloom-cuda-emulator";
+
+/// cudarc tries the names without a version first, so a toolkit's would win if they were left out.
+const EMULATED: &[&str] = &["libcuda.so", "libcuda.so.1", "libcublas.so", "libcublas.so.12"];
+
+pub fn test(workspace: &Workspace, full: bool, cargo_args: &[OsString]) -> Result<()> {
+    let mut environment = test_environment(workspace, &Tools::new()?)?;
+    if full {
+        environment.set("STREAMLOOM_TEST_FULL", "1");
+    }
+    let mut test = workspace.cargo();
+    test.args(["test", "--all-features"]);
+    if selects_packages(cargo_args) {
+        build_emulator(workspace, &["--package", EMULATOR])?;
+    } else {
+        // `cargo test` does not build a cdylib. These flags resolve features as the tests will,
+        // development dependencies included, so that both commands share every compiled crate.
+        build_emulator(workspace, &["--workspace", "--all-features", "--lib", "--examples"])?;
+        test.arg("--workspace");
+    }
+    environment.apply(&mut test)?.args(cargo_args).run()
+}
+
+pub fn print_environment(workspace: &Workspace) -> Result<()> {
+    print!("{}", test_environment(workspace, &Tools::new()?)?.exports()?);
+    if !emulator_path(workspace)?.exists() {
+        eprintln!("The CUDA emulator is not built yet: run `cargo build --package {EMULATOR}`");
+    }
+    Ok(())
+}
+
+pub fn emulate(workspace: &Workspace, program: &OsStr, args: &[OsString]) -> Result<ExitCode> {
+    let environment = cuda_environment(workspace, &Tools::new()?)?;
+    build_emulator(workspace, &["--package", EMULATOR])?;
+    environment.apply(command(program).args(args))?.exit_code()
+}
+
+fn cuda_environment(workspace: &Workspace, tools: &Tools) -> Result<Environment> {
+    let mut environment = Environment::default();
+    let (emulator, links) = (emulator_path(workspace)?, workspace.scratch("cuda"));
+    link_library(&emulator, &links, EMULATED)?;
+    environment.add_libraries(links);
+    environment.set("STREAMLOOM_TEST_EMULATOR", emulator);
+    tools.add_nvrtc(&mut environment)?;
+    Ok(environment)
+}
+
+fn test_environment(workspace: &Workspace, tools: &Tools) -> Result<Environment> {
+    let mut environment = cuda_environment(workspace, tools)?;
+    tools.add_lavapipe(&mut environment)?;
+    environment.set("STREAMLOOM_TEST_REQUIRE", "cpu,wgpu,cuda");
+    environment.set("STREAMLOOM_TEST_NVRTC12", tools.nvrtc12()?);
+    environment.set("STREAMLOOM_TEST_NVRTC13", tools.nvrtc13()?);
+    environment.set("STREAMLOOM_TEST_PTXAS", tools.ptxas()?);
+    environment.set("STREAMLOOM_TEST_PYTHON", tools.reference_python()?);
+    environment.set("STREAMLOOM_TEST_ONNX_DATA", tools.onnx_test_data()?);
+    environment.set("STREAMLOOM_TEST_MODELS", tools.models(workspace)?);
+    Ok(environment)
+}
+
+fn emulator_path(workspace: &Workspace) -> Result<PathBuf> {
+    let name = workspace.package(EMULATOR)?.shared_library.as_ref();
+    let name = name.with_context(|| format!("`{EMULATOR}` has no cdylib target"))?;
+    Ok(workspace.target.join(format!("debug/lib{name}.so")))
+}
+
+fn build_emulator(workspace: &Workspace, selection: &[&str]) -> Result<()> {
+    workspace.cargo().arg("build").args(selection).run_aside()?;
+    let path = emulator_path(workspace)?;
+    ensure!(path.exists(), "cargo did not write {}; is `build.target` set?", path.display());
+    Ok(())
+}
+
+/// Whether the arguments name packages, a choice that `--workspace` would override.
+fn selects_packages(cargo_args: &[OsString]) -> bool {
+    let mut args = cargo_args.iter().take_while(|arg| *arg != "--").filter_map(|arg| arg.to_str());
+    args.any(|arg| arg.starts_with("-p") || arg.starts_with("--package"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_cargos_own_arguments_select_packages() {
+        for (line, selects) in [
+            ("", false),
+            ("-p xtask", true),
+            ("--lib --package=xtask", true),
+            ("--profile test", false),
+            ("--lib -- -p", false),
+        ] {
+            let args: Vec<_> = line.split_whitespace().map(OsString::from).collect();
+            assert_eq!(selects_packages(&args), selects, "{line}");
+        }
+    }
+}

@@ -1,0 +1,25 @@
+//! The version of everything that is installed. Changing a line installs that tool afresh.
+
+pub const CONDA_VULKAN: &[&str] = &["mesa-lavapipe=26.2.3", "libvulkan-loader=1.4.357.0"];
+pub const APT_VULKAN: &[&str] = &["mesa-vulkan-drivers", "libvulkan1"];
+
+pub const CONDA_PYTHON: &[&str] = &["python=3.12.15", "pip=26.2.1"];
+pub const CONDA_TORCH: &[&str] = &["pytorch-cpu=2.13.0", "torchvision=0.28.0", "numpy=2.5.4"];
+/// Used where there is no conda. NumPy is the last that supports Python 3.11.
+pub const PIP_TORCH: &[&str] = &["torch==2.13.0", "torchvision==0.28.0", "numpy==2.4.6"];
+
+pub const REFERENCE: &[&str] = &[
+    "huggingface_hub==2.8.0",
+    "mypy==2.5.0",
+    // The last wheel that holds the standard's node tests.
+    "onnx==1.22.0",
+    "onnxruntime==1.32.0",
+    "ruff==0.17.8",
+    "timm==1.0.32",
+];
+pub const WEBGPU_PLUGIN: &str = "onnxruntime-ep-webgpu==0.4.0";
+
+pub const NVRTC12: &str = "nvidia-cuda-nvrtc-cu12==12.9.86";
+pub const NVRTC13: &str = "nvidia-cuda-nvrtc==13.5.79";
+/// Holds ptxas, which must be as new as the newest NVRTC to read its PTX.
+pub const NVCC: &str = "nvidia-cuda-nvcc==13.5.37";
