@@ -1,1 +1,50 @@
-//! Streamloom's typed graph, with symbolic dimensions.
+//! A typed graph of a few primitives, over symbolic dimensions.
+//!
+//! Nothing here knows of ONNX or of a live device. Every operator that users see is a composition
+//! of the primitives in [`Op`], made with a [`Builder`]:
+//!
+//! ```
+//! use streamloom_graph::{Builder, DType};
+//!
+//! let mut g = Builder::new();
+//! let batch = g.symbol("batch");
+//! let x = g.input("x", DType::F32, [batch, 8.into()])?;
+//! let y = g.map([x], |[x]| x / (x.abs() + 1.0))?;
+//! g.output("y", y)?;
+//! let graph = g.finish();
+//! assert_eq!(graph.signature().outputs[0].to_string(), "y: float32[batch, 8]");
+//! # Ok::<(), streamloom_graph::Error>(())
+//! ```
+
+mod builder;
+mod dim;
+mod error;
+mod formula;
+mod graph;
+mod index_map;
+mod known;
+mod scalar;
+mod signature;
+mod tensor;
+
+pub use builder::Builder;
+pub use dim::{Bindings, Dim, Symbol};
+pub use error::{Error, Result};
+pub use formula::{BinaryOp, Formula, Literal, Term, TermId, UnaryOp};
+pub use graph::{Graph, Node, Op, Reduction, Value, Window};
+pub use index_map::IndexMap;
+pub use scalar::{IntoScalar, Scalar};
+pub use signature::{Guard, Port, Signature};
+pub use streamloom_device_api::DType;
+pub use tensor::{Element, Tensor};
+
+/// The most axes that a tensor may have.
+pub const MAX_RANK: usize = 16;
+
+/// The most elements that a tensor may have, since kernels index with 32 bits.
+pub const MAX_ELEMENTS: i64 = i32::MAX as i64;
+
+/// Writes sizes as `[a, b, c]`.
+pub fn show_shape<T: std::fmt::Display>(shape: &[T]) -> String {
+    format!("[{}]", shape.iter().map(T::to_string).collect::<Vec<_>>().join(", "))
+}

@@ -1,0 +1,222 @@
+mod compute;
+mod views;
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::error::ensure;
+use crate::known::{self, Known};
+use crate::{
+    Bindings, DType, Dim, Error, Graph, Guard, MAX_ELEMENTS, MAX_RANK, Node, Op, Port, Result,
+    Symbol, Tensor, Value, show_shape,
+};
+
+/// Builds a [`Graph`], checking each node as it is added.
+///
+/// Equal nodes are added once, and small tensors that depend only on constants and shapes are
+/// computed on the spot. A condition on sizes that cannot be proved here is checked on each run.
+///
+/// # Panics
+///
+/// Methods may panic if given a [`Value`] from another builder.
+#[derive(Debug, Default)]
+pub struct Builder {
+    graph: Graph,
+    name: Option<Arc<str>>,
+    nodes_seen: HashMap<(Op, Vec<Value>, Vec<Dim>, DType), Value>,
+    guards_seen: HashSet<(Dim, Dim, bool)>,
+    symbols_seen: HashMap<Arc<str>, Dim>,
+    ports_seen: HashSet<(String, bool)>,
+}
+
+impl Builder {
+    /// An empty graph.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Names the nodes added from now on, for messages and for the labels of kernels.
+    pub fn name(&mut self, name: &str) -> &mut Self {
+        self.name = Some(name.into());
+        self
+    }
+
+    /// The size called `name`, which each run takes from the inputs that have it.
+    pub fn symbol(&mut self, name: &str) -> Dim {
+        let symbols = &mut self.graph.signature.symbols;
+        let add = |name: &Arc<str>| {
+            symbols.push(Symbol { index: symbols.len(), name: name.clone() });
+            symbols[symbols.len() - 1].clone().into()
+        };
+        self.symbols_seen.entry(name.into()).or_insert_with_key(add).clone()
+    }
+
+    /// Adds an input. Each of its sizes is a constant or a symbol.
+    pub fn input(
+        &mut self,
+        name: &str,
+        dtype: DType,
+        shape: impl IntoIterator<Item: Into<Dim>>,
+    ) -> Result<Value> {
+        let shape: Vec<Dim> = shape.into_iter().map(Into::into).collect();
+        ensure!(
+            shape.iter().all(|dim| dim.constant().is_some() || dim.symbol().is_some()),
+            "each size of input `{name}` must be a constant or a symbol: {}",
+            show_shape(&shape)
+        );
+        ensure!(self.ports_seen.insert((name.into(), true)), "two inputs are called `{name}`");
+        let op = Op::Input(self.graph.signature.inputs.len());
+        let value = self.add(op, Vec::new(), dtype, shape.clone())?;
+        self.graph.nodes[value.0].name = name.into();
+        self.graph.signature.inputs.push(Port { name: name.into(), dtype, shape });
+        Ok(value)
+    }
+
+    /// Makes `value` an output.
+    pub fn output(&mut self, name: &str, value: Value) -> Result<()> {
+        ensure!(self.ports_seen.insert((name.into(), false)), "two outputs are called `{name}`");
+        let (dtype, shape) = (self.dtype(value), self.shape(value).to_vec());
+        self.graph.signature.outputs.push(Port { name: name.into(), dtype, shape });
+        self.graph.outputs.push(value);
+        Ok(())
+    }
+
+    /// Adds a constant.
+    pub fn constant(&mut self, tensor: Tensor) -> Result<Value> {
+        let shape = tensor.shape().to_vec();
+        self.constant_bytes(tensor.dtype(), &shape, tensor.into_data())
+    }
+
+    /// Adds a constant that shares little-endian `bytes`, such as part of a file.
+    pub fn constant_bytes(&mut self, dtype: DType, shape: &[usize], bytes: Bytes) -> Result<Value> {
+        Tensor::check_len(dtype, shape, bytes.len())?;
+        let bytes = match dtype == DType::Bool && bytes.iter().any(|byte| *byte > 1) {
+            true => bytes.iter().map(|byte| u8::from(*byte != 0)).collect(),
+            false => bytes,
+        };
+        let shape = shape.iter().map(|size| Dim::from(*size)).collect();
+        self.add(Op::Constant(bytes), Vec::new(), dtype, shape)
+    }
+
+    /// Adds an int64 vector whose elements are sizes.
+    pub fn dims(&mut self, dims: &[Dim]) -> Result<Value> {
+        let elements = dims.iter().cloned().map(Known::Int).collect();
+        self.add(known_op(elements, DType::I64), Vec::new(), DType::I64, vec![dims.len().into()])
+    }
+
+    /// Adds the vector 0, 1, .., `len` - 1, of int32.
+    pub fn iota(&mut self, len: impl Into<Dim>) -> Result<Value> {
+        self.add(Op::Iota, Vec::new(), DType::I32, vec![len.into()])
+    }
+
+    /// The type of `value`.
+    pub fn dtype(&self, value: Value) -> DType {
+        self.graph.nodes[value.0].dtype
+    }
+
+    /// The shape of `value`.
+    pub fn shape(&self, value: Value) -> &[Dim] {
+        &self.graph.nodes[value.0].shape
+    }
+
+    /// The elements of a small integer or bool tensor, if they depend only on constants and shapes.
+    pub fn known_ints(&self, value: Value) -> Option<Vec<Dim>> {
+        let elements = known::elements(&self.graph.nodes[value.0])?;
+        elements.iter().map(|element| element.int().cloned()).collect()
+    }
+
+    /// The elements of a small tensor as floats, if they depend only on constants.
+    pub fn known_floats(&self, value: Value) -> Option<Vec<f64>> {
+        let elements = known::elements(&self.graph.nodes[value.0])?;
+        elements.iter().map(|element| Some(element.literal()?.as_f64())).collect()
+    }
+
+    /// Requires two sizes to be equal, and returns the simpler. `purpose` begins the message if not.
+    pub fn require_equal(&mut self, a: &Dim, b: &Dim, purpose: &'static str) -> Result<Dim> {
+        if a != b {
+            self.require(a, b, true, purpose)?;
+        }
+        Ok(if b.weight() < a.weight() { b.clone() } else { a.clone() })
+    }
+
+    /// Requires `a` not to exceed `b`. `purpose` begins the message if it does.
+    pub fn require_at_most(&mut self, a: &Dim, b: &Dim, purpose: &'static str) -> Result<()> {
+        if a.always_at_most(b) { Ok(()) } else { self.require(a, b, false, purpose) }
+    }
+
+    /// The finished graph.
+    pub fn finish(self) -> Graph {
+        self.graph
+    }
+
+    fn require(&mut self, a: &Dim, b: &Dim, equal: bool, purpose: &'static str) -> Result<()> {
+        let guard =
+            Guard { node: self.next_name(), purpose, left: a.clone(), right: b.clone(), equal };
+        if a.weight() == 0 && b.weight() == 0 {
+            return guard
+                .violation(&Bindings::default())?
+                .map_or(Ok(()), |e| Err(Error::Invalid(e)));
+        }
+        if self.guards_seen.insert((a.clone(), b.clone(), equal)) {
+            self.graph.signature.guards.push(guard);
+        }
+        Ok(())
+    }
+
+    fn next_name(&self) -> Arc<str> {
+        self.name.clone().unwrap_or_else(|| format!("n{}", self.graph.nodes.len()).into())
+    }
+
+    fn check_axis(&self, value: Value, axis: usize) -> Result<()> {
+        let rank = self.shape(value).len();
+        ensure!(axis < rank, "a tensor of rank {rank} has no axis {axis}");
+        Ok(())
+    }
+
+    fn add(&mut self, op: Op, inputs: Vec<Value>, dtype: DType, shape: Vec<Dim>) -> Result<Value> {
+        if shape.len() > MAX_RANK {
+            let rank = shape.len();
+            return Err(Error::Unsupported(format!("rank {rank} is over the limit of {MAX_RANK}")));
+        }
+        for size in &shape {
+            self.require_at_most(&Dim::ZERO, size, "a size cannot be negative")?;
+        }
+        let least = Dim::product(shape.iter().filter(|size| size.constant() > Some(0)));
+        if least.constant().is_none_or(|least| least > MAX_ELEMENTS) {
+            return Err(Error::Unsupported(format!(
+                "the shape {} is over the limit of {MAX_ELEMENTS} elements",
+                show_shape(&shape)
+            )));
+        }
+        let mut node = Node { name: self.next_name(), op, inputs, dtype, shape };
+        if let Some(elements) = known::evaluate(&node, &self.graph.nodes) {
+            (node.op, node.inputs) = (known_op(elements, dtype), Vec::new());
+        }
+        let mut value = Value(self.graph.nodes.len());
+        // Hashing weights would read all of them.
+        if !matches!(&node.op, Op::Constant(bytes) if bytes.len() > 512) {
+            let key = (node.op.clone(), node.inputs.clone(), node.shape.clone(), dtype);
+            value = *self.nodes_seen.entry(key).or_insert(value);
+        }
+        if value.0 == self.graph.nodes.len() {
+            self.graph.nodes.push(node);
+        }
+        Ok(value)
+    }
+}
+
+fn known_op(elements: Vec<Known>, dtype: DType) -> Op {
+    match elements.iter().map(Known::literal).collect::<Option<Vec<_>>>() {
+        Some(literals) => {
+            let mut bytes = Vec::new();
+            literals.iter().for_each(|literal| literal.write_bytes(dtype, &mut bytes));
+            Op::Constant(bytes.into())
+        }
+        None => Op::Dims(elements.iter().filter_map(Known::int).cloned().collect()),
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,224 @@
+//! Nodes that move elements without computing.
+
+use crate::error::ensure;
+use crate::{Builder, Dim, Error, IndexMap, Op, Result, Value, show_shape};
+
+impl Builder {
+    /// Reorders axes: axis `i` of the result is axis `order[i]` of `x`.
+    pub fn transpose(&mut self, x: Value, order: &[usize]) -> Result<Value> {
+        let from = self.shape(x);
+        let rank = from.len();
+        ensure!(
+            order.len() == rank && (0..rank).all(|axis| order.contains(&axis)),
+            "{order:?} is not an order of {rank} axes"
+        );
+        let shape: Vec<Dim> = order.iter().map(|axis| from[*axis].clone()).collect();
+        self.view(x, IndexMap::along(&shape, rank, |axis| Some(order[axis])), shape)
+    }
+
+    /// Takes every `step`th element from `start` up to `end` along `axis`. As in Python, negative
+    /// positions count from the end, and positions out of range are clamped.
+    pub fn slice(
+        &mut self,
+        x: Value,
+        axis: usize,
+        start: impl Into<Dim>,
+        end: impl Into<Dim>,
+        step: i64,
+    ) -> Result<Value> {
+        self.check_axis(x, axis)?;
+        ensure!(step != 0, "a slice cannot have a step of 0");
+        // No axis is longer, so this changes no result and keeps the arithmetic from overflowing.
+        let limit = crate::MAX_ELEMENTS + 1;
+        let step = step.clamp(-limit, limit);
+        let size = self.shape(x)[axis].clone();
+        let low = i64::from(step < 0);
+        let place = |position: Dim| match position.constant() {
+            Some(far) if far <= -limit => Dim::from(-low),
+            Some(far) if far >= limit => &size - low,
+            _ => {
+                let from_end = (&position + &size).maximum(-low);
+                position.is_less(0).select(from_end, position.minimum(&size - low))
+            }
+        };
+        let (start, end) = (place(start.into()), place(end.into()));
+        let len = ((end - &start) * step.signum()).maximum(0).ceil_div(step.abs());
+        self.narrow(x, axis, start, len, step)
+    }
+
+    /// Cuts `x` along `axis` into parts of the given sizes.
+    pub fn split(&mut self, x: Value, axis: usize, sizes: &[Dim]) -> Result<Vec<Value>> {
+        self.check_axis(x, axis)?;
+        let (total, size) =
+            (sizes.iter().fold(Dim::ZERO, |a, b| a + b), self.shape(x)[axis].clone());
+        self.require_equal(&total, &size, "the parts of a split must add up to the axis")?;
+        let mut start = Dim::ZERO;
+        let part = |len: &Dim| {
+            let next = &start + len;
+            self.narrow(x, axis, std::mem::replace(&mut start, next), len.clone(), 1)
+        };
+        sizes.iter().map(part).collect()
+    }
+
+    /// Repeats `x` to `shape`, by NumPy's rules. A symbolic size is never taken to be 1.
+    pub fn broadcast(&mut self, x: Value, shape: &[Dim]) -> Result<Value> {
+        let from = self.shape(x).to_vec();
+        let added = shape.len().checked_sub(from.len()).ok_or_else(|| {
+            Error::Invalid(format!(
+                "{} does not broadcast to {}",
+                show_shape(&from),
+                show_shape(shape)
+            ))
+        })?;
+        for (size, wanted) in from.iter().zip(&shape[added..]).filter(|(size, _)| **size != 1) {
+            self.require_equal(size, wanted, "sizes that are broadcast together must be equal")?;
+        }
+        let axis = |axis: usize| axis.checked_sub(added).filter(|axis| from[*axis] != 1);
+        self.view(x, IndexMap::along(shape, from.len(), axis), shape.to_vec())
+    }
+
+    /// The shape to which all of `shapes` broadcast.
+    pub fn broadcast_shape(&mut self, shapes: &[Vec<Dim>]) -> Result<Vec<Dim>> {
+        let rank = shapes.iter().map(Vec::len).max().unwrap_or(0);
+        let mut result = vec![Dim::ONE; rank];
+        for shape in shapes {
+            for (size, common) in shape.iter().rev().zip(result.iter_mut().rev()) {
+                if *common == 1 {
+                    *common = size.clone();
+                } else if *size != 1 {
+                    let purpose = "sizes that are broadcast together must be equal";
+                    *common = self.require_equal(common, size, purpose)?;
+                }
+            }
+        }
+        Ok(result)
+    }
+
+    /// The same elements, in row-major order, under another shape.
+    pub fn reshape(
+        &mut self,
+        x: Value,
+        shape: impl IntoIterator<Item: Into<Dim>>,
+    ) -> Result<Value> {
+        let shape: Vec<Dim> = shape.into_iter().map(Into::into).collect();
+        let (have, want) = (Dim::product(self.shape(x)), Dim::product(&shape));
+        self.require_equal(&have, &want, "a reshape must keep the number of elements")?;
+        let node = &self.graph.nodes[x.0];
+        let x = if node.op == Op::Reshape { node.inputs[0] } else { x };
+        match splitting(self.shape(x), &shape) {
+            Some(map) => self.view(x, map, shape),
+            None => self.add(Op::Reshape, vec![x], self.dtype(x), shape),
+        }
+    }
+
+    /// Joins `parts` along `axis`.
+    pub fn concat(&mut self, parts: &[Value], axis: usize) -> Result<Value> {
+        let first =
+            *parts.first().ok_or_else(|| Error::Invalid("nothing to concatenate".into()))?;
+        self.check_axis(first, axis)?;
+        let (dtype, mut shape) = (self.dtype(first), self.shape(first).to_vec());
+        for &part in &parts[1..] {
+            let (other, sizes) = (self.dtype(part), self.shape(part).to_vec());
+            ensure!(
+                other == dtype && sizes.len() == shape.len(),
+                "cannot concatenate {dtype}{} and {other}{}",
+                show_shape(self.shape(first)),
+                show_shape(&sizes)
+            );
+            for (index, (common, size)) in shape.iter_mut().zip(&sizes).enumerate() {
+                *common = match index == axis {
+                    true => &*common + size,
+                    false => self.require_equal(common, size, "concatenated parts must agree")?,
+                };
+            }
+        }
+        let parts: Vec<Value> =
+            parts.iter().copied().filter(|x| self.shape(*x)[axis] != 0).collect();
+        match parts[..] {
+            [] => Ok(first),
+            [only] => Ok(only),
+            _ => self.add(Op::Concat(axis), parts, dtype, shape),
+        }
+    }
+
+    /// Replaces `axis` of `data` by the axes of `indices`, like NumPy's `take`.
+    pub fn gather(&mut self, data: Value, indices: Value, axis: usize) -> Result<Value> {
+        self.check_indices(data, indices, axis)?;
+        let (from, picks) = (self.shape(data).to_vec(), self.shape(indices).to_vec());
+        let shape = [&from[..axis], &picks, &from[axis + 1..]].concat();
+        if let Some([index]) = self.known_ints(indices).as_deref() {
+            let size = &from[axis];
+            self.require_at_most(&(size * -1), index, "an index must be in range")?;
+            self.require_at_most(index, &(size - 1), "an index must be in range")?;
+            let one = self.narrow(data, axis, index + index.is_less(0) * size, Dim::ONE, 1)?;
+            return self.reshape(one, shape);
+        }
+        let after = axis + picks.len();
+        let of_indices = |outer| (axis..after).contains(&outer).then(|| outer - axis);
+        let indices =
+            self.view(indices, IndexMap::along(&shape, picks.len(), of_indices), shape.clone())?;
+        let map = IndexMap::along(&shape, from.len(), |outer| match outer < axis {
+            true => Some(outer),
+            false => Some(outer.checked_sub(after)? + axis + 1),
+        });
+        self.add(Op::Gather { axis, map }, vec![data, indices], self.dtype(data), shape)
+    }
+
+    /// Picks one element of `data` for each of `indices`, like NumPy's `take_along_axis`.
+    pub fn gather_elements(&mut self, data: Value, indices: Value, axis: usize) -> Result<Value> {
+        self.check_indices(data, indices, axis)?;
+        let (from, shape) = (self.shape(data).to_vec(), self.shape(indices).to_vec());
+        ensure!(from.len() == shape.len(), "the data and its indices must have the same rank");
+        for other in (0..from.len()).filter(|other| *other != axis) {
+            self.require_at_most(&shape[other], &from[other], "the indices must fit in the data")?;
+        }
+        let map = IndexMap::along(&shape, from.len(), |outer| (outer != axis).then_some(outer));
+        self.add(Op::Gather { axis, map }, vec![data, indices], self.dtype(data), shape)
+    }
+
+    fn check_indices(&mut self, data: Value, indices: Value, axis: usize) -> Result<()> {
+        self.check_axis(data, axis)?;
+        let dtype = self.dtype(indices);
+        ensure!(dtype.is_integer(), "indices must be integers, not {dtype}");
+        // A bad index is clamped, which needs an element to clamp it to.
+        let (any, size) =
+            (Dim::product(self.shape(indices)).minimum(1), self.shape(data)[axis].clone());
+        self.require_at_most(&any, &size, "an empty axis cannot be indexed")
+    }
+
+    /// The caller has made sure that the elements exist.
+    fn narrow(&mut self, x: Value, axis: usize, from: Dim, len: Dim, step: i64) -> Result<Value> {
+        let mut shape = self.shape(x).to_vec();
+        let mut start = vec![Dim::ZERO; shape.len()];
+        (shape[axis], start[axis]) = (len, from);
+        let step = |outer| Some((outer, if outer == axis { step.into() } else { Dim::ONE }));
+        self.view(x, IndexMap::new(&shape, start, step), shape)
+    }
+
+    fn view(&mut self, mut x: Value, mut map: IndexMap, shape: Vec<Dim>) -> Result<Value> {
+        let node = &self.graph.nodes[x.0];
+        if let Op::View(inner) = &node.op {
+            (x, map) = (node.inputs[0], map.then(inner));
+        }
+        if self.shape(x) == shape && map == IndexMap::identity(&shape) {
+            return Ok(x);
+        }
+        self.add(Op::View(map), vec![x], self.dtype(x), shape)
+    }
+}
+
+/// The reshape as a map, if it merges no axes.
+fn splitting(from: &[Dim], to: &[Dim]) -> Option<IndexMap> {
+    let mut steps = vec![None; to.len()];
+    let mut outer = (0..to.len()).rev().filter(|axis| to[*axis] != 1);
+    for (inner, size) in from.iter().enumerate().rev() {
+        let mut covered = Dim::ONE;
+        while covered != *size {
+            let axis = outer.next()?;
+            steps[axis] = Some((inner, covered.clone()));
+            covered = covered * &to[axis];
+        }
+    }
+    let start = vec![Dim::ZERO; from.len()];
+    outer.next().is_none().then(|| IndexMap::new(to, start, |axis| steps[axis].clone()))
+}

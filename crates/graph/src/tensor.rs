@@ -1,0 +1,152 @@
+use std::fmt;
+
+use bytes::Bytes;
+
+use crate::error::ensure;
+use crate::{DType, Error, Result, show_shape};
+
+mod sealed {
+    pub trait Sealed {}
+}
+
+/// A Rust type that a [`Tensor`] can hold.
+pub trait Element:
+    sealed::Sealed + bytemuck::NoUninit + bytemuck::CheckedBitPattern + Send + Sync
+{
+    /// The matching element type.
+    const DTYPE: DType;
+}
+
+macro_rules! elements {
+    ($($type:ty => $dtype:ident),*) => {$(
+        impl sealed::Sealed for $type {}
+        impl Element for $type {
+            const DTYPE: DType = DType::$dtype;
+        }
+    )*};
+}
+elements!(bool => Bool, i32 => I32, i64 => I64, f32 => F32);
+
+/// A dense, row-major array in host memory. It is immutable, and cheap to clone.
+#[derive(Clone, PartialEq)]
+pub struct Tensor {
+    dtype: DType,
+    shape: Vec<usize>,
+    /// Aligned for `dtype`.
+    data: Bytes,
+}
+
+struct Owner<T>(Vec<T>);
+
+impl<T: bytemuck::NoUninit> AsRef<[u8]> for Owner<T> {
+    fn as_ref(&self) -> &[u8] {
+        bytemuck::cast_slice(&self.0)
+    }
+}
+
+impl Tensor {
+    /// Wraps `values`, which must be as many as `shape` holds.
+    pub fn new<T: Element>(shape: impl Into<Vec<usize>>, values: Vec<T>) -> Result<Self> {
+        let shape = shape.into();
+        ensure!(
+            Self::byte_len(T::DTYPE, &shape)? == size_of_val(&values[..]),
+            "{} values do not make a tensor of shape {}",
+            values.len(),
+            show_shape(&shape)
+        );
+        Ok(Self { dtype: T::DTYPE, shape, data: Bytes::from_owner(Owner(values)) })
+    }
+
+    /// A tensor with no axes.
+    pub fn scalar<T: Element>(value: T) -> Self {
+        Self { dtype: T::DTYPE, shape: Vec::new(), data: Bytes::from_owner(Owner(vec![value])) }
+    }
+
+    /// Copies little-endian elements from `bytes`. For bool, any byte but zero is true.
+    pub fn from_bytes(dtype: DType, shape: impl Into<Vec<usize>>, bytes: &[u8]) -> Result<Self> {
+        let shape = shape.into();
+        Self::check_len(dtype, &shape, bytes.len())?;
+        Self::filled_by(dtype, shape, |data| {
+            data.copy_from_slice(bytes);
+            Ok(())
+        })
+    }
+
+    /// Makes a tensor whose little-endian bytes, zero at first, are written by `fill`.
+    pub fn filled_by<E: From<Error>>(
+        dtype: DType,
+        shape: impl Into<Vec<usize>>,
+        fill: impl FnOnce(&mut [u8]) -> Result<(), E>,
+    ) -> Result<Self, E> {
+        let shape = shape.into();
+        let len = Self::byte_len(dtype, &shape)?;
+        let mut words = bytemuck::try_zeroed_vec::<u64>(len.div_ceil(8)).map_err(|()| {
+            Error::Unsupported(format!("out of host memory: could not allocate {len} bytes"))
+        })?;
+        let bytes = &mut bytemuck::cast_slice_mut::<_, u8>(&mut words)[..len];
+        fill(bytes)?;
+        if dtype == DType::Bool {
+            bytes.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
+        }
+        Ok(Self { dtype, shape, data: Bytes::from_owner(Owner(words)).slice(..len) })
+    }
+
+    fn byte_len(dtype: DType, shape: &[usize]) -> Result<usize> {
+        let sizes = if shape.contains(&0) { &[0] } else { shape };
+        let len = sizes.iter().try_fold(dtype.size(), |len, size| len.checked_mul(*size));
+        len.ok_or_else(|| Error::Invalid(format!("the shape {} is too large", show_shape(shape))))
+    }
+
+    pub(crate) fn check_len(dtype: DType, shape: &[usize], len: usize) -> Result<()> {
+        let needed = Self::byte_len(dtype, shape)?;
+        ensure!(needed == len, "{dtype}{} needs {needed} bytes, not {len}", show_shape(shape));
+        Ok(())
+    }
+
+    /// The type of the elements.
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// The size of each axis.
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    /// The elements, if they are of type `T`.
+    pub fn as_slice<T: Element>(&self) -> Result<&[T]> {
+        ensure!(T::DTYPE == self.dtype, "the tensor holds {}, not {}", self.dtype, T::DTYPE);
+        Ok(if self.data.is_empty() { &[] } else { bytemuck::checked::cast_slice(&self.data) })
+    }
+
+    /// The elements as little-endian bytes.
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.data
+    }
+
+    pub(crate) fn into_data(self) -> Bytes {
+        self.data
+    }
+}
+
+impl fmt::Debug for Tensor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Tensor({}{})", self.dtype, show_shape(&self.shape))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn checks_sizes_and_types() {
+        assert!(Tensor::new([2, 2], vec![1.0f32; 3]).is_err());
+        assert!(Tensor::from_bytes(DType::I64, [usize::MAX, 2], &[]).is_err());
+        assert!(Tensor::scalar(1i32).as_slice::<f32>().is_err());
+        let flags = Tensor::from_bytes(DType::Bool, [3], &[0, 1, 7]).unwrap();
+        assert_eq!(flags.as_slice::<bool>().unwrap(), [false, true, true]);
+        let empty = Tensor::from_bytes(DType::I64, [0, 5], &[]).unwrap();
+        assert!(empty.as_slice::<i64>().unwrap().is_empty());
+    }
+}
