@@ -1,0 +1,88 @@
+//! The device.
+
+use std::sync::Arc;
+
+use streamloom_device_api::{
+    Device, DeviceInfo, Error, Kernel, MemoryKind, Program, Resources, Result,
+};
+
+use crate::callbacks::Callbacks;
+use crate::context::Context;
+use crate::op::Op;
+use crate::{WgpuEvent, WgpuKernel, WgpuMemory, WgpuReplay, WgpuStream, WgpuTimer, adapter};
+
+/// A GPU, or a software device, driven through wgpu.
+pub struct WgpuDevice {
+    context: Arc<Context>,
+    callbacks: Arc<Callbacks>,
+}
+
+impl WgpuDevice {
+    /// Opens entry `index` of [`devices`](crate::devices).
+    pub fn open(index: usize) -> Result<Self> {
+        let adapters = adapter::adapters()?;
+        let adapter = adapters.get(index).ok_or_else(|| {
+            let count = adapters.len();
+            Error::Unavailable(format!("there is no wgpu device {index}; found {count}"))
+        })?;
+        Ok(Self { context: Arc::new(Context::open(adapter)?), callbacks: Arc::default() })
+    }
+}
+
+impl Device for WgpuDevice {
+    type Memory = WgpuMemory;
+    type Event = WgpuEvent;
+    type Kernel = WgpuKernel;
+    type Timer = WgpuTimer;
+    type Replay = WgpuReplay;
+    type Stream = WgpuStream;
+
+    fn info(&self) -> &DeviceInfo {
+        &self.context.info
+    }
+
+    fn allocate(&self, kind: MemoryKind, bytes: u64) -> Result<WgpuMemory> {
+        WgpuMemory::new(&self.context, kind, bytes)
+    }
+
+    fn create_stream(&self) -> Result<WgpuStream> {
+        self.context.check()?;
+        Ok(WgpuStream::new(self.context.clone(), self.callbacks.clone()))
+    }
+
+    fn create_event(&self) -> Result<WgpuEvent> {
+        self.context.check()?;
+        Ok(WgpuEvent::new())
+    }
+
+    fn create_timer(&self, stamps: usize) -> Result<WgpuTimer> {
+        WgpuTimer::new(&self.context, stamps)
+    }
+
+    fn compile(&self, kernel: &Kernel) -> Result<WgpuKernel> {
+        WgpuKernel::compile(&self.context, kernel)
+    }
+
+    /// Puts the whole program on stream 0, so that it is one batch however many events it has.
+    unsafe fn issue(&self, program: &Program, resources: &mut Resources<'_, Self>) -> Result<()> {
+        let ops = Op::program(&self.context, program, resources)?;
+        let (main, others) = resources.streams.split_at_mut(1);
+        let main = &mut main[0];
+        self.context.owns(main.context(), "a stream")?;
+        for (other, commands) in others.iter_mut().zip(program.streams.iter().skip(1)) {
+            if !commands.is_empty() {
+                main.follow(other)?;
+            }
+        }
+        main.hold(ops)
+    }
+
+    fn prepare(
+        &self,
+        program: &Program,
+        resources: &mut Resources<'_, Self>,
+    ) -> Result<WgpuReplay> {
+        let ops = Op::program(&self.context, program, resources)?;
+        Ok(WgpuReplay { ops, context: self.context.clone() })
+    }
+}
