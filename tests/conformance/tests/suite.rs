@@ -1,0 +1,6 @@
+//! The conformance suite, on every backend that is present.
+
+fn main() -> std::process::ExitCode {
+    let arguments = libtest_mimic::Arguments::from_args();
+    libtest_mimic::run(&arguments, streamloom_conformance::trials()).exit_code()
+}
