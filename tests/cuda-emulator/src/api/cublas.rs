@@ -1,0 +1,164 @@
+//! cuBLAS, for float32 products with scalars on the host.
+
+use super::pointers::{In, Out};
+use crate::driver::{Guard, Handle, Library, Work, synchronize_context};
+use crate::fault;
+use crate::gemm::{Gemm, Matrix};
+use crate::status::{Result, Status, require, valid};
+
+const VERSION: [u32; 3] = [12, 9, 0];
+const R_32F: u32 = 0;
+const COMPUTE_32F: u32 = 68;
+const COMPUTE_32F_PEDANTIC: u32 = 69;
+const COMPUTE_32F_FAST_TF32: u32 = 77;
+const TF32_MATH: u32 = 3;
+const DISALLOW_REDUCED_PRECISION_REDUCTION: u32 = 16;
+
+/// `cublasStatus_t`
+fn cublas_status(result: Result) -> u32 {
+    match result {
+        Ok(()) => 0,
+        Err(Status::NOT_INITIALIZED | Status::INVALID_CONTEXT | Status::INVALID_HANDLE) => 1,
+        Err(Status::OUT_OF_MEMORY) => 3,
+        Err(Status::INVALID_VALUE) => 7,
+        Err(Status::NOT_SUPPORTED) => 15,
+        Err(_) => 13,
+    }
+}
+
+/// A matrix as the arguments give it: operation, address, leading dimension and stride.
+struct Operand(u32, u64, i32, i64);
+
+impl Operand {
+    /// Checks it against the size that it has after the operation.
+    fn matrix(self, rows: i32, columns: i32) -> Result<Matrix> {
+        let Self(operation, address, leading, stride) = self;
+        let transposed = operation != 0;
+        valid(operation <= 2 && leading >= if transposed { columns } else { rows }.max(1))?;
+        Ok(Matrix { address, transposed, leading: leading as usize, stride })
+    }
+}
+
+fn product(
+    driver: &mut Guard,
+    handle: Handle,
+    [m, n, k, batch]: [i32; 4],
+    [alpha, beta]: [In<f32>; 2],
+    [a, b, c]: [Operand; 3],
+    ([a_type, b_type, c_type], compute): ([u32; 3], u32),
+) -> Result {
+    let Library { context, stream, math_mode, workspace } = *driver.libraries.get(handle)?;
+    let tf32 = match ([a_type, b_type, c_type], compute) {
+        ([R_32F, R_32F, R_32F], COMPUTE_32F) => math_mode & 15 == TF32_MATH,
+        ([R_32F, R_32F, R_32F], COMPUTE_32F_PEDANTIC) => false,
+        ([R_32F, R_32F, R_32F], COMPUTE_32F_FAST_TF32) => true,
+        _ => return Err(fault::unsupported("a cuBLAS product that is not float32")),
+    };
+    valid(m >= 0 && n >= 0 && k >= 0 && batch >= 0)?;
+    let (a, b, c) = (a.matrix(m, k)?, b.matrix(k, n)?, c.matrix(m, n)?);
+    let (alpha, beta) = (*alpha.get()?, *beta.get()?);
+    let stream = driver.open(stream)?;
+    let at_home = driver.bound()? == context && driver.streams.get(stream)?.context == context;
+    require(at_home, Status::LAUNCH_FAILED)?;
+    let [m, n, k, batch] = [m, n, k, batch].map(|size| size as usize);
+    if m == 0 || n == 0 || batch == 0 {
+        return Ok(());
+    }
+    driver
+        .submit(stream, Work::Gemm(Gemm { m, n, k, batch, alpha, beta, a, b, c, tf32, workspace }))
+}
+
+const FLOAT32: ([u32; 3], u32) = ([R_32F; 3], COMPUTE_32F);
+
+entry_points! {
+    cublas_status;
+
+    fn cublasCreate_v2(driver, handle: Out<Handle>) {
+        let library = Library { context: driver.current()?, stream: 0, math_mode: 0, workspace: None };
+        // It allocates.
+        driver.forbid_during_capture()?;
+        handle.set_with(|| Ok(driver.libraries.insert(library)))
+    }
+
+    fn cublasDestroy_v2(driver, handle: Handle) {
+        // It is documented to wait for the whole device.
+        let context = driver.libraries.remove(handle)?.context;
+        synchronize_context(driver, context)
+    }
+
+    fn cublasGetVersion_v2(_, _handle: Handle, version: Out<u32>) {
+        version.set(VERSION[0] * 10_000 + VERSION[1] * 100 + VERSION[2])
+    }
+
+    fn cublasGetProperty(_, property: u32, value: Out<u32>) {
+        value.set(*VERSION.get(property as usize).ok_or(Status::INVALID_VALUE)?)
+    }
+
+    fn cublasSetStream_v2(driver, handle: Handle, stream: Handle) {
+        let library = driver.libraries.get(handle)?;
+        (library.stream, library.workspace) = (stream, None);
+        Ok(())
+    }
+
+    fn cublasGetStream_v2(driver, handle: Handle, stream: Out<Handle>) {
+        stream.set(driver.libraries.get(handle)?.stream)
+    }
+
+    fn cublasSetWorkspace_v2(driver, handle: Handle, address: u64, bytes: usize) {
+        let library = driver.libraries.get(handle)?;
+        valid(address.is_multiple_of(256))?;
+        library.workspace = (address != 0 && bytes > 0).then_some((address, bytes));
+        Ok(())
+    }
+
+    fn cublasSetMathMode(driver, handle: Handle, mode: u32) {
+        let library = driver.libraries.get(handle)?;
+        valid(mode & !DISALLOW_REDUCED_PRECISION_REDUCTION <= TF32_MATH)?;
+        library.math_mode = mode;
+        Ok(())
+    }
+
+    fn cublasGetMathMode(driver, handle: Handle, mode: Out<u32>) {
+        mode.set(driver.libraries.get(handle)?.math_mode)
+    }
+
+    fn cublasSetPointerMode_v2(driver, handle: Handle, mode: u32) {
+        driver.libraries.get(handle)?;
+        if mode == 1 { Err(fault::unsupported("cuBLAS scalars on the device")) } else { valid(mode == 0) }
+    }
+
+    fn cublasSgemm_v2(
+        driver, handle: Handle, op_a: u32, op_b: u32, m: i32, n: i32, k: i32, alpha: In<f32>,
+        a: u64, lda: i32, b: u64, ldb: i32, beta: In<f32>, c: u64, ldc: i32,
+    ) {
+        let operands = [Operand(op_a, a, lda, 0), Operand(op_b, b, ldb, 0), Operand(0, c, ldc, 0)];
+        product(driver, handle, [m, n, k, 1], [alpha, beta], operands, FLOAT32)
+    }
+
+    fn cublasSgemmStridedBatched(
+        driver, handle: Handle, op_a: u32, op_b: u32, m: i32, n: i32, k: i32, alpha: In<f32>,
+        a: u64, lda: i32, sa: i64, b: u64, ldb: i32, sb: i64, beta: In<f32>,
+        c: u64, ldc: i32, sc: i64, batch: i32,
+    ) {
+        let operands = [Operand(op_a, a, lda, sa), Operand(op_b, b, ldb, sb), Operand(0, c, ldc, sc)];
+        product(driver, handle, [m, n, k, batch], [alpha, beta], operands, FLOAT32)
+    }
+
+    fn cublasGemmEx(
+        driver, handle: Handle, op_a: u32, op_b: u32, m: i32, n: i32, k: i32, alpha: In<f32>,
+        a: u64, ta: u32, lda: i32, b: u64, tb: u32, ldb: i32, beta: In<f32>,
+        c: u64, tc: u32, ldc: i32, compute: u32, _algorithm: i32,
+    ) {
+        let operands = [Operand(op_a, a, lda, 0), Operand(op_b, b, ldb, 0), Operand(0, c, ldc, 0)];
+        product(driver, handle, [m, n, k, 1], [alpha, beta], operands, ([ta, tb, tc], compute))
+    }
+
+    fn cublasGemmStridedBatchedEx(
+        driver, handle: Handle, op_a: u32, op_b: u32, m: i32, n: i32, k: i32, alpha: In<f32>,
+        a: u64, ta: u32, lda: i32, sa: i64, b: u64, tb: u32, ldb: i32, sb: i64, beta: In<f32>,
+        c: u64, tc: u32, ldc: i32, sc: i64, batch: i32, compute: u32, _algorithm: i32,
+    ) {
+        let operands = [Operand(op_a, a, lda, sa), Operand(op_b, b, ldb, sb), Operand(0, c, ldc, sc)];
+        product(driver, handle, [m, n, k, batch], [alpha, beta], operands, ([ta, tb, tc], compute))
+    }
+}

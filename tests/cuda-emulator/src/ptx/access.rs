@@ -1,0 +1,153 @@
+//! Loads, stores and atomic updates.
+
+use super::lanes::{Mask, Registers, WARP, lanes};
+use super::shared::Shared;
+use super::{Direction, LOCAL_WINDOW, SHARED_WINDOW, Space, Transfer};
+use crate::fault::Fault;
+use crate::memory::{Allocation, Memory};
+use crate::shadow::{Access, Actor};
+use crate::status::Status;
+
+/// All the memory that a block can address.
+pub struct Spaces<'a> {
+    pub global: &'a mut Memory,
+    pub actor: &'a Actor<'a>,
+    pub shared: Shared,
+    /// Each thread's local memory, one after another.
+    pub local: Vec<u8>,
+    pub local_bytes: usize,
+    pub arguments: Vec<u8>,
+}
+
+impl Transfer {
+    fn len(&self) -> usize {
+        self.element.bytes() * self.values.len()
+    }
+
+    pub fn may_split_shared_word(&self) -> bool {
+        matches!(self.space, Space::Shared | Space::Generic) && self.len() < 4
+    }
+
+    pub fn run(
+        &self,
+        file: &mut Registers,
+        mask: Mask,
+        warp: usize,
+        spaces: &mut Spaces,
+    ) -> Result<(), Fault> {
+        // With the sizes as constants, moving an element is one instruction.
+        match (self.element.bytes(), self.values.len()) {
+            (4, 1) => self.sized(4, 1, file, mask, warp, spaces),
+            (4, 4) => self.sized(4, 4, file, mask, warp, spaces),
+            (8, 1) => self.sized(8, 1, file, mask, warp, spaces),
+            (size, count) => self.sized(size, count, file, mask, warp, spaces),
+        }
+    }
+
+    #[inline(always)]
+    fn sized(
+        &self,
+        size: usize,
+        count: usize,
+        file: &mut Registers,
+        mask: Mask,
+        warp: usize,
+        spaces: &mut Spaces,
+    ) -> Result<(), Fault> {
+        let len = size * count;
+        let access = match self.direction {
+            Direction::Load => Access::Read,
+            Direction::Store => Access::Write,
+            Direction::Update(..) => Access::Atomic,
+        };
+        let (width, values) = (self.element.width(), &self.values[..count]);
+        // Lanes nearly always share an allocation, so the last one is kept at hand.
+        let mut recent: Option<&mut Allocation> = None;
+        for lane in lanes(mask) {
+            let thread = warp * WARP + lane;
+            let blame = |fault: Fault| fault.at(format_args!("by thread {thread}"));
+            let address = file[self.base][lane].wrapping_add(self.offset);
+            if address & (len as u64 - 1) != 0 {
+                return Err(blame(misaligned(address, len)));
+            }
+            // Addresses in the small spaces have 32 bits.
+            let start = address as u32 as usize;
+            let bytes = match self.space.resolve(address) {
+                Space::Shared => spaces.shared.access(start, len, access, thread as u32),
+                Space::Local => {
+                    let own =
+                        &mut spaces.local[thread * spaces.local_bytes..][..spaces.local_bytes];
+                    part(own, start, len, "local memory")
+                }
+                Space::Parameter => part(&mut spaces.arguments, start, len, "parameters"),
+                Space::Global | Space::Generic => {
+                    let allocation = match recent {
+                        Some(allocation) if allocation.offsets(address, len).is_some() => {
+                            allocation
+                        }
+                        _ => spaces.global.reach(address, spaces.actor.context).map_err(blame)?,
+                    };
+                    recent = None;
+                    recent.get_or_insert(allocation).access(address, len, access, spaces.actor)
+                }
+            };
+            let bytes = &mut bytes.map_err(blame)?[..len];
+            match &self.direction {
+                Direction::Load => {
+                    for (&value, bytes) in values.iter().zip(bytes.chunks_exact(size)) {
+                        file[value][lane] = width.extend(read(bytes));
+                    }
+                }
+                Direction::Store => {
+                    for (&value, bytes) in values.iter().zip(bytes.chunks_exact_mut(size)) {
+                        bytes.copy_from_slice(&file[value][lane].to_le_bytes()[..size]);
+                    }
+                }
+                Direction::Update([a, b], combine) => {
+                    let old = read(&bytes[..size]);
+                    let new = combine([old, file[*a][lane], file[*b][lane]]);
+                    bytes[..size].copy_from_slice(&new.to_le_bytes()[..size]);
+                    file[values[0]][lane] = old;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Space {
+    #[inline(always)]
+    fn resolve(self, address: u64) -> Self {
+        match (self, address >> 32 << 32) {
+            (Self::Generic, SHARED_WINDOW) => Self::Shared,
+            (Self::Generic, LOCAL_WINDOW) => Self::Local,
+            _ => self,
+        }
+    }
+}
+
+#[inline(always)]
+fn read(bytes: &[u8]) -> u64 {
+    let mut value = [0; 8];
+    value[..bytes.len()].copy_from_slice(bytes);
+    u64::from_le_bytes(value)
+}
+
+#[inline(always)]
+fn part<'a>(
+    space: &'a mut [u8],
+    start: usize,
+    len: usize,
+    name: &str,
+) -> Result<&'a mut [u8], Fault> {
+    let size = space.len();
+    space.get_mut(start..start + len).ok_or_else(|| {
+        let message = format!("out of bounds, at offset {start} of {size} bytes of {name}");
+        Fault::new(Status::ILLEGAL_ADDRESS, message)
+    })
+}
+
+#[cold]
+fn misaligned(address: u64, len: usize) -> Fault {
+    Fault::new(Status::MISALIGNED_ADDRESS, format!("misaligned {len}-byte access at {address:#x}"))
+}
