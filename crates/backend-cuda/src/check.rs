@@ -1,0 +1,140 @@
+//! The rules of the device traits that can be checked from a call's arguments.
+
+use streamloom_device_api::{Error, Kernel, Limits, Memory, MemoryKind, Result, Slice};
+
+/// What every launch of a kernel must pass.
+#[derive(Debug)]
+pub(crate) struct Signature {
+    name: String,
+    buffers: usize,
+    scalars: usize,
+}
+
+impl Signature {
+    /// The signature of `kernel`, if it is within `limits`.
+    pub(crate) fn of(kernel: &Kernel, limits: &Limits) -> Result<Self> {
+        let name = kernel.name.clone();
+        let threads = kernel.block.into_iter().fold(1, u32::saturating_mul);
+        if threads == 0 {
+            return Err(Error::Invalid(format!("kernel `{name}` has an empty block")));
+        }
+        for (what, count, limit) in [
+            ("buffers", kernel.buffers, limits.max_bindings),
+            ("scalars", kernel.scalars, limits.max_scalars),
+            ("threads in a block", threads, limits.max_block_threads),
+        ] {
+            if count > limit {
+                return Err(Error::Unsupported(format!(
+                    "kernel `{name}` has {count} {what}, but the device allows {limit}"
+                )));
+            }
+        }
+        Ok(Self { name, buffers: kernel.buffers as usize, scalars: kernel.scalars as usize })
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub(crate) fn check_launch<M: Memory>(
+        &self,
+        limits: &Limits,
+        grid: [u32; 3],
+        buffers: &[Slice<'_, M>],
+        scalars: &[u32],
+    ) -> Result<()> {
+        let name = &self.name;
+        if (buffers.len(), scalars.len()) != (self.buffers, self.scalars) {
+            return Err(Error::Invalid(format!(
+                "kernel `{name}` takes {} buffers and {} scalars, not {} and {}",
+                self.buffers,
+                self.scalars,
+                buffers.len(),
+                scalars.len()
+            )));
+        }
+        if grid.iter().zip(limits.max_grid).any(|(&blocks, limit)| blocks == 0 || blocks > limit) {
+            return Err(Error::Invalid(format!(
+                "kernel `{name}` has the grid {grid:?}, which is empty or exceeds {:?}",
+                limits.max_grid
+            )));
+        }
+        bindings(name, limits, buffers)
+    }
+}
+
+/// Checks the buffer arguments of the kernel or library call `name`.
+pub(crate) fn bindings<M: Memory>(
+    name: &str,
+    limits: &Limits,
+    buffers: &[Slice<'_, M>],
+) -> Result<()> {
+    for (index, buffer) in buffers.iter().enumerate() {
+        let fault = if buffer.memory().kind() != MemoryKind::Device {
+            "is not device memory".into()
+        } else if !buffer.offset().is_multiple_of(limits.alignment) {
+            format!("does not start at a multiple of {}", limits.alignment)
+        } else if buffer.size() == 0 || buffer.size() > limits.max_binding {
+            format!("has {} bytes, not 1 to {}", buffer.size(), limits.max_binding)
+        } else {
+            continue;
+        };
+        return Err(Error::Invalid(format!("buffer {index} of `{name}` {fault}")));
+    }
+    Ok(())
+}
+
+/// Checks a copy. Handles are equal if they name one allocation.
+pub(crate) fn copy<M: Memory + PartialEq>(from: Slice<'_, M>, to: Slice<'_, M>) -> Result<()> {
+    let (source, target) = (from.memory().kind(), to.memory().kind());
+    let fault = if from.size() != to.size() {
+        format!("{} bytes to {}", from.size(), to.size())
+    } else if source == MemoryKind::Download || target == MemoryKind::Upload {
+        format!("from {source:?} memory to {target:?} memory")
+    } else if from.memory() == to.memory() {
+        "within one allocation".into()
+    } else {
+        return Ok(());
+    };
+    Err(Error::Invalid(format!("cannot copy {fault}")))
+}
+
+/// Checks that `memory` is of the one kind that `action` takes.
+pub(crate) fn kind(memory: &impl Memory, kind: MemoryKind, action: &str) -> Result<()> {
+    if memory.kind() == kind {
+        return Ok(());
+    }
+    Err(Error::Invalid(format!("{action} takes {kind:?} memory, not {:?}", memory.kind())))
+}
+
+/// Checks that each `(offset, length)` part of a host access lies inside `memory`.
+pub(crate) fn parts(memory: &impl Memory, parts: impl Iterator<Item = (u64, usize)>) -> Result<()> {
+    let size = memory.size();
+    for (offset, len) in parts {
+        if offset.checked_add(len as u64).is_none_or(|end| end > size) {
+            return Err(Error::Invalid(format!(
+                "{len} bytes at offset {offset} do not fit in an allocation of {size}"
+            )));
+        }
+    }
+    Ok(())
+}
+
+pub(crate) fn never_recorded() -> Error {
+    Error::Invalid("cannot wait for an event that has not been recorded".into())
+}
+
+pub(crate) fn no_such_stamp(index: usize, stamps: usize) -> Error {
+    Error::Invalid(format!("a timer of {stamps} entries has no entry {index}"))
+}
+
+pub(crate) fn never_stamped(index: usize) -> Error {
+    Error::Invalid(format!("entry {index} of the timer has not been stamped"))
+}
+
+/// The error that stands for a panic in `culprit`.
+pub(crate) fn panicked(culprit: &str, payload: &(dyn std::any::Any + Send)) -> Error {
+    let text = payload.downcast_ref::<String>().map(String::as_str);
+    let text = text.or(payload.downcast_ref::<&str>().copied()).unwrap_or("no message");
+    Error::Lost(format!("{culprit} panicked: {text}"))
+}

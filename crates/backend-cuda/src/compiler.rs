@@ -1,0 +1,229 @@
+//! CUDA C to a cubin and PTX, with NVRTC. No driver is needed.
+
+use std::ffi::{CString, c_char, c_int};
+use std::ptr::{null, null_mut};
+
+use cudarc::nvrtc::sys::{self, nvrtcProgram};
+use libloading::Library;
+use streamloom_device_api::{Code, Error, Kernel, Result};
+
+use crate::library::functions;
+use crate::search::{MAJORS, Miss, Search, Wanted};
+
+functions!(Api from sys {
+    nvrtcVersion(*mut c_int, *mut c_int);
+    nvrtcGetNumSupportedArchs(*mut c_int);
+    nvrtcGetSupportedArchs(*mut c_int);
+    nvrtcCreateProgram(
+        *mut nvrtcProgram, *const c_char, *const c_char, c_int, *const *const c_char,
+        *const *const c_char,
+    );
+    nvrtcDestroyProgram(*mut nvrtcProgram);
+    nvrtcCompileProgram(nvrtcProgram, c_int, *const *const c_char);
+    nvrtcGetProgramLogSize(nvrtcProgram, *mut usize);
+    nvrtcGetProgramLog(nvrtcProgram, *mut c_char);
+    nvrtcGetCUBINSize(nvrtcProgram, *mut usize);
+    nvrtcGetCUBIN(nvrtcProgram, *mut c_char);
+    nvrtcGetPTXSize(nvrtcProgram, *mut usize);
+    nvrtcGetPTX(nvrtcProgram, *mut c_char);
+});
+
+const NVRTC: Wanted = Wanted {
+    variable: "STREAMLOOM_NVRTC",
+    wheel: "cuda_nvrtc",
+    file: if cfg!(windows) { "nvrtc64_#0_0.dll" } else { "libnvrtc.so.#" },
+    companion: if cfg!(windows) { "nvrtc-builtins64_#" } else { "libnvrtc-builtins.so.#" },
+};
+
+/// NVIDIA's run-time compiler, version 12 or 13.
+#[derive(Debug)]
+pub struct Compiler {
+    api: Api,
+    version: (u32, u32),
+    /// The compute capabilities that it compiles for.
+    targets: Vec<(u32, u32)>,
+}
+
+/// A kernel compiled for one compute capability.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Compiled {
+    /// Machine code.
+    pub cubin: Vec<u8>,
+    /// Portable code, which a driver compiles if the cubin does not suit its GPU.
+    pub ptx: String,
+}
+
+impl Compiler {
+    /// Finds NVRTC: where `STREAMLOOM_NVRTC` says, or else on the library path, in a toolkit or in
+    /// a pip wheel.
+    pub fn find() -> Result<Self> {
+        Search::new().find(&NVRTC, &MAJORS, Self::new).map_err(|miss| not_found(miss, MAJORS[0]))
+    }
+
+    /// Finds an NVRTC whose output suits a driver for CUDA `driver_major` and a GPU of `capability`.
+    pub(crate) fn find_for(
+        search: &Search,
+        driver_major: u32,
+        capability: (u32, u32),
+    ) -> Result<Self> {
+        let accept = |library| {
+            let compiler = Self::new(library)?;
+            let major = compiler.version.0;
+            if major > driver_major {
+                return Err(format!(
+                    "NVRTC {major} needs a newer driver than one for CUDA {driver_major}"
+                ));
+            }
+            compiler.target(capability).map_err(|error| error.to_string())?;
+            Ok(compiler)
+        };
+        let advice = if supported_by_cuda_13(capability) { driver_major } else { 12 };
+        search.find(&NVRTC, &MAJORS, accept).map_err(|miss| not_found(miss, advice))
+    }
+
+    fn new(library: &'static Library) -> Result<Self, String> {
+        let api = Api::resolve(library)?;
+        let (mut major, mut minor, mut count) = (0, 0, 0);
+        // SAFETY: the pointers are valid, and the list has the room that NVRTC asked for.
+        let targets = unsafe {
+            check("nvrtcVersion", (api.nvrtcVersion)(&mut major, &mut minor))?;
+            check("nvrtcGetNumSupportedArchs", (api.nvrtcGetNumSupportedArchs)(&mut count))?;
+            let mut targets = vec![0; count as usize];
+            check("nvrtcGetSupportedArchs", (api.nvrtcGetSupportedArchs)(targets.as_mut_ptr()))?;
+            targets
+        };
+        let targets = targets.into_iter().map(|n| (n as u32 / 10, n as u32 % 10)).collect();
+        Ok(Self { api, version: (major as u32, minor as u32), targets })
+    }
+
+    /// NVRTC's version, as major and minor.
+    pub fn version(&self) -> (u32, u32) {
+        self.version
+    }
+
+    /// The newest target whose code runs on a GPU of `capability`.
+    fn target(&self, capability @ (major, minor): (u32, u32)) -> Result<(u32, u32)> {
+        self.targets.iter().copied().filter(|&target| target <= capability).max().ok_or_else(|| {
+            let version = self.version.0;
+            Error::Unsupported(format!(
+                "NVRTC {version} does not support compute capability {major}.{minor}"
+            ))
+        })
+    }
+
+    /// Compiles `kernel` for a compute capability, such as `(7, 5)`. One that this NVRTC does not
+    /// know is served by the nearest older one.
+    pub fn compile(&self, kernel: &Kernel, capability: (u32, u32)) -> Result<Compiled> {
+        let name = &kernel.name;
+        let Code::Cuda(source) = &kernel.code else {
+            return Err(Error::Unsupported(format!("kernel `{name}` is not written in CUDA C")));
+        };
+        let target = self.target(capability)?;
+        let compiled = self.run(name, source, target);
+        let compiled = compiled.and_then(|done| check_entry(kernel, &done.ptx).map(|()| done));
+        compiled.map_err(|log| Error::Compile { kernel: name.clone(), log })
+    }
+
+    fn run(
+        &self,
+        name: &str,
+        source: &str,
+        (major, minor): (u32, u32),
+    ) -> Result<Compiled, String> {
+        let text = |text: &str| CString::new(text).map_err(|_| "it contains a NUL character");
+        let (source, file) = (text(source)?, text(&format!("{name}.cu"))?);
+        let architecture = text(&format!("--gpu-architecture=sm_{major}{minor}"))?;
+        let api = &self.api;
+        let mut program = Program { api, raw: null_mut() };
+        // SAFETY: the strings outlive the calls, and there are no headers and one option.
+        let code = unsafe {
+            let (source, file) = (source.as_ptr(), file.as_ptr());
+            let code = (api.nvrtcCreateProgram)(&mut program.raw, source, file, 0, null(), null());
+            check("nvrtcCreateProgram", code)?;
+            (api.nvrtcCompileProgram)(program.raw, 1, &architecture.as_ptr())
+        };
+        if let Err(failure) = check("nvrtcCompileProgram", code) {
+            let log =
+                into_text(&program.output(api.nvrtcGetProgramLogSize, api.nvrtcGetProgramLog)?);
+            return Err(if log.trim().is_empty() { failure } else { log.trim_end().into() });
+        }
+        Ok(Compiled {
+            cubin: program.output(api.nvrtcGetCUBINSize, api.nvrtcGetCUBIN)?,
+            ptx: into_text(&program.output(api.nvrtcGetPTXSize, api.nvrtcGetPTX)?),
+        })
+    }
+}
+
+/// CUDA 13 dropped the GPUs before Turing.
+pub(crate) fn supported_by_cuda_13(capability: (u32, u32)) -> bool {
+    capability >= (7, 5)
+}
+
+fn not_found(miss: Miss, major: u32) -> Error {
+    let package = if major == 12 { "nvidia-cuda-nvrtc-cu12" } else { "nvidia-cuda-nvrtc" };
+    let advice = format!("install the CUDA toolkit or `pip install {package}`");
+    Error::Unavailable(match miss {
+        Miss::Named(why) => why,
+        Miss::Searched(reasons) => match reasons.first() {
+            None => format!("no CUDA compiler found; {advice}"),
+            Some(why) => format!("no usable CUDA compiler found ({why}); {advice}"),
+        },
+    })
+}
+
+fn check(function: &str, code: u32) -> Result<(), String> {
+    if code == 0 { Ok(()) } else { Err(format!("{function} failed with code {code}")) }
+}
+
+fn into_text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).trim_end_matches('\0').into()
+}
+
+/// The driver reads as many arguments as the code declares, so a launch with fewer would make it
+/// read past their end.
+fn check_entry(kernel: &Kernel, ptx: &str) -> Result<(), String> {
+    let Kernel { name, buffers, scalars, .. } = kernel;
+    let Some((_, rest)) = ptx.split_once(&format!(".entry {name}(")) else {
+        return Err(format!("it has no `extern \"C\" __global__` function called `{name}`"));
+    };
+    let parameters = rest.split_once(')').map_or(rest, |(list, _)| list).split(".param ").skip(1);
+    let bits = parameters.map(|parameter| parameter.split_whitespace().next()?.get(2..));
+    let expected = (0..*buffers).map(|_| Some("64")).chain((0..*scalars).map(|_| Some("32")));
+    if bits.eq(expected) {
+        return Ok(());
+    }
+    Err(format!("its parameters are not {buffers} pointers and then {scalars} 32-bit scalars"))
+}
+
+struct Program<'a> {
+    api: &'a Api,
+    raw: nvrtcProgram,
+}
+
+impl Program<'_> {
+    /// One of the outputs, through its pair of functions.
+    fn output(
+        &self,
+        size: unsafe extern "C" fn(nvrtcProgram, *mut usize) -> u32,
+        get: unsafe extern "C" fn(nvrtcProgram, *mut c_char) -> u32,
+    ) -> Result<Vec<u8>, String> {
+        let mut len = 0;
+        // SAFETY: the program is live, and the buffer has the size that NVRTC asked for.
+        unsafe {
+            check("sizing NVRTC's output", size(self.raw, &mut len))?;
+            let mut bytes = vec![0_u8; len];
+            check("reading NVRTC's output", get(self.raw, bytes.as_mut_ptr().cast()))?;
+            Ok(bytes)
+        }
+    }
+}
+
+impl Drop for Program<'_> {
+    fn drop(&mut self) {
+        if !self.raw.is_null() {
+            // SAFETY: the program is live, and is not used again.
+            unsafe { (self.api.nvrtcDestroyProgram)(&mut self.raw) };
+        }
+    }
+}

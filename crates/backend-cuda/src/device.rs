@@ -1,0 +1,114 @@
+//! The device.
+
+use std::sync::Arc;
+
+use cudarc::driver::sys::CUdevice;
+use streamloom_device_api::{
+    Device, DeviceInfo, Error, Kernel, MemoryKind, Program, Resources, Result,
+};
+
+use crate::check::Signature;
+use crate::context::Context;
+use crate::driver::Driver;
+use crate::search::Search;
+use crate::{
+    Compiler, CudaEvent, CudaKernel, CudaMemory, CudaReplay, CudaStream, CudaTimer, blas, info,
+};
+
+/// A GPU and the libraries that suit it. Finding them creates no context.
+struct Equipment {
+    info: DeviceInfo,
+    capability: (u32, u32),
+    compiler: Compiler,
+    blas: Option<blas::Api>,
+}
+
+impl Equipment {
+    fn find(driver: &Driver, device: CUdevice, search: &Search) -> Result<Self> {
+        let capability = info::capability(driver, device)?;
+        let mut info = info::describe(driver, device, capability)?;
+        let compiler = Compiler::find_for(search, driver.version.0, capability)?;
+        let blas = blas::find(search, driver.version.0, capability)?;
+        info.limits.gemm_workspace = blas.is_some().then_some(blas::WORKSPACE);
+        Ok(Self { info, capability, compiler, blas })
+    }
+}
+
+/// Lists the GPUs in the driver's order, or says what must be installed to use them.
+pub fn devices() -> Result<Vec<DeviceInfo>> {
+    let (driver, search) = (Driver::load()?, Search::new());
+    let describe = |device| Ok(Equipment::find(&driver, device, &search)?.info);
+    driver.devices()?.into_iter().map(describe).collect()
+}
+
+/// An NVIDIA GPU.
+pub struct CudaDevice {
+    context: Arc<Context>,
+    capability: (u32, u32),
+    compiler: Compiler,
+    blas: Option<Arc<blas::Api>>,
+}
+
+impl CudaDevice {
+    /// Opens entry `index` of [`devices`].
+    pub fn open(index: usize) -> Result<Self> {
+        let driver = Driver::load()?;
+        let devices = driver.devices()?;
+        let &device = devices.get(index).ok_or_else(|| {
+            Error::Unavailable(format!("there is no CUDA device {index}; found {}", devices.len()))
+        })?;
+        let Equipment { info, capability, compiler, blas } =
+            Equipment::find(&driver, device, &Search::new())?;
+        let context = Arc::new(Context::retain(driver, device, info)?);
+        Ok(Self { context, capability, compiler, blas: blas.map(Arc::new) })
+    }
+
+    /// The compiler that was chosen for this GPU and its driver.
+    pub fn compiler(&self) -> &Compiler {
+        &self.compiler
+    }
+}
+
+impl Device for CudaDevice {
+    type Memory = CudaMemory;
+    type Event = CudaEvent;
+    type Kernel = CudaKernel;
+    type Timer = CudaTimer;
+    type Replay = CudaReplay;
+    type Stream = CudaStream;
+
+    fn info(&self) -> &DeviceInfo {
+        &self.context.info
+    }
+
+    fn allocate(&self, kind: MemoryKind, bytes: u64) -> Result<CudaMemory> {
+        CudaMemory::new(&self.context, kind, bytes)
+    }
+
+    fn create_stream(&self) -> Result<CudaStream> {
+        CudaStream::new(&self.context, self.blas.clone())
+    }
+
+    fn create_event(&self) -> Result<CudaEvent> {
+        CudaEvent::new(&self.context)
+    }
+
+    fn create_timer(&self, stamps: usize) -> Result<CudaTimer> {
+        CudaTimer::new(&self.context, stamps)
+    }
+
+    fn compile(&self, kernel: &Kernel) -> Result<CudaKernel> {
+        self.context.check_not_lost()?;
+        let signature = Signature::of(kernel, &self.context.info.limits)?;
+        let compiled = self.compiler.compile(kernel, self.capability)?;
+        CudaKernel::load(&self.context, kernel, signature, compiled)
+    }
+
+    fn prepare(
+        &self,
+        program: &Program,
+        resources: &mut Resources<'_, Self>,
+    ) -> Result<CudaReplay> {
+        CudaReplay::record(&self.context, program, resources)
+    }
+}

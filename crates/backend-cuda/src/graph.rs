@@ -1,0 +1,129 @@
+//! Records a program as a CUDA graph.
+//!
+//! The program is issued as usual, under stream capture, so its records and waits become the
+//! graph's edges. It is issued to streams and events made for the purpose: a capture that goes
+//! wrong then spoils nothing of the caller's, and other threads may go on using the caller's events.
+
+use std::cell::Cell;
+use std::marker::PhantomData;
+use std::ptr::null_mut;
+use std::sync::Arc;
+
+use cudarc::driver::sys::{
+    CUgraph, CUgraphExec, CUstream, CUstreamCaptureMode, CUstreamCaptureStatus,
+};
+use parking_lot::{RwLock, RwLockWriteGuard};
+use streamloom_device_api::{Command, Error, Program, Resources, Result, Work};
+
+use crate::context::{Context, call};
+use crate::handle::Handle;
+use crate::ledger::Ledger;
+use crate::{CudaDevice, CudaEvent, CudaStream};
+
+/// Shared by captures. It is process-wide because primary contexts are.
+static CAPTURES: RwLock<()> = RwLock::new(());
+
+/// Waits until no capture is under way, and keeps new ones from starting. Destroying a cuBLAS
+/// handle waits for the whole device, which would invalidate every thread's capture.
+pub(crate) fn exclude_captures() -> RwLockWriteGuard<'static, ()> {
+    CAPTURES.write()
+}
+
+pub(crate) struct Graph {
+    pub(crate) executable: Handle<CUgraphExec>,
+    /// The memory, kernels and cuBLAS handles that it uses. The driver keeps none of them alive.
+    _uses: Vec<Ledger>,
+}
+
+/// A program recorded by a [`CudaDevice`] as a CUDA graph.
+pub struct CudaReplay {
+    pub(crate) graph: Arc<Graph>,
+    /// The driver's graph objects are not thread-safe.
+    _not_sync: PhantomData<Cell<()>>,
+}
+
+impl CudaReplay {
+    pub(crate) fn record(
+        context: &Arc<Context>,
+        program: &Program,
+        resources: &mut Resources<'_, CudaDevice>,
+    ) -> Result<Self> {
+        resources.check(program)?;
+        check_forks(program)?;
+        let order = program.issue_order()?;
+        let is_product = |command: &Command| matches!(command, Command::Launch(l) if matches!(l.work, Work::Gemm(_)));
+        let stand_in = |(index, stream): (usize, &mut CudaStream)| {
+            context.owns(stream.context(), "the stream")?;
+            stream
+                .stand_in(program.streams.get(index).is_some_and(|all| all.iter().any(is_product)))
+        };
+        let originals = &mut resources.streams[..program.streams.len().max(1)];
+        let mut streams =
+            originals.iter_mut().enumerate().map(stand_in).collect::<Result<Vec<_>>>()?;
+        let events =
+            (0..program.events).map(|_| CudaEvent::new(context)).collect::<Result<Vec<_>>>()?;
+
+        let origin = streams[0].handle.raw();
+        let Resources { kernels, slots, .. } = *resources;
+        let mut captured =
+            Resources::<CudaDevice> { kernels, slots, events: &events, streams: &mut streams };
+        let graph = capture(context, origin, || {
+            // SAFETY: every stream with commands has joined the capture, so none of them runs.
+            order
+                .iter()
+                .try_for_each(|&at| unsafe { captured.submit(at.stream, program.command(at)) })
+        })?;
+
+        let mut raw = null_mut();
+        // SAFETY: the pointer is valid, the graph is live, and the executable is new.
+        let executable = unsafe {
+            call!(context, cuGraphInstantiateWithFlags(&mut raw, graph.raw(), 0))?;
+            Handle::new(context, raw, context.driver.api.cuGraphExecDestroy)
+        };
+        let uses = streams.iter_mut().map(|stream| std::mem::take(&mut stream.ledger)).collect();
+        Ok(Self { graph: Arc::new(Graph { executable, _uses: uses }), _not_sync: PhantomData })
+    }
+}
+
+/// A stream joins a capture by waiting for it. One that began otherwise would really run.
+fn check_forks(program: &Program) -> Result<()> {
+    let mut firsts = program.streams.iter().skip(1).filter_map(|commands| commands.first());
+    if firsts.all(|first| matches!(first, Command::Wait(_))) {
+        return Ok(());
+    }
+    Err(Error::Invalid("a side stream does not begin with a wait".into()))
+}
+
+/// The graph of what `issue` queues on `origin`, and on the streams that fork from it.
+fn capture(
+    context: &Arc<Context>,
+    origin: CUstream,
+    issue: impl FnOnce() -> Result<()>,
+) -> Result<Handle<CUgraph>> {
+    let _capturing = CAPTURES.read();
+    context.enter()?;
+    // In this mode other threads may allocate and free meanwhile.
+    let mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
+    // SAFETY: the stream is live.
+    unsafe { call!(context, cuStreamBeginCapture_v2(origin, mode)) }?;
+    let issued = issue();
+    let end = || {
+        let mut raw = null_mut();
+        // SAFETY: the stream is live, this thread began its capture, and the graph is new.
+        unsafe {
+            call!(context, cuStreamEndCapture(origin, &mut raw))?;
+            Ok(Handle::new(context, raw, context.driver.api.cuGraphDestroy))
+        }
+    };
+    let graph = end();
+    if graph.is_err() {
+        // A capture that is left open would bar this thread from allocating for ever.
+        let mut status = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_ACTIVE;
+        // SAFETY: the pointer is valid, and the stream is live.
+        let _ = unsafe { call!(context, cuStreamIsCapturing(origin, &mut status)) };
+        if status != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE {
+            drop(end());
+        }
+    }
+    issued.and(graph)
+}

@@ -1,0 +1,125 @@
+//! Device memory, and pinned host memory for staging.
+
+use std::ffi::c_void;
+use std::sync::Arc;
+
+use cudarc::driver::sys::{CU_MEMHOSTALLOC_PORTABLE, CUdeviceptr, CUresult};
+use streamloom_device_api::{Error, Memory, MemoryKind, Result, Slice};
+
+use crate::check;
+use crate::context::Context;
+use crate::driver::{Status, cu};
+use crate::handle::Handle;
+
+/// An allocation of a [`CudaDevice`](crate::CudaDevice). Handles are equal if they name the same one.
+#[derive(Clone, Debug)]
+pub struct CudaMemory(pub(crate) Arc<Allocation>);
+
+#[derive(Debug)]
+pub(crate) struct Allocation {
+    block: Block,
+    kind: MemoryKind,
+    size: u64,
+}
+
+#[derive(Debug)]
+enum Block {
+    Device(Handle<CUdeviceptr>),
+    Pinned(Handle<*mut c_void>),
+}
+
+impl CudaMemory {
+    pub(crate) fn new(context: &Arc<Context>, kind: MemoryKind, size: u64) -> Result<Self> {
+        context.enter()?;
+        let exhausted = Error::OutOfMemory { bytes: size };
+        // The driver refuses a size of zero, and kernels may store whole words.
+        let padded = isize::try_from(size).map_err(|_| exhausted.clone())?;
+        let padded = (padded as usize).max(1).next_multiple_of(4);
+        let check = |status: Status| match status.is(CUresult::CUDA_ERROR_OUT_OF_MEMORY) {
+            true => Err(exhausted.clone()),
+            false => context.check(status),
+        };
+        let driver = &context.driver;
+        let block = match kind {
+            MemoryKind::Device if size > context.info.limits.max_allocation => {
+                return Err(exhausted);
+            }
+            // SAFETY: the pointer is valid, and the allocation is new.
+            MemoryKind::Device => unsafe {
+                let mut raw = 0;
+                check(cu!(driver, cuMemAlloc_v2(&mut raw, padded)))?;
+                Block::Device(Handle::new(context, raw, driver.api.cuMemFree_v2))
+            },
+            // Portable, so that every device's streams may copy it. Not write-combined, which the
+            // host reads very slowly.
+            // SAFETY: the pointer is valid, and the allocation is new.
+            MemoryKind::Upload | MemoryKind::Download => unsafe {
+                let mut raw = std::ptr::null_mut();
+                check(cu!(driver, cuMemHostAlloc(&mut raw, padded, CU_MEMHOSTALLOC_PORTABLE)))?;
+                Block::Pinned(Handle::new(context, raw, driver.api.cuMemFreeHost))
+            },
+            _ => return Err(Error::Unsupported(format!("CUDA has no {kind:?} memory"))),
+        };
+        Ok(Self(Arc::new(Allocation { block, kind, size })))
+    }
+
+    pub(crate) fn context(&self) -> &Context {
+        match &self.0.block {
+            Block::Device(handle) => handle.context(),
+            Block::Pinned(handle) => handle.context(),
+        }
+    }
+
+    /// Where `slice` starts, in the address space that the host and all devices share.
+    pub(crate) fn address(slice: Slice<'_, Self>) -> CUdeviceptr {
+        let start = match &slice.memory().0.block {
+            Block::Device(handle) => handle.raw(),
+            Block::Pinned(handle) => handle.raw().expose_provenance() as u64,
+        };
+        start + slice.offset()
+    }
+
+    /// The host's pointer to byte `offset` of pinned memory.
+    fn host(&self, offset: u64) -> *mut u8 {
+        let address = Self::address(Slice::whole(self)) + offset;
+        std::ptr::with_exposed_provenance_mut(address as usize)
+    }
+}
+
+impl PartialEq for CudaMemory {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Memory for CudaMemory {
+    fn kind(&self) -> MemoryKind {
+        self.0.kind
+    }
+
+    fn size(&self) -> u64 {
+        self.0.size
+    }
+
+    unsafe fn write(&self, parts: &[(u64, &[u8])]) -> Result<()> {
+        self.context().check_not_lost()?;
+        check::kind(self, MemoryKind::Upload, "a write")?;
+        check::parts(self, parts.iter().map(|(offset, bytes)| (*offset, bytes.len())))?;
+        for (offset, bytes) in parts {
+            // SAFETY: the part is in range of pinned memory, which the caller has to itself.
+            unsafe { self.host(*offset).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+        }
+        Ok(())
+    }
+
+    unsafe fn read(&self, parts: &mut [(u64, &mut [u8])]) -> Result<()> {
+        self.context().check_not_lost()?;
+        check::kind(self, MemoryKind::Download, "a read")?;
+        check::parts(self, parts.iter().map(|(offset, bytes)| (*offset, bytes.len())))?;
+        for (offset, bytes) in parts {
+            // SAFETY: the part is in range of pinned memory, which the caller has to itself.
+            unsafe { self.host(*offset).copy_to_nonoverlapping(bytes.as_mut_ptr(), bytes.len()) };
+        }
+        Ok(())
+    }
+}
