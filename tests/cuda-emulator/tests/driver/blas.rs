@@ -1,0 +1,138 @@
+//! cuBLAS.
+
+use cudarc::cublas::sys::cublasOperation_t::{CUBLAS_OP_N as N, CUBLAS_OP_T as T};
+use cudarc::cublas::sys::cublasStatus_t::*;
+use cudarc::cublas::sys::{
+    cublasCreate_v2, cublasDestroy_v2, cublasGemmEx, cublasHandle_t, cublasMath_t,
+    cublasSetMathMode, cublasSetStream_v2, cublasSetWorkspace_v2, cublasSgemm_v2,
+    cublasSgemmStridedBatched,
+};
+
+use crate::Case;
+use crate::cuda::*;
+use crate::graphs::{capture, end, instantiate};
+
+pub fn cases() -> Vec<Case> {
+    vec![
+        case!(products),
+        case!(argument_checks),
+        case!(tf32_loses_precision),
+        case!(capture_and_destroy),
+        case!(matrix_out_of_bounds).reports("out of bounds"),
+        case!(one_workspace_on_two_streams).reports("unordered access"),
+    ]
+}
+
+fn handle(stream: CUstream) -> cublasHandle_t {
+    let handle = make!(cublasCreate_v2());
+    ok!(cublasSetStream_v2(handle, stream.cast()));
+    handle
+}
+
+/// Queues `c = a * a` for square matrices.
+fn square(handle: cublasHandle_t, size: i32, a: u64, c: u64) {
+    ok!(cublasSgemm_v2(
+        handle, N, N, size, size, size, &1.0, a as _, size, a as _, size, &0.0, c as _, size
+    ));
+}
+
+fn products() {
+    let [stream] = start();
+    let handle = handle(stream);
+    let mut random = fastrand::Rng::with_seed(7);
+    let [a, b, c] = [(); 3].map(|()| Vec::from_iter((0..100).map(|_| f32::from(random.i8(-9..9)))));
+    for (op_a, op_b) in [(N, N), (N, T), (T, N), (T, T)] {
+        let (on_a, on_b, on_c) = (upload(&a), upload(&b), upload(&c));
+        ok!(cublasSgemmStridedBatched(
+            handle, op_a, op_b, 3, 4, 5, &2.0, on_a as _, 6, 40, on_b as _, 7, 0, &-1.0, on_c as _,
+            4, 20, 2
+        ));
+        let mut expected = c.clone();
+        for (batch, i, j) in (0..24).map(|index| (index / 12, index % 3, index / 3 % 4)) {
+            let left = |k| a[40 * batch + if op_a == N { i + 6 * k } else { k + 6 * i }];
+            let right = |k| b[if op_b == N { k + 7 * j } else { j + 7 * k }];
+            let cell = &mut expected[20 * batch + i + 4 * j];
+            *cell = 2.0 * (0..5).map(|k| left(k) * right(k)).sum::<f32>() - *cell;
+        }
+        assert_eq!(download::<f32>(stream, on_c, 100), expected);
+    }
+}
+
+fn argument_checks() {
+    let ([stream], data) = (start(), allocate(1024));
+    let handle = handle(stream);
+    for (op_a, m, lda, ldb, ldc) in
+        [(N, -1, 4, 4, 4), (N, 2, 1, 4, 2), (T, 2, 2, 4, 2), (N, 2, 2, 3, 2), (N, 2, 2, 4, 1)]
+    {
+        let (a, c) = (data as *const f32, data as *mut f32);
+        let result =
+            status!(cublasSgemm_v2(handle, op_a, N, m, 3, 4, &1.0, a, lda, a, ldb, &0.0, c, ldc));
+        assert_eq!(result, CUBLAS_STATUS_INVALID_VALUE);
+    }
+    assert_eq!(
+        status!(cublasSetWorkspace_v2(handle, (data + 16) as _, 256)),
+        CUBLAS_STATUS_INVALID_VALUE
+    );
+    assert_eq!(status!(cublasDestroy_v2(std::ptr::null_mut())), CUBLAS_STATUS_NOT_INITIALIZED);
+}
+
+fn tf32_loses_precision() {
+    use cudarc::cublas::sys::{cublasComputeType_t, cublasGemmAlgo_t, cudaDataType};
+    let ([stream], a, c) = (start(), upload(&[1.0001f32]), allocate(8));
+    let handle = handle(stream);
+    ok!(cublasSetMathMode(handle, cublasMath_t::CUBLAS_TF32_TENSOR_OP_MATH));
+    square(handle, 1, a, c);
+    let (float, one, zero) = (cudaDataType::CUDA_R_32F, [1f32], [0f32]);
+    ok!(cublasGemmEx(
+        handle,
+        N,
+        N,
+        1,
+        1,
+        1,
+        one.as_ptr().cast(),
+        a as _,
+        float,
+        1,
+        a as _,
+        float,
+        1,
+        zero.as_ptr().cast(),
+        (c + 4) as _,
+        float,
+        1,
+        cublasComputeType_t::CUBLAS_COMPUTE_32F_PEDANTIC,
+        cublasGemmAlgo_t::CUBLAS_GEMM_DEFAULT
+    ));
+    assert_eq!(download::<f32>(stream, c, 2), [1.0, 1.0001 * 1.0001]);
+}
+
+fn capture_and_destroy() {
+    let ([stream], a, c) = (start(), upload(&[3f32]), upload(&[0f32]));
+    let handle = handle(stream);
+    let executable = instantiate(capture(stream, || square(handle, 1, a, c)));
+    assert_eq!(download::<f32>(stream, c, 1), [0.0]);
+    ok!(cuGraphLaunch(executable, stream));
+    assert_eq!(download::<f32>(stream, c, 1), [9.0]);
+
+    // Destroying a handle waits for the device, which no capture survives.
+    ok!(cuStreamBeginCapture_v2(stream, CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED));
+    assert_eq!(status!(cublasDestroy_v2(handle)), CUBLAS_STATUS_EXECUTION_FAILED);
+    assert_eq!(end(stream), Err(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED));
+}
+
+fn matrix_out_of_bounds() {
+    let [stream] = start();
+    square(handle(stream), 2, upload(&[1f32; 4]), allocate(12));
+    assert_eq!(synchronize(stream), CUDA_ERROR_ILLEGAL_ADDRESS);
+}
+
+fn one_workspace_on_two_streams() {
+    let (streams, a, workspace) = (start::<2>(), upload(&[1f32]), allocate(1024));
+    for stream in streams {
+        let handle = handle(stream);
+        ok!(cublasSetWorkspace_v2(handle, workspace as _, 1024));
+        square(handle, 1, a, allocate(4));
+    }
+    assert_eq!(status!(cuCtxSynchronize()), CUDA_ERROR_LAUNCH_FAILED);
+}

@@ -1,0 +1,123 @@
+//! Tests the emulator as a program meets it: through cudarc, from the library path.
+//!
+//! Each case runs in a process of its own, since faults fail the process and the controls are global.
+
+/// A case that must pass and leave no fault.
+macro_rules! case {
+    ($body:ident) => {
+        $crate::Case {
+            name: concat!(module_path!(), "::", stringify!($body)).trim_start_matches("driver::"),
+            body: $body,
+            fault: None,
+            variables: &[],
+        }
+    };
+}
+
+#[macro_use]
+mod cuda;
+mod blas;
+mod controls;
+mod detectors;
+mod graphs;
+mod nvrtc;
+mod ptx;
+mod rules;
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
+use std::sync::Arc;
+
+use libtest_mimic::{Arguments, Failed, Trial};
+
+const CASE: &str = "CUDA_EMULATOR_TEST_CASE";
+const IMAGES: &str = "CUDA_EMULATOR_TEST_IMAGES";
+
+#[derive(Clone, Copy)]
+struct Case {
+    name: &'static str,
+    body: fn(),
+    /// What the emulator must report. The body itself must still pass.
+    fault: Option<&'static str>,
+    variables: &'static [(&'static str, &'static str)],
+}
+
+impl Case {
+    fn reports(self, fault: &'static str) -> Self {
+        Self { fault: Some(fault), ..self }
+    }
+
+    fn with(self, variables: &'static [(&'static str, &'static str)]) -> Self {
+        Self { variables, ..self }
+    }
+}
+
+fn main() -> ExitCode {
+    let cases = [
+        ptx::cases(),
+        detectors::cases(),
+        rules::cases(),
+        graphs::cases(),
+        blas::cases(),
+        controls::cases(),
+    ]
+    .concat();
+    if let Ok(name) = std::env::var(CASE) {
+        (cases.iter().find(|case| case.name == name).unwrap().body)();
+        println!("passed");
+        return ExitCode::SUCCESS;
+    }
+
+    let folder = tempfile::tempdir().unwrap();
+    let library = std::env::current_exe().unwrap().with_file_name("libstreamloom_cuda_emulator.so");
+    for name in ["libcuda.so", "libcuda.so.1", "libcublas.so", "libcublas.so.12"] {
+        std::os::unix::fs::symlink(&library, folder.path().join(name)).unwrap();
+    }
+    let required = std::env::var("STREAMLOOM_TEST_REQUIRE").is_ok_and(|list| list.contains("cuda"));
+    let mut trials = Vec::new();
+    for version in [12, 13] {
+        let variable = format!("STREAMLOOM_TEST_NVRTC{version}");
+        let wheel = std::env::var_os(&variable).map(PathBuf::from);
+        assert!(wheel.is_some() || !required, "{variable} is not set");
+        let (absent, images) = (wheel.is_none(), folder.path().join(version.to_string()));
+        let images = Arc::new(std::sync::LazyLock::new(move || {
+            nvrtc::compile_kernels(&wheel.expect(&variable), version, &images);
+            images
+        }));
+        // Only the cases about PTX depend on the compiler.
+        for &case in cases.iter().filter(|case| version == 13 || case.name.starts_with("ptx")) {
+            let images = images.clone();
+            let trial =
+                Trial::test(format!("{}::nvrtc{version}", case.name), move || run(case, &images));
+            trials.push(trial.with_ignored_flag(absent));
+        }
+    }
+    libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
+}
+
+fn run(case: Case, images: &Path) -> Result<(), Failed> {
+    for seed in ["1", "2", "3"] {
+        let output = Command::new(std::env::current_exe()?)
+            .env("LD_LIBRARY_PATH", images.parent().unwrap())
+            .envs([(CASE, case.name), ("CUDA_EMULATOR_SEED", seed)])
+            .envs(case.variables.iter().copied())
+            .env(IMAGES, images)
+            .output()?;
+        let errors = String::from_utf8_lossy(&output.stderr);
+        let report = errors.lines().find(|line| line.starts_with("cuda-emulator:"));
+        let as_expected = match case.fault {
+            Some(fault) => {
+                output.status.code() == Some(70) && report.is_some_and(|line| line.contains(fault))
+            }
+            None => output.status.success(),
+        };
+        if !as_expected || !output.stdout.ends_with(b"passed\n") {
+            return Err(format!(
+                "seed {seed}, {}, expected report {:?}\n{errors}",
+                output.status, case.fault
+            )
+            .into());
+        }
+    }
+    Ok(())
+}
