@@ -48,7 +48,9 @@ pub struct Compiler {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Compiled {
-    /// Machine code.
+    /// The compute capability that it was compiled for.
+    pub target: (u32, u32),
+    /// Machine code, which runs on GPUs of the same major capability.
     pub cubin: Vec<u8>,
     /// Portable code, which a driver compiles if the cubin does not suit its GPU.
     pub ptx: String,
@@ -134,14 +136,19 @@ impl Compiler {
         let text = |text: &str| CString::new(text).map_err(|_| "it contains a NUL character");
         let (source, file) = (text(source)?, text(&format!("{name}.cu"))?);
         let architecture = text(&format!("--gpu-architecture=sm_{major}{minor}"))?;
+        let mut options = vec![architecture.as_ptr()];
+        if self.version >= (12, 9) {
+            // Caching is the caller's job, and NVRTC's own cache would start the driver.
+            options.push(c"--no-cache".as_ptr());
+        }
         let api = &self.api;
         let mut program = Program { api, raw: null_mut() };
-        // SAFETY: the strings outlive the calls, and there are no headers and one option.
+        // SAFETY: the strings outlive the calls, and there are no headers.
         let code = unsafe {
             let (source, file) = (source.as_ptr(), file.as_ptr());
             let code = (api.nvrtcCreateProgram)(&mut program.raw, source, file, 0, null(), null());
             check("nvrtcCreateProgram", code)?;
-            (api.nvrtcCompileProgram)(program.raw, 1, &architecture.as_ptr())
+            (api.nvrtcCompileProgram)(program.raw, options.len() as c_int, options.as_ptr())
         };
         if let Err(failure) = check("nvrtcCompileProgram", code) {
             let log =
@@ -149,6 +156,7 @@ impl Compiler {
             return Err(if log.trim().is_empty() { failure } else { log.trim_end().into() });
         }
         Ok(Compiled {
+            target: (major, minor),
             cubin: program.output(api.nvrtcGetCUBINSize, api.nvrtcGetCUBIN)?,
             ptx: into_text(&program.output(api.nvrtcGetPTXSize, api.nvrtcGetPTX)?),
         })

@@ -101,7 +101,7 @@ impl Device for CudaDevice {
         self.context.check_not_lost()?;
         let signature = Signature::of(kernel, &self.context.info.limits)?;
         let compiled = self.compiler.compile(kernel, self.capability)?;
-        CudaKernel::load(&self.context, kernel, signature, compiled)
+        CudaKernel::load(&self.context, kernel, signature, compiled, self.capability)
     }
 
     fn prepare(

@@ -1,6 +1,6 @@
 //! Loading and launching kernels.
 
-use std::ffi::{CString, c_void};
+use std::ffi::{CStr, CString, c_void};
 use std::ptr::null_mut;
 use std::sync::Arc;
 
@@ -36,6 +36,7 @@ impl CudaKernel {
         kernel: &Kernel,
         signature: Signature,
         compiled: Compiled,
+        capability: (u32, u32),
     ) -> Result<Self> {
         let text = |text: String| {
             CString::new(text)
@@ -43,7 +44,8 @@ impl CudaKernel {
         };
         let (name, ptx) = (text(kernel.name.clone())?, text(compiled.ptx)?);
         context.enter()?;
-        let module = load_module(context, &compiled.cubin, &ptx)?;
+        let cubin = (compiled.target.0 == capability.0).then_some(&*compiled.cubin);
+        let module = load_module(context, cubin, &ptx)?;
         let mut raw = null_mut();
         // SAFETY: the pointer is valid, the module is loaded, and the name is a C string.
         unsafe { call!(context, cuModuleGetFunction(&mut raw, module.raw(), name.as_ptr())) }?;
@@ -92,16 +94,20 @@ impl CudaKernel {
 
 /// The cubin comes first: it needs no second compilation, and a driver refuses the PTX of any
 /// compiler that is newer than itself.
-fn load_module(context: &Arc<Context>, cubin: &[u8], ptx: &CString) -> Result<Handle<CUmodule>> {
+fn load_module(
+    context: &Arc<Context>,
+    cubin: Option<&[u8]>,
+    ptx: &CStr,
+) -> Result<Handle<CUmodule>> {
     let (driver, mut raw) = (&context.driver, null_mut());
-    // SAFETY: the pointer is valid, and the image is a whole cubin.
-    let mut status = unsafe { cu!(driver, cuModuleLoadData(&mut raw, cubin.as_ptr().cast())) };
-    if status.is(CUresult::CUDA_ERROR_NO_BINARY_FOR_GPU)
-        || status.is(CUresult::CUDA_ERROR_INVALID_IMAGE)
-    {
-        // SAFETY: the pointer is valid, and the image is a C string.
-        status = unsafe { cu!(driver, cuModuleLoadData(&mut raw, ptx.as_ptr().cast())) };
-    }
+    // SAFETY: the pointer is valid, and the image is a whole cubin or a C string.
+    let mut load =
+        |image: &[u8]| unsafe { cu!(driver, cuModuleLoadData(&mut raw, image.as_ptr().cast())) };
+    let unusable = [CUresult::CUDA_ERROR_NO_BINARY_FOR_GPU, CUresult::CUDA_ERROR_INVALID_IMAGE];
+    let status = match cubin.map(&mut load) {
+        Some(status) if !unusable.into_iter().any(|result| status.is(result)) => status,
+        _ => load(ptx.to_bytes_with_nul()),
+    };
     if status.is(CUresult::CUDA_ERROR_UNSUPPORTED_PTX_VERSION) {
         let (major, minor) = driver.version;
         return Err(Error::Unavailable(format!(
