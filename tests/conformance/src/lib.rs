@@ -22,6 +22,7 @@ pub fn trials() -> Vec<Trial> {
     trials.extend(suite("cpu/1-thread", || CpuDevice::open(Some(1))));
     trials.extend(suite("cpu/5-threads", || CpuDevice::open(Some(5))));
     trials.extend(suite("wgpu", || streamloom_backend_wgpu::WgpuDevice::open(0)));
+    trials.extend(suite("cuda", || streamloom_backend_cuda::CudaDevice::open(0)));
     trials
 }
 

@@ -142,10 +142,22 @@ impl Sketch {
 
     /// Creates everything that the program needs, and prepares it if `mode` says so.
     pub fn load<D: Device>(self, rig: &Rig<D>, mode: Mode) -> Result<Loaded<D>> {
+        let kernels = self.program.kernels.iter().map(|kernel| rig.device.compile(kernel));
+        let kernels = kernels.collect::<Result<_>>()?;
+        self.load_with(rig, kernels, mode)
+    }
+
+    /// Like [`load`](Self::load), given [`Sample::Mix`] and [`Sample::Combine`] already compiled.
+    pub fn load_with<D: Device>(
+        self,
+        rig: &Rig<D>,
+        kernels: Vec<D::Kernel>,
+        mode: Mode,
+    ) -> Result<Loaded<D>> {
         let (device, program) = (&rig.device, self.program);
         let allocate = |slot: &Slot| device.allocate(slot.kind, slot.bytes);
         let mut loaded = Loaded {
-            kernels: program.kernels.iter().map(|k| device.compile(k)).collect::<Result<_>>()?,
+            kernels,
             slots: program.slots.iter().map(allocate).collect::<Result<_>>()?,
             events: (0..program.events).map(|_| device.create_event()).collect::<Result<_>>()?,
             streams: program

@@ -64,21 +64,22 @@ pub(super) fn a_replay_holds_what_it_needs<D: Device>(rig: Rig<D>) -> Outcome {
     Ok(())
 }
 
-/// Drops the four kinds of handle that own work, in each of their 24 orders, with a run in flight.
+/// Drops events, memory, streams and a replay in each of their 24 orders, with a run in flight.
 pub(super) fn drops_in_every_order<D: Device>(rig: Rig<D>) -> Outcome {
+    let compiled = vec![rig.compile(Sample::Mix)?, rig.compile(Sample::Combine)?];
     for order in 0..24 {
         let (sketch, input, output) = Sketch::diamond(rig.device.info(), 64);
-        let mut loaded = sketch.load(&rig, Mode::Direct)?;
+        let mut loaded = sketch.load_with(&rig, compiled.clone(), Mode::Direct)?;
         loaded.write(input, &words(order, 64))?;
         loaded.start(&rig)?;
         loaded.streams.iter_mut().try_for_each(Stream::synchronize)?;
         loaded.prepare(&rig)?;
         loaded.write(input, &words(order + 24, 64))?;
         loaded.start(&rig)?;
-        let Loaded { kernels, slots, events, streams, replay, .. } = loaded;
+        let Loaded { slots, events, streams, replay, .. } = loaded;
         let staging = slots[output.slot.index()].clone();
         let mut handles: Vec<Box<dyn Any>> =
-            vec![Box::new((kernels, events)), Box::new(slots), Box::new(streams), Box::new(replay)];
+            vec![Box::new(events), Box::new(slots), Box::new(streams), Box::new(replay)];
         let mut digits = order as usize;
         for left in (1..=4).rev() {
             handles.remove(digits % left);
