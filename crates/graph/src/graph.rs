@@ -2,14 +2,15 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use crate::{BinaryOp, DType, Dim, Formula, IndexMap, Literal, Signature, TermId};
+use crate::{BinaryOp, DType, Dim, Formula, IndexMap, Literal, Port, Signature, TermId};
 
 /// A tensor in a graph: the result of one node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Value(pub(crate) usize);
 
 impl Value {
-    /// The position of the node in [`Graph::nodes`].
+    /// The position of the node among the graph's.
+    #[doc(hidden)]
     pub fn index(self) -> usize {
         self.0
     }
@@ -155,22 +156,24 @@ pub struct Graph {
 }
 
 impl Graph {
-    /// The nodes. Each comes after its inputs.
-    pub fn nodes(&self) -> &[Node] {
-        &self.nodes
+    /// What the graph takes.
+    pub fn inputs(&self) -> &[Port] {
+        &self.signature.inputs
     }
 
-    /// The value of each output of the signature.
-    pub fn outputs(&self) -> &[Value] {
-        &self.outputs
+    /// What the graph gives.
+    pub fn outputs(&self) -> &[Port] {
+        &self.signature.outputs
     }
 
-    /// What the graph takes and gives.
+    /// Both, with the conditions on their sizes.
+    #[doc(hidden)]
     pub fn signature(&self) -> &Signature {
         &self.signature
     }
 
-    /// The nodes, the outputs and the signature, for a pass that rewrites them.
+    /// The nodes, each after its inputs; the value of each output; and the signature.
+    #[doc(hidden)]
     pub fn into_parts(self) -> (Vec<Node>, Vec<Value>, Signature) {
         (self.nodes, self.outputs, self.signature)
     }

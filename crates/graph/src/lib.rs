@@ -12,7 +12,7 @@
 //! let y = g.map([x], |[x]| x / (x.abs() + 1.0))?;
 //! g.output("y", y)?;
 //! let graph = g.finish();
-//! assert_eq!(graph.signature().outputs[0].to_string(), "y: float32[batch, 8]");
+//! assert_eq!(graph.outputs()[0].to_string(), "y: float32[batch, 8]");
 //! # Ok::<(), streamloom_graph::Error>(())
 //! ```
 

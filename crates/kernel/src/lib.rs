@@ -1,1 +1,23 @@
-//! Streamloom's kernel templates, printers and host kernels.
+//! Turns a fused primitive into the launches that compute it.
+//!
+//! No driver and no schedule is known here. A [`Fused`] is lowered once, and then resized for each
+//! shape. For a device that takes source, resizing runs a template, which builds a small IR that is
+//! printed as CUDA C or WGSL. For the CPU it builds a host function, written apart from the
+//! templates so that each checks the other.
+
+mod fused;
+mod host;
+mod ir;
+mod layout;
+mod lowering;
+mod print;
+mod problem;
+mod sizes;
+mod stages;
+mod template;
+
+pub use fused::{Core, Fused, Leaf, View};
+pub use layout::Layout;
+pub use lowering::{Cost, Lowering, Resized, Step, StepWork};
+pub use problem::Use;
+pub use streamloom_graph::{Error, Result};

@@ -1,0 +1,161 @@
+//! What one kernel computes, over symbolic sizes.
+
+use streamloom_graph::{DType, Dim, Formula, IndexMap, Reduction, Term, TermId, Window};
+
+use crate::Layout;
+
+/// A primitive with its neighbours: for each point of a space, a formula whose result is stored.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Fused {
+    /// The element type of each buffer that it touches. No two buffers overlap.
+    pub operands: Vec<DType>,
+    /// The space.
+    pub shape: Vec<Dim>,
+    /// The part that is not element by element.
+    pub core: Core,
+    /// What is computed at each point.
+    pub formula: Formula<Leaf>,
+    /// The term that is stored.
+    pub result: TermId,
+    /// Where. If the formula loads from the same operand, it does so through this very view or
+    /// from elements that are not stored to.
+    pub store: View,
+}
+
+/// Elements of an operand.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct View {
+    /// A position in [`Fused::operands`].
+    pub operand: usize,
+    /// Where they lie.
+    pub layout: Layout,
+}
+
+/// A value that a fused formula takes from outside. Layouts are over the kernel's space.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Leaf {
+    /// An element of an operand.
+    Load(View),
+    /// An element at an index that the formula computed. An index out of range is clamped, and
+    /// reported by raising a status word to its bits as an int32.
+    Gather {
+        /// The element at index 0.
+        view: View,
+        /// The index. Negative ones count from the end.
+        index: TermId,
+        /// The number of indices.
+        extent: Dim,
+        /// The distance between indices.
+        stride: Dim,
+        /// The int32 operand that holds the status words, and which of them to raise.
+        status: (usize, u32),
+    },
+    /// The position that a layout gives, as an int32.
+    Position(Layout),
+    /// A term reduced over the row. See [`Core::Rows`].
+    Reduce(Reduction, TermId),
+    /// The result of the product, convolution or pool.
+    Core,
+}
+
+/// The part of a [`Fused`] that looks at more than one point.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Core {
+    /// There is none.
+    None,
+    /// These axes form rows, over which the formula reduces any number of times. This is softmax
+    /// and every normalisation, however it is spelled. If the store does not move along the rows,
+    /// the result is the same all along them, and is stored once.
+    Rows(Vec<usize>),
+    /// A matrix product. The space is `[batch.., m, n]`.
+    MatMul {
+        /// Over `[batch.., m, k]`.
+        a: View,
+        /// Over `[batch.., k, n]`.
+        b: View,
+        /// The inner size.
+        k: Dim,
+    },
+    /// A convolution. The space is `[batch, filters, spatial..]`.
+    Conv {
+        /// The input.
+        x: View,
+        /// The input's shape.
+        input: Vec<Dim>,
+        /// Over `[filters, channels / groups, taps..]`.
+        weights: View,
+        /// The number of groups.
+        groups: u32,
+        /// One for each spatial axis.
+        windows: Vec<Window>,
+    },
+    /// A reduction over windows. The space is `[batch, channels, spatial..]`.
+    Pool {
+        /// The input.
+        x: View,
+        /// The input's shape.
+        input: Vec<Dim>,
+        /// How it reduces.
+        reduction: Reduction,
+        /// One for each spatial axis.
+        windows: Vec<Window>,
+    },
+}
+
+impl View {
+    pub(crate) fn through(&self, map: &IndexMap, rank: usize) -> Self {
+        Self { operand: self.operand, layout: self.layout.through(map, rank) }
+    }
+}
+
+impl Leaf {
+    /// The layout by which it moves through the space.
+    pub(crate) fn layout(&self) -> Option<&Layout> {
+        match self {
+            Self::Load(view) | Self::Gather { view, .. } => Some(&view.layout),
+            Self::Position(layout) => Some(layout),
+            Self::Reduce(..) | Self::Core => None,
+        }
+    }
+
+    /// This leaf in a space of `rank` axes that `map` leads from, and in a formula where earlier
+    /// terms went to `ids`.
+    pub(crate) fn moved(&self, map: &IndexMap, rank: usize, ids: &[TermId]) -> Self {
+        let mut leaf = self.clone();
+        match &mut leaf {
+            Self::Load(view) => *view = view.through(map, rank),
+            Self::Gather { view, index, .. } => {
+                (*view, *index) = (view.through(map, rank), ids[index.0])
+            }
+            Self::Position(layout) => *layout = layout.through(map, rank),
+            Self::Reduce(_, term) => *term = ids[term.0],
+            Self::Core => {}
+        }
+        leaf
+    }
+}
+
+/// The terms that computing `target` at one point takes, in order. A reduction counts as given.
+pub(crate) fn needed(formula: &Formula<Leaf>, target: TermId) -> Vec<TermId> {
+    let mut needed = vec![false; target.0 + 1];
+    needed[target.0] = true;
+    for id in (0..=target.0).rev() {
+        match &formula.terms()[id].0 {
+            _ if !needed[id] => {}
+            Term::Leaf(Leaf::Gather { index, .. }) => needed[index.0] = true,
+            term => term.operands().for_each(|operand| needed[operand.0] = true),
+        }
+    }
+    (0..=target.0).filter(|id| needed[*id]).map(TermId).collect()
+}
+
+/// Each reduction of the formula, in order: its own term, how it reduces, and what.
+pub(crate) fn reductions(formula: &Formula<Leaf>) -> Vec<(TermId, Reduction, TermId)> {
+    let terms = formula.terms().iter().enumerate();
+    terms
+        .filter_map(|(id, (term, _))| match term {
+            Term::Leaf(Leaf::Reduce(reduction, of)) => Some((TermId(id), *reduction, *of)),
+            _ => None,
+        })
+        .collect()
+}

@@ -1,0 +1,206 @@
+//! Kernels for the CPU, built for one shape. They share nothing with the templates but the problem.
+
+mod epilogue;
+mod lanes;
+mod product;
+mod stencil;
+
+use std::cell::RefCell;
+use std::sync::Arc;
+
+use rten_simd::{Isa, SimdOp};
+use streamloom_device_api::{HostBuffer, HostKernel};
+use streamloom_graph::{Bindings, DType, Dim};
+
+use crate::problem::{Factor, Kind, Problem};
+use crate::{Layout, Result};
+use epilogue::{Epilogue, Registers};
+
+/// The least work, in elements visited, that is worth handing to another thread.
+const GRAIN: usize = 16 << 10;
+/// More blocks than threads even out the threads' finishing times.
+const BLOCKS_PER_THREAD: usize = 4;
+
+/// The kernel for `problem` at one shape, and its number of blocks.
+pub(crate) fn build(
+    problem: &Problem,
+    buffers: &[(usize, DType)],
+    bindings: &Bindings,
+    threads: usize,
+) -> Result<(Arc<dyn HostKernel>, usize)> {
+    let shape = Shape { buffers, bindings };
+    let epilogue = Epilogue::new(problem, shape)?;
+    let (len, row) = match &problem.kind {
+        Kind::Product(it) => return product::build(problem, it, epilogue, shape, threads),
+        Kind::Stencil(it) => return stencil::build(problem, it, epilogue, shape, threads),
+        Kind::Pointwise => (shape.count(&problem.shape)?, None),
+        Kind::Rows { first } => {
+            (shape.count(&problem.shape[..*first])?, Some(shape.count(&problem.shape[*first..])?))
+        }
+    };
+    let per_block = share(len, row.unwrap_or(1), threads);
+    let sweep = Sweep { epilogue, len, per_block, by_rows: row.is_some() };
+    Ok((Arc::new(sweep), len.div_ceil(per_block)))
+}
+
+/// How many of `items`, each of which is `work`, one block takes.
+fn share(items: usize, work: usize, threads: usize) -> usize {
+    let most = if threads == 1 { 1 } else { threads * BLOCKS_PER_THREAD };
+    items.div_ceil((items.saturating_mul(work) / GRAIN).clamp(1, most)).max(1)
+}
+
+/// A formula over points or over rows, with no core.
+struct Sweep {
+    epilogue: Epilogue,
+    len: usize,
+    per_block: usize,
+    by_rows: bool,
+}
+
+impl HostKernel for Sweep {
+    unsafe fn run(&self, block: [u32; 3], buffers: &[HostBuffer], _: &[u32]) {
+        let start = block[0] as usize * self.per_block;
+        let items = start..self.len.min(start + self.per_block);
+        SCRATCH.with_borrow_mut(|scratch| {
+            // SAFETY: the buffers are those that the epilogue was built for, and no other block has these items.
+            unsafe {
+                match self.by_rows {
+                    true => self.epilogue.rows(items, buffers, &mut scratch.registers),
+                    false => self.epilogue.points(items, None, buffers, &mut scratch.registers),
+                }
+            }
+        });
+    }
+}
+
+/// Turns a problem's symbolic parts into numbers.
+#[derive(Clone, Copy)]
+struct Shape<'a> {
+    buffers: &'a [(usize, DType)],
+    bindings: &'a Bindings,
+}
+
+/// Positions in a buffer, in elements.
+#[derive(Clone, Debug)]
+struct Strided {
+    offset: isize,
+    strides: Vec<isize>,
+}
+
+/// A [`Factor`] in numbers.
+struct Source {
+    buffer: usize,
+    space: Strided,
+    depth: Vec<isize>,
+    slides: Vec<Sliding>,
+}
+
+#[derive(Clone, Copy)]
+struct Sliding {
+    taps: usize,
+    stride: usize,
+    dilation: usize,
+    pad: usize,
+    size: usize,
+    pitch: isize,
+}
+
+impl Shape<'_> {
+    fn signed(self, dim: &Dim) -> Result<isize> {
+        Ok(dim.eval(self.bindings)? as isize)
+    }
+
+    fn count(self, dims: &[Dim]) -> Result<usize> {
+        Ok(self.signed(&Dim::product(dims))? as usize)
+    }
+
+    fn sizes(self, dims: &[Dim]) -> Result<Vec<usize>> {
+        dims.iter().map(|dim| Ok(self.signed(dim)? as usize)).collect()
+    }
+
+    fn strides(self, dims: &[Dim]) -> Result<Vec<isize>> {
+        dims.iter().map(|dim| self.signed(dim)).collect()
+    }
+
+    fn strided(self, layout: &Layout) -> Result<Strided> {
+        Ok(Strided {
+            offset: self.signed(&layout.offset)?,
+            strides: self.strides(&layout.strides)?,
+        })
+    }
+
+    fn buffer(self, operand: usize) -> usize {
+        let position = self.buffers.iter().position(|buffer| buffer.0 == operand);
+        position.expect("every operand of a problem is among its uses")
+    }
+
+    fn source(self, factor: &Factor) -> Result<Source> {
+        let slides = factor.slides.iter().map(|slide| {
+            Ok(Sliding {
+                taps: slide.window.size as usize,
+                stride: slide.window.stride as usize,
+                dilation: slide.window.dilation as usize,
+                pad: self.signed(&slide.window.pads[0])? as usize,
+                size: self.signed(&slide.size)? as usize,
+                pitch: self.signed(&slide.pitch)?,
+            })
+        });
+        Ok(Source {
+            buffer: self.buffer(factor.view.operand),
+            space: self.strided(&factor.view.layout)?,
+            depth: self.strides(&factor.depth_strides)?,
+            slides: slides.collect::<Result<_>>()?,
+        })
+    }
+}
+
+/// How far row-major `position` within `sizes` moves something with these strides.
+fn distance(mut position: usize, sizes: &[usize], strides: &[isize]) -> isize {
+    let mut sum = 0;
+    for (size, stride) in sizes.iter().zip(strides).rev() {
+        if position == 0 {
+            break;
+        }
+        sum += (position % size) as isize * stride;
+        position /= size;
+    }
+    sum
+}
+
+/// Working memory that a thread keeps between blocks, so that a warm run allocates nothing. Its
+/// size follows the tiles, not the tensors, and it carries nothing from one block to the next.
+#[derive(Default)]
+struct Scratch {
+    registers: Registers,
+    tile: Vec<f32>,
+    packed: [Vec<f32>; 2],
+    runs: Vec<product::Run>,
+}
+
+thread_local! {
+    static SCRATCH: RefCell<Scratch> = RefCell::default();
+}
+
+/// The first `len` elements of `buffer`, grown if need be.
+fn room(buffer: &mut Vec<f32>, len: usize) -> &mut [f32] {
+    if buffer.len() < len {
+        buffer.resize(len, 0.0);
+    }
+    &mut buffer[..len]
+}
+
+/// Runs `body`, which must be `#[inline(always)]`, compiled for the widest vectors that this CPU has.
+fn vectorized<R>(body: impl FnOnce() -> R) -> R {
+    struct Body<F>(F);
+
+    impl<R, F: FnOnce() -> R> SimdOp for Body<F> {
+        type Output = R;
+
+        #[inline(always)]
+        fn eval<I: Isa>(self, _: I) -> R {
+            (self.0)()
+        }
+    }
+
+    Body(body).dispatch()
+}

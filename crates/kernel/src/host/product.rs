@@ -1,0 +1,280 @@
+//! Products and convolutions on the CPU: the `gemm` crate on one tile of the result per block, then
+//! the epilogue while the tile is still in cache. Windows are unfolded one tile at a time.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use streamloom_device_api::{HostBuffer, HostKernel};
+
+use super::epilogue::Epilogue;
+use super::{SCRATCH, Scratch, Shape, Source, distance, room, vectorized};
+use crate::Result;
+use crate::problem::{Problem, Product};
+
+/// The least multiply-adds that are worth handing to another thread.
+const GRAIN: usize = 400_000;
+/// The floats in a tile of the result and in an unfolded factor, so that both stay in cache.
+const TILE: usize = 96 << 10;
+const UNFOLDED: usize = 128 << 10;
+/// Tiles are cut at multiples of the width of the microkernels.
+const COLUMNS: usize = 64;
+
+/// A factor, seen as a matrix of `axes` of the space by the depth.
+struct Side {
+    source: Source,
+    axes: Range<usize>,
+    /// Its strides along the axes and along the depth, if it can be read in place.
+    in_place: Option<(isize, isize)>,
+}
+
+/// Part of one step of an unfolded factor: `len` places from `to`, read from `from` or else zero.
+pub(super) struct Run {
+    to: usize,
+    len: usize,
+    from: Option<isize>,
+}
+
+struct Kernel {
+    epilogue: Epilogue,
+    shape: Vec<usize>,
+    depth: Vec<usize>,
+    sides: [Side; 2],
+    /// `m`, `n` and `k`.
+    extents: [usize; 3],
+    tile: [usize; 2],
+    /// If nothing follows the product and its rows are stored whole: the store's offset, its strides
+    /// along the batch, and the distance between rows.
+    direct: Option<(isize, Vec<isize>, isize)>,
+}
+
+pub(super) fn build(
+    problem: &Problem,
+    product: &Product,
+    epilogue: Epilogue,
+    numbers: Shape,
+    threads: usize,
+) -> Result<(Arc<dyn HostKernel>, usize)> {
+    let (shape, depth) = (numbers.sizes(&problem.shape)?, numbers.sizes(&product.depth)?);
+    let [batch, m, n, k] =
+        [&shape[..product.m.start], &shape[product.m.clone()], &shape[product.n.clone()], &depth]
+            .map(|sizes| sizes.iter().product::<usize>());
+    let side = |factor, axes: &Range<usize>| {
+        let source = numbers.source(factor)?;
+        let outer = even_stride(&shape[axes.clone()], &source.space.strides[axes.clone()]);
+        let in_place =
+            outer.zip(even_stride(&depth, &source.depth)).filter(|_| !factor.is_padded());
+        Ok(Side { source, axes: axes.clone(), in_place })
+    };
+    let sides = [side(&product.a, &product.m)?, side(&product.b, &product.n)?];
+
+    let store = numbers.strided(&problem.store.layout)?;
+    let along =
+        |axes: &Range<usize>| even_stride(&shape[axes.clone()], &store.strides[axes.clone()]);
+    let direct = along(&product.m)
+        .filter(|_| problem.stores_core() && along(&product.n) == Some(1))
+        .map(|down| (store.offset, store.strides.clone(), down));
+
+    let tile = choose_tile([batch, m, n, k], sides[1].in_place.is_none(), threads);
+    let blocks = batch * m.div_ceil(tile[0]) * n.div_ceil(tile[1]);
+    Ok((
+        Arc::new(Kernel { epilogue, shape, depth, sides, extents: [m, n, k], tile, direct }),
+        blocks,
+    ))
+}
+
+/// The rows and columns of a tile: as large as the cache allows, then cut until the threads get
+/// equal shares. Columns are cut first, since each block packs the columns that it needs.
+fn choose_tile([batch, m, n, k]: [usize; 4], unfolds: bool, threads: usize) -> [usize; 2] {
+    let mut down = m.div_ceil(512);
+    let widest = (TILE / m.div_ceil(down)).min(if unfolds { UNFOLDED / k.max(1) } else { n });
+    let panels = n.div_ceil(COLUMNS);
+    let mut across = panels.div_ceil(widest.div_ceil(COLUMNS).max(1));
+    let sharers = threads.min((batch * m * n).saturating_mul(k) / GRAIN).max(1);
+    let columns = |across: usize| (panels.div_ceil(across) * COLUMNS).min(n);
+    // The work of the busiest thread, if each takes the next block when it is free.
+    let longest = |down: usize, across| {
+        (batch * down * n.div_ceil(columns(across))).div_ceil(sharers)
+            * m.div_ceil(down)
+            * columns(across)
+    };
+    let cuts = (down..=(down * sharers).min(m)).flat_map(|down| {
+        (across..=(across + 2 * sharers).min(panels)).map(move |across| (down, across))
+    });
+    // Each further row of tiles packs the columns again, which costs about as much as 24 rows do.
+    if let Some(best) =
+        cuts.min_by_key(|&(down, across)| longest(down, across) + down * 24 * batch * n / sharers)
+    {
+        (down, across) = best;
+    }
+    [m.div_ceil(down), columns(across)]
+}
+
+/// The one stride that steps through all of the axes, if there is one.
+fn even_stride(sizes: &[usize], strides: &[isize]) -> Option<isize> {
+    let mut axes = sizes.iter().zip(strides).rev().filter(|(size, _)| **size > 1);
+    let Some((&size, &first)) = axes.next() else { return Some(1) };
+    axes.try_fold(size as isize * first, |next, (size, stride)| {
+        (*stride == next).then(|| next * *size as isize)
+    })?;
+    Some(first)
+}
+
+impl Kernel {
+    /// The `places` of one side as a matrix: its first element, and its strides along the places and
+    /// along the depth.
+    ///
+    /// # Safety
+    ///
+    /// As for [`HostKernel::run`].
+    unsafe fn matrix(
+        &self,
+        side: &Side,
+        item: usize,
+        places: Range<usize>,
+        buffers: &[HostBuffer],
+        (packed, runs): (&mut Vec<f32>, &mut Vec<Run>),
+    ) -> (*const f32, isize, isize) {
+        let (source, batch) = (&side.source, ..self.sides[0].axes.start);
+        let start =
+            source.space.offset + distance(item, &self.shape[batch], &source.space.strides[batch]);
+        let base = buffers[source.buffer].ptr.cast::<f32>().cast_const().wrapping_offset(start);
+        if let Some((outer, depth)) = side.in_place {
+            return (base.wrapping_offset(places.start as isize * outer), outer, depth);
+        }
+        let (width, taps) = (places.len(), self.depth[1..].iter().product::<usize>());
+        let (packed, step) =
+            (room(packed, width * self.extents[2]), source.space.strides[side.axes.end - 1]);
+        for tap in 0..taps {
+            self.find_runs(side, places.clone(), tap, runs);
+            vectorized(
+                #[inline(always)]
+                || {
+                    for channel in 0..self.depth[0] {
+                        let line = &mut packed[(channel * taps + tap) * width..][..width];
+                        let base = base.wrapping_offset(channel as isize * source.depth[0]);
+                        for run in runs.iter() {
+                            let out = &mut line[run.to..run.to + run.len];
+                            match run.from {
+                                // SAFETY: a run leaves out the padding, so it lies in the input.
+                                Some(from) => unsafe {
+                                    read_run(out, base.wrapping_offset(from), step)
+                                },
+                                None => out.iter_mut().for_each(|out| *out = 0.0),
+                            }
+                        }
+                    }
+                },
+            );
+        }
+        (packed.as_ptr(), 1, width as isize)
+    }
+
+    /// Cuts `places` into runs along the innermost axis, for one tap of the window.
+    fn find_runs(&self, side: &Side, places: Range<usize>, tap: usize, runs: &mut Vec<Run>) {
+        let Side { source, axes, .. } = side;
+        let (sizes, strides) = (&self.shape[axes.clone()], &source.space.strides[axes.clone()]);
+        let (line, step) = (sizes[sizes.len() - 1], strides[sizes.len() - 1]);
+        let moved = distance(tap, &self.depth[1..], &source.depth[1..]);
+        runs.clear();
+        let mut place = places.start;
+        while place < places.end {
+            let len = (line - place % line).min(places.end - place);
+            let (mut inside, mut position, mut tap) = (0..len, place, tap);
+            for (index, (slide, size)) in
+                source.slides.iter().rev().zip(sizes.iter().rev()).enumerate()
+            {
+                let at = position % size * slide.stride + tap % slide.taps * slide.dilation;
+                (position, tap) = (position / size, tap / slide.taps);
+                let steps_to =
+                    |edge: usize| edge.saturating_sub(at).div_ceil(slide.stride).min(len);
+                if index == 0 {
+                    inside = steps_to(slide.pad)..steps_to(slide.pad + slide.size);
+                } else if !(slide.pad..slide.pad + slide.size).contains(&at) {
+                    inside = 0..0;
+                }
+            }
+            let from = distance(place, sizes, strides) + moved + inside.start as isize * step;
+            for (part, from) in
+                [(0..inside.start, None), (inside.clone(), Some(from)), (inside.end..len, None)]
+            {
+                match runs.last_mut() {
+                    _ if part.is_empty() => {}
+                    Some(last) if last.from.is_none() && from.is_none() => last.len += part.len(),
+                    _ => runs.push(Run {
+                        to: place - places.start + part.start,
+                        len: part.len(),
+                        from,
+                    }),
+                }
+            }
+            place += len;
+        }
+    }
+}
+
+/// # Safety
+///
+/// `out.len()` elements, `step` apart, can be read from `from`.
+#[inline(always)]
+pub(super) unsafe fn read_run(out: &mut [f32], from: *const f32, step: isize) {
+    // SAFETY: the caller's promise.
+    let read = |index: isize| unsafe { from.offset(index).read() };
+    // Constant steps let the compiler use vector loads.
+    match step {
+        1 => (0..).zip(out).for_each(|(index, out)| *out = read(index)),
+        2 => (0..).zip(out).for_each(|(index, out)| *out = read(index * 2)),
+        _ => (0..).zip(out).for_each(|(index, out)| *out = read(index * step)),
+    }
+}
+
+impl HostKernel for Kernel {
+    unsafe fn run(&self, block: [u32; 3], buffers: &[HostBuffer], _: &[u32]) {
+        let ([m, n, k], [height, width]) = (self.extents, self.tile);
+        let (block, down, across) = (block[0] as usize, m.div_ceil(height), n.div_ceil(width));
+        let (item, top, left) =
+            (block / (down * across), block / across % down * height, block % across * width);
+        let (rows, columns) = (top..m.min(top + height), left..n.min(left + width));
+        SCRATCH.with_borrow_mut(|Scratch { registers, tile, packed: [for_a, for_b], runs }| {
+            let (out, pitch) = match &self.direct {
+                Some((offset, strides, pitch)) => {
+                    let batch = ..self.sides[0].axes.start;
+                    let start = offset + distance(item, &self.shape[batch], &strides[batch]);
+                    let corner = start + top as isize * pitch + left as isize;
+                    (buffers[0].ptr.cast::<f32>().wrapping_offset(corner), *pitch)
+                }
+                None => {
+                    (room(tile, rows.len() * columns.len()).as_mut_ptr(), columns.len() as isize)
+                }
+            };
+            // SAFETY: the caller supplies the buffers that the factors and the store were checked
+            // against; `out` is this block's own tile of the result, or this thread's scratch.
+            unsafe {
+                let (a, a_down, a_depth) =
+                    self.matrix(&self.sides[0], item, rows.clone(), buffers, (for_a, runs));
+                let (b, b_across, b_depth) =
+                    self.matrix(&self.sides[1], item, columns.clone(), buffers, (for_b, runs));
+                #[rustfmt::skip]
+                gemm::gemm(
+                    rows.len(), columns.len(), k,
+                    out, 1, pitch, false,
+                    a, a_depth, a_down,
+                    b, b_across, b_depth,
+                    0.0, 1.0, false, false, false, gemm::Parallelism::None,
+                );
+            }
+            if self.direct.is_some() {
+                return;
+            }
+            // Whole rows follow each other in the space, so they are one stretch of points.
+            let stretch = if columns.len() == n { rows.len() * n } else { columns.len() };
+            for (row, core) in rows.clone().zip(tile[..rows.len() * columns.len()].chunks(stretch))
+            {
+                let first = (item * m + row) * n + left;
+                // SAFETY: the caller's promise; no other block has these points.
+                unsafe {
+                    self.epilogue.points(first..first + stretch, Some(core), buffers, registers)
+                };
+            }
+        });
+    }
+}

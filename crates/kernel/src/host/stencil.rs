@@ -1,0 +1,248 @@
+//! Pooling and depthwise convolution on the CPU.
+//!
+//! Each plane of the input is copied inside a border, so that the loop over taps needs no tests and
+//! keeps a vector of results in registers.
+
+use std::sync::Arc;
+
+use streamloom_device_api::{HostBuffer, HostKernel};
+use streamloom_graph::{BinaryOp, DType, Reduction};
+
+use super::epilogue::Epilogue;
+use super::product::read_run;
+use super::{SCRATCH, Scratch, Shape, Source, distance, lanes, room, share, vectorized};
+use crate::problem::{Problem, Stencil};
+use crate::{Error, Result};
+
+const LANES: usize = 16;
+
+struct Kernel {
+    epilogue: Epilogue,
+    reduction: Reduction,
+    x: Source,
+    weights: Option<Source>,
+    /// The axes of the space that do not slide.
+    outer: Vec<usize>,
+    planes_per_block: usize,
+    /// The input planes that add up to one plane of the result.
+    channels: usize,
+    bordered_len: usize,
+    /// Each line of the input that a window reaches: where it is, and where it goes.
+    lines: Vec<(isize, usize)>,
+    line_len: usize,
+    /// Where the first window of each line of the result starts, in the bordered plane.
+    starts: Vec<usize>,
+    width: usize,
+    /// Each tap's distance in the bordered plane, and in the weights.
+    taps: Vec<(usize, isize)>,
+}
+
+pub(super) fn build(
+    problem: &Problem,
+    stencil: &Stencil,
+    epilogue: Epilogue,
+    numbers: Shape,
+    threads: usize,
+) -> Result<(Arc<dyn HostKernel>, usize)> {
+    let x = numbers.source(&stencil.x)?;
+    let weights = stencil.weights.as_ref().map(|weights| numbers.source(weights)).transpose()?;
+    let (mut outer, mut channels) =
+        (numbers.sizes(&problem.shape)?, numbers.sizes(&stencil.depth)?);
+    let (slides, last) = (&x.slides, x.slides.len() - 1);
+    let (counts, window) = (
+        outer.split_off(outer.len() - slides.len()),
+        channels.split_off(channels.len() - slides.len()),
+    );
+
+    let reach: Vec<usize> = slides
+        .iter()
+        .zip(&counts)
+        .map(|(it, count)| (count - 1) * it.stride + (it.taps - 1) * it.dilation + 1)
+        .collect();
+    let kept: Vec<usize> = slides
+        .iter()
+        .zip(&reach)
+        .map(|(it, reach)| it.size.min(reach.saturating_sub(it.pad)))
+        .collect();
+    let volume =
+        |sizes: &[usize]| sizes.iter().fold(1usize, |volume, size| volume.saturating_mul(*size));
+    // The last vector of a line may read past its end.
+    let bordered_len = volume(&reach).saturating_add(LANES * slides[last].stride.min(reach[last]));
+    if bordered_len > (1 << 24) + 32 * (volume(&kept) + volume(&counts)) {
+        return Err(Error::Unsupported("its windows span far more padding than data".into()));
+    }
+    let pitches: Vec<isize> = (0..=last).map(|axis| volume(&reach[axis + 1..]) as isize).collect();
+    let scaled = |by: fn(&super::Sliding) -> usize| -> Vec<isize> {
+        slides.iter().zip(&pitches).map(|(slide, pitch)| by(slide) as isize * pitch).collect()
+    };
+    let (of_input, by_stride, by_dilation): (Vec<isize>, _, _) = (
+        slides.iter().map(|it| it.pitch).collect(),
+        scaled(|it| it.stride),
+        scaled(|it| it.dilation),
+    );
+    let corner: isize = scaled(|it| it.pad).iter().sum();
+    let skipped: isize = slides.iter().map(|it| it.pad as isize * it.pitch).sum();
+    let lines = (0..volume(&kept[..last]) * kept[last].min(1)).map(|line| {
+        (
+            skipped + distance(line, &kept[..last], &of_input[..last]),
+            (corner + distance(line, &kept[..last], &pitches[..last])) as usize,
+        )
+    });
+    let starts = (0..volume(&counts[..last]))
+        .map(|line| distance(line, &counts[..last], &by_stride[..last]) as usize);
+    let of_weights = weights.as_ref().map_or(&[][..], |weights| &weights.depth[1..]);
+    let taps = (0..volume(&window)).map(|tap| {
+        (distance(tap, &window, &by_dilation) as usize, distance(tap, &window, of_weights))
+    });
+    let (lines, starts, taps) = (lines.collect(), starts.collect(), taps.collect());
+
+    let (planes, channels) = (volume(&outer), volume(&channels));
+    let planes_per_block = share(planes, volume(&counts).saturating_mul(channels + 1), threads);
+    let (reduction, line_len, width) = (stencil.reduction, kept[last], counts[last]);
+    let kernel = Kernel {
+        epilogue,
+        reduction,
+        x,
+        weights,
+        outer,
+        planes_per_block,
+        channels,
+        bordered_len,
+        lines,
+        line_len,
+        starts,
+        width,
+        taps,
+    };
+    Ok((Arc::new(kernel), planes.div_ceil(planes_per_block)))
+}
+
+impl Kernel {
+    /// Joins every tap of every window into `out`, whose lines are whole vectors long.
+    #[inline(always)]
+    fn slide(
+        &self,
+        out: &mut [f32],
+        bordered: &[f32],
+        weights: &[f32],
+        join: impl Fn(f32, f32, f32) -> f32,
+    ) {
+        let stride =
+            if self.width == 1 { 1 } else { self.x.slides[self.x.slides.len() - 1].stride };
+        macro_rules! with_stride {
+            ($stride:expr) => {
+                for (line, start) in
+                    out.chunks_exact_mut(self.width.next_multiple_of(LANES)).zip(&self.starts)
+                {
+                    for (index, out) in line.as_chunks_mut::<LANES>().0.iter_mut().enumerate() {
+                        let mut totals = *out;
+                        for ((tap, _), weight) in self.taps.iter().zip(weights) {
+                            let x = &bordered[start + tap + index * LANES * $stride..]
+                                [..LANES * $stride];
+                            for (lane, total) in totals.iter_mut().enumerate() {
+                                *total = join(*total, x[lane * $stride], *weight);
+                            }
+                        }
+                        *out = totals;
+                    }
+                }
+            };
+        }
+        // Constant strides let the compiler use vector loads.
+        match stride {
+            1 => with_stride!(1),
+            2 => with_stride!(2),
+            _ => with_stride!(stride),
+        }
+    }
+}
+
+impl HostKernel for Kernel {
+    unsafe fn run(&self, block: [u32; 3], buffers: &[HostBuffer], _: &[u32]) {
+        let first = block[0] as usize * self.planes_per_block;
+        let planes = first..self.outer.iter().product::<usize>().min(first + self.planes_per_block);
+        let identity = self.reduction.identity(DType::F32).as_f64() as f32;
+        let (pitch, plane_len) =
+            (self.width.next_multiple_of(LANES), self.width * self.starts.len());
+        let origin = |source: &Source, plane: usize, channel: usize| {
+            let along_depth =
+                if self.weights.is_some() { channel as isize * source.depth[0] } else { 0 };
+            let position = source.space.offset
+                + distance(plane, &self.outer, &source.space.strides[..self.outer.len()])
+                + along_depth;
+            buffers[source.buffer].ptr.cast::<f32>().cast_const().wrapping_offset(position)
+        };
+        SCRATCH.with_borrow_mut(
+            |Scratch { registers, tile, packed: [bordered, weights], .. }| {
+                let (out, weights) =
+                    (room(tile, pitch * self.starts.len()), room(weights, self.taps.len()));
+                let bordered = room(bordered, self.bordered_len);
+                bordered.fill(identity);
+                for plane in planes {
+                    vectorized(
+                        #[inline(always)]
+                        || {
+                            out.fill(identity);
+                            for channel in 0..self.channels {
+                                let (x, step) = (
+                                    origin(&self.x, plane, channel),
+                                    self.x.slides[self.x.slides.len() - 1].pitch,
+                                );
+                                for (from, to) in &self.lines {
+                                    // SAFETY: the lines leave out the padding, so they lie in the input.
+                                    unsafe {
+                                        read_run(
+                                            &mut bordered[*to..][..self.line_len],
+                                            x.wrapping_offset(*from),
+                                            step,
+                                        )
+                                    };
+                                }
+                                if let Some(source) = &self.weights {
+                                    let base = origin(source, plane, channel);
+                                    for (weight, (_, at)) in weights.iter_mut().zip(&self.taps) {
+                                        // SAFETY: the weights were checked to lie in their buffer.
+                                        *weight = unsafe { base.offset(*at).read() };
+                                    }
+                                }
+                                match self.reduction.operator() {
+                                    _ if self.weights.is_some() => {
+                                        self.slide(out, bordered, weights, |sum, x, weight| {
+                                            sum + x * weight
+                                        })
+                                    }
+                                    BinaryOp::Add => {
+                                        self.slide(out, bordered, weights, |a, b, _| a + b)
+                                    }
+                                    BinaryOp::Mul => {
+                                        self.slide(out, bordered, weights, |a, b, _| a * b)
+                                    }
+                                    BinaryOp::Min => {
+                                        self.slide(out, bordered, weights, |a, b, _| {
+                                            lanes::min(a, b)
+                                        })
+                                    }
+                                    _ => self
+                                        .slide(out, bordered, weights, |a, b, _| lanes::max(a, b)),
+                                }
+                            }
+                        },
+                    );
+                    if pitch != self.width {
+                        (1..self.starts.len()).for_each(|line| {
+                            out.copy_within(
+                                line * pitch..line * pitch + self.width,
+                                line * self.width,
+                            )
+                        });
+                    }
+                    let points = plane * plane_len..(plane + 1) * plane_len;
+                    // SAFETY: the caller's promise; no other block has this plane.
+                    unsafe {
+                        self.epilogue.points(points, Some(&out[..plane_len]), buffers, registers)
+                    };
+                }
+            },
+        );
+    }
+}

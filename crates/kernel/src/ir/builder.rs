@@ -1,0 +1,233 @@
+use std::cell::RefCell;
+use std::collections::HashMap;
+
+use streamloom_graph::{Dim, Literal};
+
+use super::{Array, ArrayId, Expr, Function, Id, Stmt, Type, Val};
+
+/// Builds a [`Function`]. An expression already computed in an enclosing scope is reused. That goes
+/// for loads from buffers too, so a thread must not load an element after storing to it.
+pub(crate) struct Builder(RefCell<State>);
+
+struct State {
+    function: Function,
+    scopes: Vec<Scope>,
+}
+
+#[derive(Default)]
+struct Scope {
+    body: Vec<Stmt>,
+    computed: HashMap<(Expr, Type), Id>,
+    /// The most loop trips that one pass through this scope makes.
+    trips: Option<Dim>,
+}
+
+/// A variable, which unlike a [`Val`] can change.
+#[derive(Clone, Copy)]
+pub(crate) struct Var<'b>(Val<'b>);
+
+impl<'b> Var<'b> {
+    pub fn get(self) -> Val<'b> {
+        self.0.builder.fresh(Expr::Read(self.0.id), self.0.ty())
+    }
+
+    pub fn set(self, value: Val<'b>) {
+        self.0.builder.push(Stmt::Assign(self.0.id, value.id));
+    }
+}
+
+impl Builder {
+    pub fn new(buffers: impl IntoIterator<Item = Type>) -> Self {
+        let arrays = buffers.into_iter().map(|element| array(element, None)).collect();
+        let function = Function { arrays, ..Function::default() };
+        Self(RefCell::new(State { function, scopes: vec![Scope::default()] }))
+    }
+
+    /// The function, and the most loop trips that one thread makes.
+    pub fn finish(self, threads: u32) -> (Function, Dim) {
+        let State { function, mut scopes } = self.0.into_inner();
+        let Scope { body, trips, .. } = scopes.swap_remove(0);
+        (Function { threads, body, ..function }, trips.unwrap_or(Dim::ZERO))
+    }
+
+    pub fn literal(&self, value: Literal, ty: Type) -> Val<'_> {
+        self.leaf(Expr::Literal(value), ty)
+    }
+
+    pub fn zero(&self, ty: Type) -> Val<'_> {
+        self.literal(if ty == Type::F32 { Literal::float(0.0) } else { Literal::Int(0) }, ty)
+    }
+
+    pub fn index(&self, value: u32) -> Val<'_> {
+        self.literal(Literal::Int(value.into()), Type::U32)
+    }
+
+    /// A size: compiled in if it is constant, and an argument otherwise.
+    pub fn size(&self, dim: &Dim) -> Val<'_> {
+        if let Some(value) = dim.constant() {
+            return self.index(value as u32);
+        }
+        let position = {
+            let scalars = &mut self.0.borrow_mut().function.scalars;
+            scalars.iter().position(|known| known == dim).unwrap_or_else(|| {
+                scalars.push(dim.clone());
+                scalars.len() - 1
+            })
+        };
+        self.leaf(Expr::Scalar(position), Type::U32)
+    }
+
+    pub fn thread(&self) -> Val<'_> {
+        self.leaf(Expr::Thread, Type::U32)
+    }
+
+    pub fn block(&self, axis: usize) -> Val<'_> {
+        self.leaf(Expr::Block(axis), Type::U32)
+    }
+
+    pub fn shared(&self, element: Type, len: u32) -> ArrayId {
+        let arrays = &mut self.0.borrow_mut().function.arrays;
+        arrays.push(array(element, Some(len)));
+        ArrayId(arrays.len() - 1)
+    }
+
+    pub fn element(&self, array: ArrayId) -> Type {
+        self.0.borrow().function.arrays[array.0].element
+    }
+
+    /// Loads 1 element, or 4 floats from an index that is a multiple of 4.
+    pub fn load<'b>(
+        &'b self,
+        array: ArrayId,
+        index: Val<'b>,
+        width: u32,
+        when: Option<Val<'b>>,
+    ) -> Vec<Val<'b>> {
+        let shared = self.touch(array, width as usize, false);
+        let expr = Expr::Load { array, index: index.id, when: when.map(|when| when.id) };
+        let ty = if width == 1 { self.element(array) } else { Type::F32x4 };
+        let loaded = if shared { self.fresh(expr, ty) } else { self.pure(expr, ty) };
+        match width {
+            1 => vec![loaded],
+            _ => (0..4).map(|lane| self.pure(Expr::Lane(loaded.id, lane), Type::F32)).collect(),
+        }
+    }
+
+    /// Stores 1 element, or 4 floats at an index that is a multiple of 4.
+    pub fn store(&self, array: ArrayId, index: Val<'_>, values: &[Val<'_>]) {
+        self.touch(array, values.len(), true);
+        let values = values.iter().map(|value| value.id).collect();
+        self.push(Stmt::Store { array, index: index.id, values });
+    }
+
+    /// Raises a word of a buffer, as a `U32`.
+    pub fn atomic_max(&self, array: ArrayId, index: Val<'_>, value: Val<'_>) {
+        self.touch(array, 1, true);
+        self.0.borrow_mut().function.arrays[array.0].atomic = true;
+        self.push(Stmt::AtomicMax { array, index: index.id, value: value.id });
+    }
+
+    pub fn var<'b>(&'b self, initial: Val<'b>) -> Var<'b> {
+        let var = self.add(Expr::Named, initial.ty());
+        self.push(Stmt::Declare(var.id, initial.id));
+        Var(var)
+    }
+
+    pub fn barrier(&self) {
+        self.push(Stmt::Barrier);
+    }
+
+    /// Runs `body` where `condition` holds, or everywhere if there is none.
+    pub fn when(&self, condition: Option<Val<'_>>, body: impl FnOnce()) {
+        let Some(condition) = condition else { return body() };
+        let scope = self.scoped(body);
+        self.count(scope.trips);
+        self.push(Stmt::If(condition.id, scope.body));
+    }
+
+    /// Runs `body` for `start`, `start + step` and so on, below `end`.
+    pub fn repeat<'b>(&'b self, start: Val<'b>, end: &Dim, step: u32, body: impl FnOnce(Val<'b>)) {
+        if start.constant() == Some(0)
+            && end.constant().is_some_and(|end| (1..=step.into()).contains(&end))
+        {
+            return body(start);
+        }
+        let counter = self.add(Expr::Named, Type::U32);
+        let scope = self.scoped(|| body(counter));
+        // The test that ends a loop counts as a trip too.
+        self.count(Some(end.ceil_div(step) * (scope.trips.unwrap_or(Dim::ZERO) + 1) + 1));
+        let (counter, start, end) = (counter.id, start.id, self.size(end).id);
+        self.push(Stmt::Loop { counter, start, end, step, body: scope.body });
+    }
+
+    pub(super) fn expr(&self, id: Id) -> (Expr, Type) {
+        self.0.borrow().function.exprs[id].clone()
+    }
+
+    pub(super) fn pure(&self, expr: Expr, ty: Type) -> Val<'_> {
+        let key = (expr, ty);
+        if let Some(id) = self.0.borrow().scopes.iter().find_map(|scope| scope.computed.get(&key)) {
+            return Val { builder: self, id: *id };
+        }
+        let value = self.fresh(key.0.clone(), ty);
+        self.innermost(|scope| scope.computed.insert(key, value.id));
+        value
+    }
+
+    pub(super) fn fresh(&self, expr: Expr, ty: Type) -> Val<'_> {
+        let value = self.add(expr, ty);
+        self.push(Stmt::Let(value.id));
+        value
+    }
+
+    /// An expression that is printed in place, and so is valid in every scope.
+    fn leaf(&self, expr: Expr, ty: Type) -> Val<'_> {
+        let State { function, scopes } = &mut *self.0.borrow_mut();
+        let id = *scopes[0].computed.entry((expr, ty)).or_insert_with_key(|key| {
+            function.exprs.push(key.clone());
+            function.exprs.len() - 1
+        });
+        Val { builder: self, id }
+    }
+
+    fn add(&self, expr: Expr, ty: Type) -> Val<'_> {
+        let exprs = &mut self.0.borrow_mut().function.exprs;
+        exprs.push((expr, ty));
+        Val { builder: self, id: exprs.len() - 1 }
+    }
+
+    /// Notes an access, and returns whether the array is shared memory.
+    fn touch(&self, array: ArrayId, width: usize, write: bool) -> bool {
+        let array = &mut self.0.borrow_mut().function.arrays[array.0];
+        array.narrow |= width == 1;
+        array.wide |= width > 1;
+        array.written |= write;
+        array.shared.is_some()
+    }
+
+    fn push(&self, stmt: Stmt) {
+        self.innermost(|scope| scope.body.push(stmt));
+    }
+
+    fn count(&self, trips: Option<Dim>) {
+        if let Some(trips) = trips {
+            self.innermost(|scope| {
+                scope.trips = Some(scope.trips.take().unwrap_or(Dim::ZERO) + trips)
+            });
+        }
+    }
+
+    fn scoped(&self, body: impl FnOnce()) -> Scope {
+        self.0.borrow_mut().scopes.push(Scope::default());
+        body();
+        self.0.borrow_mut().scopes.pop().expect("the scope pushed above")
+    }
+
+    fn innermost<T>(&self, change: impl FnOnce(&mut Scope) -> T) -> T {
+        change(self.0.borrow_mut().scopes.last_mut().expect("the outermost scope stays"))
+    }
+}
+
+fn array(element: Type, shared: Option<u32>) -> Array {
+    Array { element, shared, written: false, atomic: false, narrow: false, wide: false }
+}

@@ -1,0 +1,309 @@
+//! The life of a kernel: lowered once, resized for each shape, then launched.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use streamloom_device_api::{Code, DeviceInfo, Dialect, Gemm, Kernel};
+use streamloom_graph::{Bindings, DType, Dim, MAX_ELEMENTS, Term};
+
+use crate::problem::{Kind, Problem};
+use crate::sizes::{Conditions, Sizes};
+use crate::stages::{LibraryCall, Stage, stages};
+use crate::template::{self, Generated};
+use crate::{Core, Error, Fused, Leaf, Result, Use, View, host};
+
+/// A [`Fused`] made ready for one device. It remembers the variants that it has built.
+#[derive(Debug)]
+pub struct Lowering {
+    device: Arc<DeviceInfo>,
+    operands: Vec<DType>,
+    problem: Problem,
+    /// Every view that is touched, with the shape that it spans.
+    footprints: Vec<(View, Vec<Dim>)>,
+    variants: Mutex<Vec<Arc<Variant>>>,
+}
+
+#[derive(Debug)]
+struct Variant {
+    conditions: Conditions,
+    scratch: Vec<Dim>,
+    launches: Vec<Recipe>,
+}
+
+#[derive(Debug)]
+enum Recipe {
+    Generated(Problem, Generated),
+    Host(Problem),
+    Library(LibraryCall),
+}
+
+/// The launches for one shape. There are none if the result is empty.
+#[derive(Debug, Default)]
+pub struct Resized {
+    /// The bytes of each scratch buffer.
+    pub scratch: Vec<u64>,
+    /// The launches, in order.
+    pub steps: Vec<Step>,
+}
+
+/// One launch.
+#[derive(Debug)]
+pub struct Step {
+    /// What runs.
+    pub work: StepWork,
+    /// Its buffer arguments, in order.
+    pub uses: Vec<Use>,
+    /// How much work it is.
+    pub cost: Cost,
+}
+
+/// What a [`Step`] runs.
+#[derive(Debug)]
+pub enum StepWork {
+    /// A kernel.
+    Kernel {
+        /// Which.
+        kernel: Arc<Kernel>,
+        /// The blocks along each axis.
+        grid: [u32; 3],
+        /// The scalar arguments.
+        scalars: Vec<u32>,
+    },
+    /// A library product.
+    Gemm(Gemm),
+}
+
+/// The size of a launch, for a cost model.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Cost {
+    /// Arithmetic operations.
+    pub flops: f64,
+    /// Distinct bytes read and written.
+    pub bytes: f64,
+    /// Blocks.
+    pub blocks: f64,
+    /// Threads in all the blocks.
+    pub threads: f64,
+}
+
+impl Lowering {
+    /// Prepares `fused` for `device`. Nothing is generated until a shape is known.
+    pub fn new(fused: &Fused, device: Arc<DeviceInfo>) -> Result<Self> {
+        for (_, dtype) in fused.formula.terms() {
+            match dtype {
+                DType::Bool | DType::I32 | DType::F32 => {}
+                DType::I64 if device.limits.int64 => {}
+                _ => {
+                    let name = &device.name;
+                    return Err(Error::Unsupported(format!(
+                        "it computes with {dtype}, which {name} lacks"
+                    )));
+                }
+            }
+        }
+        Ok(Self {
+            device,
+            operands: fused.operands.clone(),
+            problem: Problem::new(fused),
+            footprints: footprints(fused),
+            variants: Mutex::default(),
+        })
+    }
+
+    /// Chooses the variant, the geometry and the arguments for one shape. `bytes` holds the size of
+    /// each operand; the launches are checked to stay inside them.
+    pub fn resize(&self, bindings: &Bindings, bytes: &[u64]) -> Result<Resized> {
+        if self.problem.stored().eval(bindings)? == 0 {
+            return Ok(Resized::default());
+        }
+        self.check(bindings, bytes)?;
+        let variant = self.variant(bindings)?;
+        let scratch = variant.scratch.iter().map(|len| Ok(elements(len, bindings)? as u64 * 4));
+        let steps = variant.launches.iter().map(|recipe| self.step(recipe, bindings));
+        Ok(Resized {
+            scratch: scratch.collect::<Result<_>>()?,
+            steps: steps.collect::<Result<_>>()?,
+        })
+    }
+
+    fn check(&self, bindings: &Bindings, bytes: &[u64]) -> Result<()> {
+        elements(&Dim::product(&self.problem.shape), bindings)?;
+        elements(&Dim::product(self.problem.factors().0), bindings)?;
+        for (term, _) in self.problem.formula.terms() {
+            if let Term::Dim(dim) = term {
+                i32::try_from(dim.eval(bindings)?).map_err(|_| {
+                    Error::Unsupported(format!("it computes with {dim}, which is beyond int32"))
+                })?;
+            }
+        }
+        'views: for (view, shape) in &self.footprints {
+            let offset = i128::from(view.layout.offset.eval(bindings)?);
+            let (mut low, mut high) = (offset, offset);
+            for (size, stride) in shape.iter().zip(&view.layout.strides) {
+                let last = match size.eval(bindings)? {
+                    ..=0 => continue 'views,
+                    size => i128::from(size - 1) * i128::from(stride.eval(bindings)?),
+                };
+                (low, high) = (low.saturating_add(last.min(0)), high.saturating_add(last.max(0)));
+            }
+            let len = bytes[view.operand] / self.operands[view.operand].size() as u64;
+            if low < 0 || high >= i128::from(len) {
+                return Err(Error::Invalid(format!(
+                    "it would touch elements {low} to {high} of {len}"
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    fn variant(&self, bindings: &Bindings) -> Result<Arc<Variant>> {
+        let mut variants = self.variants.lock();
+        if let Some(known) = variants.iter().find(|variant| variant.conditions.hold(bindings)) {
+            return Ok(known.clone());
+        }
+        let sizes = Sizes::new(bindings);
+        let staged = stages(&self.problem, self.operands.len(), &self.device, &sizes);
+        let launches = staged.stages.into_iter().map(|stage| match stage {
+            Stage::Library(call) => Ok(Recipe::Library(call)),
+            Stage::Kernel(problem) if self.device.dialect == Dialect::Host => {
+                Ok(Recipe::Host(problem))
+            }
+            Stage::Kernel(problem) => {
+                let generated =
+                    template::generate(&problem, &self.dtypes(&problem), &self.device, &sizes)?;
+                Ok(Recipe::Generated(problem, generated))
+            }
+        });
+        let launches = launches.collect::<Result<_>>()?;
+        let variant = Arc::new(Variant {
+            conditions: sizes.into_conditions(),
+            scratch: staged.scratch,
+            launches,
+        });
+        variants.push(variant.clone());
+        Ok(variant)
+    }
+
+    fn dtype(&self, operand: usize) -> DType {
+        self.operands.get(operand).copied().unwrap_or(DType::F32)
+    }
+
+    /// Each buffer argument's operand and type.
+    fn dtypes(&self, problem: &Problem) -> Vec<(usize, DType)> {
+        problem.uses().iter().map(|it| (it.operand, self.dtype(it.operand))).collect()
+    }
+
+    fn step(&self, recipe: &Recipe, bindings: &Bindings) -> Result<Step> {
+        let (problem, kernel, grid, scalars) = match recipe {
+            Recipe::Library(call) => return Ok(library_step(call, call.gemm(bindings)?)),
+            Recipe::Generated(problem, generated) => {
+                let (grid, scalars) = generated.arguments(bindings, &self.device)?;
+                (problem, generated.kernel.clone(), grid, scalars)
+            }
+            Recipe::Host(problem) => {
+                let buffers = self.dtypes(problem);
+                let threads = self.device.limits.units_per_kernel as usize;
+                let (function, blocks) = host::build(problem, &buffers, bindings, threads)?;
+                let (name, code) = (problem.name().into(), Code::Host(function));
+                let kernel =
+                    Kernel { name, code, block: [1; 3], buffers: buffers.len() as u32, scalars: 0 };
+                (problem, Arc::new(kernel), [blocks as u32, 1, 1], Vec::new())
+            }
+        };
+        let blocks: f64 = grid.map(f64::from).iter().product();
+        let (flops, bytes) = self.work(problem, bindings)?;
+        let cost = Cost { flops, bytes, blocks, threads: blocks * f64::from(kernel.block[0]) };
+        Ok(Step { work: StepWork::Kernel { kernel, grid, scalars }, uses: problem.uses(), cost })
+    }
+
+    /// The operations and the bytes of a problem.
+    fn work(&self, problem: &Problem, bindings: &Bindings) -> Result<(f64, f64)> {
+        let moving = |sizes: &[Dim], strides: &[Dim]| {
+            let mut sizes = sizes.iter().zip(strides).filter(|(_, stride)| **stride != 0);
+            sizes.try_fold(1.0, |count, (size, _)| Ok(count * size.eval(bindings)? as f64))
+        };
+        let bytes_of = |view: &View| {
+            Ok(moving(&problem.shape, &view.layout.strides)?
+                * self.dtype(view.operand).size() as f64)
+        };
+        let mut bytes: f64 = bytes_of(&problem.store)?;
+        for leaf in problem.formula.leaves() {
+            match leaf {
+                Leaf::Load(view) => bytes += bytes_of(view)?,
+                Leaf::Gather { .. } => bytes += bytes_of(&problem.store)?,
+                _ => {}
+            }
+        }
+        let (depth, factors) = problem.factors();
+        for factor in &factors {
+            // Overlapping windows read the same elements again.
+            let fixed = depth.len() - factor.slides.len();
+            let skipped =
+                factor.slides.iter().map(|it| f64::from(it.window.stride.min(it.window.size)));
+            bytes += bytes_of(&factor.view)?
+                * moving(&depth[..fixed], &factor.depth_strides)?
+                * skipped.product::<f64>();
+        }
+        // A stencil has no register tile, so its loads, not its arithmetic, set its pace.
+        let per_tap = if matches!(problem.kind, Kind::Stencil(_)) { 6 } else { factors.len() };
+        let per_point = Dim::product(depth) * per_tap + problem.formula.terms().len();
+        let points = Dim::product(&problem.shape).eval(bindings)?;
+        Ok((points as f64 * per_point.eval(bindings)? as f64, bytes))
+    }
+}
+
+fn library_step(call: &LibraryCall, gemm: Gemm) -> Step {
+    let uses = (call.operands.iter().enumerate()).map(|(index, &operand)| Use {
+        operand,
+        reads: index < 2,
+        writes: index >= 2,
+        atomic: false,
+    });
+    let [batch, m, n, k] = [gemm.batch, gemm.m, gemm.n, gemm.k].map(f64::from);
+    let blocks = batch * (m / 64.0).ceil() * (n / 32.0).ceil();
+    let (flops, bytes) = (2.0 * batch * m * n * k, 4.0 * batch * (m * k + k * n + m * n));
+    let cost = Cost { flops, bytes, blocks, threads: blocks * 256.0 };
+    Step { work: StepWork::Gemm(gemm), uses: uses.collect(), cost }
+}
+
+fn elements(count: &Dim, bindings: &Bindings) -> Result<i64> {
+    match count.eval(bindings)? {
+        count @ 0..=MAX_ELEMENTS => Ok(count),
+        count => Err(Error::Unsupported(format!(
+            "it spans {count} elements; the limit is {MAX_ELEMENTS}"
+        ))),
+    }
+}
+
+fn footprints(fused: &Fused) -> Vec<(View, Vec<Dim>)> {
+    let shape = &fused.shape;
+    let mut all = vec![(fused.store.clone(), shape.clone())];
+    for leaf in fused.formula.leaves() {
+        match leaf {
+            Leaf::Load(view) => all.push((view.clone(), shape.clone())),
+            Leaf::Gather { view, extent, stride, .. } => {
+                let mut view = view.clone();
+                view.layout.strides.push(stride.clone());
+                all.push((view, [&shape[..], &[extent.maximum(1)]].concat()));
+            }
+            _ => {}
+        }
+    }
+    match &fused.core {
+        Core::None | Core::Rows(_) => {}
+        Core::MatMul { a, b, k } => {
+            for (view, from_end) in [(a, 1), (b, 2)] {
+                let mut sizes = shape.clone();
+                sizes[shape.len() - from_end] = k.clone();
+                all.push((view.clone(), sizes));
+            }
+        }
+        Core::Conv { x, input, weights, groups, windows } => {
+            let taps = windows.iter().map(|window| window.size.into());
+            let sizes = [shape[1].clone(), input[1].floor_div(*groups)].into_iter().chain(taps);
+            all.extend([(x.clone(), input.clone()), (weights.clone(), sizes.collect())]);
+        }
+        Core::Pool { x, input, .. } => all.push((x.clone(), input.clone())),
+    }
+    all
+}

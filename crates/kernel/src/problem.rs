@@ -1,0 +1,314 @@
+//! The four kinds of loop nest to which every [`Fused`] comes down.
+//!
+//! Matrix products and convolutions are one kind here: a convolution is a product whose second
+//! factor is read through sliding windows.
+
+use std::ops::Range;
+
+use streamloom_graph::{DType, Dim, Formula, IndexMap, Reduction, Term, TermId, Window};
+
+use crate::layout::collapse;
+use crate::{Core, Fused, Layout, Leaf, View};
+
+/// A convolution with fewer filters than this in a group has too little reuse to be tiled.
+const FEWEST_TILED_FILTERS: i64 = 4;
+
+/// One launch's worth of work.
+#[derive(Clone, Debug)]
+pub(crate) struct Problem {
+    pub shape: Vec<Dim>,
+    pub kind: Kind,
+    pub formula: Formula<Leaf>,
+    pub result: TermId,
+    pub store: View,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Kind {
+    Pointwise,
+    /// The axes from `first` on form the rows.
+    Rows {
+        first: usize,
+    },
+    Product(Product),
+    Stencil(Stencil),
+}
+
+/// The sum over `depth` of `a × b`. The space's axes are the batch, then `m`, then `n`; `a` does not
+/// move along `n`, nor `b` along `m`.
+#[derive(Clone, Debug)]
+pub(crate) struct Product {
+    pub m: Range<usize>,
+    pub n: Range<usize>,
+    pub depth: Vec<Dim>,
+    pub a: Factor,
+    pub b: Factor,
+}
+
+/// A reduction over `depth` of `x`, or of `x × weights`. The sliding axes come last in the space and
+/// in the depth, and the weights do not move along the former.
+#[derive(Clone, Debug)]
+pub(crate) struct Stencil {
+    pub reduction: Reduction,
+    pub depth: Vec<Dim>,
+    pub x: Factor,
+    pub weights: Option<Factor>,
+}
+
+/// An operand that moves with the depth as well as with the space.
+#[derive(Clone, Debug)]
+pub(crate) struct Factor {
+    /// Its offset counts the padding in, so it may be negative.
+    pub view: View,
+    pub depth_strides: Vec<Dim>,
+    /// For the last axes of the space and of the depth, in order.
+    pub slides: Vec<Slide>,
+}
+
+/// An input axis whose coordinate is `position × stride + tap × dilation - padding`.
+#[derive(Clone, Debug)]
+pub(crate) struct Slide {
+    pub window: Window,
+    /// The input's size and stride along it.
+    pub size: Dim,
+    pub pitch: Dim,
+}
+
+/// How a launch touches an operand.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Use {
+    /// A position in [`Fused::operands`], or past them, in [`Resized::scratch`](crate::Resized::scratch).
+    pub operand: usize,
+    /// Whether it reads.
+    pub reads: bool,
+    /// Whether it writes.
+    pub writes: bool,
+    /// Whether it updates atomically.
+    pub atomic: bool,
+}
+
+impl Problem {
+    pub fn new(fused: &Fused) -> Self {
+        let Fused { shape, formula, result, store, .. } = fused.clone();
+        let plain = Self { shape, kind: Kind::Pointwise, formula, result, store };
+        let shape = &plain.shape;
+        match &fused.core {
+            Core::None => plain,
+            Core::Rows(axes) => {
+                let outer = (0..shape.len()).filter(|axis| !axes.contains(axis));
+                let order: Vec<usize> = outer.chain(axes.iter().copied()).collect();
+                let moved: Vec<Dim> = order.iter().map(|axis| shape[*axis].clone()).collect();
+                let map = IndexMap::along(&moved, shape.len(), |axis| Some(order[axis]));
+                plain.over(moved, &map, Kind::Rows { first: shape.len() - axes.len() })
+            }
+            Core::MatMul { a, b, k } => {
+                let kind = Kind::Product(matmul(shape, a, b, k));
+                Self { kind, ..plain }
+            }
+            Core::Conv { x, input, weights, groups, windows } => {
+                plain.conv(x, input, weights, *groups, windows)
+            }
+            Core::Pool { x, input, reduction, windows } => {
+                let depth = windows.iter().map(|window| window.size.into()).collect();
+                let x = sliding(x, input, windows, x.layout.strides[..2].to_vec(), Vec::new());
+                let stencil = Stencil { reduction: *reduction, depth, x, weights: None };
+                Self { kind: Kind::Stencil(stencil), ..plain }
+            }
+        }
+    }
+
+    /// The space becomes `[groups, filters in a group, batch, spatial..]`.
+    fn conv(
+        &self,
+        x: &View,
+        input: &[Dim],
+        weights: &View,
+        groups: u32,
+        windows: &[Window],
+    ) -> Self {
+        let (filters, channels) = (self.shape[1].floor_div(groups), input[1].floor_div(groups));
+        let leading = [groups.into(), filters.clone(), self.shape[0].clone()];
+        let shape = [&leading, &self.shape[2..]].concat();
+        let map = IndexMap::new(&shape, vec![Dim::ZERO; self.shape.len()], |axis| match axis {
+            0 => Some((1, filters.clone())),
+            1 => Some((1, Dim::ONE)),
+            2 => Some((0, Dim::ONE)),
+            _ => Some((axis - 1, Dim::ONE)),
+        });
+        let taps = windows.iter().map(|window| window.size.into());
+        let depth: Vec<Dim> = [channels.clone()].into_iter().chain(taps).collect();
+        let (of_x, of_weights) = (&x.layout.strides, &weights.layout.strides);
+        let grouped = i64::from(groups > 1);
+        let leading = vec![&of_x[1] * channels * grouped, Dim::ZERO, of_x[0].clone()];
+        let b = sliding(x, input, windows, leading, vec![of_x[1].clone()]);
+        let mut strides = vec![Dim::ZERO; shape.len()];
+        (strides[0], strides[1]) = (&of_weights[0] * &filters * grouped, of_weights[0].clone());
+        let a = Factor::plain(weights, strides, of_weights[1..].to_vec());
+        let kind = match filters.constant() {
+            Some(..FEWEST_TILED_FILTERS) => {
+                Kind::Stencil(Stencil { reduction: Reduction::Sum, depth, x: b, weights: Some(a) })
+            }
+            _ => Kind::Product(Product { m: 1..2, n: 2..shape.len(), depth, a, b }),
+        };
+        self.over(shape, &map, kind)
+    }
+
+    /// The same formula over another space, from which `map` leads to this one.
+    pub fn over(&self, shape: Vec<Dim>, map: &IndexMap, kind: Kind) -> Self {
+        self.over_with_core(shape, map, kind, |formula, dtype| {
+            formula.push(Term::Leaf(Leaf::Core), dtype)
+        })
+    }
+
+    /// As [`over`](Self::over), with `core` supplying what stands for [`Leaf::Core`].
+    pub fn over_with_core(
+        &self,
+        shape: Vec<Dim>,
+        map: &IndexMap,
+        kind: Kind,
+        core: impl Fn(&mut Formula<Leaf>, DType) -> TermId,
+    ) -> Self {
+        let mut formula = Formula::default();
+        let ids = formula.inline(&self.formula, |formula, leaf, dtype, ids| match leaf {
+            Leaf::Core => core(formula, dtype),
+            leaf => formula.push(Term::Leaf(leaf.moved(map, shape.len(), ids)), dtype),
+        });
+        let store = self.store.through(map, shape.len());
+        Self { shape, kind, formula, result: ids[self.result.0], store }
+    }
+
+    /// Whether the result is the core's, unchanged.
+    pub fn stores_core(&self) -> bool {
+        self.formula.terms()[self.result.0].0 == Term::Leaf(Leaf::Core)
+    }
+
+    /// Whether this reduces each row to one stored element.
+    pub fn stores_once_per_row(&self) -> bool {
+        matches!(self.kind, Kind::Rows { first }
+            if self.store.layout.strides[first..].iter().all(|stride| *stride == 0))
+    }
+
+    /// The number of elements stored.
+    pub fn stored(&self) -> Dim {
+        match self.kind {
+            Kind::Rows { first } if self.stores_once_per_row() => {
+                Dim::product(&self.shape[..first])
+            }
+            _ => Dim::product(&self.shape),
+        }
+    }
+
+    /// The depth, and the operands that move with it.
+    pub fn factors(&self) -> (&[Dim], Vec<&Factor>) {
+        match &self.kind {
+            Kind::Pointwise | Kind::Rows { .. } => (&[], Vec::new()),
+            Kind::Product(product) => (&product.depth, vec![&product.a, &product.b]),
+            Kind::Stencil(it) => (&it.depth, [&it.x].into_iter().chain(&it.weights).collect()),
+        }
+    }
+
+    /// The operands that a launch takes, in order. The first is the one stored to.
+    pub fn uses(&self) -> Vec<Use> {
+        let mut uses = Vec::new();
+        Use::of(&mut uses, self.store.operand).writes = true;
+        for factor in self.factors().1 {
+            Use::of(&mut uses, factor.view.operand).reads = true;
+        }
+        for leaf in self.formula.leaves() {
+            if let Leaf::Load(view) | Leaf::Gather { view, .. } = leaf {
+                Use::of(&mut uses, view.operand).reads = true;
+            }
+            if let Leaf::Gather { status, .. } = leaf {
+                Use::of(&mut uses, status.0).atomic = true;
+            }
+        }
+        uses
+    }
+
+    /// A word for the kernel's name.
+    pub fn name(&self) -> &'static str {
+        match &self.kind {
+            Kind::Pointwise => "map",
+            Kind::Rows { .. } => "rows",
+            Kind::Product(product) if product.b.slides.is_empty() => "matmul",
+            Kind::Product(_) => "conv",
+            Kind::Stencil(Stencil { weights: None, .. }) => "pool",
+            Kind::Stencil(_) => "depthwise",
+        }
+    }
+}
+
+impl Use {
+    /// The entry for `operand`, added if it is missing.
+    pub(crate) fn of(uses: &mut Vec<Use>, operand: usize) -> &mut Use {
+        let index = uses.iter().position(|it| it.operand == operand).unwrap_or_else(|| {
+            uses.push(Use { operand, reads: false, writes: false, atomic: false });
+            uses.len() - 1
+        });
+        &mut uses[index]
+    }
+}
+
+impl Product {
+    /// The sizes of the whole batch, of `m`, of `n` and of the depth.
+    pub fn extents(&self, shape: &[Dim]) -> [Dim; 4] {
+        [&shape[..self.m.start], &shape[self.m.clone()], &shape[self.n.clone()], &self.depth]
+            .map(Dim::product)
+    }
+}
+
+impl Factor {
+    fn plain(view: &View, strides: Vec<Dim>, depth_strides: Vec<Dim>) -> Self {
+        let layout = Layout { offset: view.layout.offset.clone(), strides };
+        Self { view: View { operand: view.operand, layout }, depth_strides, slides: Vec::new() }
+    }
+
+    /// Whether some taps may fall outside the input.
+    pub fn is_padded(&self) -> bool {
+        self.slides.iter().any(Slide::is_padded)
+    }
+}
+
+impl Slide {
+    pub fn is_padded(&self) -> bool {
+        self.window.pads.iter().any(|pad| *pad != 0)
+    }
+}
+
+fn matmul(shape: &[Dim], a: &View, b: &View, k: &Dim) -> Product {
+    let (m, n) = (shape.len() - 2, shape.len() - 1);
+    let (mut of_a, mut of_b) = (a.layout.strides.clone(), b.layout.strides.clone());
+    let (a_depth, b_depth) = (of_a[n].clone(), of_b[m].clone());
+    (of_a[n], of_b[m]) = (Dim::ZERO, Dim::ZERO);
+    // Batch axes that share `b` and continue the rows of `a` are just more rows.
+    let joins =
+        |axis: &usize| of_b[*axis] == 0 && collapse(&shape[*axis..n], &of_a[*axis..n]).len() <= 1;
+    let first = (0..m).rev().take_while(joins).last().unwrap_or(m);
+    Product {
+        m: first..n,
+        n: n..n + 1,
+        depth: vec![k.clone()],
+        a: Factor::plain(a, of_a, vec![a_depth]),
+        b: Factor::plain(b, of_b, vec![b_depth]),
+    }
+}
+
+/// `x` under `windows`, given its strides along the axes of the space and the depth that do not slide.
+fn sliding(
+    x: &View,
+    input: &[Dim],
+    windows: &[Window],
+    space: Vec<Dim>,
+    depth: Vec<Dim>,
+) -> Factor {
+    let mut factor = Factor::plain(x, space, depth);
+    for ((window, size), pitch) in windows.iter().zip(&input[2..]).zip(&x.layout.strides[2..]) {
+        let layout = &mut factor.view.layout;
+        layout.offset = &layout.offset - pitch * &window.pads[0];
+        layout.strides.push(pitch * window.stride);
+        factor.depth_strides.push(pitch * window.dilation * i64::from(window.size > 1));
+        let slide = Slide { window: window.clone(), size: size.clone(), pitch: pitch.clone() };
+        factor.slides.push(slide);
+    }
+    factor
+}

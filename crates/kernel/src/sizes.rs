@@ -1,0 +1,79 @@
+//! Lets a template ask about the present shape, and remembers what it asked.
+//!
+//! A template never sees the value of a symbolic size, only answers to questions about it. The
+//! questions and answers are the conditions of the variant that it builds, so that variant is right
+//! for exactly the shapes that answer the same way.
+
+use std::cell::RefCell;
+
+use streamloom_graph::{Bindings, Dim};
+
+#[derive(Clone, Debug, PartialEq)]
+enum Question {
+    Less(Dim, Dim),
+    MultipleOf(Dim, u32),
+}
+
+impl Question {
+    /// A size that cannot be evaluated gives false here, and an error when it is passed.
+    fn answer(&self, bindings: &Bindings) -> bool {
+        match self {
+            Self::Less(a, b) => {
+                matches!((a.eval(bindings), b.eval(bindings)), (Ok(a), Ok(b)) if a < b)
+            }
+            Self::MultipleOf(a, n) => a.eval(bindings).is_ok_and(|a| a % i64::from(*n) == 0),
+        }
+    }
+}
+
+/// The shapes for which a variant is right.
+#[derive(Debug, Default)]
+pub(crate) struct Conditions(Vec<(Question, bool)>);
+
+impl Conditions {
+    pub fn hold(&self, bindings: &Bindings) -> bool {
+        self.0.iter().all(|(question, answer)| question.answer(bindings) == *answer)
+    }
+}
+
+pub(crate) struct Sizes<'a> {
+    bindings: &'a Bindings,
+    asked: RefCell<Conditions>,
+}
+
+impl<'a> Sizes<'a> {
+    pub fn new(bindings: &'a Bindings) -> Self {
+        Self { bindings, asked: RefCell::default() }
+    }
+
+    pub fn less(&self, a: impl Into<Dim>, b: impl Into<Dim>) -> bool {
+        let (a, b) = (a.into(), b.into());
+        match (a.constant(), b.constant()) {
+            (Some(a), Some(b)) => a < b,
+            _ => self.ask(Question::Less(a, b)),
+        }
+    }
+
+    pub fn multiple_of(&self, size: &Dim, n: u32) -> bool {
+        always_multiple_of(size, n)
+            || (size.constant().is_none() && self.ask(Question::MultipleOf(size.clone(), n)))
+    }
+
+    pub fn into_conditions(self) -> Conditions {
+        self.asked.into_inner()
+    }
+
+    fn ask(&self, question: Question) -> bool {
+        let answer = question.answer(self.bindings);
+        let (asked, entry) = (&mut self.asked.borrow_mut().0, (question, answer));
+        if !asked.contains(&entry) {
+            asked.push(entry);
+        }
+        answer
+    }
+}
+
+/// For choices that gain too little to be worth a second variant.
+pub(crate) fn always_multiple_of(size: &Dim, n: u32) -> bool {
+    size.floor_div(n) * n == *size
+}

@@ -1,0 +1,259 @@
+//! Addresses, loads and stores at a point of a problem's space.
+
+use std::ops::Range;
+
+use streamloom_graph::{BinaryOp, Dim, Literal, Term, TermId, UnaryOp};
+
+use super::Context;
+use crate::fused::needed;
+use crate::ir::{Type, Val};
+use crate::layout::collapse;
+use crate::problem::Factor;
+use crate::{Layout, Leaf, View};
+
+/// One point, or four that follow each other.
+#[derive(Clone)]
+pub(super) struct Point<'b> {
+    /// Runs of axes, each with a row-major position in it. Other axes are at 0.
+    pub groups: Vec<(Range<usize>, Val<'b>)>,
+    /// 1 or 4, along the last group, whose size and position are then multiples of 4.
+    pub width: u32,
+    /// Where this is false the point may lie outside the space, and loads give zero.
+    pub valid: Option<Val<'b>>,
+}
+
+impl<'b> Point<'b> {
+    pub fn new(groups: impl Into<Vec<(Range<usize>, Val<'b>)>>) -> Self {
+        Self { groups: groups.into(), width: 1, valid: None }
+    }
+
+    pub fn wide(self, width: u32) -> Self {
+        Self { width, ..self }
+    }
+
+    fn lane(&self, lane: u32) -> Self {
+        let mut point = self.clone().wide(1);
+        if let Some((_, position)) = point.groups.last_mut() {
+            *position = *position + lane;
+        }
+        point
+    }
+
+    /// The position along one axis.
+    fn coordinate(&self, shape: &[Dim], axis: usize) -> Option<Val<'b>> {
+        let (axes, position) = self.groups.iter().find(|(axes, _)| axes.contains(&axis))?;
+        Some(coordinate(*position, &shape[axes.clone()], axis - axes.start))
+    }
+}
+
+/// One coordinate of a row-major position that lies within `sizes`.
+fn coordinate<'b>(position: Val<'b>, sizes: &[Dim], axis: usize) -> Val<'b> {
+    let quotient = position / &Dim::product(&sizes[axis + 1..]);
+    if Dim::product(&sizes[..axis]) == 1 { quotient } else { quotient % &sizes[axis] }
+}
+
+/// The leaves that a template supplies: the core's result for each lane, and finished reductions.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Given<'a, 'b> {
+    pub core: &'a [Val<'b>],
+    pub reduced: &'a [(TermId, Val<'b>)],
+}
+
+impl<'b> Context<'b> {
+    /// How far `position`, row-major within `sizes`, moves an operand with these strides.
+    pub(super) fn distance(self, position: Val<'b>, sizes: &[Dim], strides: &[Dim]) -> Val<'b> {
+        let (sizes, strides): (Vec<Dim>, Vec<Dim>) = collapse(sizes, strides).into_iter().unzip();
+        let moving = strides.iter().enumerate().filter(|(_, stride)| **stride != 0);
+        moving.fold(self.b.index(0), |sum, (axis, stride)| {
+            sum + coordinate(position, &sizes, axis) * stride
+        })
+    }
+
+    fn address(self, layout: &Layout, point: &Point<'b>) -> Val<'b> {
+        point.groups.iter().fold(self.b.size(&layout.offset), |sum, (axes, position)| {
+            sum + self.distance(
+                *position,
+                &self.problem.shape[axes.clone()],
+                &layout.strides[axes.clone()],
+            )
+        })
+    }
+
+    /// Whether four steps through the `along` axes are four adjacent, aligned elements, wherever the
+    /// `others` lead.
+    pub(super) fn is_wide<'a>(
+        self,
+        view: &View,
+        along: (&[Dim], &[Dim]),
+        others: impl IntoIterator<Item = &'a Dim>,
+    ) -> bool {
+        let mut runs = collapse(along.0, along.1);
+        let aligned = |size: &Dim| self.sizes.multiple_of(size, 4);
+        self.holds_floats(view)
+            && runs.pop().is_some_and(|(size, stride)| stride == 1 && aligned(&size))
+            && runs.iter().all(|(_, stride)| aligned(stride))
+            && others.into_iter().all(aligned)
+            && aligned(&view.layout.offset)
+    }
+
+    /// Whether `view` can be accessed four elements at a time along `axes` of the space.
+    pub(super) fn is_wide_along(
+        self,
+        view: &View,
+        axes: &Range<usize>,
+        depth_strides: &[Dim],
+    ) -> bool {
+        let (shape, strides) = (&self.problem.shape, &view.layout.strides);
+        let [before, after] = [0..axes.start, axes.end..shape.len()]
+            .map(|axes| collapse(&shape[axes.clone()], &strides[axes]));
+        let others = before.iter().chain(&after).map(|run| &run.1).chain(depth_strides);
+        self.is_wide(view, (&shape[axes.clone()], &strides[axes.clone()]), others)
+    }
+
+    fn is_wide_at(self, view: &View, point: &Point<'b>) -> bool {
+        point.width == 4
+            && point.groups.last().is_some_and(|(axes, _)| self.is_wide_along(view, axes, &[]))
+    }
+
+    /// The address for each lane. Lanes that cannot differ share one, and so share their load.
+    fn addresses(self, layout: &Layout, point: &Point<'b>) -> Vec<Val<'b>> {
+        let run = point.groups.last().and_then(|(axes, _)| {
+            collapse(&self.problem.shape[axes.clone()], &layout.strides[axes.clone()]).pop()
+        });
+        let lanes = 0..point.width;
+        match run {
+            Some((size, stride)) if point.width == 4 && self.sizes.multiple_of(&size, 4) => lanes
+                .map(|lane| self.address(layout, point) + self.b.size(&stride) * lane)
+                .collect(),
+            _ => lanes.map(|lane| self.address(layout, &point.lane(lane))).collect(),
+        }
+    }
+
+    fn load(self, view: &View, point: &Point<'b>) -> Vec<Val<'b>> {
+        let array = self.array(view.operand);
+        if self.is_wide_at(view, point) {
+            return self.b.load(array, self.address(&view.layout, point), 4, point.valid);
+        }
+        let addresses = self.addresses(&view.layout, point);
+        addresses
+            .into_iter()
+            .flat_map(|address| self.b.load(array, address, 1, point.valid))
+            .collect()
+    }
+
+    /// The value of `target` in each lane of `point`.
+    pub(super) fn evaluate(
+        self,
+        target: TermId,
+        point: &Point<'b>,
+        given: Given<'_, 'b>,
+    ) -> Vec<Val<'b>> {
+        let formula = &self.problem.formula;
+        let mut values: Vec<Vec<Val<'b>>> = vec![Vec::new(); target.0 + 1];
+        for id in needed(formula, target) {
+            let (term, ty) = (&formula.terms()[id.0].0, Type::from(formula.dtype(id)));
+            let each =
+                |lane: &dyn Fn(usize) -> Val<'b>| (0..point.width as usize).map(lane).collect();
+            values[id.0] = match term {
+                Term::Literal(value) => each(&|_| self.b.literal(*value, ty)),
+                Term::Dim(dim) => each(&|_| self.b.size(dim).cast(ty)),
+                Term::Unary(op, a) => each(&|i| values[a.0][i].unary(*op)),
+                Term::Binary(op, a, b) => each(&|i| values[a.0][i].binary(*op, values[b.0][i])),
+                Term::Select(a, b, c) => {
+                    each(&|i| values[a.0][i].select(values[b.0][i], values[c.0][i]))
+                }
+                Term::Cast(a) => each(&|i| values[a.0][i].cast(ty)),
+                Term::Leaf(Leaf::Core) => given.core.to_vec(),
+                Term::Leaf(Leaf::Reduce(..)) => {
+                    let done = given.reduced.iter().find(|(term, _)| *term == id);
+                    each(&|_| done.expect("reductions are finished in order").1)
+                }
+                Term::Leaf(Leaf::Load(view)) => self.load(view, point),
+                Term::Leaf(Leaf::Position(layout)) => self
+                    .addresses(layout, point)
+                    .into_iter()
+                    .map(|address| address.cast(ty))
+                    .collect(),
+                Term::Leaf(Leaf::Gather { view, index, extent, stride, status }) => {
+                    let addresses = self.addresses(&view.layout, point);
+                    each(&|i| {
+                        let index = self.checked(values[index.0][i], extent, *status, point.valid);
+                        self.b.load(
+                            self.array(view.operand),
+                            addresses[i] + index * stride,
+                            1,
+                            point.valid,
+                        )[0]
+                    })
+                }
+            };
+        }
+        values.swap_remove(target.0)
+    }
+
+    /// `index` counted from the start, or 0 with a report if it is out of range.
+    fn checked(
+        self,
+        index: Val<'b>,
+        extent: &Dim,
+        status: (usize, u32),
+        valid: Option<Val<'b>>,
+    ) -> Val<'b> {
+        let (b, ty) = (self.b, index.ty());
+        let (zero, extent) = (b.zero(ty), b.size(extent).cast(ty));
+        let wrapped = index.less(zero).select(index + extent, index);
+        let bad = wrapped.less(zero).binary(BinaryOp::Or, wrapped.less(extent).unary(UnaryOp::Not));
+        b.when(Val::both(Some(bad), valid), || {
+            let [low, high] =
+                [i32::MIN, i32::MAX].map(|limit| b.literal(Literal::Int(limit.into()), ty));
+            let shown = index.min(high).binary(BinaryOp::Max, low).cast(Type::I32).cast(Type::U32);
+            b.atomic_max(self.array(status.0), b.index(status.1), shown);
+        });
+        bad.select(zero, wrapped).cast(Type::U32)
+    }
+
+    /// Computes the result at `point`, and stores it where the point is valid.
+    pub(super) fn store(self, point: &Point<'b>, given: Given<'_, 'b>) {
+        let (view, values) =
+            (&self.problem.store, self.evaluate(self.problem.result, point, given));
+        let array = self.array(view.operand);
+        self.b.when(point.valid, || {
+            if self.is_wide_at(view, point) {
+                return self.b.store(array, self.address(&view.layout, point), &values);
+            }
+            for (address, value) in self.addresses(&view.layout, point).into_iter().zip(values) {
+                self.b.store(array, address, &[value]);
+            }
+        });
+    }
+
+    /// The address of a factor at `point` and at row-major position `step` of `depth`, and the test
+    /// that it is not in the padding.
+    pub(super) fn locate(
+        self,
+        factor: &Factor,
+        point: &Point<'b>,
+        depth: &[Dim],
+        step: Val<'b>,
+    ) -> (Val<'b>, Option<Val<'b>>) {
+        let (shape, slides) = (&self.problem.shape, &factor.slides);
+        let strides = &factor.depth_strides[factor.depth_strides.len() - depth.len()..];
+        let address =
+            self.address(&factor.view.layout, point) + self.distance(step, depth, strides);
+        let inside = slides.iter().enumerate().filter(|(_, slide)| slide.is_padded()).map(
+            |(index, slide)| {
+                let from_end = slides.len() - index;
+                let position =
+                    point.coordinate(shape, shape.len() - from_end).unwrap_or(self.b.index(0));
+                let (tap, window) =
+                    (coordinate(step, depth, depth.len() - from_end), &slide.window);
+                // A coordinate before the start wraps, and so fails the same test as one past the end.
+                Some(
+                    (position * window.stride - &window.pads[0] + tap * window.dilation)
+                        .less(&slide.size),
+                )
+            },
+        );
+        (address, inside.fold(None, Val::both))
+    }
+}

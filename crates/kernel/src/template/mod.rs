@@ -1,0 +1,156 @@
+//! Kernels, each written once as a function that builds IR.
+//!
+//! A template decides how the work is spread over threads. What is loaded and stored at each point
+//! comes from the hooks in [`hooks`], through which views, bias and activations are fused.
+
+mod hooks;
+mod pointwise;
+mod register_tiles;
+mod rows;
+mod shared_tiles;
+mod stencil;
+
+use std::sync::Arc;
+
+use streamloom_device_api::{Code, DeviceClass, DeviceInfo, Dialect, Kernel};
+use streamloom_graph::{Bindings, DType, Dim};
+
+use crate::ir::{ArrayId, Builder, Val};
+use crate::print::{Cuda, Wgsl, print};
+use crate::problem::{Kind, Problem};
+use crate::sizes::{Sizes, always_multiple_of};
+use crate::{Error, Result, View};
+
+pub(crate) use shared_tiles::smallest_tile_count;
+
+/// The threads in a block, for templates that have no reason to choose.
+const THREADS: u32 = 256;
+
+/// A printed kernel, with its geometry and arguments as expressions over the symbols.
+#[derive(Debug)]
+pub(crate) struct Generated {
+    pub kernel: Arc<Kernel>,
+    grid: [Dim; 2],
+    scalars: Vec<Dim>,
+    trips: Dim,
+}
+
+/// What a template works with.
+#[derive(Clone, Copy)]
+struct Context<'b> {
+    b: &'b Builder,
+    problem: &'b Problem,
+    buffers: &'b [(usize, DType)],
+    device: &'b DeviceInfo,
+    sizes: &'b Sizes<'b>,
+}
+
+struct Geometry {
+    threads: u32,
+    grid: [Dim; 2],
+}
+
+pub(crate) fn generate(
+    problem: &Problem,
+    buffers: &[(usize, DType)],
+    device: &DeviceInfo,
+    sizes: &Sizes,
+) -> Result<Generated> {
+    let b = Builder::new(buffers.iter().map(|(_, dtype)| (*dtype).into()));
+    let cx = Context { b: &b, problem, buffers, device, sizes };
+    let Geometry { threads, grid } = match &problem.kind {
+        Kind::Pointwise => pointwise::build(cx),
+        Kind::Rows { first } => rows::build(cx, *first),
+        Kind::Product(product) if cx.is_gpu() => shared_tiles::build(cx, product),
+        Kind::Product(product) => register_tiles::build(cx, product),
+        Kind::Stencil(stencil) => stencil::build(cx, stencil),
+    };
+    let (function, trips) = b.finish(threads);
+    let limits = &device.limits;
+    for (what, needed, limit) in [
+        ("buffers", buffers.len(), limits.max_bindings),
+        ("sizes as arguments", function.scalars.len(), limits.max_scalars),
+        ("threads in a block", threads as usize, limits.max_block_threads),
+    ] {
+        if needed > limit as usize {
+            let name = &device.name;
+            return Err(Error::Unsupported(format!(
+                "it needs {needed} {what}, and {name} allows {limit}"
+            )));
+        }
+    }
+    let name = problem.name();
+    let code = match device.dialect {
+        Dialect::Cuda => Code::Cuda(print::<Cuda>(&function, name).into()),
+        Dialect::Wgsl => Code::Wgsl(print::<Wgsl>(&function, name).into()),
+        other => return Err(Error::Unsupported(format!("no kernels are generated in {other:?}"))),
+    };
+    let (buffers, scalars) = (buffers.len() as u32, function.scalars.len() as u32);
+    let kernel = Kernel { name: name.into(), code, block: [threads, 1, 1], buffers, scalars };
+    Ok(Generated { kernel: Arc::new(kernel), grid, scalars: function.scalars, trips })
+}
+
+impl Generated {
+    /// The grid and the scalars for one shape.
+    pub fn arguments(
+        &self,
+        bindings: &Bindings,
+        device: &DeviceInfo,
+    ) -> Result<([u32; 3], Vec<u32>)> {
+        if let Some(limit) = device.limits.max_loop_trips {
+            let (trips, name) = (self.trips.eval(bindings)?, &device.name);
+            if trips >= i64::from(limit) {
+                return Err(Error::Unsupported(format!(
+                    "it loops {trips} times, and this driver for {name} stops at {limit}; update the driver"
+                )));
+            }
+        }
+        // Negative sizes wrap, as the indices computed from them do.
+        let word = |dim: &Dim| dim.eval(bindings).map(|value| value as u32);
+        let grid = [word(&self.grid[0])?, word(&self.grid[1])?, 1];
+        Ok((grid, self.scalars.iter().map(word).collect::<Result<_>>()?))
+    }
+}
+
+impl<'b> Context<'b> {
+    fn is_gpu(self) -> bool {
+        self.device.class == DeviceClass::Gpu
+    }
+
+    fn array(self, operand: usize) -> ArrayId {
+        let position = self.buffers.iter().position(|buffer| buffer.0 == operand);
+        ArrayId(position.expect("every operand of a problem is among its uses"))
+    }
+
+    fn holds_floats(self, view: &View) -> bool {
+        self.buffers[self.array(view.operand).0].1 == DType::F32
+    }
+
+    /// Runs `body` in each of `blocks` blocks, given the block's number. More blocks than one axis
+    /// of a grid takes are folded onto a second.
+    fn launch(self, threads: u32, blocks: Dim, body: impl FnOnce(Val<'b>)) -> Geometry {
+        let limit = self.device.limits.max_grid[0];
+        if !self.sizes.less(limit, &blocks) {
+            body(self.b.block(0));
+            return Geometry { threads, grid: [blocks, Dim::ONE] };
+        }
+        let block = self.b.block(1) * limit + self.b.block(0);
+        self.b.when(Some(block.less(&blocks)), || body(block));
+        Geometry { threads, grid: [limit.into(), blocks.ceil_div(limit)] }
+    }
+
+    /// Runs `body` in one thread for each of `count` items, given the item's number.
+    fn for_each(self, count: &Dim, body: impl FnOnce(Val<'b>)) -> Geometry {
+        // A software device gives whole blocks to its cores, so small ones share the work out better.
+        let threads = if self.is_gpu() { THREADS } else { 32 };
+        self.launch(threads, count.ceil_div(threads), |block| {
+            let item = block * threads + self.b.thread();
+            self.b.when(below(item, count, threads), || body(item));
+        })
+    }
+}
+
+/// The test that `index` is below `end`, unless whole tiles always reach `end` exactly.
+fn below<'b>(index: Val<'b>, end: &Dim, tile: u32) -> Option<Val<'b>> {
+    (*end == 0 || !always_multiple_of(end, tile)).then(|| index.less(end))
+}
