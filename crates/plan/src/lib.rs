@@ -1,1 +1,34 @@
-//! Streamloom's planner: fusion, streams, memory and the verifier.
+//! Turns a graph into a verified [`Program`](streamloom_device_api::Program).
+//!
+//! No device is opened here, so every plan can be tested on a laptop. A [`Planner`] folds constants
+//! and fuses kernels once. Then, for each shape, it sizes the kernels, assigns them to streams, packs
+//! their memory, places the waits, and hands the result to [`verify`].
+
+mod cost;
+mod draw;
+mod emit;
+mod error;
+mod fold;
+mod fuse;
+mod hazards;
+mod memory;
+mod options;
+mod plan;
+mod planner;
+mod profile;
+mod schedule;
+mod strategy;
+mod verify;
+mod weights;
+mod workload;
+
+pub use error::{Error, Result};
+pub use options::{KernelInfo, MAX_STREAMS, Options, Partition, Streams};
+pub use plan::{Plan, Staging, Summary};
+pub use planner::Planner;
+pub use profile::Profile;
+pub use verify::{Culprit, Violation, verify};
+pub use weights::WeightSlot;
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,46 @@
+//! The model of a device: how long a command takes alone, and how much of the chip it takes.
+
+use streamloom_device_api::{DeviceClass, DeviceInfo};
+use streamloom_kernel::Cost;
+
+/// The threads that a GPU's multiprocessor holds, and those that it needs to reach its full rate.
+const RESIDENT_THREADS: f64 = 2048.0;
+const SATURATING_THREADS: f64 = 512.0;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Estimate {
+    pub time_us: f64,
+    /// Commands run side by side at full speed while their shares add up to at most 1.
+    pub share: f64,
+}
+
+pub(crate) fn kernel(device: &DeviceInfo, cost: &Cost) -> Estimate {
+    let (limits, rates) = (&device.limits, &device.rates);
+    let units = f64::from(limits.compute_units);
+    // The time that the whole device would take.
+    let work_us = (cost.flops / rates.flops_per_us).max(cost.bytes / rates.bytes_per_us);
+    let (speed, occupancy) = match device.class {
+        DeviceClass::Gpu => {
+            let speed = cost.blocks.min(cost.threads / SATURATING_THREADS) / units;
+            (speed.min(1.0), cost.threads / (units * RESIDENT_THREADS))
+        }
+        _ => {
+            let used = cost.blocks.min(f64::from(limits.units_per_kernel)).min(units) / units;
+            (used, used)
+        }
+    };
+    let time_us = rates.launch_us + work_us / speed;
+    // It takes the larger of its share of the threads and its share of the throughput.
+    Estimate { time_us, share: share(device, occupancy.max(work_us / time_us)) }
+}
+
+pub(crate) fn transfer(device: &DeviceInfo, bytes: u64) -> Estimate {
+    let time_us = device.rates.launch_us + bytes as f64 / device.rates.transfer_bytes_per_us;
+    // A GPU has engines for copies. Elsewhere a core does them.
+    let cores = if device.class == DeviceClass::Gpu { 0.0 } else { 1.0 };
+    Estimate { time_us, share: share(device, cores / f64::from(device.limits.compute_units)) }
+}
+
+fn share(device: &DeviceInfo, share: f64) -> f64 {
+    if device.limits.concurrent_streams { share.min(1.0) } else { 1.0 }
+}

@@ -1,0 +1,64 @@
+//! Writes a finished schedule out as a [`Program`].
+
+use streamloom_device_api::{Command, EventId, MemoryKind, Position, Program, Slot, StreamId};
+
+use crate::strategy::Candidate;
+use crate::workload::Workload;
+
+/// The program, and the position of each task in it.
+pub(crate) fn emit(
+    workload: &Workload,
+    candidate: &Candidate,
+    weight_slots: &[u64],
+) -> (Program, Vec<Position>) {
+    let Candidate { plan, packing, waits, .. } = candidate;
+    let mut program = Program::default();
+    program.kernels.clone_from(&workload.kernels);
+    let device = |initialized| {
+        move |bytes: &u64| Slot { kind: MemoryKind::Device, bytes: *bytes, initialized }
+    };
+    program.slots.extend(workload.staging.slots());
+    program.slots.extend(
+        weight_slots.iter().map(device(true)).chain(packing.arenas.iter().map(device(false))),
+    );
+
+    let mut streams = vec![Vec::new(); plan.streams];
+    let mut events = 0;
+    let mut record = |commands: &mut Vec<Command>| {
+        commands.push(Command::Record(EventId(events)));
+        events += 1;
+        EventId(events - 1)
+    };
+    if !waits.forks.is_empty() {
+        let start = record(&mut streams[0]);
+        waits.forks.iter().for_each(|stream| streams[*stream].push(Command::Wait(start)));
+    }
+    let mut is_awaited = vec![false; plan.order.len()];
+    waits.before.iter().flatten().chain(&waits.joins).for_each(|task| is_awaited[*task] = true);
+    let mut event_of = vec![EventId(0); plan.order.len()];
+    let mut positions = vec![Position { stream: StreamId(0), index: 0 }; plan.order.len()];
+    for &task in &plan.order {
+        let commands = &mut streams[plan.stream_of[task]];
+        commands.extend(waits.before[task].iter().map(|other| Command::Wait(event_of[*other])));
+        positions[task] =
+            Position { stream: StreamId(plan.stream_of[task] as u32), index: commands.len() };
+        let mut command = workload.tasks[task].command.clone();
+        let ranges = match &mut command {
+            Command::Launch(launch) => {
+                let regions = launch.accesses.iter_mut().map(|access| &mut access.region.first);
+                launch.buffers.iter_mut().chain(regions).collect()
+            }
+            Command::Copy { from, to } => vec![from, to],
+            Command::FillZero(range) => vec![range],
+            _ => Vec::new(),
+        };
+        ranges.into_iter().for_each(|range| *range = packing.relocate(workload, *range));
+        commands.push(command);
+        if is_awaited[task] {
+            event_of[task] = record(commands);
+        }
+    }
+    streams[0].extend(waits.joins.iter().map(|task| Command::Wait(event_of[*task])));
+    (program.streams, program.events) = (streams, events);
+    (program, positions)
+}

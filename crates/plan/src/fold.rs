@@ -1,0 +1,157 @@
+//! Computes what depends only on constants, once, with the host's kernels.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use streamloom_device_api::{Code, DeviceInfo, HostBuffer};
+use streamloom_graph::{Bindings, Dim, Node, Op};
+use streamloom_kernel::{Lowering, StepWork};
+
+use crate::error::at_node;
+use crate::fuse::{FusedGraph, fuse};
+use crate::{Error, Result};
+
+/// A result may have this many elements, or twice as many as its inputs. Beyond that, computing it
+/// inside a kernel is cheaper than storing and reading it.
+const SMALL: i64 = 1 << 16;
+/// The most multiply-adds that one node may spend while a model loads.
+const WORK: i64 = 1 << 32;
+
+/// Turns the last constant node on each path to `outputs` into an [`Op::Constant`].
+pub(crate) fn fold(nodes: &mut [Node], outputs: &[usize]) -> Result<()> {
+    // For each node that depends only on constants, the elements that stand behind it.
+    let mut stored: Vec<Option<i64>> = Vec::with_capacity(nodes.len());
+    for node in &*nodes {
+        let inputs: Option<i64> = node.inputs.iter().map(|input| stored[input.index()]).sum();
+        let len = Dim::product(&node.shape).constant().filter(|_| is_static(node));
+        stored.push(len.zip(inputs).and_then(|(len, inputs)| match node.op {
+            Op::Constant(_) => Some(len),
+            Op::View(_) => Some(inputs),
+            _ => (len <= SMALL.max(2 * inputs) && depth(node, nodes) * len <= WORK).then_some(len),
+        }));
+    }
+    let mut live = vec![false; nodes.len()];
+    outputs.iter().for_each(|output| live[*output] = true);
+    let mut last = Vec::new();
+    for (index, node) in nodes.iter().enumerate().rev() {
+        match node.op {
+            _ if !live[index] => {}
+            Op::Constant(_) | Op::Iota => {}
+            _ if stored[index].is_some() && !matches!(node.op, Op::View(_)) => last.push(index),
+            _ => node.inputs.iter().for_each(|input| live[input.index()] = true),
+        }
+    }
+    if !last.is_empty() {
+        for (index, bytes) in last.iter().zip(run(&fuse(nodes, &last, usize::MAX))?) {
+            let node = &mut nodes[*index];
+            let len =
+                Dim::product(&node.shape).eval(&Bindings::default())? as usize * node.dtype.size();
+            (node.op, node.inputs) = (Op::Constant(bytes.slice(..len)), Vec::new());
+        }
+    }
+    Ok(())
+}
+
+fn is_static(node: &Node) -> bool {
+    let constant = |dim: &Dim| dim.constant().is_some();
+    node.shape.iter().all(constant)
+        && match &node.op {
+            Op::Input(_) | Op::Dims(_) => false,
+            Op::View(map) => {
+                map.start().iter().all(constant)
+                    && (0..node.shape.len())
+                        .filter_map(|axis| map.step(axis))
+                        .all(|step| constant(&step.1))
+            }
+            Op::Map { formula, .. } => {
+                !formula.terms().iter().any(|term| matches!(term.0, streamloom_graph::Term::Dim(_)))
+            }
+            Op::Conv { windows, .. } | Op::Pool { windows, .. } => {
+                windows.iter().flat_map(|window| &window.pads).all(constant)
+            }
+            _ => true,
+        }
+}
+
+/// The steps that each element of a static node takes.
+fn depth(node: &Node, nodes: &[Node]) -> i64 {
+    let shape = |position: usize| &nodes[node.inputs[position].index()].shape;
+    let depth = match &node.op {
+        Op::MatMul => shape(0)[shape(0).len() - 1].clone(),
+        Op::Conv { .. } => Dim::product(&shape(1)[1..]),
+        Op::Pool { windows, .. } => {
+            windows.iter().fold(Dim::ONE, |taps, window| taps * window.size)
+        }
+        _ => Dim::ONE,
+    };
+    depth.constant().unwrap_or(1)
+}
+
+/// Memory aligned as host kernels need.
+struct Block(Vec<u128>);
+
+impl Block {
+    fn zeroed(bytes: u64) -> Result<Self> {
+        let words = bytemuck::try_zeroed_vec(bytes.div_ceil(16).max(1) as usize);
+        words.map(Self).map_err(|()| {
+            Error::Unsupported(format!("out of host memory: could not allocate {bytes} bytes"))
+        })
+    }
+
+    fn buffer(&mut self) -> HostBuffer {
+        HostBuffer { ptr: self.0.as_mut_ptr().cast(), len: self.0.len() * 16 }
+    }
+}
+
+impl AsRef<[u8]> for Block {
+    fn as_ref(&self) -> &[u8] {
+        bytemuck::cast_slice(&self.0)
+    }
+}
+
+/// Runs a graph that has no inputs and no symbols, and returns the buffer of each output.
+fn run(graph: &FusedGraph) -> Result<Vec<Bytes>> {
+    let (host, bindings) = (Arc::new(DeviceInfo::cpu(1, 1)), Bindings::default());
+    let (mut sizes, mut blocks) = (Vec::new(), Vec::new());
+    for buffer in &graph.buffers {
+        let size = buffer.len.eval(&bindings)? as u64 * buffer.dtype.size() as u64;
+        let mut block = Block::zeroed(size)?;
+        if let Some(bytes) = &buffer.constant {
+            bytemuck::cast_slice_mut(&mut block.0)[..bytes.len()].copy_from_slice(bytes);
+        }
+        sizes.push(size);
+        blocks.push(block);
+    }
+    for kernel in &graph.kernels {
+        let bytes: Vec<u64> = kernel.operands.iter().map(|buffer| sizes[*buffer]).collect();
+        let lowering = Lowering::new(&kernel.fused, host.clone());
+        let resized =
+            lowering.and_then(|it| it.resize(&bindings, &bytes)).map_err(at_node(&kernel.label))?;
+        let mut scratch: Vec<Block> =
+            resized.scratch.iter().map(|bytes| Block::zeroed(*bytes)).collect::<Result<_>>()?;
+        let operands: Vec<HostBuffer> =
+            (kernel.operands.iter().map(|buffer| blocks[*buffer].buffer()))
+                .chain(scratch.iter_mut().map(Block::buffer))
+                .collect();
+        for step in resized.steps {
+            let buffers: Vec<HostBuffer> =
+                step.uses.iter().map(|it| operands[it.operand]).collect();
+            let StepWork::Kernel { kernel, grid: [count, 1, 1], scalars } = step.work else {
+                unreachable!("the host has no library")
+            };
+            let Code::Host(function) = &kernel.code else {
+                unreachable!("the host takes functions")
+            };
+            // SAFETY: `resize` checked the kernel against these sizes, the blocks are aligned and
+            // distinct, and only this thread has them.
+            (0..count).for_each(|block| unsafe { function.run([block, 0, 0], &buffers, &scalars) });
+        }
+    }
+    let words =
+        graph.status.map_or(&[][..], |status| bytemuck::cast_slice::<_, u32>(&blocks[status].0));
+    if let Some((check, word)) = graph.checks.iter().zip(words).find(|(_, word)| **word != 0) {
+        return Err(Error::Invalid(check.message(*word, check.extent.eval(&bindings)?)));
+    }
+    let blocks: Vec<Bytes> = blocks.into_iter().map(Bytes::from_owner).collect();
+    Ok(graph.outputs.iter().map(|buffer| blocks[*buffer].clone()).collect())
+}

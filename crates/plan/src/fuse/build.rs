@@ -1,0 +1,242 @@
+//! Writes each group of nodes as one formula over loads.
+
+use std::collections::HashMap;
+
+use streamloom_graph::{BinaryOp, DType, Dim, Formula, IndexMap, Literal, Node, Op, Term, TermId};
+use streamloom_kernel::{Core, Fused, Layout, Leaf, View};
+
+use super::groups::{Group, Groups, behind_view, is_free};
+use super::in_place::Reuse;
+use super::{Buffer, BufferId, Check, FusedGraph, FusedKernel, Location, Part};
+
+pub(super) fn build(nodes: &[Node], groups: Groups) -> FusedGraph {
+    let Groups { mut graph, groups, mut locations } = groups;
+    for (index, node) in nodes.iter().enumerate() {
+        let seen = |input: &Location| {
+            let layout = match &node.op {
+                Op::View(map) => input.layout.through(map, node.shape.len()),
+                _ => input.layout.reshaped(&nodes[node.inputs[0].index()].shape, &node.shape)?,
+            };
+            Some(Location { layout, ..input.clone() })
+        };
+        if matches!(node.op, Op::View(_) | Op::Reshape) && locations[index].is_none() {
+            locations[index] = locations[node.inputs[0].index()].as_ref().and_then(seen);
+        }
+    }
+
+    let mut words = HashMap::new();
+    for (index, _) in groups.iter().flat_map(|group| &group.members).rev() {
+        let node = &nodes[*index];
+        if let Op::Gather { axis, .. } = node.op {
+            let (source, _) = behind_view(nodes, node.inputs[1].index(), &IndexMap::identity(&[]));
+            let extent = nodes[node.inputs[0].index()].shape[axis].clone();
+            words.insert(*index, graph.checks.len() as u32);
+            graph.checks.push(Check {
+                node: node.name.clone(),
+                source: nodes[source].name.clone(),
+                extent,
+            });
+        }
+    }
+    if !words.is_empty() {
+        graph.status = Some(graph.buffers.len());
+        graph.buffers.push(Buffer {
+            name: "status".into(),
+            dtype: DType::I32,
+            len: words.len().into(),
+            constant: None,
+        });
+    }
+
+    let write = |group, homes: &[BufferId]| {
+        Writer {
+            nodes,
+            graph: &graph,
+            locations: &locations,
+            words: &words,
+            homes,
+            operands: Vec::new(),
+            reads: Vec::new(),
+            formula: Formula::default(),
+        }
+        .kernel(group)
+    };
+    let own: Vec<BufferId> = (0..graph.buffers.len()).collect();
+    let mut kernels: Vec<FusedKernel> =
+        groups.iter().rev().map(|group| write(group, &own)).collect();
+    let homes = Reuse::new(&graph, &kernels).homes();
+    for (kernel, group) in kernels.iter_mut().zip(groups.iter().rev()) {
+        if kernel.operands.iter().any(|buffer| homes[*buffer] != *buffer) {
+            *kernel = write(group, &homes);
+        }
+    }
+    graph.outputs.iter_mut().for_each(|buffer| *buffer = homes[*buffer]);
+    FusedGraph { kernels, ..graph }
+}
+
+struct Writer<'a> {
+    nodes: &'a [Node],
+    graph: &'a FusedGraph,
+    locations: &'a [Option<Location>],
+    /// The status word of each gather.
+    words: &'a HashMap<usize, u32>,
+    /// The buffer that stands for each buffer.
+    homes: &'a [BufferId],
+    operands: Vec<BufferId>,
+    reads: Vec<(BufferId, Part)>,
+    formula: Formula<Leaf>,
+}
+
+impl Writer<'_> {
+    fn kernel(mut self, group: &Group) -> FusedKernel {
+        let nodes = self.nodes;
+        // A core fixes the order of the axes, so the rest of the group is turned to match it.
+        let (shape, to_group) = match &group.core {
+            Some((core, back)) => (nodes[*core].shape.clone(), back.clone()),
+            None => (group.shape.clone(), IndexMap::identity(&group.shape)),
+        };
+        let rank = shape.len();
+        let to_source = to_group.then(&IndexMap::identity(&nodes[group.source].shape));
+        let store = View {
+            operand: self.operand(group.destination.buffer),
+            layout: group.destination.layout.through(&to_source, rank),
+        };
+        let mut core =
+            if group.rows.is_empty() { Core::None } else { Core::Rows(group.rows.clone()) };
+        let mut terms: HashMap<usize, TermId> = HashMap::new();
+        for (index, to_inputs) in group.members.iter().rev() {
+            let (node, map) = (&nodes[*index], to_group.then(to_inputs));
+            let input = |position: usize| node.inputs[position].index();
+            let leaf = match &node.op {
+                Op::Map { formula, result } => {
+                    let inputs: Vec<TermId> = (0..node.inputs.len())
+                        .map(|at| self.value(input(at), &map, rank, &terms))
+                        .collect();
+                    terms.insert(
+                        *index,
+                        self.formula.inline(formula, |_, at, _, _| inputs[*at])[result.0],
+                    );
+                    continue;
+                }
+                Op::Reduce { reduction, .. } => {
+                    Leaf::Reduce(*reduction, self.value(input(0), &map, rank, &terms))
+                }
+                Op::Gather { axis, map: to_data } => {
+                    let data = self.view(input(0));
+                    Leaf::Gather {
+                        index: self.value(input(1), &map, rank, &terms),
+                        extent: nodes[input(0)].shape[*axis].clone(),
+                        stride: data.layout.strides[*axis].clone(),
+                        view: View {
+                            layout: data.layout.through(&map.then(to_data), rank),
+                            ..data
+                        },
+                        status: (
+                            self.operand(self.graph.status.expect("a gather has a status word")),
+                            self.words[index],
+                        ),
+                    }
+                }
+                _ => {
+                    core = self.core(node);
+                    Leaf::Core
+                }
+            };
+            terms.insert(*index, self.formula.push(Term::Leaf(leaf), node.dtype));
+        }
+        let result = self.value(group.source, &to_source, rank, &terms);
+        let named =
+            group.core.as_ref().or(group.members.first()).map_or(group.owner, |member| member.0);
+        let dtypes = self.operands.iter().map(|buffer| self.graph.buffers[*buffer].dtype).collect();
+        FusedKernel {
+            label: nodes[named].name.clone(),
+            fused: Fused { operands: dtypes, shape, core, formula: self.formula, result, store },
+            operands: self.operands,
+            reads: self.reads,
+            writes: group.destination.part.clone(),
+        }
+    }
+
+    fn core(&mut self, node: &Node) -> Core {
+        let input = self.nodes[node.inputs[0].index()].shape.clone();
+        let mut view = |position: usize| self.view(node.inputs[position].index());
+        match node.op.clone() {
+            Op::Conv { groups, windows } => {
+                Core::Conv { x: view(0), input, weights: view(1), groups, windows }
+            }
+            Op::Pool { reduction, windows } => Core::Pool { x: view(0), input, reduction, windows },
+            _ => Core::MatMul { a: view(0), b: view(1), k: input[input.len() - 1].clone() },
+        }
+    }
+
+    fn operand(&mut self, buffer: BufferId) -> usize {
+        let buffer = self.homes[buffer];
+        self.operands.iter().position(|known| *known == buffer).unwrap_or_else(|| {
+            self.operands.push(buffer);
+            self.operands.len() - 1
+        })
+    }
+
+    /// A value in memory, which the kernel is noted to read.
+    fn view(&mut self, index: usize) -> View {
+        let location =
+            self.locations[index].as_ref().expect("what a kernel does not compute is stored");
+        let read = (self.homes[location.buffer], location.part.clone());
+        if !self.reads.contains(&read) {
+            self.reads.push(read);
+        }
+        View { operand: self.operand(location.buffer), layout: location.layout.clone() }
+    }
+
+    /// The term for a value seen through `map`, where `members` are those already written.
+    fn value(
+        &mut self,
+        index: usize,
+        map: &IndexMap,
+        rank: usize,
+        members: &HashMap<usize, TermId>,
+    ) -> TermId {
+        let (index, map) = behind_view(self.nodes, index, map);
+        let node = &self.nodes[index];
+        let position =
+            || Term::Leaf(Leaf::Position(Layout::dense(&node.shape).through(&map, rank)));
+        let term = match &node.op {
+            _ if members.contains_key(&index) => return members[&index],
+            Op::Constant(bytes) if is_free(node) => {
+                Term::Literal(Literal::from_bytes(node.dtype, bytes))
+            }
+            Op::Iota => position(),
+            Op::Dims(dims) => return self.pick(dims, node.dtype, position),
+            _ => {
+                let view = self.view(index);
+                Term::Leaf(Leaf::Load(View { layout: view.layout.through(&map, rank), ..view }))
+            }
+        };
+        self.formula.push(term, node.dtype)
+    }
+
+    /// The one of `dims` at `position`.
+    fn pick(&mut self, dims: &[Dim], dtype: DType, position: impl Fn() -> Term<Leaf>) -> TermId {
+        let formula = &mut self.formula;
+        let mut picked = None;
+        for (index, dim) in (0..).zip(dims) {
+            let value = match dim.constant() {
+                Some(value) => formula.push(Term::Literal(Literal::Int(value)), dtype),
+                None => {
+                    let size = formula.push(Term::Dim(dim.clone()), DType::I32);
+                    formula.push(Term::Cast(size), dtype)
+                }
+            };
+            picked = Some(picked.map_or(value, |earlier| {
+                let (position, index) = (
+                    formula.push(position(), DType::I32),
+                    formula.push(Term::Literal(Literal::Int(index)), DType::I32),
+                );
+                let here =
+                    formula.push(Term::Binary(BinaryOp::Equal, position, index), DType::Bool);
+                formula.push(Term::Select(here, value, earlier), dtype)
+            }));
+        }
+        picked.expect("a tensor with no elements is a constant")
+    }
+}

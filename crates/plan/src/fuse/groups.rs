@@ -1,0 +1,359 @@
+//! Walks the graph backwards, growing each kernel from the value that it stores.
+//!
+//! A node joins a kernel when all its users are in that kernel and see it through the same index
+//! map, so nothing is computed in two kernels. Any other node is stored, and starts a kernel.
+
+use std::collections::HashSet;
+
+use streamloom_graph::{Dim, IndexMap, Node, Op};
+use streamloom_kernel::Layout;
+
+use super::{Buffer, FusedGraph, Location, Part};
+
+/// Bounds a kernel's source and registers.
+const MAX_TERMS: usize = 96;
+
+/// The nodes of one kernel.
+pub(super) struct Group {
+    /// The value that it computes, and where that goes.
+    pub source: usize,
+    pub destination: Location,
+    /// The node that it is named after, if it has no members.
+    pub owner: usize,
+    /// The shape of `source`, and then any axes that are reduced away.
+    pub shape: Vec<Dim>,
+    /// Last first, each with the map from the group's space to its inputs.
+    pub members: Vec<(usize, IndexMap)>,
+    pub rows: Vec<usize>,
+    /// The product, convolution or pool, and the map from its coordinates to the group's.
+    pub core: Option<(usize, IndexMap)>,
+    /// The nodes that it reads from outside, and whether it also needs the status words.
+    frontier: HashSet<usize>,
+    gathers: bool,
+    terms: usize,
+}
+
+pub(super) struct Groups {
+    /// With everything but the kernels and the checks.
+    pub graph: FusedGraph,
+    /// Last first.
+    pub groups: Vec<Group>,
+    /// For each node that is stored.
+    pub locations: Vec<Option<Location>>,
+}
+
+#[derive(Clone, Default, PartialEq)]
+enum Demand {
+    #[default]
+    None,
+    Inline(usize, IndexMap),
+    Memory,
+}
+
+#[derive(Clone, Default)]
+struct State {
+    demand: Demand,
+    /// Whether something relies on it lying dense in a buffer of its own.
+    pinned: bool,
+    /// A group that would copy it into a concatenation, and the axis of that.
+    copier: Option<(usize, usize)>,
+}
+
+struct Walk<'g> {
+    nodes: &'g [Node],
+    max_operands: usize,
+    /// For each node that is only a way of seeing another: that one, and the layout if it is dense.
+    aliases: Vec<Option<(usize, Layout)>>,
+    states: Vec<State>,
+    groups: Vec<Option<Group>>,
+    locations: Vec<Option<Location>>,
+    graph: FusedGraph,
+}
+
+pub(super) fn partition(nodes: &[Node], outputs: &[usize], max_operands: usize) -> Groups {
+    let mut walk = Walk {
+        nodes,
+        max_operands,
+        aliases: aliases(nodes),
+        states: vec![State::default(); nodes.len()],
+        groups: Vec::new(),
+        locations: vec![None; nodes.len()],
+        graph: FusedGraph::default(),
+    };
+    let copies: Vec<_> = outputs.iter().map(|output| walk.output(*output)).collect();
+    (0..nodes.len()).rev().for_each(|index| walk.visit(index));
+    for (output, copy) in outputs.iter().zip(copies) {
+        let stored = || Some(walk.locations[walk.base(*output)].as_ref()?.buffer);
+        let buffer = copy.or_else(stored).expect("an output is copied or pinned");
+        walk.graph.outputs.push(buffer);
+    }
+    walk.graph.inputs.reverse();
+    Groups {
+        graph: walk.graph,
+        groups: walk.groups.into_iter().flatten().collect(),
+        locations: walk.locations,
+    }
+}
+
+fn aliases(nodes: &[Node]) -> Vec<Option<(usize, Layout)>> {
+    let mut aliases: Vec<Option<(usize, Layout)>> = Vec::with_capacity(nodes.len());
+    for node in nodes {
+        let alias = matches!(node.op, Op::View(_) | Op::Reshape).then(|| {
+            let input = node.inputs[0].index();
+            let from = &nodes[input].shape;
+            let (base, layout) =
+                aliases[input].clone().unwrap_or_else(|| (input, Layout::dense(from)));
+            match &node.op {
+                Op::View(map) => Some((base, layout.through(map, node.shape.len()))),
+                _ => Some((base, layout.reshaped(from, &node.shape)?)),
+            }
+        });
+        aliases.push(alias.flatten());
+    }
+    aliases
+}
+
+/// Whether a node costs so little that every kernel computes it for itself.
+pub(super) fn is_free(node: &Node) -> bool {
+    match &node.op {
+        Op::Iota | Op::Dims(_) => true,
+        Op::Constant(bytes) => bytes.len() == node.dtype.size(),
+        _ => false,
+    }
+}
+
+/// The node behind `index` if that is a view, and the map that leads on to it.
+pub(super) fn behind_view(nodes: &[Node], index: usize, map: &IndexMap) -> (usize, IndexMap) {
+    match &nodes[index].op {
+        Op::View(view) => (nodes[index].inputs[0].index(), map.then(view)),
+        _ => (index, map.clone()),
+    }
+}
+
+impl Walk<'_> {
+    fn base(&self, index: usize) -> usize {
+        self.aliases[index].as_ref().map_or(index, |alias| alias.0)
+    }
+
+    /// Arranges for an output to lie dense. Returns its buffer if that takes a copy.
+    fn output(&mut self, index: usize) -> Option<usize> {
+        if self.aliases[index]
+            .as_ref()
+            .is_none_or(|alias| alias.1 == Layout::dense(&self.nodes[index].shape))
+        {
+            self.need_memory(index);
+            let base = self.base(index);
+            self.states[base].pinned = true;
+            return None;
+        }
+        let destination = self.allocate(index);
+        let buffer = destination.buffer;
+        self.copy(index, destination, index);
+        Some(buffer)
+    }
+
+    fn need_memory(&mut self, index: usize) {
+        let (index, _) = behind_view(self.nodes, index, &IndexMap::identity(&[]));
+        self.states[index].demand = Demand::Memory;
+    }
+
+    fn need_inline(&mut self, index: usize, group: usize, map: &IndexMap) {
+        let (index, map) = behind_view(self.nodes, index, map);
+        let (wanted, demand) = (Demand::Inline(group, map), &mut self.states[index].demand);
+        if !is_free(&self.nodes[index]) {
+            *demand =
+                if *demand == Demand::None || *demand == wanted { wanted } else { Demand::Memory };
+        }
+    }
+
+    fn allocate(&mut self, index: usize) -> Location {
+        let Node { name, op, dtype, shape, .. } = &self.nodes[index];
+        let len = Dim::product(shape);
+        let location = Location {
+            buffer: self.graph.buffers.len(),
+            layout: Layout::dense(shape),
+            part: Part::whole(&len),
+        };
+        let constant = if let Op::Constant(bytes) = op { Some(bytes.clone()) } else { None };
+        self.graph.buffers.push(Buffer { name: name.clone(), dtype: *dtype, len, constant });
+        location
+    }
+
+    fn start_group(&mut self, source: usize, destination: Location, owner: usize) -> usize {
+        self.groups.push(Some(Group {
+            source,
+            destination,
+            owner,
+            shape: self.nodes[source].shape.clone(),
+            members: Vec::new(),
+            rows: Vec::new(),
+            core: None,
+            frontier: HashSet::from([self.base(source)]),
+            gathers: false,
+            terms: 0,
+        }));
+        self.groups.len() - 1
+    }
+
+    /// Starts a kernel that writes `source` to `destination`. If nothing else uses the source, its
+    /// producer joins that kernel, and no copy is left.
+    fn copy(&mut self, source: usize, destination: Location, owner: usize) -> usize {
+        let group = self.start_group(source, destination, owner);
+        self.need_inline(source, group, &IndexMap::identity(&self.nodes[source].shape));
+        group
+    }
+
+    fn visit(&mut self, index: usize) {
+        let node = &self.nodes[index];
+        match std::mem::take(&mut self.states[index].demand) {
+            Demand::None => return,
+            Demand::Inline(group, map) if self.join(index, group, &map) => return,
+            _ => {}
+        }
+        if self.aliases[index].is_some() {
+            let base = self.base(index);
+            self.states[base].pinned = true;
+            return self.need_memory(node.inputs[0].index());
+        }
+        let location = self.inside_concat(index).unwrap_or_else(|| self.allocate(index));
+        self.locations[index] = Some(location.clone());
+        match &node.op {
+            Op::Input(port) => self.graph.inputs.push((*port, location.buffer)),
+            Op::Constant(_) | Op::View(_) => {}
+            Op::Iota | Op::Dims(_) => _ = self.start_group(index, location, index),
+            Op::Reshape => {
+                let input = node.inputs[0].index();
+                let layout = Layout::dense(&self.nodes[input].shape);
+                self.copy(input, Location { layout, ..location }, index);
+            }
+            Op::Concat(axis) => self.concat(index, *axis, &location),
+            _ => {
+                let group = self.start_group(index, location, index);
+                self.join(index, group, &IndexMap::identity(&node.shape));
+            }
+        }
+    }
+
+    /// Lets a value that has other users too live in the concatenation that would copy it.
+    fn inside_concat(&mut self, index: usize) -> Option<Location> {
+        let (group, axis) = self.states[index].copier.filter(|_| !self.states[index].pinned)?;
+        match self.nodes[index].op {
+            Op::Input(_) | Op::Constant(_) | Op::Reshape => None,
+            Op::Concat(own) if own != axis => None,
+            _ => Some(self.groups[group].take()?.destination),
+        }
+    }
+
+    fn concat(&mut self, index: usize, axis: usize, whole: &Location) {
+        let node = &self.nodes[index];
+        let (count, inner) =
+            (Dim::product(&node.shape[..axis]), Dim::product(&node.shape[axis + 1..]));
+        // A concatenation inside another keeps the outer one's rows.
+        let stride = if whole.part.count == 1 {
+            &node.shape[axis] * &inner
+        } else {
+            whole.part.stride.clone()
+        };
+        let mut end = node.shape[axis].clone();
+        for input in node.inputs.iter().rev().map(|input| input.index()) {
+            let shape = &self.nodes[input].shape;
+            end = end - &shape[axis];
+            let mut start = vec![Dim::ZERO; shape.len()];
+            start[axis] = end.clone();
+            let map = IndexMap::new(shape, start, |axis| Some((axis, Dim::ONE)));
+            let (offset, len) = (&whole.part.offset + &end * &inner, &shape[axis] * &inner);
+            let part = Part { offset, len, count: count.clone(), stride: stride.clone() };
+            let layout = whole.layout.through(&map, shape.len());
+            let group = self.copy(input, Location { buffer: whole.buffer, layout, part }, index);
+            self.states[input].copier.get_or_insert((group, axis));
+        }
+    }
+
+    /// Adds a node to a group that sees it through `map`, if it fits. The first always does.
+    fn join(&mut self, index: usize, id: usize, map: &IndexMap) -> bool {
+        let (nodes, node) = (self.nodes, &self.nodes[index]);
+        if matches!(node.op, Op::Input(_) | Op::Constant(_) | Op::Reshape | Op::Concat(_)) {
+            return false;
+        }
+        let gathers = matches!(node.op, Op::Gather { .. });
+        // The leading inputs that are addressed freely, and so must be in memory.
+        let addressed = match node.op {
+            Op::Map { .. } | Op::Reduce { .. } => 0,
+            _ if gathers => 1,
+            _ => node.inputs.len(),
+        };
+        let inputs = node.inputs.iter().map(|input| self.base(input.index())).enumerate();
+        let read: Vec<usize> = inputs
+            .filter(|(at, base)| *at < addressed || !is_free(&nodes[*base]))
+            .map(|it| it.1)
+            .collect();
+        let Some(group) = &mut self.groups[id] else { return false };
+
+        let terms = group.terms
+            + if let Op::Map { formula, .. } = &node.op { formula.terms().len() } else { 1 };
+        let added = read.iter().filter(|base| !group.frontier.contains(base)).count();
+        // The store takes the place of this node among the operands.
+        let operands = group.frontier.len() + added + usize::from(gathers || group.gathers);
+        if !group.members.is_empty() && (terms > MAX_TERMS || operands > self.max_operands) {
+            return false;
+        }
+        let to_inputs = match &node.op {
+            Op::Map { .. } | Op::Gather { .. } => Some(map.clone()),
+            Op::Reduce { axes, .. } => {
+                group.reduce(map, axes, &nodes[node.inputs[0].index()].shape)
+            }
+            _ if group.core.is_some() || !group.rows.is_empty() => None,
+            _ => map.inverse(&group.shape, &node.shape).map(|back| {
+                group.core = Some((index, back));
+                map.clone()
+            }),
+        };
+        let Some(to_inputs) = to_inputs else { return false };
+        group.frontier.remove(&index);
+        group.frontier.extend(read);
+        (group.terms, group.gathers) = (terms, gathers || group.gathers);
+        group.members.push((index, to_inputs.clone()));
+        for (position, input) in node.inputs.iter().enumerate() {
+            match position < addressed {
+                true => self.need_memory(input.index()),
+                false => self.need_inline(input.index(), id, &to_inputs),
+            }
+        }
+        true
+    }
+}
+
+impl Group {
+    /// Takes in a reduction of `input` along `axes`, whose result the group sees through `map`.
+    /// Returns the map to the input.
+    ///
+    /// The axes of the group along which that result is broadcast must match the reduced ones, and
+    /// become its rows. If there are none, the space gains them.
+    fn reduce(&mut self, map: &IndexMap, axes: &[usize], input: &[Dim]) -> Option<IndexMap> {
+        if self.core.is_some() {
+            return None;
+        }
+        let reduced: Vec<Dim> = axes.iter().map(|axis| input[*axis].clone()).collect();
+        let mut rows: Vec<usize> = (0..self.shape.len())
+            .filter(|axis| self.shape[*axis] != 1 && map.step(*axis).is_none())
+            .collect();
+        if rows.is_empty() && self.rows.is_empty() {
+            rows.extend((self.shape.len()..).take(axes.len()));
+            self.shape.extend(reduced);
+        } else if (!self.rows.is_empty() && rows != self.rows)
+            || !rows.iter().map(|axis| &self.shape[*axis]).eq(&reduced)
+        {
+            return None;
+        }
+        self.rows = rows;
+        let mut start = map.start().to_vec();
+        axes.iter().for_each(|axis| start[*axis] = Dim::ZERO);
+        Some(IndexMap::new(&self.shape, start, |axis| {
+            match self.rows.iter().position(|row| *row == axis) {
+                Some(position) => Some((axes[position], Dim::ONE)),
+                // The result has one element along a reduced axis, so a step along one is never taken.
+                None => map.step(axis).filter(|(inner, _)| !axes.contains(inner)).cloned(),
+            }
+        }))
+    }
+}

@@ -1,0 +1,97 @@
+//! Full concurrency with the fewest waits, by the method of Nimble (Kwon, Yu, Jeong and Chun, 2020).
+//!
+//! Every edge of the graph's transitive reduction is either a wait or a pair of neighbours on a
+//! stream, and those pairs form a matching. So a maximum matching leaves the fewest waits.
+
+use petgraph::algo::maximum_matching;
+use petgraph::graph::{NodeIndex, UnGraph};
+
+use super::MultiStreamPlan;
+use crate::workload::TaskId;
+use crate::{Error, MAX_STREAMS, Result};
+
+/// The reduction takes memory and time that grow with the square of the tasks.
+const MAX_TASKS: usize = 8192;
+
+/// For each task, one bit for each task that it depends on, however indirectly.
+struct Ancestors(Vec<Vec<u64>>);
+
+impl Ancestors {
+    fn has(bits: &[u64], task: TaskId) -> bool {
+        bits[task / 64] >> (task % 64) & 1 == 1
+    }
+
+    /// Also returns each task's successors in the transitive reduction.
+    fn new(dependencies: &[Vec<TaskId>]) -> (Self, Vec<Vec<TaskId>>) {
+        let mut all: Vec<Vec<u64>> = Vec::with_capacity(dependencies.len());
+        let mut successors = vec![Vec::new(); dependencies.len()];
+        for (task, earlier) in dependencies.iter().enumerate() {
+            let mut bits = vec![0u64; dependencies.len().div_ceil(64)];
+            // Latest first, so that an edge is seen after any path that makes it redundant.
+            for &other in earlier.iter().rev() {
+                if !Self::has(&bits, other) {
+                    successors[other].push(task);
+                    bits.iter_mut().zip(&all[other]).for_each(|(bits, more)| *bits |= more);
+                    bits[other / 64] |= 1 << (other % 64);
+                }
+            }
+            all.push(bits);
+        }
+        (Self(all), successors)
+    }
+}
+
+impl MultiStreamPlan {
+    /// Each task's `dependencies` are earlier tasks, in ascending order.
+    pub fn fully_concurrent(dependencies: &[Vec<TaskId>]) -> Result<Self> {
+        let len = dependencies.len();
+        let too_many = |count, what, limit| {
+            Error::Unsupported(format!(
+                "full concurrency would take {count} {what}, and the limit is {limit}; cap the streams instead"
+            ))
+        };
+        if len > MAX_TASKS {
+            return Err(too_many(len, "commands", MAX_TASKS));
+        }
+        let (ancestors, successors) = Ancestors::new(dependencies);
+        let edges = successors.iter().enumerate().flat_map(|(task, later)| {
+            later.iter().map(move |other| (task as u32, (len + other) as u32))
+        });
+        let graph = UnGraph::<(), ()>::from_edges(edges);
+        let matching = maximum_matching(&graph);
+        let mut previous: Vec<Option<TaskId>> =
+            (0..len).map(|task| Some(matching.mate(NodeIndex::new(len + task))?.index())).collect();
+
+        // Stream 0 should end in a task that nothing follows, or joining costs one more wait. Taking
+        // over a successor from its partner keeps the matching as large.
+        let mut end = 0;
+        while let Some(later) = successors.get(end).filter(|later| !later.is_empty()) {
+            let next =
+                *later.iter().find(|next| previous[**next] == Some(end)).unwrap_or(&later[0]);
+            previous[next] = Some(end);
+            end = next;
+        }
+
+        // A chain may take over a stream whose last chain is ordered before it anyway.
+        let mut continues = vec![false; len];
+        previous.iter().flatten().for_each(|task| continues[*task] = true);
+        let (mut stream_of, mut tails): (Vec<usize>, Vec<TaskId>) =
+            (Vec::with_capacity(len), Vec::new());
+        for (task, previous) in previous.iter().enumerate() {
+            let is_free =
+                |tail: &TaskId| !continues[*tail] && Ancestors::has(&ancestors.0[task], *tail);
+            let stream = previous
+                .map(|previous| stream_of[previous])
+                .or_else(|| tails.iter().position(is_free));
+            stream_of.push(stream.unwrap_or(tails.len()));
+            match stream {
+                Some(stream) => tails[stream] = task,
+                None => tails.push(task),
+            }
+        }
+        if tails.len() > MAX_STREAMS {
+            return Err(too_many(tails.len(), "streams", MAX_STREAMS));
+        }
+        Ok(Self { order: (0..len).collect(), stream_of, streams: tails.len().max(1) })
+    }
+}

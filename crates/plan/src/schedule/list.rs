@@ -1,0 +1,73 @@
+//! A list scheduler: the task with the longest path still ahead of it goes first, on the stream where
+//! it can start soonest.
+
+use super::MultiStreamPlan;
+use crate::workload::{TaskId, Workload};
+
+/// How many of a stream's latest tasks to look behind for idle time. It keeps scheduling linear.
+const LOOK_BACK: usize = 32;
+
+#[derive(Clone, Copy)]
+struct Booking {
+    start: f64,
+    end: f64,
+}
+
+impl MultiStreamPlan {
+    /// Spreads the tasks over at most `cap` streams. Work that crosses streams starts `wait_us` later.
+    pub fn listed(workload: &Workload, cap: usize, wait_us: f64) -> Self {
+        let (tasks, dependencies) = (&workload.tasks, &workload.dependencies);
+        // A measured time may be zero, and a task must still end after it starts.
+        let time = |task: TaskId| tasks[task].estimate.time_us.max(1e-3);
+        let mut ahead = vec![0.0f64; tasks.len()];
+        for task in (0..tasks.len()).rev() {
+            ahead[task] += time(task);
+            for earlier in &dependencies[task] {
+                ahead[*earlier] = ahead[*earlier].max(ahead[task]);
+            }
+        }
+        let mut order: Vec<TaskId> = (0..tasks.len()).collect();
+        order.sort_by(|a, b| ahead[*b].total_cmp(&ahead[*a]));
+
+        let mut streams: Vec<Vec<Booking>> = vec![Vec::new()];
+        let mut booked = vec![Booking { start: 0.0, end: 0.0 }; tasks.len()];
+        let mut stream_of = vec![0; tasks.len()];
+        for &task in &order {
+            let offers = streams.iter().enumerate().map(|(stream, bookings)| {
+                let delay = |other: usize| if other == stream { 0.0 } else { wait_us };
+                let inputs = dependencies[task]
+                    .iter()
+                    .map(|earlier| booked[*earlier].end + delay(stream_of[*earlier]));
+                let (start, position) =
+                    first_gap(bookings, inputs.fold(delay(0), f64::max), time(task));
+                let waits = dependencies[task]
+                    .iter()
+                    .filter(|earlier| stream_of[**earlier] != stream)
+                    .count();
+                (start, waits, stream, position)
+            });
+            let best = offers.min_by(|a, b| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1)));
+            let (start, _, stream, position) = best.expect("there is always a stream");
+            (booked[task], stream_of[task]) = (Booking { start, end: start + time(task) }, stream);
+            streams[stream].insert(position, booked[task]);
+            if stream + 1 == streams.len() && streams.len() < cap {
+                streams.push(Vec::new());
+            }
+        }
+        order.sort_by(|a, b| booked[*a].start.total_cmp(&booked[*b].start));
+        let used = stream_of.iter().max().map_or(1, |last| last + 1);
+        Self { order, stream_of, streams: used }
+    }
+}
+
+/// The earliest start, no sooner than `ready`, at which a stream is free for `time`, and the position
+/// of that among its bookings.
+fn first_gap(bookings: &[Booking], ready: f64, time: f64) -> (f64, usize) {
+    let start_at = |position: usize| {
+        position.checked_sub(1).map_or(ready, |before| bookings[before].end.max(ready))
+    };
+    let mut positions = bookings.len().saturating_sub(LOOK_BACK)..bookings.len();
+    let position =
+        positions.find(|at| start_at(*at) + time <= bookings[*at].start).unwrap_or(bookings.len());
+    (start_at(position), position)
+}

@@ -1,0 +1,277 @@
+//! The commands of one run at one shape, before they have streams or addresses.
+//!
+//! Each intermediate value has a slot of its own here. Packing later moves it into an arena.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use streamloom_device_api::{
+    Access, AccessKind, ByteRange, Command, Kernel, KernelId, Launch, Limits, Region, SlotId, Work,
+};
+use streamloom_graph::{Bindings, Dim, MAX_ELEMENTS};
+use streamloom_kernel::{Cost, Step, StepWork};
+
+use crate::cost::{self, Estimate};
+use crate::error::at_node;
+use crate::fuse::{BufferId, FusedKernel, Part};
+use crate::{Error, Planner, Profile, Result, Staging, hazards};
+
+/// A part with more runs than this is declared as the whole range that it spans. That only adds
+/// ordering, and keeps planning and verifying quick.
+const MAX_RUNS: u64 = 256;
+
+/// A position in [`Workload::tasks`].
+pub(crate) type TaskId = usize;
+
+pub(crate) struct Task {
+    pub label: Arc<str>,
+    pub command: Command,
+    pub cost: Cost,
+    pub estimate: Estimate,
+}
+
+pub(crate) struct Intermediate {
+    pub name: Arc<str>,
+    pub bytes: u64,
+    /// In ascending order.
+    pub users: Vec<TaskId>,
+}
+
+pub(crate) struct Workload {
+    /// In an order in which they can run.
+    pub tasks: Vec<Task>,
+    /// The tasks that each must follow.
+    pub dependencies: Vec<Vec<TaskId>>,
+    /// Intermediate `i` is in slot `first_slot + i`.
+    pub intermediates: Vec<Intermediate>,
+    pub first_slot: u32,
+    pub kernels: Vec<Arc<Kernel>>,
+    pub staging: Staging,
+    /// How many kernels took their time from a profile.
+    pub profiled: usize,
+}
+
+/// Devices take no empty binding, and one that holds vectors must hold a whole one.
+pub(crate) fn binding_len(bytes: u64) -> u64 {
+    bytes.max(1).next_multiple_of(16)
+}
+
+pub(crate) fn check_fits(name: &str, bytes: u64, limits: &Limits) -> Result<()> {
+    match limits.max_binding.min(limits.max_allocation) {
+        limit if bytes <= limit => Ok(()),
+        limit => Err(Error::Unsupported(format!(
+            "`{name}` takes {bytes} bytes, and this device binds at most {limit} at once"
+        ))),
+    }
+}
+
+impl Workload {
+    pub fn new(planner: &Planner, bindings: &Bindings, profile: Option<&Profile>) -> Result<Self> {
+        let graph = &planner.graph;
+        let staging = Staging::new(&planner.signature, graph, bindings)?;
+        let first_slot = Staging::SLOTS + planner.weight_slots.len() as u32;
+        let (tasks, dependencies, intermediates, kernels) = Default::default();
+        let workload =
+            Self { tasks, dependencies, intermediates, first_slot, kernels, staging, profiled: 0 };
+        let mut builder = Builder {
+            planner,
+            bindings,
+            profile,
+            workload,
+            places: planner.constants.clone(),
+            kernel_ids: HashMap::new(),
+        };
+        for (port, buffer) in &graph.inputs {
+            let from = builder.workload.staging.inputs[*port];
+            let to = ByteRange { len: from.len, ..builder.place(*buffer)? };
+            builder.transfer(
+                &format!("upload {}", planner.signature.inputs[*port].name),
+                Command::Copy { from, to },
+                from.len,
+            );
+        }
+        let status = builder.workload.staging.status;
+        if let Some(buffer) = graph.status {
+            let words = ByteRange { len: status.len, ..builder.place(buffer)? };
+            builder.transfer("clear status", Command::FillZero(words), words.len);
+        }
+        for (kernel, lowering) in graph.kernels.iter().zip(&planner.lowerings) {
+            builder.kernel(kernel, lowering)?;
+        }
+        let outputs = graph
+            .outputs
+            .iter()
+            .zip(&planner.signature.outputs)
+            .zip(builder.workload.staging.outputs.clone());
+        let outputs = outputs.map(|((buffer, port), to)| (*buffer, port.name.as_str(), to));
+        for (buffer, name, to) in
+            outputs.chain(graph.status.map(|buffer| (buffer, "status", status)))
+        {
+            let from = ByteRange { len: to.len, ..builder.place(buffer)? };
+            builder.transfer(&format!("download {name}"), Command::Copy { from, to }, to.len);
+        }
+        let mut workload = builder.workload;
+        let accesses = |task: TaskId| workload.tasks[task].command.accesses();
+        workload.dependencies = hazards::find(0..workload.tasks.len(), first_slot, accesses, None);
+        Ok(workload)
+    }
+
+    /// The intermediate that a slot holds, if it holds one.
+    pub fn intermediate(&self, slot: SlotId) -> Option<usize> {
+        slot.0.checked_sub(self.first_slot).map(|index| index as usize)
+    }
+}
+
+struct Builder<'a> {
+    planner: &'a Planner,
+    bindings: &'a Bindings,
+    profile: Option<&'a Profile>,
+    workload: Workload,
+    places: Vec<Option<ByteRange>>,
+    kernel_ids: HashMap<*const Kernel, KernelId>,
+}
+
+impl Builder<'_> {
+    fn bytes(&self, buffer: BufferId) -> Result<u64> {
+        let buffer = &self.planner.graph.buffers[buffer];
+        match buffer.len.eval(self.bindings)? {
+            len @ 0..=MAX_ELEMENTS => Ok(len as u64 * buffer.dtype.size() as u64),
+            len => Err(Error::Unsupported(format!(
+                "`{}` would have {len} elements; the limit is {MAX_ELEMENTS}",
+                buffer.name
+            ))),
+        }
+    }
+
+    fn place(&mut self, buffer: BufferId) -> Result<ByteRange> {
+        let place = match self.places[buffer] {
+            Some(place) => place,
+            None => self.allocate(&self.planner.graph.buffers[buffer].name, self.bytes(buffer)?)?,
+        };
+        Ok(*self.places[buffer].insert(place))
+    }
+
+    fn allocate(&mut self, name: &Arc<str>, bytes: u64) -> Result<ByteRange> {
+        let (len, Workload { intermediates, first_slot, .. }) =
+            (binding_len(bytes), &mut self.workload);
+        check_fits(name, len, &self.planner.device.limits)?;
+        let slot = SlotId(*first_slot + intermediates.len() as u32);
+        intermediates.push(Intermediate { name: name.clone(), bytes: len, users: Vec::new() });
+        Ok(ByteRange { slot, offset: 0, len })
+    }
+
+    fn push(&mut self, task: Task) {
+        let id = self.workload.tasks.len();
+        let ranges = match &task.command {
+            Command::Launch(launch) => launch.buffers.clone(),
+            other => other.accesses().map(|access| access.region.first).collect(),
+        };
+        for range in ranges {
+            if let Some(index) = self.workload.intermediate(range.slot) {
+                self.workload.intermediates[index].users.push(id);
+            }
+        }
+        self.workload.tasks.push(task);
+    }
+
+    fn transfer(&mut self, label: &str, command: Command, bytes: u64) {
+        if bytes > 0 {
+            let estimate = cost::transfer(&self.planner.device, bytes);
+            self.push(Task { label: label.into(), command, cost: Cost::default(), estimate });
+        }
+    }
+
+    /// The bytes of a part of a buffer, unless there are none.
+    fn region(&mut self, buffer: BufferId, part: &Part) -> Result<Option<Region>> {
+        let (place, size) =
+            (self.place(buffer)?, self.planner.graph.buffers[buffer].dtype.size() as u64);
+        let value = |dim: &Dim| dim.eval(self.bindings).map(|value| value as u64);
+        let (count, len) = (value(&part.count)?, value(&part.len)? * size);
+        if count == 0 || len == 0 {
+            return Ok(None);
+        }
+        let (offset, stride) =
+            (place.offset + value(&part.offset)? * size, value(&part.stride)? * size);
+        Ok(Some(match count == 1 || count > MAX_RUNS || len == stride {
+            true => ByteRange { offset, len: (count - 1) * stride + len, ..place }.into(),
+            false => Region { first: ByteRange { offset, len, ..place }, count, stride },
+        }))
+    }
+
+    fn kernel(
+        &mut self,
+        kernel: &FusedKernel,
+        lowering: &streamloom_kernel::Lowering,
+    ) -> Result<()> {
+        let sizes: Vec<u64> =
+            kernel.operands.iter().map(|buffer| self.bytes(*buffer)).collect::<Result<_>>()?;
+        let resized = lowering.resize(self.bindings, &sizes).map_err(at_node(&kernel.label))?;
+        let scratch: Vec<ByteRange> = resized
+            .scratch
+            .iter()
+            .map(|bytes| self.allocate(&kernel.label, *bytes))
+            .collect::<Result<_>>()?;
+        for (index, Step { work, uses, cost }) in resized.steps.into_iter().enumerate() {
+            let (mut buffers, mut accesses) = (Vec::new(), Vec::new());
+            for it in uses {
+                let (range, read, written) = match kernel.operands.get(it.operand) {
+                    Some(&buffer) => {
+                        let parts = kernel.reads.iter().filter(|read| read.0 == buffer && it.reads);
+                        let read = parts
+                            .map(|(_, part)| self.region(buffer, part))
+                            .collect::<Result<Vec<_>>>()?;
+                        let written =
+                            if it.writes { self.region(buffer, &kernel.writes)? } else { None };
+                        (self.place(buffer)?, read, written)
+                    }
+                    None => {
+                        let range = scratch[it.operand - kernel.operands.len()];
+                        (
+                            range,
+                            vec![it.reads.then(|| range.into())],
+                            it.writes.then(|| range.into()),
+                        )
+                    }
+                };
+                let words = it
+                    .atomic
+                    .then(|| ByteRange { len: self.workload.staging.status.len, ..range }.into());
+                let regions = read.into_iter().map(|region| (AccessKind::Read, region));
+                let regions =
+                    regions.chain([(AccessKind::Write, written), (AccessKind::Atomic, words)]);
+                accesses.extend(
+                    regions.filter_map(|(kind, region)| Some(Access { kind, region: region? })),
+                );
+                buffers.push(range);
+            }
+            let label = if index == 0 {
+                kernel.label.clone()
+            } else {
+                format!("{} (finish)", kernel.label).into()
+            };
+            let mut estimate = cost::kernel(&self.planner.device, &cost);
+            if let Some(measured) = self.profile.and_then(|profile| profile.time_us(&label, &cost))
+            {
+                estimate.time_us = measured;
+                self.workload.profiled += 1;
+            }
+            let launch = Launch { label: label.clone(), work: self.work(work), buffers, accesses };
+            self.push(Task { label, command: Command::Launch(launch), cost, estimate });
+        }
+        Ok(())
+    }
+
+    fn work(&mut self, work: StepWork) -> Work {
+        match work {
+            StepWork::Gemm(gemm) => Work::Gemm(gemm),
+            StepWork::Kernel { kernel, grid, scalars } => {
+                let kernels = &mut self.workload.kernels;
+                let id = *self.kernel_ids.entry(Arc::as_ptr(&kernel)).or_insert_with(|| {
+                    kernels.push(kernel);
+                    KernelId(kernels.len() as u32 - 1)
+                });
+                Work::Kernel { kernel: id, grid, scalars }
+            }
+        }
+    }
+}
