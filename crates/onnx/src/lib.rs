@@ -1,1 +1,101 @@
-//! Reads ONNX files into Streamloom graphs.
+//! Reads an ONNX file into a [`Graph`].
+//!
+//! No kernel and no device is known here. Each operator is a function that composes the graph's
+//! primitives, and accounts for every attribute, so that partial support fails loudly.
+
+mod attributes;
+mod file;
+mod import;
+mod node;
+mod operators;
+mod proto;
+mod tensor;
+
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+use streamloom_graph::{Graph, Tensor};
+
+/// A result whose error concerns an ONNX file.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a file gives no graph.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A file cannot be read.
+    #[error("cannot read `{}`: {cause}", path.display())]
+    Io {
+        /// Which.
+        path: PathBuf,
+        /// Why.
+        cause: std::io::Error,
+    },
+    /// It is damaged, or breaks the standard.
+    #[error("{0}")]
+    Invalid(String),
+    /// It is sound, but uses something that Streamloom lacks.
+    #[error("{0}")]
+    Unsupported(String),
+}
+
+impl From<streamloom_graph::Error> for Error {
+    fn from(error: streamloom_graph::Error) -> Self {
+        match error {
+            streamloom_graph::Error::Unsupported(text) => Self::Unsupported(text),
+            other => Self::Invalid(other.to_string()),
+        }
+    }
+}
+
+impl Error {
+    /// Says where the error arose.
+    fn within(self, place: impl std::fmt::Display) -> Self {
+        match self {
+            Self::Invalid(text) => Self::Invalid(format!("{place}: {text}")),
+            Self::Unsupported(text) => Self::Unsupported(format!("{place}: {text}")),
+            io => io,
+        }
+    }
+}
+
+/// Returns [`Error::Invalid`] with a formatted message.
+macro_rules! invalid {
+    ($($message:tt)+) => { return Err($crate::Error::Invalid(format!($($message)+))) };
+}
+
+/// Returns [`Error::Unsupported`] with a formatted message.
+macro_rules! unsupported {
+    ($($message:tt)+) => { return Err($crate::Error::Unsupported(format!($($message)+))) };
+}
+use {invalid, unsupported};
+
+/// Reads the model at `path`. Weights in other files must lie in the same folder, or below it.
+pub fn load(path: &Path) -> Result<Graph> {
+    let _span = tracing::info_span!("import", path = %path.display()).entered();
+    let model = file::decode(file::read(path)?)
+        .map_err(|error| error.within(format_args!("`{}`", path.display())))?;
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
+    import::import(model, Some(folder.unwrap_or(Path::new("."))))
+}
+
+/// Reads a model that holds its own weights.
+pub fn from_bytes(bytes: impl Into<Bytes>) -> Result<Graph> {
+    import::import(file::decode(bytes.into())?, None)
+}
+
+/// Reads a file that holds one `TensorProto`, as ONNX's test data does.
+pub fn load_tensor(path: &Path) -> Result<Tensor> {
+    let tensor: proto::Tensor = prost::Message::decode(file::read(path)?).map_err(|error| {
+        Error::Invalid(format!("`{}` is not an ONNX tensor: {error}", path.display()))
+    })?;
+    let (dtype, shape, bytes) = tensor::Reader::new(None).read(&tensor)?;
+    Ok(Tensor::from_bytes(dtype, shape, &bytes)?)
+}
+
+/// The names of the operators that can be imported, in alphabetical order.
+pub fn operators() -> Vec<&'static str> {
+    let mut names: Vec<_> = operators::all().map(|(name, _)| *name).collect();
+    names.sort_unstable();
+    names
+}

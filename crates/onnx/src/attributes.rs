@@ -1,0 +1,69 @@
+use crate::{Result, invalid, proto, unsupported};
+
+/// A node's attributes that have not been accounted for yet.
+pub(crate) struct Attributes(Vec<proto::Attribute>);
+
+impl Attributes {
+    pub fn new(attributes: Vec<proto::Attribute>) -> Self {
+        Self(attributes)
+    }
+
+    fn take(&mut self, name: &str, kind: i32, what: &str) -> Result<Option<proto::Attribute>> {
+        let Some(position) = self.0.iter().position(|attribute| attribute.name == name) else {
+            return Ok(None);
+        };
+        let attribute = self.0.swap_remove(position);
+        if attribute.kind != kind {
+            invalid!("attribute `{name}` must be {what}");
+        }
+        Ok(Some(attribute))
+    }
+
+    pub fn float(&mut self, name: &str) -> Result<Option<f64>> {
+        Ok(self.take(name, 1, "a float")?.map(|attribute| attribute.float.into()))
+    }
+
+    pub fn int(&mut self, name: &str) -> Result<Option<i64>> {
+        Ok(self.take(name, 2, "an integer")?.map(|attribute| attribute.int))
+    }
+
+    pub fn flag(&mut self, name: &str, default: bool) -> Result<bool> {
+        Ok(self.int(name)?.map_or(default, |value| value != 0))
+    }
+
+    pub fn string(&mut self, name: &str) -> Result<Option<String>> {
+        Ok(self
+            .take(name, 3, "a string")?
+            .map(|attribute| String::from_utf8_lossy(&attribute.string).into()))
+    }
+
+    pub fn tensor(&mut self, name: &str) -> Result<Option<Box<proto::Tensor>>> {
+        Ok(self.take(name, 4, "a tensor")?.map(|attribute| attribute.tensor.unwrap_or_default()))
+    }
+
+    pub fn floats(&mut self, name: &str) -> Result<Option<Vec<f32>>> {
+        Ok(self.take(name, 6, "a list of floats")?.map(|attribute| attribute.floats))
+    }
+
+    pub fn ints(&mut self, name: &str) -> Result<Option<Vec<i64>>> {
+        Ok(self.take(name, 7, "a list of integers")?.map(|attribute| attribute.ints))
+    }
+
+    /// Accounts for an attribute that cannot change the result.
+    pub fn ignore(&mut self, name: &str) {
+        self.0.retain(|attribute| attribute.name != name);
+    }
+
+    /// Fails if any attribute is left, since it might change the result.
+    pub fn finish(self) -> Result<()> {
+        match self.0.first() {
+            Some(attribute) => unsupported!("attribute `{}` is not supported", attribute.name),
+            None => Ok(()),
+        }
+    }
+}
+
+/// An attribute that the standard requires.
+pub(crate) fn required<T>(name: &str, value: Option<T>) -> Result<T> {
+    value.ok_or_else(|| crate::Error::Invalid(format!("attribute `{name}` is missing")))
+}

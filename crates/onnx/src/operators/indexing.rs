@@ -1,0 +1,115 @@
+//! Operators that pick, cut and join elements.
+
+use streamloom_graph::{Dim, Value};
+
+use super::Table;
+use crate::attributes::required;
+use crate::node::{Node, axis, fixed};
+use crate::{Result, invalid, unsupported};
+
+pub(super) const TABLE: Table = &[
+    ("Concat", concat),
+    ("Gather", gather),
+    ("GatherElements", gather_elements),
+    ("Pad", pad),
+    ("Slice", slice),
+    ("Split", split),
+];
+
+fn concat(n: &mut Node) -> Result<Vec<Value>> {
+    let parts = n.all_inputs()?;
+    let axis = axis(required("axis", n.attributes.int("axis")?)?, n.shape(parts[0]).len())?;
+    Ok(vec![n.g.concat(&parts, axis)?])
+}
+
+fn gather(n: &mut Node) -> Result<Vec<Value>> {
+    let (data, indices) = (n.input(0)?, n.input(1)?);
+    let axis = n.axis(0, data)?;
+    Ok(vec![n.g.gather(data, indices, axis)?])
+}
+
+fn gather_elements(n: &mut Node) -> Result<Vec<Value>> {
+    let (data, indices) = (n.input(0)?, n.input(1)?);
+    let axis = n.axis(0, data)?;
+    Ok(vec![n.g.gather_elements(data, indices, axis)?])
+}
+
+fn pad(n: &mut Node) -> Result<Vec<Value>> {
+    let mut x = n.input(0)?;
+    let rank = n.shape(x).len();
+    if let Some(mode) = n.attributes.string("mode")?.filter(|mode| mode != "constant") {
+        unsupported!("the mode `{mode}` is not supported");
+    }
+    let pads = required("pads", n.list("pads", 11, 1)?)?;
+    let axes = n.axes(0, 3, rank)?.unwrap_or((0..rank).collect());
+    if pads.len() != 2 * axes.len() {
+        invalid!("it has {} pads for {} axes", pads.len(), axes.len());
+    }
+    let value = n.attributes.float("value")?.unwrap_or(0.0);
+    let value = match n.optional(2) {
+        Some(value) => n.g.reshape(value, [0; 0])?,
+        None => n.filled(value, n.g.dtype(x), &[])?,
+    };
+    for (index, &axis) in axes.iter().enumerate() {
+        let (before, after, mut shape) = (&pads[index], &pads[axes.len() + index], n.shape(x));
+        // Negative padding crops.
+        let (start, end) = ((before * -1).maximum(0), &shape[axis] + after.minimum(0));
+        n.g.require_at_most(&start, &end, "negative padding cannot remove more than there is")?;
+        let middle = n.g.slice(x, axis, start, end, 1)?;
+        let mut border = |width: &Dim| {
+            shape[axis] = width.maximum(0);
+            n.g.broadcast(value, &shape)
+        };
+        let parts = [border(before)?, middle, border(after)?];
+        x = n.g.concat(&parts, axis)?;
+    }
+    Ok(vec![x])
+}
+
+fn slice(n: &mut Node) -> Result<Vec<Value>> {
+    let mut x = n.input(0)?;
+    let shape = n.shape(x);
+    let (starts, ends) =
+        (required("starts", n.list("starts", 10, 1)?)?, required("ends", n.list("ends", 10, 2)?)?);
+    let axes = n.axes(10, 3, shape.len())?.unwrap_or((0..starts.len()).collect());
+    let steps = n.sizes(4, "steps")?.unwrap_or(vec![Dim::ONE; starts.len()]);
+    if [ends.len(), axes.len(), steps.len()] != [starts.len(); 3] || axes.len() > shape.len() {
+        invalid!(
+            "its starts, ends, axes and steps must be equally many, and no more than the rank"
+        );
+    }
+    for (index, &axis) in axes.iter().enumerate() {
+        let step = fixed(&steps[index], "a step")?;
+        // Going backwards from before the first element, ONNX starts at the first, and Python nowhere.
+        let start = match starts[index].constant() {
+            Some(..-1) | None if step < 0 => starts[index].maximum(&shape[axis] * -1),
+            _ => starts[index].clone(),
+        };
+        x = n.g.slice(x, axis, start, &ends[index], step)?;
+    }
+    Ok(vec![x])
+}
+
+fn split(n: &mut Node) -> Result<Vec<Value>> {
+    let x = n.input(0)?;
+    let axis = n.axis(0, x)?;
+    let (size, count) = (n.shape(x).swap_remove(axis), n.outputs);
+    if n.attributes.int("num_outputs")?.is_some_and(|declared| declared != count as i64) {
+        invalid!("`num_outputs` differs from its {count} outputs");
+    }
+    let sizes =
+        n.list("split", 13, 1)?.filter(|sizes| !sizes.is_empty()).unwrap_or_else(|| {
+            match n.opset {
+                ..18 => vec![size.floor_div(count); count],
+                _ => {
+                    let part = size.ceil_div(count);
+                    let last = &size - &part * (count - 1);
+                    std::iter::repeat_n(part, count - 1).chain([last]).collect()
+                }
+            }
+        });
+    if sizes.len() != count {
+        invalid!("it has {} sizes for {count} outputs", sizes.len());
+    }
+    Ok(n.g.split(x, axis, &sizes)?)
+}
