@@ -4,9 +4,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use streamloom_device_api::{Event, Result, Timer};
+use streamloom_device_api::{Event, Result, Timer, check};
 
-use crate::check;
 use crate::worker::Mark;
 
 /// An event of a [`CpuDevice`](crate::CpuDevice).

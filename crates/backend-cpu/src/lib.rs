@@ -4,7 +4,6 @@
 //! kernel or a callback loses the device, as a trap does on a GPU. Nothing here knows of operators
 //! or of other backends.
 
-mod check;
 mod counter;
 mod device;
 mod event;

@@ -4,9 +4,7 @@ use std::alloc::{Layout, alloc_zeroed, dealloc};
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use streamloom_device_api::{Error, HostBuffer, Memory, MemoryKind, Result, Slice};
-
-use crate::check;
+use streamloom_device_api::{Error, HostBuffer, Memory, MemoryKind, Result, Slice, check};
 
 const ALIGNMENT: usize = 64;
 

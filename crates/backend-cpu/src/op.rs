@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
+use streamloom_device_api::check::{self, Signature};
 use streamloom_device_api::{
     Code, Error, HostBuffer, HostKernel, Kernel, Limits, MemoryKind, Result, Slice,
 };
 
 use crate::CpuMemory;
-use crate::check::{self, Signature};
 use crate::pool::Pool;
 
 /// A host function that a [`CpuDevice`](crate::CpuDevice) has accepted.

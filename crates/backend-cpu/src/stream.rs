@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use streamloom_device_api::{Result, Slice, Stream};
+use streamloom_device_api::{Result, Slice, Stream, check};
 
 use crate::op::Op;
 use crate::worker::{Message, Worker};
-use crate::{CpuEvent, CpuKernel, CpuMemory, CpuReplay, CpuTimer, check};
+use crate::{CpuEvent, CpuKernel, CpuMemory, CpuReplay, CpuTimer};
 
 /// A stream of a [`CpuDevice`](crate::CpuDevice).
 pub struct CpuStream {

@@ -8,12 +8,12 @@ use std::thread::{self, JoinHandle};
 use parking_lot::Mutex;
 use streamloom_device_api::Result;
 
-use crate::check;
 use crate::counter::Counter;
 use crate::device::Shared;
 use crate::op::Op;
 use crate::pool::spawn;
 use crate::replay::Script;
+use streamloom_device_api::check;
 
 /// A unit of a stream's work. Whoever sends one answers for its accesses.
 pub(crate) enum Message {

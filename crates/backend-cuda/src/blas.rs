@@ -7,14 +7,14 @@ use std::sync::Arc;
 
 use cudarc::cublas::sys::{self, cublasHandle_t, cublasMath_t, cublasOperation_t, cudaStream_t};
 use cudarc::driver::sys::CUstream;
-use streamloom_device_api::{Error, Gemm, Matrix, Result, Slice};
+use streamloom_device_api::{Error, Gemm, Matrix, Result, Slice, check};
 
 use crate::compiler::supported_by_cuda_13;
 use crate::context::Context;
 use crate::handle::Handle;
 use crate::library::functions;
 use crate::search::{MAJORS, Miss, Search, Wanted};
-use crate::{CudaMemory, check, graph};
+use crate::{CudaMemory, graph};
 
 functions!(Api from sys {
     cublasCreate_v2(*mut cublasHandle_t);

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use cudarc::driver::sys::CUdevice;
+use streamloom_device_api::check::Signature;
 use streamloom_device_api::{
     Device, DeviceInfo, Error, Kernel, MemoryKind, Program, Resources, Result,
 };
 
-use crate::check::Signature;
 use crate::context::Context;
 use crate::driver::Driver;
 use crate::search::Search;
@@ -39,6 +39,11 @@ pub fn devices() -> Result<Vec<DeviceInfo>> {
     let (driver, search) = (Driver::load()?, Search::new());
     let describe = |device| Ok(Equipment::find(&driver, device, &search)?.info);
     driver.devices()?.into_iter().map(describe).collect()
+}
+
+/// Whether the driver reports a GPU, even if something else that [`devices`] needs is missing.
+pub fn has_gpu() -> bool {
+    Driver::load().and_then(|driver| driver.devices()).is_ok_and(|devices| !devices.is_empty())
 }
 
 /// An NVIDIA GPU.

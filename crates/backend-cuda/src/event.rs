@@ -6,9 +6,8 @@ use std::time::Duration;
 
 use cudarc::driver::sys::{CUevent, CUevent_flags, CUresult, CUstream};
 use parking_lot::Mutex;
-use streamloom_device_api::{Event, Result, Timer};
+use streamloom_device_api::{Event, Result, Timer, check};
 
-use crate::check;
 use crate::context::{Context, call};
 use crate::driver::{Status, cu};
 use crate::handle::Handle;

@@ -5,9 +5,9 @@ use std::ptr::null_mut;
 use std::sync::Arc;
 
 use cudarc::driver::sys::{CUfunction, CUmodule, CUresult, CUstream};
+use streamloom_device_api::check::Signature;
 use streamloom_device_api::{Error, Kernel, Result, Slice};
 
-use crate::check::Signature;
 use crate::context::{Context, call};
 use crate::driver::cu;
 use crate::handle::Handle;

@@ -5,7 +5,6 @@
 //! other backends.
 
 mod blas;
-mod check;
 mod compiler;
 mod context;
 mod device;
@@ -22,7 +21,7 @@ mod search;
 mod stream;
 
 pub use compiler::{Compiled, Compiler};
-pub use device::{CudaDevice, devices};
+pub use device::{CudaDevice, devices, has_gpu};
 pub use event::{CudaEvent, CudaTimer};
 pub use graph::CudaReplay;
 pub use kernel::CudaKernel;

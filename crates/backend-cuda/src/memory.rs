@@ -4,9 +4,8 @@ use std::ffi::c_void;
 use std::sync::Arc;
 
 use cudarc::driver::sys::{CU_MEMHOSTALLOC_PORTABLE, CUdeviceptr, CUresult};
-use streamloom_device_api::{Error, Memory, MemoryKind, Result, Slice};
+use streamloom_device_api::{Error, Memory, MemoryKind, Result, Slice, check};
 
-use crate::check;
 use crate::context::Context;
 use crate::driver::{Status, cu};
 use crate::handle::Handle;

@@ -6,14 +6,14 @@ use std::sync::{Arc, OnceLock};
 
 use cudarc::driver::sys::CUstream;
 use parking_lot::Mutex;
-use streamloom_device_api::{Error, Gemm, MemoryKind, Result, Slice, Stream};
+use streamloom_device_api::{Error, Gemm, MemoryKind, Result, Slice, Stream, check};
 
 use crate::blas::{self, Blas};
 use crate::context::{Context, call};
 use crate::driver::cu;
 use crate::handle::Handle;
 use crate::ledger::Ledger;
-use crate::{CudaEvent, CudaKernel, CudaMemory, CudaReplay, CudaTimer, check};
+use crate::{CudaEvent, CudaKernel, CudaMemory, CudaReplay, CudaTimer};
 
 /// A stream of a [`CudaDevice`](crate::CudaDevice).
 pub struct CudaStream {

@@ -7,9 +7,8 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
 
 use parking_lot::{Condvar, Mutex};
-use streamloom_device_api::{Error, Result};
+use streamloom_device_api::{Error, Result, check};
 
-use crate::check;
 use crate::context::{Context, Submission};
 
 struct Call {

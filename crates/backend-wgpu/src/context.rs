@@ -5,10 +5,10 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use streamloom_device_api::{DeviceInfo, Error, Result};
+use streamloom_device_api::{DeviceInfo, Error, Result, check};
 use wgpu::{ErrorFilter, Features, PollError, PollType};
 
-use crate::{adapter, check};
+use crate::adapter;
 
 /// A batch that the queue has accepted. Batches finish in the order of their serial numbers.
 #[derive(Clone)]

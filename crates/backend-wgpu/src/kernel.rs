@@ -3,9 +3,9 @@
 use std::cell::OnceCell;
 use std::sync::Arc;
 
+use streamloom_device_api::check::Signature;
 use streamloom_device_api::{Code, Error, Kernel, Result};
 
-use crate::check::Signature;
 use crate::context::Context;
 
 /// A kernel compiled by a [`WgpuDevice`](crate::WgpuDevice).

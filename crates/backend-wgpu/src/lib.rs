@@ -6,7 +6,6 @@
 
 mod adapter;
 mod callbacks;
-mod check;
 mod context;
 mod device;
 mod kernel;

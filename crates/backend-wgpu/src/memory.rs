@@ -4,10 +4,9 @@ use std::sync::Arc;
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::Duration;
 
-use streamloom_device_api::{Error, Memory, MemoryKind, Result, Slice};
+use streamloom_device_api::{Error, Memory, MemoryKind, Result, Slice, check};
 use wgpu::{BufferUsages, MapMode};
 
-use crate::check;
 use crate::context::{Context, driver_error};
 
 /// The size of the widest element that a binding may be declared with. wgpu refuses a binding

@@ -1,9 +1,11 @@
 //! Commands, checked and resolved to wgpu objects, which they keep alive.
 
-use streamloom_device_api::{Command, Error, MemoryKind, Program, Resources, Result, Slice, Work};
+use streamloom_device_api::{
+    Command, Error, MemoryKind, Program, Resources, Result, Slice, Work, check,
+};
 
 use crate::context::{Context, driver_error};
-use crate::{WgpuDevice, WgpuKernel, WgpuMemory, check};
+use crate::{WgpuDevice, WgpuKernel, WgpuMemory};
 
 pub(crate) struct Dispatch {
     pipeline: wgpu::ComputePipeline,

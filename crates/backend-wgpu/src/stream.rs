@@ -8,12 +8,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use streamloom_device_api::{Event, Result, Slice, Stream};
+use streamloom_device_api::{Event, Result, Slice, Stream, check};
 
 use crate::callbacks::Callbacks;
 use crate::context::{Context, Submission};
 use crate::op::{self, Op};
-use crate::{WgpuKernel, WgpuMemory, WgpuTimer, check};
+use crate::{WgpuKernel, WgpuMemory, WgpuTimer};
 
 /// The submissions and callbacks up to some point.
 #[derive(Clone)]

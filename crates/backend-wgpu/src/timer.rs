@@ -4,13 +4,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use streamloom_device_api::{Error, Memory, MemoryKind, Result, Timer};
+use streamloom_device_api::{Error, Memory, MemoryKind, Result, Timer, check};
 use wgpu::BufferUsages;
 
+use crate::WgpuMemory;
 use crate::context::{Context, driver_error};
 use crate::memory::create_buffer;
 use crate::op::Op;
-use crate::{WgpuMemory, check};
 
 const PER_SET: usize = wgpu::QUERY_SET_MAX_QUERIES as usize;
 const STAMP_BYTES: usize = wgpu::QUERY_SIZE as usize;

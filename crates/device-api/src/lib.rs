@@ -3,6 +3,7 @@
 //! Nothing here knows of operators or graphs. A device compiles kernels from source, owns memory,
 //! and runs commands on streams; everything cleverer is written once, above this layer.
 
+pub mod check;
 mod device;
 mod dtype;
 mod error;

@@ -1,10 +1,10 @@
-//! The rules of the device traits that can be checked from a call's arguments.
+//! The rules of the device traits that can be checked from a call's arguments, for backends to share.
 
-use streamloom_device_api::{Error, Kernel, Limits, Memory, MemoryKind, Result, Slice};
+use crate::{Error, Kernel, Limits, Memory, MemoryKind, Result, Slice};
 
 /// What every launch of a kernel must pass.
 #[derive(Debug)]
-pub(crate) struct Signature {
+pub struct Signature {
     name: String,
     buffers: usize,
     scalars: usize,
@@ -12,7 +12,7 @@ pub(crate) struct Signature {
 
 impl Signature {
     /// The signature of `kernel`, if it is within `limits`.
-    pub(crate) fn of(kernel: &Kernel, limits: &Limits) -> Result<Self> {
+    pub fn of(kernel: &Kernel, limits: &Limits) -> Result<Self> {
         let name = kernel.name.clone();
         let threads = kernel.block.into_iter().fold(1, u32::saturating_mul);
         if threads == 0 {
@@ -32,11 +32,13 @@ impl Signature {
         Ok(Self { name, buffers: kernel.buffers as usize, scalars: kernel.scalars as usize })
     }
 
-    pub(crate) fn name(&self) -> &str {
+    /// The kernel's name.
+    pub fn name(&self) -> &str {
         &self.name
     }
 
-    pub(crate) fn check_launch<M: Memory>(
+    /// Checks a launch's grid and arguments.
+    pub fn check_launch<M: Memory>(
         &self,
         limits: &Limits,
         grid: [u32; 3],
@@ -64,11 +66,7 @@ impl Signature {
 }
 
 /// Checks the buffer arguments of the kernel or library call `name`.
-pub(crate) fn bindings<M: Memory>(
-    name: &str,
-    limits: &Limits,
-    buffers: &[Slice<'_, M>],
-) -> Result<()> {
+pub fn bindings<M: Memory>(name: &str, limits: &Limits, buffers: &[Slice<'_, M>]) -> Result<()> {
     for (index, buffer) in buffers.iter().enumerate() {
         let fault = if buffer.memory().kind() != MemoryKind::Device {
             "is not device memory".into()
@@ -85,7 +83,7 @@ pub(crate) fn bindings<M: Memory>(
 }
 
 /// Checks a copy. Handles are equal if they name one allocation.
-pub(crate) fn copy<M: Memory + PartialEq>(from: Slice<'_, M>, to: Slice<'_, M>) -> Result<()> {
+pub fn copy<M: Memory + PartialEq>(from: Slice<'_, M>, to: Slice<'_, M>) -> Result<()> {
     let (source, target) = (from.memory().kind(), to.memory().kind());
     let fault = if from.size() != to.size() {
         format!("{} bytes to {}", from.size(), to.size())
@@ -100,7 +98,7 @@ pub(crate) fn copy<M: Memory + PartialEq>(from: Slice<'_, M>, to: Slice<'_, M>) 
 }
 
 /// Checks that `memory` is of the one kind that `action` takes.
-pub(crate) fn kind(memory: &impl Memory, kind: MemoryKind, action: &str) -> Result<()> {
+pub fn kind(memory: &impl Memory, kind: MemoryKind, action: &str) -> Result<()> {
     if memory.kind() == kind {
         return Ok(());
     }
@@ -108,7 +106,7 @@ pub(crate) fn kind(memory: &impl Memory, kind: MemoryKind, action: &str) -> Resu
 }
 
 /// Checks that each `(offset, length)` part of a host access lies inside `memory`.
-pub(crate) fn parts(memory: &impl Memory, parts: impl Iterator<Item = (u64, usize)>) -> Result<()> {
+pub fn parts(memory: &impl Memory, parts: impl Iterator<Item = (u64, usize)>) -> Result<()> {
     let size = memory.size();
     for (offset, len) in parts {
         if offset.checked_add(len as u64).is_none_or(|end| end > size) {
@@ -120,20 +118,23 @@ pub(crate) fn parts(memory: &impl Memory, parts: impl Iterator<Item = (u64, usiz
     Ok(())
 }
 
-pub(crate) fn never_recorded() -> Error {
+/// The error for a wait that comes before any record.
+pub fn never_recorded() -> Error {
     Error::Invalid("cannot wait for an event that has not been recorded".into())
 }
 
-pub(crate) fn no_such_stamp(index: usize, stamps: usize) -> Error {
+/// The error for an entry past the end of a timer.
+pub fn no_such_stamp(index: usize, stamps: usize) -> Error {
     Error::Invalid(format!("a timer of {stamps} entries has no entry {index}"))
 }
 
-pub(crate) fn never_stamped(index: usize) -> Error {
+/// The error for reading a timer too early.
+pub fn never_stamped(index: usize) -> Error {
     Error::Invalid(format!("entry {index} of the timer has not been stamped"))
 }
 
 /// The error that stands for a panic in `culprit`.
-pub(crate) fn panicked(culprit: &str, payload: &(dyn std::any::Any + Send)) -> Error {
+pub fn panicked(culprit: &str, payload: &(dyn std::any::Any + Send)) -> Error {
     let text = payload.downcast_ref::<String>().map(String::as_str);
     let text = text.or(payload.downcast_ref::<&str>().copied()).unwrap_or("no message");
     Error::Lost(format!("{culprit} panicked: {text}"))
