@@ -1,0 +1,148 @@
+//! The options that several commands share.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail};
+use streamloom::plan::{MAX_STREAMS, Profile};
+use streamloom::{Backend, Session, SessionBuilder, Streams};
+
+#[derive(clap::Args)]
+pub struct Model {
+    /// An ONNX file, or hf:OWNER/REPO/FILE to download one from the Hugging Face hub
+    model: PathBuf,
+}
+
+impl Model {
+    /// The file, downloaded first if need be.
+    pub fn path(&self) -> Result<PathBuf> {
+        let Some(name) = self.model.to_str().and_then(|name| name.strip_prefix("hf:")) else {
+            return Ok(self.model.clone());
+        };
+        let [owner, repo, file] = name.splitn(3, '/').collect::<Vec<_>>()[..] else {
+            bail!("`hf:{name}` is not of the form hf:OWNER/REPO/FILE")
+        };
+        Ok(streamloom::hub::download(&format!("{owner}/{repo}"), file)?)
+    }
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Device and plan")]
+pub struct Runtime {
+    /// auto (a real GPU if there is one, else the CPU), cuda, wgpu or cpu
+    #[arg(long, default_value = "auto")]
+    backend: Backend,
+    /// Which of the backend's devices, as `streamloom devices` numbers them
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    device: usize,
+    /// The most streams; or auto, for more than one only if that should be faster; or full, for one wherever kernels are independent
+    #[arg(long, value_name = "N|auto|full", default_value = "auto", value_parser = streams)]
+    streams: Streams,
+    /// Threads for each kernel on the CPU [default: all cores]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1024))]
+    threads: Option<u32>,
+    /// Issue every run command by command
+    #[arg(long)]
+    no_replay: bool,
+    /// The most memory for weights and runs, such as 500MB or 2GiB
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    memory_budget: Option<u64>,
+    /// Plan with the kernel times that --save-profile measured
+    #[arg(long, value_name = "FILE.json")]
+    profile: Option<PathBuf>,
+}
+
+impl Runtime {
+    pub fn builder(&self) -> Result<SessionBuilder> {
+        let mut builder = Session::builder().backend(self.backend).device(self.device);
+        builder = builder.streams(self.streams.clone()).replay(!self.no_replay);
+        if let Some(threads) = self.threads {
+            builder = builder.threads(threads);
+        }
+        if let Some(bytes) = self.memory_budget {
+            builder = builder.memory_budget(bytes);
+        }
+        if let Some(path) = &self.profile {
+            let text = std::fs::read_to_string(path)
+                .with_context(|| format!("cannot read `{}`", path.display()))?;
+            builder = builder.profile(
+                Profile::from_json(&text).with_context(|| format!("`{}`", path.display()))?,
+            );
+        }
+        Ok(builder)
+    }
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Timings of each kernel")]
+pub struct Timings {
+    /// Write device timings by stream, in the format that Perfetto opens
+    #[arg(long, value_name = "FILE.json")]
+    trace: Option<PathBuf>,
+    /// Write the kernels' measured times, for --profile
+    #[arg(long, value_name = "FILE.json")]
+    save_profile: Option<PathBuf>,
+}
+
+impl Timings {
+    /// Makes one more run, with timestamps, if any file was asked for. The session should be warm.
+    pub fn save(&self, session: &Session, inputs: &crate::inputs::Named) -> Result<()> {
+        if self.trace.is_some() || self.save_profile.is_some() {
+            let (_, trace) = session.trace(inputs.iter().cloned())?;
+            self.trace.iter().try_for_each(|path| crate::save(path, &trace.to_json()))?;
+            self.save_profile
+                .iter()
+                .try_for_each(|path| crate::save(path, &trace.profile().to_json()))?;
+        }
+        Ok(())
+    }
+}
+
+fn streams(text: &str) -> Result<Streams, String> {
+    match (text, text.parse()) {
+        ("auto", _) => Ok(Streams::Auto),
+        ("full", _) => Ok(Streams::Full),
+        (_, Ok(count @ 1..=MAX_STREAMS)) => Ok(Streams::AtMost(count)),
+        _ => Err(format!("give auto, full, or a number from 1 to {MAX_STREAMS}")),
+    }
+}
+
+fn size(text: &str) -> Result<u64, String> {
+    let (number, unit) =
+        text.split_at(text.find(|it: char| it.is_ascii_alphabetic()).unwrap_or(text.len()));
+    let unit = unit.to_ascii_lowercase();
+    let unit = unit.strip_suffix('b').unwrap_or(&unit);
+    let (prefix, base) = unit
+        .strip_suffix('i')
+        .filter(|prefix| !prefix.is_empty())
+        .map_or((unit, 1000f64), |prefix| (prefix, 1024.0));
+    match (
+        number.trim().parse::<f64>(),
+        ["", "k", "m", "g", "t"].iter().position(|known| *known == prefix),
+    ) {
+        (Ok(number @ 0.0..), Some(power)) => Ok((number * base.powi(power as i32)) as u64),
+        _ => {
+            Err("give a number of bytes, perhaps with a unit such as kB, MB, GB, MiB or GiB".into())
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_take_decimal_and_binary_units() {
+        for (text, bytes) in [
+            ("12", 12),
+            ("3kB", 3000),
+            ("1.5 GB", 1_500_000_000),
+            ("2MiB", 2 << 20),
+            ("7m", 7_000_000),
+        ] {
+            assert_eq!(size(text), Ok(bytes), "{text}");
+        }
+        for text in ["", "MB", "-1", "1XB", "1iB", "1,5GB"] {
+            assert!(size(text).is_err(), "{text}");
+        }
+    }
+}

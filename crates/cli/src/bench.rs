@@ -1,0 +1,139 @@
+use std::io::Write;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow};
+use indicatif::{ProgressBar, ProgressStyle};
+use streamloom::Session;
+
+use crate::args::{Model, Runtime, Timings};
+use crate::devices;
+use crate::inputs::{self, Inputs, Named};
+
+/// After the first run: one that records, and one that replays.
+const WARM_UP_RUNS: usize = 2;
+const FEWEST_RUNS: usize = 3;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    model: Model,
+    /// Print the figures as JSON
+    #[arg(long)]
+    json: bool,
+    /// How long to measure
+    #[arg(long, value_name = "S", default_value = "3", value_parser = seconds)]
+    seconds: Duration,
+    /// How many threads call the model at once
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=1024))]
+    clients: u16,
+    #[command(flatten)]
+    inputs: Inputs,
+    #[command(flatten)]
+    runtime: Runtime,
+    #[command(flatten)]
+    timings: Timings,
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    text.parse()
+        .ok()
+        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
+        .ok_or("give a number of seconds")
+}
+
+pub fn main(args: &Args, out: &mut impl Write) -> Result<()> {
+    let (builder, path) = (args.runtime.builder()?, args.model.path()?);
+    let progress = ProgressBar::new_spinner()
+        .with_style(ProgressStyle::with_template("{msg}")?)
+        .with_finish(indicatif::ProgressFinish::AndClear);
+    progress.set_message("loading and compiling");
+    let started = Instant::now();
+    let session = builder.load(path)?;
+    let loading = started.elapsed();
+    let inputs = args.inputs.tensors(session.inputs())?;
+    let first_result = loading + time(&session, &inputs)?;
+
+    progress.set_message(format!("measuring for {:?}", args.seconds));
+    measure(&session, &inputs, args.clients, WARM_UP_RUNS, Duration::ZERO)?;
+    let (before, started) = (session.stats(), Instant::now());
+    let mut times = measure(&session, &inputs, args.clients, FEWEST_RUNS, args.seconds)?;
+    let (elapsed, stats) = (started.elapsed(), session.stats());
+    args.timings.save(&session, &inputs)?;
+    drop(progress);
+
+    times.sort_unstable();
+    let (runs, ms) = (times.len(), |time: Duration| time.as_secs_f64() * 1e3);
+    let [median, p99] = [50, 99].map(|percent| ms(times[(runs * percent).div_ceil(100) - 1]));
+    let (rate, first) = (runs as f64 / elapsed.as_secs_f64(), ms(first_result));
+    let submit_us = ms(stats.submit_time - before.submit_time) * 1e3 / runs as f64;
+    let plan = session.plan(inputs.iter().map(|(name, tensor)| (name, tensor.shape())))?;
+    let (device, summary) = (session.device(), plan.summary());
+    if args.json {
+        let json = serde_json::json!({
+            "backend": device.backend,
+            "device": device.name,
+            "made_up_inputs": args.inputs.are_made_up(),
+            "clients": args.clients,
+            "kernels": summary.kernels,
+            "streams": summary.streams,
+            "runs": runs,
+            "replayed_runs": stats.replayed_runs - before.replayed_runs,
+            "median_ms": median,
+            "p99_ms": p99,
+            "runs_per_second": rate,
+            "submit_us": submit_us,
+            "first_result_ms": first,
+            "compiles": stats.compiles,
+            "peak_device_bytes": stats.peak_device_bytes,
+        });
+        return Ok(writeln!(out, "{json:#}")?);
+    }
+    writeln!(out, "{}", devices::line(device))?;
+    if args.inputs.are_made_up() && !inputs.is_empty() {
+        writeln!(out, "{}", inputs::made_up_note(&inputs))?;
+    }
+    writeln!(out, "plan     {} kernels on {} streams", summary.kernels, summary.streams)?;
+    writeln!(
+        out,
+        "first    {first:.0} ms from opening the device, with {} compiles",
+        stats.compiles
+    )?;
+    writeln!(
+        out,
+        "warm     {median:.3} ms median, {p99:.3} ms p99, {rate:.1} runs a second, over {runs} runs"
+    )?;
+    writeln!(out, "host     {submit_us:.1} µs to issue a run")?;
+    Ok(writeln!(out, "memory   {:.1} MB at most", stats.peak_device_bytes as f64 / 1e6)?)
+}
+
+fn time(session: &Session, inputs: &Named) -> Result<Duration> {
+    let started = Instant::now();
+    session.run(inputs.iter().map(|(name, tensor)| (name, tensor.clone())))?;
+    Ok(started.elapsed())
+}
+
+/// The time of every run that `clients` threads make, each at least `runs` of them and for `duration`.
+fn measure(
+    session: &Session,
+    inputs: &Named,
+    clients: u16,
+    runs: usize,
+    duration: Duration,
+) -> Result<Vec<Duration>> {
+    let started = Instant::now();
+    let client = || -> Result<Vec<Duration>> {
+        (0..)
+            .take_while(|run| *run < runs || started.elapsed() < duration)
+            .map(|_| time(session, inputs))
+            .collect()
+    };
+    std::thread::scope(|scope| {
+        let others = (1..clients).map(|_| std::thread::Builder::new().spawn_scoped(scope, client));
+        let others = others.collect::<Result<Vec<_>, _>>()?;
+        let mut times = client()?;
+        for other in others {
+            times.extend(other.join().map_err(|_| anyhow!("a client panicked"))??);
+        }
+        Ok(times)
+    })
+}

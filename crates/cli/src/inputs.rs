@@ -1,0 +1,132 @@
+//! A run's inputs: from files, or else made up.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, bail, ensure};
+use streamloom::{DType, Port, Tensor, npy};
+
+/// The value of a symbolic size that no option sets, on an input's first axis and on the others.
+const DEFAULT_SIZES: [usize; 2] = [1, 32];
+/// Made-up inputs stop here, so that a slip in --dim does not fill the machine's memory.
+const MAX_MADE_UP: usize = 1 << 28;
+
+pub type Named = Vec<(String, Tensor)>;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Inputs")]
+pub struct Inputs {
+    /// Arrays named after the model's inputs
+    #[arg(long, value_name = "FILE.npz")]
+    inputs: Option<PathBuf>,
+    /// One input; it takes the place of one of that name in --inputs
+    #[arg(long, value_name = "NAME=FILE.npy", value_parser = pair::<PathBuf>)]
+    input: Vec<(String, PathBuf)>,
+    /// A symbolic size, for made-up inputs [default: 1 on an input's first axis, else 32]
+    #[arg(long, value_name = "NAME=N", value_parser = pair::<usize>, conflicts_with_all = ["inputs", "input"])]
+    dim: Vec<(String, usize)>,
+}
+
+fn pair<T: std::str::FromStr<Err: std::fmt::Display>>(text: &str) -> Result<(String, T), String> {
+    let (name, value) = text.split_once('=').ok_or("give it as NAME=VALUE")?;
+    Ok((name.into(), value.parse().map_err(|error| format!("`{value}`: {error}"))?))
+}
+
+impl Inputs {
+    pub fn are_made_up(&self) -> bool {
+        self.inputs.is_none() && self.input.is_empty()
+    }
+
+    pub fn tensors(&self, ports: &[Port]) -> Result<Named> {
+        if self.are_made_up() {
+            let mut rng = fastrand::Rng::with_seed(0);
+            let shapes = self.shapes(ports)?.into_iter().zip(ports);
+            return shapes
+                .map(|((name, shape), port)| Ok((name, make_up(port, shape, &mut rng)?)))
+                .collect();
+        }
+        let mut named = self.inputs.as_ref().map(npy::read_npz).transpose()?.unwrap_or_default();
+        named.retain(|(name, _)| self.input.iter().all(|(other, _)| other != name));
+        for (name, path) in &self.input {
+            named.push((name.clone(), npy::read_npy(path)?));
+        }
+        Ok(named)
+    }
+
+    pub fn shapes(&self, ports: &[Port]) -> Result<Vec<(String, Vec<usize>)>> {
+        if !self.are_made_up() {
+            return Ok(self
+                .tensors(ports)?
+                .into_iter()
+                .map(|(name, tensor)| (name, tensor.shape().to_vec()))
+                .collect());
+        }
+        let mut sizes: Vec<(&str, usize)> = Vec::new();
+        for (axis, dim) in ports.iter().flat_map(|port| port.shape.iter().enumerate()) {
+            if let Some(name) = dim
+                .symbol()
+                .map(|it| it.name())
+                .filter(|name| sizes.iter().all(|known| known.0 != *name))
+            {
+                let given = self.dim.iter().rfind(|given| given.0 == name);
+                sizes.push((name, given.map_or(DEFAULT_SIZES[axis.min(1)], |given| given.1)));
+            }
+        }
+        if let Some((name, _)) =
+            self.dim.iter().find(|given| sizes.iter().all(|known| known.0 != given.0))
+        {
+            let known: Vec<String> = sizes.iter().map(|known| format!("`{}`", known.0)).collect();
+            ensure!(
+                !known.is_empty(),
+                "there is no size called `{name}`: the model's inputs have fixed shapes"
+            );
+            bail!("there is no size called `{name}`; the model has {}", known.join(", "));
+        }
+        let size = |dim: &streamloom::graph::Dim| {
+            let symbolic =
+                sizes.iter().find(|known| dim.symbol().is_some_and(|it| it.name() == known.0));
+            symbolic.map_or(dim.constant().unwrap_or(0) as usize, |known| known.1)
+        };
+        Ok(ports
+            .iter()
+            .map(|port| (port.name.clone(), port.shape.iter().map(size).collect()))
+            .collect())
+    }
+}
+
+/// Integers are 0 or 1, which suits masks and indices alike.
+fn make_up(port: &Port, shape: Vec<usize>, rng: &mut fastrand::Rng) -> Result<Tensor> {
+    let len = shape.iter().fold(1usize, |len, size| len.saturating_mul(*size));
+    ensure!(
+        len <= MAX_MADE_UP,
+        "input `{}` would have the shape {shape:?}, which is too large to make up",
+        port.name
+    );
+    let flags = |rng: &mut fastrand::Rng| (0..len).map(|_| rng.bool()).collect::<Vec<_>>();
+    Ok(match port.dtype {
+        DType::Bool => Tensor::new(shape, flags(rng)),
+        DType::I32 => Tensor::new(shape, flags(rng).into_iter().map(i32::from).collect()),
+        DType::I64 => Tensor::new(shape, flags(rng).into_iter().map(i64::from).collect()),
+        _ => Tensor::new(shape, (0..len).map(|_| rng.f32() * 2.0 - 1.0).collect()),
+    }?)
+}
+
+/// The elements of any tensor, for summaries and comparisons.
+pub fn values(tensor: &Tensor) -> Result<Vec<f64>> {
+    Ok(match tensor.dtype() {
+        DType::Bool => tensor.as_slice::<bool>()?.iter().map(|value| f64::from(*value)).collect(),
+        DType::I32 => tensor.as_slice::<i32>()?.iter().map(|value| f64::from(*value)).collect(),
+        DType::I64 => tensor.as_slice::<i64>()?.iter().map(|value| *value as f64).collect(),
+        _ => tensor.as_slice::<f32>()?.iter().map(|value| f64::from(*value)).collect(),
+    })
+}
+
+pub fn describe(name: &str, tensor: &Tensor) -> String {
+    format!("{name}: {}{:?}", tensor.dtype(), tensor.shape())
+}
+
+/// The line that says that inputs were made up, and at which shapes.
+pub fn made_up_note(inputs: &Named) -> String {
+    let described: Vec<String> =
+        inputs.iter().map(|(name, tensor)| describe(name, tensor)).collect();
+    format!("inputs   made up, from a fixed seed ({})", described.join(", "))
+}

@@ -1,0 +1,75 @@
+//! The `streamloom` command. Results go to standard output, and progress and logs to standard error.
+
+mod args;
+mod bench;
+mod devices;
+mod inputs;
+mod plan;
+mod run;
+mod test;
+
+use std::io::{self, IsTerminal, Write};
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::Parser;
+use tracing_subscriber::EnvFilter;
+use tracing_subscriber::fmt::format::FmtSpan;
+
+/// Runs ONNX models on CUDA, wgpu or the CPU, through verified multi-stream plans.
+///
+/// Set RUST_LOG=info to see how long loading, planning, compiling and running take.
+#[derive(Parser)]
+#[command(name = "streamloom", version)]
+enum Command {
+    /// List each backend's devices, or why it has none
+    Devices,
+    /// Run a model once, and summarise its outputs
+    Run(run::Args),
+    /// Show a model's plan, for a device at hand or a described one
+    Plan(plan::Args),
+    /// Time warm runs, from host arrays in to host arrays out
+    Bench(bench::Args),
+    /// Run folders in the layout of ONNX's test data
+    Test(test::Args),
+}
+
+fn main() -> ExitCode {
+    let command = Command::parse();
+    tracing_subscriber::fmt()
+        .with_env_filter(
+            EnvFilter::try_from_default_env().unwrap_or_else(|_| "streamloom=warn".into()),
+        )
+        .with_span_events(FmtSpan::CLOSE)
+        .with_ansi(io::stderr().is_terminal())
+        .with_writer(io::stderr)
+        .init();
+    let out = &mut io::stdout().lock();
+    let result = match command {
+        Command::Devices => devices::main(out),
+        Command::Run(args) => run::main(&args, out),
+        Command::Plan(args) => plan::main(&args, out),
+        Command::Bench(args) => bench::main(&args, out),
+        Command::Test(args) => test::main(&args, out),
+    };
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        // Whoever was reading has seen enough.
+        Err(error)
+            if error
+                .downcast_ref::<io::Error>()
+                .is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::FAILURE
+        }
+        Err(error) => {
+            let _ = writeln!(io::stderr(), "error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn save(path: &Path, contents: &str) -> Result<()> {
+    std::fs::write(path, contents).with_context(|| format!("cannot write `{}`", path.display()))
+}

@@ -1,0 +1,61 @@
+use std::io::Write;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use streamloom::Tensor;
+
+use crate::args::{Model, Runtime, Timings};
+use crate::devices;
+use crate::inputs::{self, Inputs};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    model: Model,
+    /// Save the outputs by name
+    #[arg(long, value_name = "OUT.npz")]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    inputs: Inputs,
+    #[command(flatten)]
+    runtime: Runtime,
+    #[command(flatten)]
+    timings: Timings,
+}
+
+pub fn main(args: &Args, out: &mut impl Write) -> Result<()> {
+    let session = args.runtime.builder()?.load(args.model.path()?)?;
+    let inputs = args.inputs.tensors(session.inputs())?;
+    let outputs = session.run(inputs.iter().cloned())?;
+    if let Some(path) = &args.output {
+        streamloom::npy::write_npz(path, outputs.iter())?;
+    }
+    args.timings.save(&session, &inputs)?;
+    writeln!(out, "{}", devices::line(session.device()))?;
+    if args.inputs.are_made_up() && !inputs.is_empty() {
+        writeln!(out, "{}", inputs::made_up_note(&inputs))?;
+    }
+    for (name, tensor) in outputs.iter() {
+        writeln!(out, "output   {}  {}", inputs::describe(name, tensor), summary(tensor)?)?;
+    }
+    Ok(())
+}
+
+fn summary(tensor: &Tensor) -> Result<String> {
+    let all = inputs::values(tensor)?;
+    let numbers: Vec<f64> = all.iter().copied().filter(|value| !value.is_nan()).collect();
+    let nans = match all.len() - numbers.len() {
+        0 => String::new(),
+        count => format!("{count} NaN  "),
+    };
+    let Some((min, max)) =
+        numbers.iter().map(|it| (*it, *it)).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
+    else {
+        return Ok(format!("{nans}no numbers"));
+    };
+    let mean = numbers.iter().sum::<f64>() / numbers.len() as f64;
+    Ok(match tensor.dtype().is_float() {
+        true => format!("{nans}min {:?}  mean {:?}  max {:?}", min as f32, mean as f32, max as f32),
+        false => format!("min {min}  mean {:?}  max {max}", mean as f32),
+    })
+}

@@ -1,0 +1,74 @@
+//! The plans of the most recently used shapes.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use parking_lot::Mutex;
+use streamloom_device_api::Device;
+use streamloom_graph::Bindings;
+use streamloom_plan::Plan;
+
+use crate::Result;
+
+const CAPACITY: usize = 64;
+
+/// A plan with its kernels compiled.
+pub(crate) struct Ready<D: Device> {
+    pub plan: Arc<Plan>,
+    pub kernels: Vec<D::Kernel>,
+    /// How many runs have begun with it.
+    pub runs: AtomicU64,
+    /// Set once recording it has failed.
+    pub unrecordable: AtomicBool,
+}
+
+/// Empty until the plan is made. Whoever makes it holds the lock meanwhile, so runs at other shapes
+/// are not held up.
+type Entry<D> = Arc<Mutex<Option<Arc<Ready<D>>>>>;
+
+pub(crate) struct PlanCache<D: Device>(Mutex<State<D>>);
+
+struct State<D: Device> {
+    /// With the time of last use.
+    entries: HashMap<Bindings, (u64, Entry<D>)>,
+    clock: u64,
+}
+
+impl<D: Device> PlanCache<D> {
+    pub fn new() -> Self {
+        Self(Mutex::new(State { entries: HashMap::new(), clock: 0 }))
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.lock().entries.len()
+    }
+
+    pub fn get(
+        &self,
+        bindings: &Bindings,
+        make: impl FnOnce() -> Result<Ready<D>>,
+    ) -> Result<Arc<Ready<D>>> {
+        let entry = {
+            let State { entries, clock } = &mut *self.0.lock();
+            *clock += 1;
+            let (used, entry) = entries.entry(bindings.clone()).or_default();
+            *used = *clock;
+            entry.clone()
+        };
+        let mut ready = entry.lock();
+        if let Some(ready) = &*ready {
+            return Ok(ready.clone());
+        }
+        let made = make().map(|made| ready.insert(Arc::new(made)).clone());
+        // Only now is anything evicted, so that shapes which fail push out none that work.
+        let entries = &mut self.0.lock().entries;
+        let oldest = entries.iter().min_by_key(|(_, (used, _))| *used).map(|(key, _)| key.clone());
+        match (&made, oldest) {
+            (Err(_), _) => entries.remove(bindings),
+            (Ok(_), Some(oldest)) if entries.len() > CAPACITY => entries.remove(&oldest),
+            _ => None,
+        };
+        made
+    }
+}

@@ -1,0 +1,140 @@
+//! The one place that names the backends.
+
+use std::fmt;
+use std::str::FromStr;
+
+use streamloom_device_api::Device;
+
+use crate::{DeviceClass, DeviceInfo, Error, ErrorKind, Result};
+
+/// A way to reach devices. One that is asked for by name never falls back to another.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Backend {
+    /// A real GPU if there is one, through CUDA or else wgpu. Otherwise the CPU.
+    #[default]
+    Auto,
+    /// NVIDIA's driver, with kernels compiled by NVRTC.
+    Cuda,
+    /// Vulkan, Metal or Direct3D 12, through wgpu.
+    Wgpu,
+    /// Threads of this process.
+    Cpu,
+}
+
+/// Something to do with a device, whatever its type.
+pub(crate) trait WithDevice {
+    type Output;
+
+    #[cfg_attr(not(any(feature = "cpu", feature = "cuda", feature = "wgpu")), expect(dead_code))]
+    fn with<D: Device>(self, device: D) -> Result<Self::Output>;
+}
+
+impl Backend {
+    /// Every backend but [`Auto`](Self::Auto), best first, whether or not its feature is on.
+    pub const ALL: &[Self] = &[Self::Cuda, Self::Wgpu, Self::Cpu];
+
+    /// The name that [`FromStr`] reads, which is also that of its feature.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Auto => "auto",
+            Self::Cuda => "cuda",
+            Self::Wgpu => "wgpu",
+            Self::Cpu => "cpu",
+        }
+    }
+
+    /// The backend's devices, best first, or why it has none.
+    pub fn devices(self) -> Result<Vec<DeviceInfo>> {
+        match self {
+            Self::Auto => Self::best()?.devices(),
+            #[cfg(feature = "cuda")]
+            Self::Cuda => Ok(streamloom_backend_cuda::devices()?),
+            #[cfg(feature = "wgpu")]
+            Self::Wgpu => Ok(streamloom_backend_wgpu::devices()?),
+            #[cfg(feature = "cpu")]
+            Self::Cpu => Ok(streamloom_backend_cpu::devices()?),
+            #[allow(unreachable_patterns, reason = "every feature may be on")]
+            _ => Err(self.left_out()),
+        }
+    }
+
+    #[cfg_attr(not(feature = "cpu"), expect(clippy::only_used_in_recursion))]
+    pub(crate) fn open<T: WithDevice>(
+        self,
+        index: usize,
+        threads: Option<u32>,
+        task: T,
+    ) -> Result<T::Output> {
+        match self {
+            Self::Auto => Self::best()?.open(index, threads, task),
+            #[cfg(feature = "cuda")]
+            Self::Cuda => task.with(streamloom_backend_cuda::CudaDevice::open(index)?),
+            #[cfg(feature = "wgpu")]
+            Self::Wgpu => task.with(streamloom_backend_wgpu::WgpuDevice::open(index)?),
+            #[cfg(feature = "cpu")]
+            Self::Cpu if index > 0 => Err(Error::new(
+                ErrorKind::Unavailable,
+                format!("there is no CPU device {index}; the only one is 0"),
+            )),
+            #[cfg(feature = "cpu")]
+            Self::Cpu => task.with(streamloom_backend_cpu::CpuDevice::open(threads)?),
+            #[allow(unreachable_patterns, reason = "every feature may be on")]
+            _ => Err(self.left_out()),
+        }
+    }
+
+    fn left_out(self) -> Error {
+        Error::new(
+            ErrorKind::Unavailable,
+            format!("this build lacks the {self} backend; turn on the `{self}` feature"),
+        )
+    }
+
+    /// A software device is slower than the CPU backend, so it is the last resort.
+    fn best() -> Result<Self> {
+        let (mut software, mut reasons) = (None, Vec::new());
+        for &backend in Self::ALL {
+            match backend.devices().as_deref() {
+                Ok([first, ..]) if first.class == DeviceClass::Software => software = Some(backend),
+                Ok([_, ..]) => return Ok(backend),
+                Ok([]) => {}
+                Err(error) => {
+                    #[cfg(feature = "cuda")]
+                    if backend == Self::Cuda && streamloom_backend_cuda::has_gpu() {
+                        tracing::warn!("there is an NVIDIA GPU, but CUDA cannot be used: {error}");
+                    }
+                    tracing::info!("passing over {backend}: {error}");
+                    reasons.push(format!("{backend}: {error}"));
+                }
+            }
+        }
+        software.ok_or_else(|| {
+            Error::new(
+                ErrorKind::Unavailable,
+                format!("no backend has a device. {}", reasons.join(". ")),
+            )
+        })
+    }
+}
+
+impl fmt::Display for Backend {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl FromStr for Backend {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        let known = || [Self::Auto].iter().chain(Self::ALL).copied();
+        known().find(|backend| backend.name() == name).ok_or_else(|| {
+            let names: Vec<_> = known().map(Self::name).collect();
+            Error::new(
+                ErrorKind::Invalid,
+                format!("there is no backend `{name}`; choose from {}", names.join(", ")),
+            )
+        })
+    }
+}

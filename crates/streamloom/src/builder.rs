@@ -1,0 +1,141 @@
+use std::fmt;
+use std::sync::Arc;
+
+use streamloom_device_api::Device;
+use streamloom_executor::{Config, arrange};
+use streamloom_plan::Planner;
+
+use crate::backend::WithDevice;
+use crate::graph::Graph;
+use crate::plan::{Plan, Profile};
+use crate::{Backend, DeviceInfo, Listener, Result, Session, Streams};
+
+/// Chooses a [`Session`]'s device, and how it plans and runs.
+#[derive(Clone, Default)]
+#[must_use]
+pub struct SessionBuilder {
+    backend: Backend,
+    device: usize,
+    threads: Option<u32>,
+    config: Config,
+}
+
+impl SessionBuilder {
+    /// Uses this backend. The default is [`Backend::Auto`].
+    pub fn backend(self, backend: Backend) -> Self {
+        Self { backend, ..self }
+    }
+
+    /// Uses this one of the backend's [devices](Backend::devices). The default is 0.
+    pub fn device(self, index: usize) -> Self {
+        Self { device: index, ..self }
+    }
+
+    /// Lets one kernel use this many threads on the CPU backend. The default is all cores.
+    pub fn threads(self, threads: u32) -> Self {
+        Self { threads: Some(threads), ..self }
+    }
+
+    /// Assigns kernels to streams this way. The default is [`Streams::Auto`].
+    pub fn streams(mut self, streams: Streams) -> Self {
+        self.config.streams = streams;
+        self
+    }
+
+    /// Whether to record a shape when it recurs, and replay it from then on. The default is true.
+    pub fn replay(mut self, replay: bool) -> Self {
+        self.config.replay = replay;
+        self
+    }
+
+    /// Holds at most this many bytes of weights, arenas and staging. Plans give up concurrency to fit,
+    /// and runs wait their turn.
+    pub fn memory_budget(mut self, bytes: u64) -> Self {
+        self.config.memory_budget = Some(bytes);
+        self
+    }
+
+    /// Plans with these measured times. See [`Trace::profile`](crate::Trace::profile).
+    pub fn profile(mut self, profile: Profile) -> Self {
+        self.config.profile = Some(profile);
+        self
+    }
+
+    /// Adds a listener.
+    pub fn listener(mut self, listener: Arc<dyn Listener>) -> Self {
+        self.config.listeners.push(listener);
+        self
+    }
+
+    /// Loads the ONNX model at `path`.
+    #[cfg(feature = "onnx")]
+    pub fn load(&self, path: impl AsRef<std::path::Path>) -> Result<Session> {
+        let _span = tracing::info_span!("load").entered();
+        self.open(crate::onnx::load(path)?)
+    }
+
+    /// Loads a graph.
+    pub fn build(&self, graph: Graph) -> Result<Session> {
+        let _span = tracing::info_span!("load").entered();
+        self.open(graph)
+    }
+
+    fn open(&self, graph: Graph) -> Result<Session> {
+        struct Load<'a>(Graph, &'a Config);
+
+        impl WithDevice for Load<'_> {
+            type Output = Session;
+
+            fn with<D: Device>(self, device: D) -> Result<Session> {
+                tracing::info!(
+                    backend = device.info().backend,
+                    device = device.info().name,
+                    "opened"
+                );
+                Ok(Session(Arc::new(streamloom_executor::Session::new(device, self.0, self.1)?)))
+            }
+        }
+
+        self.backend.open(self.device, self.threads, Load(graph, &self.config))
+    }
+
+    /// Describes the device that a session would use.
+    pub fn device_info(&self) -> Result<DeviceInfo> {
+        struct Describe;
+
+        impl WithDevice for Describe {
+            type Output = DeviceInfo;
+
+            fn with<D: Device>(self, device: D) -> Result<DeviceInfo> {
+                Ok(device.info().clone())
+            }
+        }
+
+        self.backend.open(self.device, self.threads, Describe)
+    }
+
+    /// Plans `graph` for a described device, such as [`DeviceInfo::h100`], and for inputs of these
+    /// shapes. No device is opened.
+    pub fn plan_for(
+        &self,
+        device: &DeviceInfo,
+        graph: Graph,
+        shapes: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<[usize]>)>,
+    ) -> Result<Plan> {
+        let shapes = arrange(graph.signature(), shapes)?;
+        let bindings =
+            graph.signature().bind(&shapes.iter().map(AsRef::as_ref).collect::<Vec<_>>())?;
+        let (planner, weights) = Planner::new(graph, device)?;
+        Ok(planner.plan(&bindings, &self.config.options(&weights)?)?)
+    }
+}
+
+impl fmt::Debug for SessionBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("SessionBuilder")
+            .field("backend", &self.backend)
+            .field("device", &self.device)
+            .field("streams", &self.config.streams)
+            .finish_non_exhaustive()
+    }
+}

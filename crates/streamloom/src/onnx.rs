@@ -1,0 +1,35 @@
+//! Reading ONNX files. [`SessionBuilder::load`](crate::SessionBuilder::load) does this for you.
+
+use std::path::Path;
+
+use crate::graph::Graph;
+use crate::{Error, ErrorKind, Result, Tensor};
+
+/// Reads the model at `path`. Weights in other files must lie in the same folder, or below it.
+pub fn load(path: impl AsRef<Path>) -> Result<Graph> {
+    streamloom_onnx::load(path.as_ref()).map_err(convert)
+}
+
+/// Reads a model that holds its own weights.
+pub fn from_bytes(bytes: Vec<u8>) -> Result<Graph> {
+    streamloom_onnx::from_bytes(bytes).map_err(convert)
+}
+
+/// Reads a file that holds one `TensorProto`, as ONNX's test data does.
+pub fn load_tensor(path: impl AsRef<Path>) -> Result<Tensor> {
+    streamloom_onnx::load_tensor(path.as_ref()).map_err(convert)
+}
+
+/// The names of the operators that can be imported, in alphabetical order.
+pub fn operators() -> Vec<&'static str> {
+    streamloom_onnx::operators()
+}
+
+fn convert(error: streamloom_onnx::Error) -> Error {
+    let kind = match error {
+        streamloom_onnx::Error::Io { .. } => ErrorKind::Io,
+        streamloom_onnx::Error::Unsupported(_) => ErrorKind::Unsupported,
+        _ => ErrorKind::Invalid,
+    };
+    Error::new(kind, error.to_string())
+}
