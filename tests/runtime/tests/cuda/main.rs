@@ -1,0 +1,5 @@
+//! The `cuda` tests.
+
+fn main() -> std::process::ExitCode {
+    streamloom_runtime_tests::run(Vec::new())
+}
