@@ -102,6 +102,17 @@ impl Device for CpuDevice {
         CpuMemory::new(kind, bytes)
     }
 
+    unsafe fn borrow_memory(
+        &self,
+        address: u64,
+        bytes: u64,
+        owner: Box<dyn Send + Sync>,
+    ) -> Result<CpuMemory> {
+        self.0.check()?;
+        // SAFETY: the caller's promise.
+        unsafe { CpuMemory::borrow(address, bytes, owner) }
+    }
+
     fn create_stream(&self) -> Result<CpuStream> {
         self.0.check()?;
         Ok(CpuStream { worker: Arc::new(Worker::new(self.0.clone())?) })

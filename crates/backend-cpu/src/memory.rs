@@ -1,6 +1,7 @@
 //! Allocations. All three kinds are ordinary host memory.
 
 use std::alloc::{Layout, alloc_zeroed, dealloc};
+use std::fmt;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
@@ -12,26 +13,37 @@ const ALIGNMENT: usize = 64;
 #[derive(Clone, Debug)]
 pub struct CpuMemory(Arc<Allocation>);
 
-#[derive(Debug)]
 struct Allocation {
-    base: NonNull<u8>,
-    layout: Layout,
-    /// The bytes from `base` to the first aligned one.
-    padding: usize,
+    start: *mut u8,
     kind: MemoryKind,
     size: u64,
+    _owner: Box<dyn Send + Sync>,
 }
 
-// SAFETY: the allocation owns its bytes, and every access to them is an unsafe call whose caller
-// rules out races.
+// SAFETY: the owner keeps the bytes, and every access to them is an unsafe call whose caller rules
+// out races.
 unsafe impl Send for Allocation {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for Allocation {}
 
-impl Drop for Allocation {
+impl fmt::Debug for Allocation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} bytes of {:?} memory at {:p}", self.size, self.kind, self.start)
+    }
+}
+
+/// Bytes from the system allocator.
+struct Heap(NonNull<u8>, Layout);
+
+// SAFETY: it only frees the bytes, which any thread may do.
+unsafe impl Send for Heap {}
+// SAFETY: a shared reference can do nothing.
+unsafe impl Sync for Heap {}
+
+impl Drop for Heap {
     fn drop(&mut self) {
-        // SAFETY: `base` came from `alloc_zeroed` with this layout.
-        unsafe { dealloc(self.base.as_ptr(), self.layout) }
+        // SAFETY: the pointer came from `alloc_zeroed` with this layout.
+        unsafe { dealloc(self.0.as_ptr(), self.1) }
     }
 }
 
@@ -46,12 +58,26 @@ impl CpuMemory {
         let base = NonNull::new(unsafe { alloc_zeroed(layout) });
         let base = base.ok_or(Error::OutOfMemory { bytes: size })?;
         let padding = base.addr().get().wrapping_neg() % ALIGNMENT;
-        Ok(Self(Arc::new(Allocation { base, layout, padding, kind, size })))
+        let start = base.as_ptr().wrapping_add(padding);
+        Ok(Self(Arc::new(Allocation { start, kind, size, _owner: Box::new(Heap(base, layout)) })))
+    }
+
+    /// # Safety
+    ///
+    /// As for `Device::borrow_memory`.
+    pub(crate) unsafe fn borrow(
+        address: u64,
+        size: u64,
+        owner: Box<dyn Send + Sync>,
+    ) -> Result<Self> {
+        check::borrowed(address, size)?;
+        let start = std::ptr::with_exposed_provenance_mut(address as usize);
+        Ok(Self(Arc::new(Allocation { start, kind: MemoryKind::Device, size, _owner: owner })))
     }
 
     /// The address of byte `offset`, which is at most the size.
     fn at(&self, offset: u64) -> *mut u8 {
-        self.0.base.as_ptr().wrapping_add(self.0.padding + offset as usize)
+        self.0.start.wrapping_add(offset as usize)
     }
 
     /// The bytes of `slice`, which are valid for as long as its allocation lives.
@@ -73,6 +99,10 @@ impl Memory for CpuMemory {
 
     fn size(&self) -> u64 {
         self.0.size
+    }
+
+    fn address(&self) -> Option<u64> {
+        Some(self.0.start.expose_provenance() as u64)
     }
 
     unsafe fn write(&self, parts: &[(u64, &[u8])]) -> Result<()> {

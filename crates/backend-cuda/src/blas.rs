@@ -139,7 +139,7 @@ impl Blas {
         let b = Operand::new("b", b, gemm.b, [batch, k, n])?;
         let c = Operand::new("c", c, dense, [batch, m, n])?;
         let (batch, m, n, k) = (int(batch)?, int(m)?, int(n)?, int(k)?);
-        let workspace = without_provenance_mut(CudaMemory::address(workspace) as usize);
+        let workspace = without_provenance_mut(CudaMemory::start(workspace) as usize);
         let (api, raw) = (&self.api, self.raw);
         // SAFETY: each operand lies in its buffer, and the rest is the caller's promise.
         unsafe {
@@ -218,9 +218,7 @@ impl Operand {
         }
         Ok(Self {
             operation,
-            start: without_provenance_mut(
-                (CudaMemory::address(buffer) + 4 * matrix.offset) as usize,
-            ),
+            start: without_provenance_mut((CudaMemory::start(buffer) + 4 * matrix.offset) as usize),
             leading: int(matrix.leading)?,
             stride: if batch == 1 { 0 } else { stride as c_longlong },
         })

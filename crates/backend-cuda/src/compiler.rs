@@ -7,6 +7,7 @@ use cudarc::nvrtc::sys::{self, nvrtcProgram};
 use libloading::Library;
 use streamloom_device_api::{Code, Error, Kernel, Result};
 
+use crate::image::check_entry;
 use crate::library::functions;
 use crate::search::{MAJORS, Miss, Search, Wanted};
 
@@ -54,6 +55,21 @@ pub struct Compiled {
     pub cubin: Vec<u8>,
     /// Portable code, which a driver compiles if the cubin does not suit its GPU.
     pub ptx: String,
+}
+
+impl Compiled {
+    pub(crate) fn to_bytes(&self) -> Vec<u8> {
+        let header = [self.target.0.into(), self.target.1.into(), self.cubin.len() as u64];
+        [header.map(u64::to_le_bytes).as_flattened(), &self.cubin, self.ptx.as_bytes()].concat()
+    }
+
+    pub(crate) fn from_bytes(bytes: &[u8]) -> Option<Self> {
+        let (header, rest) = bytes.split_at_checked(24)?;
+        let [major, minor, len] = [0, 1, 2].map(|i| u64::from_le_bytes(header.as_chunks().0[i]));
+        let (cubin, ptx) = rest.split_at_checked(len.try_into().ok()?)?;
+        let ptx = str::from_utf8(ptx).ok()?.into();
+        Some(Self { target: (major as u32, minor as u32), cubin: cubin.into(), ptx })
+    }
 }
 
 impl Compiler {
@@ -127,20 +143,27 @@ impl Compiler {
         compiled.map_err(|log| Error::Compile { kernel: name.clone(), log })
     }
 
-    fn run(
-        &self,
-        name: &str,
-        source: &str,
-        (major, minor): (u32, u32),
-    ) -> Result<Compiled, String> {
-        let text = |text: &str| CString::new(text).map_err(|_| "it contains a NUL character");
-        let (source, file) = (text(source)?, text(&format!("{name}.cu"))?);
-        let architecture = text(&format!("--gpu-architecture=sm_{major}{minor}"))?;
-        let mut options = vec![architecture.as_ptr()];
+    /// Everything but the source that decides what [`compile`](Self::compile) gives.
+    pub(crate) fn toolchain(&self, capability: (u32, u32)) -> Result<String> {
+        let ((major, minor), options) = (self.version, self.options(self.target(capability)?));
+        Ok(format!("NVRTC {major}.{minor} {}", options.join(" ")))
+    }
+
+    fn options(&self, (major, minor): (u32, u32)) -> Vec<String> {
+        let mut options = vec![format!("--gpu-architecture=sm_{major}{minor}")];
         if self.version >= (12, 9) {
             // Caching is the caller's job, and NVRTC's own cache would start the driver.
-            options.push(c"--no-cache".as_ptr());
+            options.push("--no-cache".into());
         }
+        options
+    }
+
+    fn run(&self, name: &str, source: &str, target: (u32, u32)) -> Result<Compiled, String> {
+        let text = |text: &str| CString::new(text).map_err(|_| "it contains a NUL character");
+        let (source, file) = (text(source)?, text(&format!("{name}.cu"))?);
+        let options = self.options(target).into_iter().map(|option| text(&option));
+        let options = options.collect::<Result<Vec<_>, _>>()?;
+        let options: Vec<_> = options.iter().map(|option| option.as_ptr()).collect();
         let api = &self.api;
         let mut program = Program { api, raw: null_mut() };
         // SAFETY: the strings outlive the calls, and there are no headers.
@@ -156,7 +179,7 @@ impl Compiler {
             return Err(if log.trim().is_empty() { failure } else { log.trim_end().into() });
         }
         Ok(Compiled {
-            target: (major, minor),
+            target,
             cubin: program.output(api.nvrtcGetCUBINSize, api.nvrtcGetCUBIN)?,
             ptx: into_text(&program.output(api.nvrtcGetPTXSize, api.nvrtcGetPTX)?),
         })
@@ -186,22 +209,6 @@ fn check(function: &str, code: u32) -> Result<(), String> {
 
 fn into_text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).trim_end_matches('\0').into()
-}
-
-/// The driver reads as many arguments as the code declares, so a launch with fewer would make it
-/// read past their end.
-fn check_entry(kernel: &Kernel, ptx: &str) -> Result<(), String> {
-    let Kernel { name, buffers, scalars, .. } = kernel;
-    let Some((_, rest)) = ptx.split_once(&format!(".entry {name}(")) else {
-        return Err(format!("it has no `extern \"C\" __global__` function called `{name}`"));
-    };
-    let parameters = rest.split_once(')').map_or(rest, |(list, _)| list).split(".param ").skip(1);
-    let bits = parameters.map(|parameter| parameter.split_whitespace().next()?.get(2..));
-    let expected = (0..*buffers).map(|_| Some("64")).chain((0..*scalars).map(|_| Some("32")));
-    if bits.eq(expected) {
-        return Ok(());
-    }
-    Err(format!("its parameters are not {buffers} pointers and then {scalars} 32-bit scalars"))
 }
 
 struct Program<'a> {

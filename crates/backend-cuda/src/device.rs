@@ -5,14 +5,15 @@ use std::sync::Arc;
 use cudarc::driver::sys::CUdevice;
 use streamloom_device_api::check::Signature;
 use streamloom_device_api::{
-    Device, DeviceInfo, Error, Kernel, MemoryKind, Program, Resources, Result,
+    Code, Device, DeviceInfo, Error, Kernel, MemoryKind, Program, Resources, Result,
 };
 
 use crate::context::Context;
 use crate::driver::Driver;
 use crate::search::Search;
 use crate::{
-    Compiler, CudaEvent, CudaKernel, CudaMemory, CudaReplay, CudaStream, CudaTimer, blas, info,
+    Compiled, Compiler, CudaEvent, CudaKernel, CudaMemory, CudaReplay, CudaStream, CudaTimer, blas,
+    info,
 };
 
 /// A GPU and the libraries that suit it. Finding them creates no context.
@@ -90,6 +91,16 @@ impl Device for CudaDevice {
         CudaMemory::new(&self.context, kind, bytes)
     }
 
+    unsafe fn borrow_memory(
+        &self,
+        address: u64,
+        bytes: u64,
+        owner: Box<dyn Send + Sync>,
+    ) -> Result<CudaMemory> {
+        // SAFETY: the caller's promise.
+        unsafe { CudaMemory::borrow(&self.context, address, bytes, owner) }
+    }
+
     fn create_stream(&self) -> Result<CudaStream> {
         CudaStream::new(&self.context, self.blas.clone())
     }
@@ -103,10 +114,44 @@ impl Device for CudaDevice {
     }
 
     fn compile(&self, kernel: &Kernel) -> Result<CudaKernel> {
+        match &kernel.code {
+            Code::CudaBinary { cubin, ptx } => {
+                CudaKernel::load(&self.context, kernel, cubin.as_deref(), ptx.as_deref())
+            }
+            // SAFETY: the translation is this kernel's.
+            _ => unsafe { self.load(kernel, &self.translate(kernel)?) },
+        }
+    }
+
+    fn toolchain(&self, kernel: &Kernel) -> Option<String> {
+        self.compiler
+            .toolchain(self.capability)
+            .ok()
+            .filter(|_| matches!(kernel.code, Code::Cuda(_)))
+    }
+
+    fn translate(&self, kernel: &Kernel) -> Result<Vec<u8>> {
         self.context.check_not_lost()?;
-        let signature = Signature::of(kernel, &self.context.info.limits)?;
-        let compiled = self.compiler.compile(kernel, self.capability)?;
-        CudaKernel::load(&self.context, kernel, signature, compiled, self.capability)
+        Signature::of(kernel, &self.context.info.limits)?;
+        Ok(self.compiler.compile(kernel, self.capability)?.to_bytes())
+    }
+
+    unsafe fn load(&self, kernel: &Kernel, translation: &[u8]) -> Result<CudaKernel> {
+        let Compiled { target, cubin, ptx } =
+            Compiled::from_bytes(translation).ok_or_else(|| {
+                Error::Invalid(format!("that is not a translation of kernel `{}`", kernel.name))
+            })?;
+        let cubin = (target.0 == self.capability.0).then_some(&*cubin);
+        CudaKernel::load(&self.context, kernel, cubin, Some(&ptx))
+    }
+
+    fn with_block(
+        &self,
+        compiled: &CudaKernel,
+        block: [u32; 3],
+        shared_bytes: u32,
+    ) -> Result<Option<CudaKernel>> {
+        CudaKernel::new(compiled.function.clone(), block, shared_bytes).map(Some)
     }
 
     fn prepare(

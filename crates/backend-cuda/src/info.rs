@@ -52,6 +52,13 @@ pub(crate) fn describe(
     ];
     limits.max_block_threads = get(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?;
     limits.max_shared_bytes = get(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK)?;
+    limits.max_block = [
+        get(CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X)?,
+        get(CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Y)?,
+        get(CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Z)?,
+    ];
+    limits.max_dynamic_shared_bytes =
+        get(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?.max(limits.max_shared_bytes);
     limits.compute_units = get(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
     limits.units_per_kernel = limits.compute_units;
     limits.concurrent_streams = get(CU_DEVICE_ATTRIBUTE_CONCURRENT_KERNELS)? != 0;

@@ -1,28 +1,39 @@
-//! Loading and launching kernels.
+//! Loaded kernels, and launching them.
 
-use std::ffi::{CStr, CString, c_void};
+use std::ffi::{CString, c_int, c_void};
 use std::ptr::null_mut;
 use std::sync::Arc;
 
+use cudarc::driver::sys::CUfunction_attribute::*;
 use cudarc::driver::sys::{CUfunction, CUmodule, CUresult, CUstream};
 use streamloom_device_api::check::Signature;
-use streamloom_device_api::{Error, Kernel, Result, Slice};
+use streamloom_device_api::{Error, Kernel, Parameter, Result, Slice};
 
 use crate::context::{Context, call};
 use crate::driver::cu;
 use crate::handle::Handle;
-use crate::{Compiled, CudaMemory};
+use crate::{CudaMemory, module};
 
 /// A kernel loaded on a [`CudaDevice`](crate::CudaDevice).
 #[derive(Clone, Debug)]
-pub struct CudaKernel(pub(crate) Arc<Function>);
+pub struct CudaKernel {
+    pub(crate) function: Arc<Function>,
+    block: [u32; 3],
+    shared_bytes: u32,
+}
 
+/// What kernels that differ only in their blocks share.
 #[derive(Debug)]
 pub(crate) struct Function {
     raw: CUfunction,
     module: Handle<CUmodule>,
-    block: [u32; 3],
+    /// The kernel that it was loaded for.
+    kernel: Kernel,
     signature: Signature,
+    parameters: Arc<[Parameter]>,
+    /// The most threads in a block that its registers and launch bounds allow.
+    max_threads: u32,
+    static_shared_bytes: u32,
 }
 
 // SAFETY: a function may be launched from any thread, for as long as its module is loaded.
@@ -34,22 +45,63 @@ impl CudaKernel {
     pub(crate) fn load(
         context: &Arc<Context>,
         kernel: &Kernel,
-        signature: Signature,
-        compiled: Compiled,
-        capability: (u32, u32),
+        cubin: Option<&[u8]>,
+        ptx: Option<&str>,
     ) -> Result<Self> {
-        let text = |text: String| {
-            CString::new(text)
-                .map_err(|_| Error::Invalid("a kernel contains a NUL character".into()))
-        };
-        let (name, ptx) = (text(kernel.name.clone())?, text(compiled.ptx)?);
-        context.enter()?;
-        let cubin = (compiled.target.0 == capability.0).then_some(&*compiled.cubin);
-        let module = load_module(context, cubin, &ptx)?;
-        let mut raw = null_mut();
+        let signature = Signature::of(kernel, &context.info.limits)?;
+        let name = CString::new(&*kernel.name)
+            .map_err(|_| Error::Invalid("a kernel's name contains a NUL character".into()))?;
+        let (module, mut raw) = (module::load(context, kernel, cubin, ptx)?, null_mut());
         // SAFETY: the pointer is valid, the module is loaded, and the name is a C string.
-        unsafe { call!(context, cuModuleGetFunction(&mut raw, module.raw(), name.as_ptr())) }?;
-        Ok(Self(Arc::new(Function { raw, module, block: kernel.block, signature })))
+        let found = unsafe {
+            cu!(context.driver, cuModuleGetFunction(&mut raw, module.raw(), name.as_ptr()))
+        };
+        if found.is(CUresult::CUDA_ERROR_NOT_FOUND) {
+            let log = "its cubin has no function of that name".into();
+            return Err(Error::Compile { kernel: kernel.name.clone(), log });
+        }
+        context.check(found)?;
+        let attribute = |which| {
+            let mut value = 0;
+            // SAFETY: the pointer is valid, and the function's module is loaded.
+            unsafe { call!(context, cuFuncGetAttribute(&mut value, which, raw)) }
+                .map(|()| value as u32)
+        };
+        let function = Function {
+            max_threads: attribute(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?,
+            static_shared_bytes: attribute(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)?,
+            parameters: kernel.parameter_list(),
+            kernel: kernel.clone(),
+            raw,
+            module,
+            signature,
+        };
+        Self::new(Arc::new(function), kernel.block, kernel.shared_bytes)
+    }
+
+    pub(crate) fn new(function: Arc<Function>, block: [u32; 3], shared_bytes: u32) -> Result<Self> {
+        let (context, name) = (function.module.context(), &function.kernel.name);
+        let limits = &context.info.limits;
+        Signature::of(&Kernel { block, shared_bytes, ..function.kernel.clone() }, limits)?;
+        let room = limits.max_dynamic_shared_bytes.saturating_sub(function.static_shared_bytes);
+        for (what, count, limit) in [
+            ("threads in a block", block.iter().product(), function.max_threads),
+            ("bytes of dynamic shared memory", shared_bytes, room),
+        ] {
+            if count > limit {
+                return Err(Error::Unsupported(format!(
+                    "kernel `{name}` has {count} {what}, but its code allows {limit} on this device"
+                )));
+            }
+        }
+        if function.static_shared_bytes + shared_bytes > limits.max_shared_bytes {
+            // The setting is the function's, so asking for all there is suits every user of it.
+            let which = CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+            context.enter()?;
+            // SAFETY: the function's module is loaded.
+            unsafe { call!(context, cuFuncSetAttribute(function.raw, which, room as c_int)) }?;
+        }
+        Ok(Self { function, block, shared_bytes })
     }
 
     /// Checks a launch, and queues it on `stream`.
@@ -66,21 +118,28 @@ impl CudaKernel {
         buffers: &[Slice<'_, CudaMemory>],
         scalars: &[u32],
     ) -> Result<()> {
-        let (function, context) = (&*self.0, stream.context());
+        let (function, context) = (&*self.function, stream.context());
         context.owns(function.module.context(), "the kernel")?;
         function.signature.check_launch(&context.info.limits, grid, buffers, scalars)?;
-        let addresses: Vec<_> = buffers.iter().copied().map(CudaMemory::address).collect();
-        let mut arguments: Vec<*mut c_void> = Vec::with_capacity(buffers.len() + scalars.len());
-        arguments.extend(addresses.iter().map(|address| (&raw const *address).cast_mut().cast()));
-        arguments.extend(scalars.iter().map(|scalar| (&raw const *scalar).cast_mut().cast()));
-        let ([gx, gy, gz], [bx, by, bz]) = (grid, function.block);
+        // CUDA's hosts are little-endian, so a 32-bit argument is the start of its 64-bit cell.
+        let (mut buffers, mut scalars) = (buffers.iter().copied(), scalars.iter().copied());
+        let mut word = || scalars.next().map(u64::from);
+        let values = function.parameters.iter().map_while(|parameter| match parameter {
+            Parameter::Buffer => buffers.next().map(CudaMemory::start),
+            Parameter::Bits32 => word(),
+            Parameter::Bits64 => Some(word()? | word()? << 32),
+        });
+        let values: Vec<u64> = values.collect();
+        let mut arguments: Vec<*mut c_void> =
+            values.iter().map(|value| (&raw const *value).cast_mut().cast()).collect();
+        let ([gx, gy, gz], [bx, by, bz], shared) = (grid, self.block, self.shared_bytes);
         let (raw, stream, arguments) = (function.raw, stream.raw(), arguments.as_mut_ptr());
-        // SAFETY: the arguments match the code's parameters, and the driver copies them before it
-        // returns. The rest is the caller's promise.
+        // SAFETY: the signature has an argument for each of the code's parameters, and the driver
+        // copies them before it returns. The rest is the caller's promise.
         let launched = unsafe {
             call!(
                 context,
-                cuLaunchKernel(raw, gx, gy, gz, bx, by, bz, 0, stream, arguments, null_mut())
+                cuLaunchKernel(raw, gx, gy, gz, bx, by, bz, shared, stream, arguments, null_mut())
             )
         };
         launched.map_err(|error| match error {
@@ -90,32 +149,4 @@ impl CudaKernel {
             other => other,
         })
     }
-}
-
-/// The cubin comes first: it needs no second compilation, and a driver refuses the PTX of any
-/// compiler that is newer than itself.
-fn load_module(
-    context: &Arc<Context>,
-    cubin: Option<&[u8]>,
-    ptx: &CStr,
-) -> Result<Handle<CUmodule>> {
-    let (driver, mut raw) = (&context.driver, null_mut());
-    // SAFETY: the pointer is valid, and the image is a whole cubin or a C string.
-    let mut load =
-        |image: &[u8]| unsafe { cu!(driver, cuModuleLoadData(&mut raw, image.as_ptr().cast())) };
-    let unusable = [CUresult::CUDA_ERROR_NO_BINARY_FOR_GPU, CUresult::CUDA_ERROR_INVALID_IMAGE];
-    let status = match cubin.map(&mut load) {
-        Some(status) if !unusable.into_iter().any(|result| status.is(result)) => status,
-        _ => load(ptx.to_bytes_with_nul()),
-    };
-    if status.is(CUresult::CUDA_ERROR_UNSUPPORTED_PTX_VERSION) {
-        let (major, minor) = driver.version;
-        return Err(Error::Unavailable(format!(
-            "the driver cannot load what NVRTC compiles; update the driver, or install NVRTC \
-             {major}.{minor} or older"
-        )));
-    }
-    context.check(status)?;
-    // SAFETY: the module is new.
-    Ok(unsafe { Handle::new(context, raw, driver.api.cuModuleUnload) })
 }

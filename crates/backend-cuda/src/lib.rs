@@ -12,11 +12,13 @@ mod driver;
 mod event;
 mod graph;
 mod handle;
+mod image;
 mod info;
 mod kernel;
 mod ledger;
 mod library;
 mod memory;
+mod module;
 mod search;
 mod stream;
 

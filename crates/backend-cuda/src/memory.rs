@@ -1,6 +1,7 @@
 //! Device memory, and pinned host memory for staging.
 
 use std::ffi::c_void;
+use std::fmt;
 use std::sync::Arc;
 
 use cudarc::driver::sys::{CU_MEMHOSTALLOC_PORTABLE, CUdeviceptr, CUresult};
@@ -25,6 +26,20 @@ pub(crate) struct Allocation {
 enum Block {
     Device(Handle<CUdeviceptr>),
     Pinned(Handle<*mut c_void>),
+    Borrowed(Loan),
+}
+
+/// A caller's device memory. The owner goes first, since it may need the context to free it.
+struct Loan {
+    _owner: Box<dyn Send + Sync>,
+    address: CUdeviceptr,
+    context: Arc<Context>,
+}
+
+impl fmt::Debug for Loan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:#x}", self.address)
+    }
 }
 
 impl CudaMemory {
@@ -62,16 +77,33 @@ impl CudaMemory {
         Ok(Self(Arc::new(Allocation { block, kind, size })))
     }
 
+    /// # Safety
+    ///
+    /// As for `Device::borrow_memory`.
+    pub(crate) unsafe fn borrow(
+        context: &Arc<Context>,
+        address: CUdeviceptr,
+        size: u64,
+        owner: Box<dyn Send + Sync>,
+    ) -> Result<Self> {
+        context.check_not_lost()?;
+        check::borrowed(address, size)?;
+        let block = Block::Borrowed(Loan { _owner: owner, address, context: context.clone() });
+        Ok(Self(Arc::new(Allocation { block, kind: MemoryKind::Device, size })))
+    }
+
     pub(crate) fn context(&self) -> &Context {
         match &self.0.block {
+            Block::Borrowed(loan) => &loan.context,
             Block::Device(handle) => handle.context(),
             Block::Pinned(handle) => handle.context(),
         }
     }
 
     /// Where `slice` starts, in the address space that the host and all devices share.
-    pub(crate) fn address(slice: Slice<'_, Self>) -> CUdeviceptr {
+    pub(crate) fn start(slice: Slice<'_, Self>) -> CUdeviceptr {
         let start = match &slice.memory().0.block {
+            Block::Borrowed(loan) => loan.address,
             Block::Device(handle) => handle.raw(),
             Block::Pinned(handle) => handle.raw().expose_provenance() as u64,
         };
@@ -80,7 +112,7 @@ impl CudaMemory {
 
     /// The host's pointer to byte `offset` of pinned memory.
     fn host(&self, offset: u64) -> *mut u8 {
-        let address = Self::address(Slice::whole(self)) + offset;
+        let address = Self::start(Slice::whole(self)) + offset;
         std::ptr::with_exposed_provenance_mut(address as usize)
     }
 }
@@ -98,6 +130,10 @@ impl Memory for CudaMemory {
 
     fn size(&self) -> u64 {
         self.0.size
+    }
+
+    fn address(&self) -> Option<u64> {
+        Some(Self::start(Slice::whole(self)))
     }
 
     unsafe fn write(&self, parts: &[(u64, &[u8])]) -> Result<()> {

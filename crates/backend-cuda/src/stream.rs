@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, OnceLock};
 
-use cudarc::driver::sys::CUstream;
+use cudarc::driver::sys::{CUevent, CUevent_flags, CUstream};
 use parking_lot::Mutex;
 use streamloom_device_api::{Error, Gemm, MemoryKind, Result, Slice, Stream, check};
 
@@ -22,6 +22,8 @@ pub struct CudaStream {
     library: Option<Arc<blas::Api>>,
     /// Created at the first product, since a handle is slow to make and owns device memory.
     blas: Option<Arc<Blas>>,
+    /// Carries a wait for a caller's stream. Created at the first.
+    foreign: Option<Handle<CUevent>>,
 }
 
 impl CudaStream {
@@ -31,7 +33,13 @@ impl CudaStream {
             ledger: Ledger::default(),
             library,
             blas: None,
+            foreign: None,
         })
+    }
+
+    /// The `CUstream`, which stays this handle's to destroy.
+    pub fn raw(&self) -> u64 {
+        self.handle.raw().expose_provenance() as u64
     }
 
     /// A new stream that stands in for this one in a capture, and shares its cuBLAS handle if it
@@ -100,7 +108,7 @@ impl Stream for CudaStream {
         scalars: &[u32],
     ) -> Result<()> {
         self.enter_with(buffers)?;
-        self.ledger.hold(&kernel.0);
+        self.ledger.hold(&kernel.function);
         // SAFETY: the caller's promise; the context is current and the ledger holds everything.
         unsafe { kernel.launch(&self.handle, grid, buffers, scalars) }
     }
@@ -131,7 +139,7 @@ impl Stream for CudaStream {
             memory.context().check_not_lost()?;
             self.ledger.hold(&memory.0);
         }
-        let (from, to) = (CudaMemory::address(from), CudaMemory::address(to));
+        let (from, to) = (CudaMemory::start(from), CudaMemory::start(to));
         // SAFETY: both ranges lie in allocations that the ledger holds; the caller rules out races.
         unsafe { call!(context, cuMemcpyAsync(to, from, len, self.handle.raw())) }
     }
@@ -139,7 +147,7 @@ impl Stream for CudaStream {
     unsafe fn fill_zero(&mut self, slice: Slice<'_, CudaMemory>) -> Result<()> {
         check::kind(slice.memory(), MemoryKind::Device, "a fill")?;
         self.enter_with(&[slice])?;
-        let (start, len) = (CudaMemory::address(slice), slice.size() as usize);
+        let (start, len) = (CudaMemory::start(slice), slice.size() as usize);
         if len == 0 {
             return Ok(());
         }
@@ -164,6 +172,22 @@ impl Stream for CudaStream {
     fn wait(&mut self, event: &CudaEvent) -> Result<()> {
         self.context().enter()?;
         event.hold_back(&self.handle, &mut self.ledger)
+    }
+
+    unsafe fn wait_foreign(&mut self, stream: u64) -> Result<()> {
+        let context = self.handle.context();
+        context.enter()?;
+        let event = match &mut self.foreign {
+            Some(event) => event,
+            none => none.insert(Handle::event(context, CUevent_flags::CU_EVENT_DISABLE_TIMING)?),
+        };
+        let stream = std::ptr::with_exposed_provenance_mut(stream as usize);
+        // SAFETY: the caller vouches for its stream, and the other handles are live. A wait takes
+        // the record that is latest when it is queued, so the event may be used again at once.
+        unsafe {
+            call!(context, cuEventRecord(event.raw(), stream))?;
+            call!(context, cuStreamWaitEvent(self.handle.raw(), event.raw(), 0))
+        }
     }
 
     fn callback(&mut self, function: Box<dyn FnOnce() + Send>) -> Result<()> {

@@ -78,6 +78,11 @@ pub(crate) fn describe(adapter: &Adapter) -> DeviceInfo {
     limits.max_grid = [real.max_compute_workgroups_per_dimension; 3];
     limits.max_block_threads =
         real.max_compute_invocations_per_workgroup.min(real.max_compute_workgroup_size_x);
+    limits.max_block = [
+        real.max_compute_workgroup_size_x,
+        real.max_compute_workgroup_size_y,
+        real.max_compute_workgroup_size_z,
+    ];
     limits.max_shared_bytes = real.max_compute_workgroup_storage_size;
     limits.max_loop_trips = max_loop_trips(&identity.name, &identity.driver_info);
     limits.int64 = adapter.features().contains(Features::SHADER_INT64);

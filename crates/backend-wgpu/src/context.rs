@@ -29,7 +29,12 @@ pub(crate) struct Context {
 impl Context {
     pub(crate) fn open(adapter: &wgpu::Adapter) -> Result<Self> {
         let info = adapter::describe(adapter);
-        let wanted = Features::IMMEDIATES | Features::SHADER_INT64 | Features::TIMESTAMP_QUERY;
+        let mut wanted = Features::IMMEDIATES | Features::SHADER_INT64 | Features::TIMESTAMP_QUERY;
+        // Only SPIR-V keeps its bindings when it is passed through.
+        wanted.set(
+            Features::PASSTHROUGH_SHADERS,
+            adapter.get_info().backend == wgpu::Backend::Vulkan,
+        );
         let (device, queue) = pollster::block_on(adapter.request_device(&wgpu::DeviceDescriptor {
             required_features: adapter.features() & wanted,
             required_limits: adapter.limits(),
@@ -54,6 +59,10 @@ impl Context {
 
     pub(crate) fn check(&self) -> Result<()> {
         self.lost.get().map_or(Ok(()), |error| Err(error.clone()))
+    }
+
+    pub(crate) fn takes_spirv(&self) -> bool {
+        self.device.features().contains(Features::PASSTHROUGH_SHADERS)
     }
 
     /// Loses the device, and returns the first cause.

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use streamloom_device_api::{
-    Device, DeviceInfo, Error, Kernel, MemoryKind, Program, Resources, Result,
+    Code, Device, DeviceInfo, Error, Kernel, MemoryKind, Program, Resources, Result,
 };
 
 use crate::callbacks::Callbacks;
 use crate::context::Context;
 use crate::op::Op;
+use crate::shader::{self, Shader};
 use crate::{WgpuEvent, WgpuKernel, WgpuMemory, WgpuReplay, WgpuStream, WgpuTimer, adapter};
 
 /// A GPU, or a software device, driven through wgpu.
@@ -61,6 +62,21 @@ impl Device for WgpuDevice {
 
     fn compile(&self, kernel: &Kernel) -> Result<WgpuKernel> {
         WgpuKernel::compile(&self.context, kernel)
+    }
+
+    fn toolchain(&self, kernel: &Kernel) -> Option<String> {
+        let splits = self.context.takes_spirv() && matches!(kernel.code, Code::Wgsl(_));
+        splits.then(|| shader::toolchain(kernel, &self.info().limits))
+    }
+
+    fn translate(&self, kernel: &Kernel) -> Result<Vec<u8>> {
+        self.context.check()?;
+        Shader::parse(kernel, &self.info().limits)?.spirv()
+    }
+
+    unsafe fn load(&self, kernel: &Kernel, translation: &[u8]) -> Result<WgpuKernel> {
+        // SAFETY: the caller's promise.
+        unsafe { WgpuKernel::load(&self.context, kernel, translation) }
     }
 
     /// Puts the whole program on stream 0, so that it is one batch however many events it has.

@@ -4,9 +4,10 @@ use std::cell::OnceCell;
 use std::sync::Arc;
 
 use streamloom_device_api::check::Signature;
-use streamloom_device_api::{Code, Error, Kernel, Result};
+use streamloom_device_api::{Error, Kernel, Result};
 
 use crate::context::Context;
+use crate::shader::Shader;
 
 /// A kernel compiled by a [`WgpuDevice`](crate::WgpuDevice).
 #[derive(Clone, Debug)]
@@ -22,23 +23,54 @@ pub(crate) struct Pipeline {
 
 impl WgpuKernel {
     pub(crate) fn compile(context: &Arc<Context>, kernel: &Kernel) -> Result<Self> {
-        let name = &kernel.name;
-        let Code::Wgsl(source) = &kernel.code else {
-            return Err(Error::Unsupported(format!("kernel `{name}` is not written in WGSL")));
+        let shader = Shader::parse(kernel, &context.info.limits)?;
+        if context.takes_spirv() {
+            // SAFETY: the SPIR-V is this kernel's.
+            return unsafe { Self::load(context, kernel, &shader.spirv()?) };
+        }
+        let descriptor = wgpu::ShaderModuleDescriptor {
+            label: Some(&kernel.name),
+            source: wgpu::ShaderSource::Wgsl(shader.source.into()),
         };
+        let checks = wgpu::ShaderRuntimeChecks::unchecked();
+        // SAFETY: the module runs only through `Stream::launch`, whose caller promises that the
+        // kernel is well behaved.
+        Self::new(context, kernel, || unsafe {
+            context.device.create_shader_module_trusted(descriptor, checks)
+        })
+    }
+
+    /// # Safety
+    ///
+    /// `spirv` is what [`Shader::spirv`] gives for this kernel and device.
+    pub(crate) unsafe fn load(
+        context: &Arc<Context>,
+        kernel: &Kernel,
+        spirv: &[u8],
+    ) -> Result<Self> {
+        let (name, workgroup_size) = (kernel.name.as_str().into(), kernel.block.into());
+        let descriptor = wgpu::ShaderModuleDescriptorPassthrough {
+            label: Some(&kernel.name),
+            entry_points: vec![wgpu::PassthroughShaderEntryPoint { name, workgroup_size }].into(),
+            spirv: Some(spirv.as_chunks().0.iter().copied().map(u32::from_le_bytes).collect()),
+            ..Default::default()
+        };
+        // SAFETY: naga validated the module, and its interface was checked against the kernel.
+        Self::new(context, kernel, || unsafe {
+            context.device.create_shader_module_passthrough(descriptor)
+        })
+    }
+
+    fn new(
+        context: &Arc<Context>,
+        kernel: &Kernel,
+        module: impl FnOnce() -> wgpu::ShaderModule,
+    ) -> Result<Self> {
+        let (name, device) = (&kernel.name, &context.device);
         let signature = Signature::of(kernel, &context.info.limits)?;
-        let device = &context.device;
         let shader = OnceCell::new();
         let create = || {
-            let descriptor = wgpu::ShaderModuleDescriptor {
-                label: Some(name),
-                source: wgpu::ShaderSource::Wgsl((**source).into()),
-            };
-            let checks = wgpu::ShaderRuntimeChecks::unchecked();
-            // SAFETY: the module runs only through `Stream::launch`, whose caller promises that
-            // the kernel is well behaved.
-            let module = unsafe { device.create_shader_module_trusted(descriptor, checks) };
-            let module = shader.get_or_init(|| module);
+            let module = shader.get_or_init(module);
             let bindings = bindings(device, kernel.buffers);
             let layout = device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
                 label: None,

@@ -11,6 +11,7 @@ mod device;
 mod kernel;
 mod memory;
 mod op;
+mod shader;
 mod stream;
 mod timer;
 

@@ -1,6 +1,6 @@
 //! The rules of the device traits that can be checked from a call's arguments, for backends to share.
 
-use crate::{Error, Kernel, Limits, Memory, MemoryKind, Result, Slice};
+use crate::{Error, Kernel, Limits, Memory, MemoryKind, Parameter, Result, Slice};
 
 /// What every launch of a kernel must pass.
 #[derive(Debug)]
@@ -22,6 +22,14 @@ impl Signature {
             ("buffers", kernel.buffers, limits.max_bindings),
             ("scalars", kernel.scalars, limits.max_scalars),
             ("threads in a block", threads, limits.max_block_threads),
+            ("threads along x", kernel.block[0], limits.max_block[0]),
+            ("threads along y", kernel.block[1], limits.max_block[1]),
+            ("threads along z", kernel.block[2], limits.max_block[2]),
+            (
+                "bytes of dynamic shared memory",
+                kernel.shared_bytes,
+                limits.max_dynamic_shared_bytes,
+            ),
         ] {
             if count > limit {
                 return Err(Error::Unsupported(format!(
@@ -29,7 +37,17 @@ impl Signature {
                 )));
             }
         }
-        Ok(Self { name, buffers: kernel.buffers as usize, scalars: kernel.scalars as usize })
+        let (buffers, scalars) = (kernel.buffers as usize, kernel.scalars as usize);
+        if let Some(parameters) = &kernel.parameters {
+            let count = |kind| parameters.iter().filter(|&&parameter| parameter == kind).count();
+            let words = count(Parameter::Bits32) + 2 * count(Parameter::Bits64);
+            if (count(Parameter::Buffer), words) != (buffers, scalars) {
+                return Err(Error::Invalid(format!(
+                    "the parameters of kernel `{name}` do not take {buffers} buffers and {scalars} scalars"
+                )));
+            }
+        }
+        Ok(Self { name, buffers, scalars })
     }
 
     /// The kernel's name.
@@ -72,6 +90,8 @@ pub fn bindings<M: Memory>(name: &str, limits: &Limits, buffers: &[Slice<'_, M>]
             "is not device memory".into()
         } else if !buffer.offset().is_multiple_of(limits.alignment) {
             format!("does not start at a multiple of {}", limits.alignment)
+        } else if buffer.memory().address().is_some_and(|address| !address.is_multiple_of(16)) {
+            "is in borrowed memory whose address is not a multiple of 16".into()
         } else if buffer.size() == 0 || buffer.size() > limits.max_binding {
             format!("has {} bytes, not 1 to {}", buffer.size(), limits.max_binding)
         } else {
@@ -95,6 +115,15 @@ pub fn copy<M: Memory + PartialEq>(from: Slice<'_, M>, to: Slice<'_, M>) -> Resu
         return Ok(());
     };
     Err(Error::Invalid(format!("cannot copy {fault}")))
+}
+
+/// Checks that `bytes` bytes from `address` could be a caller's memory.
+pub fn borrowed(address: u64, bytes: u64) -> Result<()> {
+    let fits = address.checked_add(bytes).is_some_and(|end| usize::try_from(end).is_ok());
+    if fits && (address != 0 || bytes == 0) {
+        return Ok(());
+    }
+    Err(Error::Invalid(format!("cannot borrow {bytes} bytes at address {address:#x}")))
 }
 
 /// Checks that `memory` is of the one kind that `action` takes.

@@ -34,6 +34,24 @@ pub trait Device: Send + Sync + Sized + 'static {
     /// Allocates `bytes` bytes, which may be zero, with unspecified contents.
     fn allocate(&self, kind: MemoryKind, bytes: u64) -> Result<Self::Memory>;
 
+    /// Wraps `bytes` bytes of the caller's own device memory as [`MemoryKind::Device`]. `owner` is
+    /// dropped, on any thread, once no handle and no work in flight uses them. Copies and fills take
+    /// any address, and kernels a multiple of 16.
+    ///
+    /// # Safety
+    ///
+    /// - The bytes are this device's, and stay allocated until `owner` is dropped.
+    /// - Where they overlap another handle's, the two count as one allocation in every condition here.
+    unsafe fn borrow_memory(
+        &self,
+        address: u64,
+        bytes: u64,
+        owner: Box<dyn Send + Sync>,
+    ) -> Result<Self::Memory> {
+        let (_, backend) = ((address, bytes, owner), self.info().backend);
+        Err(Error::Unsupported(format!("the {backend} backend cannot borrow a caller's memory")))
+    }
+
     /// Creates a stream that is ordered against no other.
     fn create_stream(&self) -> Result<Self::Stream>;
 
@@ -45,6 +63,40 @@ pub trait Device: Send + Sync + Sized + 'static {
 
     /// Compiles a kernel in the device's dialect. Nothing is cached here.
     fn compile(&self, kernel: &Kernel) -> Result<Self::Kernel>;
+
+    /// Names the compiler, its options and its target, if compiling `kernel` can be split into
+    /// [`translate`](Self::translate) and [`load`](Self::load). Kernels with equal toolchains, names,
+    /// code and parameters translate alike, in any process.
+    fn toolchain(&self, kernel: &Kernel) -> Option<String> {
+        let _ = kernel;
+        None
+    }
+
+    /// The first half of [`compile`](Self::compile): source to bytes that can be kept.
+    fn translate(&self, kernel: &Kernel) -> Result<Vec<u8>> {
+        Err(no_toolchain(kernel))
+    }
+
+    /// The second half of [`compile`](Self::compile).
+    ///
+    /// # Safety
+    ///
+    /// `translation` came from [`translate`](Self::translate), for a kernel that translates alike.
+    unsafe fn load(&self, kernel: &Kernel, translation: &[u8]) -> Result<Self::Kernel> {
+        let _ = translation;
+        Err(no_toolchain(kernel))
+    }
+
+    /// `compiled` with another block and dynamic shared memory, if that takes no compilation.
+    fn with_block(
+        &self,
+        compiled: &Self::Kernel,
+        block: [u32; 3],
+        shared_bytes: u32,
+    ) -> Result<Option<Self::Kernel>> {
+        let _ = (compiled, block, shared_bytes);
+        Ok(None)
+    }
 
     /// Queues a whole program. It is over when `resources.streams[0]` is idle. After an error some
     /// of it may be in flight on any of the streams.
@@ -72,6 +124,10 @@ pub trait Device: Send + Sync + Sized + 'static {
     ) -> Result<Self::Replay>;
 }
 
+fn no_toolchain(kernel: &Kernel) -> Error {
+    Error::Unsupported(format!("this device compiles kernel `{}` in one step", kernel.name))
+}
+
 /// Where an allocation lives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -91,6 +147,11 @@ pub trait Memory: Clone + Send + Sync + 'static {
 
     /// The size in bytes that was asked for.
     fn size(&self) -> u64;
+
+    /// The address of the first byte as the device's kernels see it, on a backend that has addresses.
+    fn address(&self) -> Option<u64> {
+        None
+    }
 
     /// Writes each `(offset, bytes)` part into [`MemoryKind::Upload`] memory.
     ///
@@ -230,6 +291,17 @@ pub trait Stream: Send + 'static {
 
     /// Makes later work wait for the latest record of `event`. It is an error if there is none yet.
     fn wait(&mut self, event: &Self::Event) -> Result<()>;
+
+    /// Makes later work wait for what is queued so far on a caller's own `CUstream`, of which 0 is
+    /// the default one. Only the first call creates anything.
+    ///
+    /// # Safety
+    ///
+    /// `stream` is 0 or a live stream of this device's primary context, and is not being captured.
+    unsafe fn wait_foreign(&mut self, stream: u64) -> Result<()> {
+        let _ = stream;
+        Err(Error::Unsupported("only the cuda backend can wait for a caller's stream".into()))
+    }
 
     /// Queues a call on the host, after earlier work. It must not block on the device or call into
     /// it. If the device is lost first, the function may be dropped without being called.

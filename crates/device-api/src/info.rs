@@ -60,8 +60,12 @@ pub struct Limits {
     pub max_grid: [u32; 3],
     /// The most threads in a block.
     pub max_block_threads: u32,
-    /// The most shared memory in a block, in bytes.
+    /// The most threads along each axis of a block.
+    pub max_block: [u32; 3],
+    /// The most shared memory that a kernel's code may declare, in bytes.
     pub max_shared_bytes: u32,
+    /// The most dynamic shared memory in a block, in bytes. What the code declares comes out of it.
+    pub max_dynamic_shared_bytes: u32,
     /// The most loop trips that one thread may make in all, where the driver stops after some number.
     pub max_loop_trips: Option<u32>,
     /// Multiprocessors on a GPU, or cores otherwise.
@@ -109,7 +113,9 @@ impl DeviceInfo {
                 alignment: 256,
                 max_grid: [i32::MAX as u32, 65_535, 65_535],
                 max_block_threads: 1024,
+                max_block: [1024, 1024, 64],
                 max_shared_bytes: 48 << 10,
+                max_dynamic_shared_bytes: 227 << 10,
                 max_loop_trips: None,
                 compute_units: 132,
                 units_per_kernel: 132,
@@ -142,7 +148,9 @@ impl DeviceInfo {
                 alignment: 256,
                 max_grid: [65_535; 3],
                 max_block_threads: 256,
+                max_block: [256, 256, 64],
                 max_shared_bytes: 16 << 10,
+                max_dynamic_shared_bytes: 0,
                 max_loop_trips: None,
                 compute_units: 32,
                 units_per_kernel: 32,
@@ -176,7 +184,9 @@ impl DeviceInfo {
                 alignment: 64,
                 max_grid: [i32::MAX as u32; 3],
                 max_block_threads: 1,
+                max_block: [1; 3],
                 max_shared_bytes: 0,
+                max_dynamic_shared_bytes: 0,
                 max_loop_trips: None,
                 compute_units: cores,
                 units_per_kernel: threads.max(1),

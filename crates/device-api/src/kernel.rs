@@ -14,17 +14,61 @@ pub struct Kernel {
     pub block: [u32; 3],
     /// How many buffers a launch passes.
     pub buffers: u32,
-    /// How many 32-bit scalars a launch passes.
+    /// How many 32-bit scalars a launch passes. A 64-bit parameter takes two, the low half first.
     pub scalars: u32,
+    /// The dynamic shared memory of a block, in bytes, on a device that has any.
+    pub shared_bytes: u32,
+    /// The order in which CUDA code takes the buffers and the scalars, if not all the buffers first
+    /// and then each scalar. Other dialects take the two apart, and have no use for this.
+    pub parameters: Option<Arc<[Parameter]>>,
+}
+
+/// A parameter of a CUDA entry point.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Parameter {
+    /// A pointer to the next buffer.
+    Buffer,
+    /// The next scalar.
+    Bits32,
+    /// The next two scalars.
+    Bits64,
+}
+
+impl Kernel {
+    /// A kernel with no dynamic shared memory, which takes its buffers and then its scalars.
+    pub fn new(
+        name: impl Into<String>,
+        code: Code,
+        block: [u32; 3],
+        buffers: u32,
+        scalars: u32,
+    ) -> Self {
+        Self { name: name.into(), code, block, buffers, scalars, shared_bytes: 0, parameters: None }
+    }
+
+    /// The parameters in order, whether that is given or implied.
+    pub fn parameter_list(&self) -> Arc<[Parameter]> {
+        self.parameters.clone().unwrap_or_else(|| {
+            let buffers = (0..self.buffers).map(|_| Parameter::Buffer);
+            buffers.chain((0..self.scalars).map(|_| Parameter::Bits32)).collect()
+        })
+    }
 }
 
 /// A kernel's code, in one of the dialects.
 #[derive(Clone)]
 #[non_exhaustive]
 pub enum Code {
-    /// CUDA C that includes no header. The entry point is `extern "C" __global__`, and takes a
-    /// pointer for each buffer and then an `unsigned` for each scalar.
+    /// CUDA C that includes no header. The entry point is `extern "C" __global__`, and takes
+    /// [`Kernel::parameter_list`].
     Cuda(Arc<str>),
+    /// CUDA code that was compiled elsewhere, with the same convention. At least one is given.
+    CudaBinary {
+        /// Machine code, which is tried first. Its parameters cannot be checked.
+        cubin: Option<Arc<[u8]>>,
+        /// PTX, for a GPU that the cubin does not suit.
+        ptx: Option<Arc<str>>,
+    },
     /// WGSL. Buffer `i` is `@group(0) @binding(i) var<storage, read_write>`. The scalars, if there
     /// are any, are the `u32` fields of one `var<immediate>` struct.
     Wgsl(Arc<str>),
@@ -33,11 +77,11 @@ pub enum Code {
 }
 
 impl Code {
-    /// The source text, which a host function does not have.
+    /// The source text, which a host function and compiled code do not have.
     pub fn source(&self) -> Option<&Arc<str>> {
         match self {
             Self::Cuda(source) | Self::Wgsl(source) => Some(source),
-            Self::Host(_) => None,
+            Self::CudaBinary { .. } | Self::Host(_) => None,
         }
     }
 }
@@ -47,6 +91,7 @@ impl fmt::Debug for Code {
         match self {
             Self::Cuda(source) => write!(f, "Cuda({} bytes)", source.len()),
             Self::Wgsl(source) => write!(f, "Wgsl({} bytes)", source.len()),
+            Self::CudaBinary { .. } => f.write_str("CudaBinary"),
             Self::Host(_) => f.write_str("Host"),
         }
     }

@@ -16,7 +16,7 @@ pub use device::{Device, Event, Memory, MemoryKind, Slice, Stream, Timer};
 pub use dtype::DType;
 pub use error::{Error, Result};
 pub use info::{DeviceClass, DeviceInfo, Dialect, Limits, Rates};
-pub use kernel::{Code, Gemm, HostBuffer, HostKernel, Kernel, Matrix};
+pub use kernel::{Code, Gemm, HostBuffer, HostKernel, Kernel, Matrix, Parameter};
 pub use program::{
     Access, AccessKind, ByteRange, Command, EventId, KernelId, Launch, Position, Program, Region,
     Slot, SlotId, StreamId, Work,

@@ -204,9 +204,8 @@ impl Lowering {
                 let buffers = self.dtypes(problem);
                 let threads = self.device.limits.units_per_kernel as usize;
                 let (function, blocks) = host::build(problem, &buffers, bindings, threads)?;
-                let (name, code) = (problem.name().into(), Code::Host(function));
-                let kernel =
-                    Kernel { name, code, block: [1; 3], buffers: buffers.len() as u32, scalars: 0 };
+                let (name, code) = (problem.name(), Code::Host(function));
+                let kernel = Kernel::new(name, code, [1; 3], buffers.len() as u32, 0);
                 (problem, Arc::new(kernel), [blocks as u32, 1, 1], Vec::new())
             }
         };

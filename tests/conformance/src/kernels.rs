@@ -48,7 +48,7 @@ impl Sample {
             _ => panic!("the suite has no kernels in {dialect:?}"),
         };
         // They share a name, as the traits allow.
-        Kernel { name: "sample".into(), code, block: [threads, 1, 1], buffers, scalars }
+        Kernel::new("sample", code, [threads, 1, 1], buffers, scalars)
     }
 
     fn cuda(self) -> &'static str {

@@ -86,7 +86,7 @@ pub(crate) fn generate(
         other => return Err(Error::Unsupported(format!("no kernels are generated in {other:?}"))),
     };
     let (buffers, scalars) = (buffers.len() as u32, function.scalars.len() as u32);
-    let kernel = Kernel { name: name.into(), code, block: [threads, 1, 1], buffers, scalars };
+    let kernel = Kernel::new(name, code, [threads, 1, 1], buffers, scalars);
     Ok(Generated { kernel: Arc::new(kernel), grid, scalars: function.scalars, trips })
 }
 

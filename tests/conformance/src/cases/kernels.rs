@@ -97,7 +97,7 @@ fn wide_kernel(dialect: Dialect, buffers: u32, scalars: u32) -> Kernel {
             }
         }))),
     };
-    Kernel { name: "wide".into(), code, block: [1; 3], buffers, scalars }
+    Kernel::new("wide", code, [1; 3], buffers, scalars)
 }
 
 pub(super) fn the_widest_signature<D: Device>(rig: Rig<D>) -> Outcome {
@@ -172,7 +172,7 @@ pub(super) fn a_panicking_kernel_loses_the_device<D: Device>(rig: Rig<D>) -> Out
             std::panic::resume_unwind(Box::new("a planted fault"));
         }
     })));
-    let kernel = Kernel { name: "faulty".into(), code, block: [1; 3], buffers: 0, scalars: 0 };
+    let kernel = Kernel::new("faulty", code, [1; 3], 0, 0);
     let (kernel, event) = (device.compile(&kernel)?, device.create_event()?);
     let (mut first, mut second) = (device.create_stream()?, device.create_stream()?);
     // The gate holds the fault back until the other stream waits behind it.

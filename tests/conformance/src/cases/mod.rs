@@ -16,6 +16,8 @@ macro_rules! refused {
     }};
 }
 
+mod binaries;
+mod foreign;
 mod gemm;
 mod kernels;
 mod lifetimes;
@@ -57,6 +59,10 @@ pub(crate) fn all<D: Device>() -> Vec<Case<D>> {
         kernels::the_widest_signature,
         kernels::bad_kernels_are_refused,
         kernels::bad_launches_are_refused,
+        binaries::a_translation_loads,
+        binaries::bad_conventions_are_refused,
+        foreign::borrowed_memory_is_used_and_returned,
+        foreign::waiting_for_the_default_stream,
         streams::work_runs_in_order,
         streams::events_order_streams,
         streams::a_wait_takes_the_latest_record,
@@ -72,6 +78,11 @@ pub(crate) fn all<D: Device>() -> Vec<Case<D>> {
         lifetimes::preparing_beside_loads_and_drops,
         programs::preparing_runs_nothing,
         programs::replays_take_turns,
+    }
+    add! { |info| info.dialect == Dialect::Cuda;
+        binaries::parameters_interleave,
+        binaries::blocks_and_shared_memory_vary,
+        binaries::ptx_from_elsewhere,
     }
     add!(|info| info.limits.int64; kernels::int64_is_exact);
     add!(|info| info.dialect == Dialect::Host; kernels::a_panicking_kernel_loses_the_device);

@@ -17,6 +17,7 @@ type Check = fn(&Emulator) -> Outcome;
 /// Scenarios that need every library. Nothing may be live after one.
 pub const CHECKS: &[(&str, Check)] = &[
     ("two_devices", two_devices),
+    ("waiting_for_a_foreign_stream", foreign_stream),
     ("a_sticky_error_loses_the_device", sticky_error),
     ("a_graph_keeps_order_and_concurrency", graph_edges),
     ("a_warm_replay_is_one_launch", warm_replay),
@@ -108,6 +109,22 @@ fn two_devices(emulator: &Emulator) -> Outcome {
             }
         }
         assert_eq!(here.download(&mut far, d.memory())?, [mixed(mixed(5, 9, 1), 9, 2)]);
+    }
+    Ok(())
+}
+
+/// The emulator reports the copy as unordered if the wait is missing.
+fn foreign_stream(emulator: &Emulator) -> Outcome {
+    let rig = rig(0)?;
+    let (mut theirs, mut ours) = (rig.device.create_stream()?, rig.device.create_stream()?);
+    for seed in 0..8 {
+        emulator.set_seed(seed.into());
+        let memory = rig.upload(&mut theirs, &[seed])?;
+        let before = emulator.calls();
+        // SAFETY: the stream is live.
+        unsafe { ours.wait_foreign(theirs.raw()) }?;
+        assert_eq!(emulator.calls().since(&before).of("cuEventCreate") > 0, seed == 0);
+        assert_eq!(rig.download(&mut ours, &memory)?, [seed]);
     }
     Ok(())
 }
@@ -255,6 +272,8 @@ fn the_other_calls(rig: &Rig<CudaDevice>) -> Result<()> {
     stream.stamp(&timer, 0)?;
     // SAFETY: nothing else uses the memory.
     unsafe { stream.fill_zero(Slice::whole(&memory)) }?;
+    // SAFETY: the default stream is always live.
+    unsafe { stream.wait_foreign(0) }?;
     stream.stamp(&timer, 1)?;
     stream.callback(Box::new(|| ()))?;
     stream.record(&event)?;
