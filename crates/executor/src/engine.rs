@@ -62,7 +62,7 @@ impl<D: Device> Engine<D> {
         Ok(Self {
             frames: FramePool::new(options.frame_budget, device.info().limits.max_allocation),
             plans: PlanCache::new(),
-            kernels: KernelCache::new(),
+            kernels: KernelCache::new(crate::kernels::default_directory()),
             weights: weights::upload(&device, weights)?,
             device,
             planner,

@@ -1,42 +1,88 @@
-//! Compiles each distinct source once, however many plans and threads ask for it.
+//! Compiles each distinct kernel once, however many plans, threads and processes ask for it.
+//!
+//! Forgetting a kernel here never unloads it early: plans and work in flight hold their own handles.
 
-use std::collections::HashMap;
+mod disk;
+mod key;
+
+use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 
+use etcetera::BaseStrategy;
 use parking_lot::Mutex;
 use streamloom_device_api::{Device, Kernel, Result};
 
-/// Empty until the kernel has compiled. Whoever compiles it holds the lock meanwhile.
-type Entry<D> = Arc<Mutex<Option<<D as Device>::Kernel>>>;
+use self::disk::Disk;
+use self::key::Key;
+
+const MAX_DISK_BYTES: u64 = 256 << 20;
+
+/// A pack that compiles its sizes in can ask for any number of kernels.
+const MAX_LOADED: usize = 4096;
+
+/// `STREAMLOOM_CACHE_DIR`, or else a folder in the user's cache folder.
+pub(crate) fn default_directory() -> Option<PathBuf> {
+    let chosen = std::env::var_os("STREAMLOOM_CACHE_DIR").filter(|path| !path.is_empty());
+    chosen.map(PathBuf::from).or_else(|| {
+        Some(etcetera::base_strategy::choose_native_strategy().ok()?.cache_dir().join("streamloom"))
+    })
+}
+
+/// The loaded forms of one content, by block and shared memory. Whoever compiles holds the lock.
+type Forms<D> = Arc<Mutex<Vec<(([u32; 3], u32), <D as Device>::Kernel)>>>;
 
 pub(crate) struct KernelCache<D: Device> {
-    entries: Mutex<HashMap<Arc<str>, Entry<D>>>,
+    /// With the `clock` of the last use.
+    loaded: Mutex<HashMap<Key, (u64, Forms<D>)>>,
+    clock: AtomicU64,
+    disk: Option<Disk>,
+    /// Whether the disk is only written.
+    reloaded: AtomicBool,
     compiles: AtomicU64,
 }
 
 impl<D: Device> KernelCache<D> {
-    pub fn new() -> Self {
-        Self { entries: Mutex::default(), compiles: AtomicU64::new(0) }
+    /// With no directory, nothing outlives the cache.
+    pub fn new(directory: Option<PathBuf>) -> Self {
+        Self {
+            loaded: Mutex::default(),
+            clock: AtomicU64::new(0),
+            disk: directory.map(|directory| Disk::new(&directory, MAX_DISK_BYTES)),
+            reloaded: AtomicBool::new(false),
+            compiles: AtomicU64::new(0),
+        }
     }
 
+    /// How many times source has been compiled.
     pub fn compiles(&self) -> u64 {
-        self.compiles.load(Ordering::Relaxed)
+        self.compiles.load(Relaxed)
+    }
+
+    /// From now on, each kernel is compiled afresh when it is next asked for, and replaces its
+    /// entry on disk.
+    pub fn reload(&self) {
+        self.reloaded.store(true, Relaxed);
+        // Unloading may block in the driver, so it happens after the lock is gone.
+        let forgotten = std::mem::take(&mut *self.loaded.lock());
+        drop(forgotten);
     }
 
     /// The compiled form of each of `kernels`. Missing ones are compiled on all cores.
     pub fn compile_all(&self, device: &D, kernels: &[Arc<Kernel>]) -> Result<Vec<D::Kernel>> {
-        let is_new = |kernel: &&Arc<Kernel>| {
-            kernel.code.source().is_some_and(|source| !self.entries.lock().contains_key(source))
-        };
-        let new: Vec<&Arc<Kernel>> = kernels.iter().filter(is_new).collect();
+        let keyed: Vec<_> =
+            kernels.iter().map(|kernel| (&**kernel, Key::content(kernel))).collect();
+        let mut seen = HashSet::new();
+        let mut is_new = |key: Key| !self.loaded.lock().contains_key(&key) && seen.insert(key);
+        let new: Vec<_> = keyed.iter().filter(|(_, key)| key.is_some_and(&mut is_new)).collect();
         let span = tracing::info_span!("compile", kernels = kernels.len(), new = new.len());
         let (next, failure) = (AtomicUsize::new(0), Mutex::new(Ok(())));
         let work = || {
             let _span = span.enter();
-            while let Some(kernel) = new.get(next.fetch_add(1, Ordering::Relaxed)) {
-                if let Err(error) = self.compile(device, kernel) {
-                    next.store(new.len(), Ordering::Relaxed);
+            while let Some((kernel, key)) = new.get(next.fetch_add(1, Relaxed)) {
+                if let Err(error) = self.get(device, kernel, *key) {
+                    next.store(new.len(), Relaxed);
                     *failure.lock() = Err(error);
                 }
             }
@@ -51,21 +97,67 @@ impl<D: Device> KernelCache<D> {
             }
             work();
         });
-        failure.into_inner()?;
-        kernels.iter().map(|kernel| self.compile(device, kernel)).collect()
+        let each = keyed.iter().map(|(kernel, key)| self.get(device, kernel, *key));
+        let compiled = failure.into_inner().and_then(|()| each.collect());
+        self.disk.iter().for_each(Disk::prune);
+        compiled
     }
 
-    fn compile(&self, device: &D, kernel: &Kernel) -> Result<D::Kernel> {
-        let Some(source) = kernel.code.source() else { return device.compile(kernel) };
-        let entry = self.entries.lock().entry(source.clone()).or_default().clone();
-        let mut compiled = entry.lock();
-        if let Some(compiled) = &*compiled {
+    fn get(&self, device: &D, kernel: &Kernel, key: Option<Key>) -> Result<D::Kernel> {
+        let Some(key) = key else { return device.compile(kernel) };
+        let (forms, form) = (self.forms(key), (kernel.block, kernel.shared_bytes));
+        let mut forms = forms.lock();
+        if let Some((_, compiled)) = forms.iter().find(|(known, _)| *known == form) {
             return Ok(compiled.clone());
         }
+        if let Some((_, sibling)) = forms.first()
+            && let Some(compiled) = device.with_block(sibling, kernel.block, kernel.shared_bytes)?
+        {
+            return Ok(compiled);
+        }
         let _span = tracing::debug_span!("kernel", name = kernel.name).entered();
+        let compiled = match self.disk.as_ref().zip(device.toolchain(kernel)) {
+            Some((disk, toolchain)) => {
+                self.through(disk, key.translated(device.info(), &toolchain), device, kernel)
+            }
+            None => self.counted(kernel, || device.compile(kernel)),
+        }?;
+        forms.push((form, compiled.clone()));
+        Ok(compiled)
+    }
+
+    fn forms(&self, key: Key) -> Forms<D> {
+        let mut loaded = self.loaded.lock();
+        let (used, forms) = loaded.entry(key).or_default();
+        *used = self.clock.fetch_add(1, Relaxed);
+        let forms = forms.clone();
+        if loaded.len() > MAX_LOADED {
+            let oldest = loaded.iter().min_by_key(|(_, (used, _))| *used).map(|(key, _)| *key);
+            let forgotten = oldest.map(|key| loaded.remove(&key));
+            drop((loaded, forgotten));
+        }
+        forms
+    }
+
+    /// Loads `kernel` from its entry on disk, which is made first if need be.
+    fn through(&self, disk: &Disk, key: Key, device: &D, kernel: &Kernel) -> Result<D::Kernel> {
+        let kept = || (!self.reloaded.load(Relaxed)).then(|| disk.read(key))?;
+        let translate = || -> Result<Vec<u8>> {
+            let _turn = disk.take_turn(key);
+            if let Some(translation) = kept() {
+                return Ok(translation);
+            }
+            self.counted(kernel, || device.translate(kernel))
+                .inspect(|fresh| disk.write(key, fresh))
+        };
+        let translation = kept().map_or_else(translate, Ok)?;
+        // SAFETY: the key covers all that decides a translation, and the checksum ties an entry to it.
+        unsafe { device.load(kernel, &translation) }
+    }
+
+    fn counted<T>(&self, kernel: &Kernel, compile: impl FnOnce() -> Result<T>) -> Result<T> {
+        let Some(source) = kernel.code.source() else { return compile() };
         tracing::trace!("compiling:\n{source}");
-        let fresh = device.compile(kernel)?;
-        self.compiles.fetch_add(1, Ordering::Relaxed);
-        Ok(compiled.insert(fresh).clone())
+        compile().inspect(|_| _ = self.compiles.fetch_add(1, Relaxed))
     }
 }
