@@ -29,10 +29,14 @@ impl MultiStreamPlan {
         let mut order: Vec<TaskId> = (0..tasks.len()).collect();
         order.sort_by(|a, b| ahead[*b].total_cmp(&ahead[*a]));
 
+        // The run ends on stream 0, so its final chain of tasks costs one more wait on any other.
+        let follows = |pair: &[TaskId]| dependencies[pair[1]].contains(&pair[0]);
+        let final_chain = order.windows(2).rposition(|pair| !follows(pair)).map_or(0, |at| at + 1);
+
         let mut streams: Vec<Vec<Booking>> = vec![Vec::new()];
         let mut booked = vec![Booking { start: 0.0, end: 0.0 }; tasks.len()];
         let mut stream_of = vec![0; tasks.len()];
-        for &task in &order {
+        for (rank, &task) in order.iter().enumerate() {
             let offers = streams.iter().enumerate().map(|(stream, bookings)| {
                 let delay = |other: usize| if other == stream { 0.0 } else { wait_us };
                 let inputs = dependencies[task]
@@ -44,10 +48,11 @@ impl MultiStreamPlan {
                     .iter()
                     .filter(|earlier| stream_of[**earlier] != stream)
                     .count();
-                (start, waits, stream, position)
+                let join = if rank >= final_chain { delay(0) } else { 0.0 };
+                (start + join, waits, start, stream, position)
             });
             let best = offers.min_by(|a, b| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1)));
-            let (start, _, stream, position) = best.expect("there is always a stream");
+            let (_, _, start, stream, position) = best.expect("there is always a stream");
             (booked[task], stream_of[task]) = (Booking { start, end: start + time(task) }, stream);
             streams[stream].insert(position, booked[task]);
             if stream + 1 == streams.len() && streams.len() < cap {
