@@ -8,7 +8,7 @@
 use std::fmt;
 use std::ops::Range;
 
-use rangemap::{RangeMap, RangeSet};
+use rangemap::RangeMap;
 use streamloom_device_api::{
     Access, AccessKind, ByteRange, Command, EventId, MemoryKind, Position, Program, SlotId,
     StreamId, Work,
@@ -93,9 +93,9 @@ impl fmt::Display for Bytes<'_> {
 /// It takes each launch's word for the bytes that its kernel touches.
 pub fn verify(program: &Program) -> Result<(), Violation> {
     let streams = program.streams.len();
-    let mut written = RangeSet::new();
+    let mut written = RangeMap::new();
     for (slot, it) in (0..).zip(&program.slots).filter(|(_, it)| it.initialized && it.bytes > 0) {
-        written.insert((SlotId(slot), 0)..(SlotId(slot), it.bytes));
+        written.insert((SlotId(slot), 0)..(SlotId(slot), it.bytes), None);
     }
     let touched = vec![Default::default(); streams];
     let mut checker =
@@ -153,15 +153,17 @@ struct Checker<'p> {
     program: &'p Program,
     /// `clocks[a][b]` commands of stream `b` are over before the next command of stream `a` starts.
     clocks: Vec<Vec<usize>>,
-    /// For each stream and each kind of access, the last command that touched each byte that way. If
-    /// that one is ordered before something, so are the stream's earlier ones.
-    touched: Vec<[RangeMap<Address, usize>; 3]>,
-    written: RangeSet<Address>,
+    /// For each stream, the last command that read each byte, and the last that updated it atomically.
+    /// If that one is ordered before something, so are the stream's earlier ones.
+    touched: Vec<[RangeMap<Address, usize>; 2]>,
+    /// The last command that wrote each byte, or `None` for what it held at the start. The earlier
+    /// writers have been proved to precede that one.
+    written: RangeMap<Address, Option<Position>>,
 }
 
 const READ: usize = 0;
-const WRITE: usize = 1;
-const ATOMIC: usize = 2;
+const ATOMIC: usize = 1;
+const WRITE: usize = 2;
 
 fn runs(access: &Access) -> (usize, impl Iterator<Item = Range<Address>> + use<>) {
     let kind = match access.kind {
@@ -200,48 +202,56 @@ impl Checker<'_> {
     }
 
     fn touch(&mut self, position: Position, command: &Command) -> Result<(), Violation> {
-        let stream = position.stream.index();
-        for (kind, runs) in command.accesses().map(|access| runs(&access)) {
-            for run in runs {
-                for (other, touched) in
-                    self.touched.iter().enumerate().filter(|(other, _)| *other != stream)
-                {
-                    let conflicting = (0..3).filter(|earlier| kind == WRITE || *earlier != kind);
-                    let mut earlier =
-                        conflicting.flat_map(|earlier| touched[earlier].overlapping(&run));
-                    if let Some((range, &index)) =
-                        earlier.find(|(_, index)| **index >= self.clocks[stream][other])
-                    {
-                        let first =
-                            self.culprit(Position { stream: StreamId(other as u32), index });
-                        let bytes = bytes(range.start.max(run.start), range.end.min(run.end));
-                        return Err(Violation::Race {
-                            first,
-                            second: self.culprit(position),
-                            bytes,
-                        });
-                    }
-                }
-                if let Some(gap) = self.written.gaps(&run).next().filter(|_| kind != WRITE) {
-                    let bytes = bytes(gap.start, gap.end);
-                    return Err(match self.later_writer(position, &gap) {
-                        Some(writer) => Violation::Race {
-                            first: self.culprit(writer),
-                            second: self.culprit(position),
-                            bytes,
-                        },
-                        None => Violation::Unwritten { reader: self.culprit(position), bytes },
-                    });
+        let all_runs = || {
+            let accesses = command.accesses().map(|access| runs(&access));
+            accesses.flat_map(|(kind, runs)| runs.map(move |run| (kind, run)))
+        };
+        all_runs().try_for_each(|(kind, run)| self.check(position, kind, &run))?;
+        for (kind, run) in all_runs() {
+            match kind {
+                WRITE => self.written.insert(run, Some(position)),
+                _ => self.touched[position.stream.index()][kind].insert(run, position.index),
+            }
+        }
+        Ok(())
+    }
+
+    /// Checks one access against all that came before it.
+    fn check(&self, at: Position, kind: usize, run: &Range<Address>) -> Result<(), Violation> {
+        let race = |first: Position, range: &Range<Address>| Violation::Race {
+            first: self.culprit(first),
+            second: self.culprit(at),
+            bytes: bytes(range.start.max(run.start), range.end.min(run.end)),
+        };
+        let clock = &self.clocks[at.stream.index()];
+        let follows = |earlier: Position, range| match earlier.index < clock[earlier.stream.index()]
+        {
+            true => Ok(()),
+            false => Err(race(earlier, range)),
+        };
+        // How far from its start the run has been written.
+        let mut reached = run.start;
+        for (range, writer) in self.written.overlapping(run) {
+            writer.map_or(Ok(()), |writer| follows(writer, range))?;
+            reached = if range.start <= reached { range.end } else { reached };
+        }
+        let others = (0..).map(StreamId).zip(&self.touched).filter(|it| it.0 != at.stream);
+        for (stream, touched) in others {
+            for conflicting in [READ, ATOMIC].into_iter().filter(|earlier| *earlier != kind) {
+                for (range, &index) in touched[conflicting].overlapping(run) {
+                    follows(Position { stream, index }, range)?;
                 }
             }
         }
-        for (kind, runs) in command.accesses().map(|access| runs(&access)) {
-            for run in runs {
-                if kind == WRITE {
-                    self.written.insert(run.clone());
-                }
-                self.touched[stream][kind].insert(run, position.index);
-            }
+        if kind != WRITE
+            && reached < run.end
+            && let Some(gap) = self.written.gaps(run).next()
+        {
+            let (reader, bytes) = (self.culprit(at), bytes(gap.start, gap.end));
+            return Err(match self.later_writer(at, &gap) {
+                Some(writer) => race(writer, &gap),
+                None => Violation::Unwritten { reader, bytes },
+            });
         }
         Ok(())
     }
