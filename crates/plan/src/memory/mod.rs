@@ -116,3 +116,6 @@ fn outermost(users: &[TaskId], waits: &Waits) -> (Vec<TaskId>, Vec<TaskId>) {
 fn within_arena(offset: u64, size: u64, capacity: u64) -> u64 {
     if offset % capacity + size > capacity { offset.next_multiple_of(capacity) } else { offset }
 }
+
+#[cfg(test)]
+mod tests;
