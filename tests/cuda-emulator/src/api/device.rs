@@ -1,6 +1,6 @@
 //! Initialisation, errors, devices and contexts.
 
-use std::ffi::{CStr, c_char};
+use std::ffi::{CStr, c_char, c_void};
 
 use super::cu_result;
 use super::pointers::{Out, truncated};
@@ -16,6 +16,12 @@ unsafe extern "C" fn cuGetErrorName(code: u32, name: Out<*const c_char>) -> u32 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn cuGetErrorString(code: u32, text: Out<*const c_char>) -> u32 {
     answer(&text, Status(code).describe().map(|(_, text)| text))
+}
+
+/// NVIDIA's own libraries ask for private tables of functions, and do without those that are refused.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn cuGetExportTable(table: Out<*const c_void>, _id: *const c_void) -> u32 {
+    cu_result(table.set(std::ptr::null()).and(Err(Status::NOT_SUPPORTED)))
 }
 
 fn answer(out: &Out<*const c_char>, text: Option<&'static CStr>) -> u32 {

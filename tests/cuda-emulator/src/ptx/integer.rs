@@ -12,6 +12,7 @@ pub fn decode(opcode: &mut Opcode, ty: Type, r: &[Register]) -> Option<Compute> 
         "neg" => lanewise(r, |[a]| a.wrapping_neg()),
         "abs" => lanewise(r, move |[a]| (w.extend(a) as i64).unsigned_abs()),
         "mul" | "mad" => multiply(opcode, ty, r),
+        "dp2a" | "dp4a" => dot_product(opcode, ty, r),
         // Division by zero gives an unspecified value, and no fault.
         "div" if signed => lanewise(r, move |[a, b]| match w.extend(b) as i64 {
             0 => u64::MAX,
@@ -87,6 +88,22 @@ pub fn decode(opcode: &mut Opcode, ty: Type, r: &[Register]) -> Option<Compute> 
         },
         _ => None,
     }
+}
+
+/// Adds to `c` the products of `a`'s halves or bytes with as many of `b`'s bytes.
+fn dot_product(opcode: &mut Opcode, b_type: Type, r: &[Register]) -> Option<Compute> {
+    let a_type = opcode.take_type()?;
+    let (bits, skipped) = match opcode.name {
+        "dp4a" => (8, 0),
+        _ => (16, if opcode.take_any(&["lo", "hi"])? == "hi" { 2 } else { 0 }),
+    };
+    let (a_part, b_part) = (Type { bits, ..a_type }.width(), Type { bits: 8, ..b_type }.width());
+    lanewise(r, move |[a, b, c]| {
+        (0..32 / bits).fold(c, |sum, i| {
+            let (a, b) = (a_part.extend(a >> (bits * i)), b_part.extend(b >> (8 * (skipped + i))));
+            sum.wrapping_add(a.wrapping_mul(b))
+        })
+    })
 }
 
 fn multiply(opcode: &mut Opcode, ty: Type, r: &[Register]) -> Option<Compute> {

@@ -13,6 +13,7 @@ pub fn cases() -> Vec<Case> {
         case!(exact_floats),
         case!(directed_rounding),
         case!(integers),
+        case!(dot_products),
         case!(bools),
         case!(local_memory_and_tables),
         case!(tiled_matmul),
@@ -138,6 +139,22 @@ fn directed_rounding() {
         false => [1f32.next_down(), 1.0, 1f32.next_down()],
     };
     check("directed", &[1e-20, -1e-20], tiny, identical);
+}
+
+fn dot_products() {
+    let expected = |x: i32, y: i32| {
+        let dot = |a: &[i32], b: &[i32]| 7 + a.iter().zip(b).map(|(a, b)| a * b).sum::<i32>();
+        let unsigned = |x: i32| x.to_le_bytes().map(i32::from);
+        let signed = |x: i32| x.to_le_bytes().map(|byte| i32::from(byte as i8));
+        [
+            dot(&[x & 0xffff, x >> 16 & 0xffff], &unsigned(y)),
+            dot(&[(x as i16).into(), x >> 16], &unsigned(y)[2..]),
+            dot(&unsigned(x), &signed(y)),
+            dot(&signed(x), &signed(y)),
+        ]
+    };
+    let mut random = fastrand::Rng::with_seed(7);
+    check("dots", &[(); 20].map(|()| random.i32(..)), expected, |a, b| a == b);
 }
 
 fn integers() {

@@ -21,6 +21,7 @@ pub fn cases() -> Vec<Case> {
         case!(seeds_give_different_legal_orders),
         case!(a_trap_ruins_the_context),
         case!(cudarc_runs_unchanged),
+        case!(private_tables_are_refused_without_a_fault),
         case!(what_is_lacking_is_an_error).reports("not emulated: cuMemAllocManaged"),
     ]
 }
@@ -33,6 +34,12 @@ fn each_thread_has_its_own_context() {
     ok!(cuCtxPushCurrent_v2(first));
     assert_eq!(0, make!(cuCtxGetDevice()));
     assert_eq!([first, second], [make!(cuCtxPopCurrent_v2()), make!(cuCtxGetCurrent())]);
+}
+
+fn private_tables_are_refused_without_a_fault() {
+    let (mut table, id) = (std::ptr::dangling(), CUuuid { bytes: [1; 16] });
+    assert_eq!(status!(cuGetExportTable(&mut table, &id)), CUDA_ERROR_NOT_SUPPORTED);
+    assert!(table.is_null());
 }
 
 fn handles_belong_to_one_context() {

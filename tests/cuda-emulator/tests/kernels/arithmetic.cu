@@ -44,6 +44,12 @@ INTEGERS(int32, int, unsigned)
 INTEGERS(uint32, unsigned, unsigned)
 INTEGERS(int64, long long, unsigned long long)
 
+#define DOT(opcode) { int d; asm(opcode " %0, %1, %2, 7;" : "=r"(d) : "r"(a[i]), "r"(b[i])); ROW(d); }
+extern "C" __global__ void dots(const int* a, const int* b, int* out, unsigned n) {
+    INDEX;
+    DOT("dp2a.lo.u32.u32") DOT("dp2a.hi.s32.u32") DOT("dp4a.u32.s32") DOT("dp4a.s32.s32")
+}
+
 extern "C" __global__ void bools(const bool* __restrict__ a, const unsigned char* b, bool* out, unsigned n) {
     INDEX;
     ROW(a[i] && b[i] > 100); ROW(a[i] != (b[i] & 1));
