@@ -1,0 +1,145 @@
+//! A device that a test can interfere with, beneath an ordinary session.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+
+use streamloom::graph::Graph;
+use streamloom::{Backend, Streams};
+use streamloom_backend_cpu::CpuDevice;
+use streamloom_backend_cuda::CudaDevice;
+use streamloom_backend_wgpu::WgpuDevice;
+use streamloom_device_api::{
+    Code, Device, DeviceInfo, HostBuffer, HostKernel, Kernel, MemoryKind, Program, Resources,
+    Result,
+};
+use streamloom_executor::{Config, Session};
+
+pub type Delay = Arc<dyn Fn(usize) + Send + Sync>;
+pub type Tamper = Arc<dyn Fn(&mut Program) -> Result<()> + Send + Sync>;
+
+/// A session's options, and what to do to its device.
+#[derive(Clone, Default)]
+pub struct Rig {
+    pub config: Config,
+    /// Called before each launch of a host kernel, with its place in the order of compilation.
+    pub before_kernel: Option<Delay>,
+    /// May change or refuse a program that is about to be issued.
+    pub before_issue: Option<Tamper>,
+    /// The same for one that is about to be recorded.
+    pub before_recording: Option<Tamper>,
+}
+
+impl Rig {
+    pub fn new(streams: Streams) -> Self {
+        let mut rig = Self::default();
+        rig.config.streams = streams;
+        rig
+    }
+
+    pub fn load(&self, backend: Backend, graph: Graph) -> streamloom::Result<Session> {
+        match backend {
+            Backend::Cuda => self.load_on(CudaDevice::open(0)?, graph),
+            Backend::Wgpu => self.load_on(WgpuDevice::open(0)?, graph),
+            // With one thread, no product would be split.
+            _ => self.load_on(CpuDevice::open(Some(2))?, graph),
+        }
+    }
+
+    fn load_on(&self, device: impl Device, graph: Graph) -> streamloom::Result<Session> {
+        let rigged = Rigged { device, rig: self.clone(), compiled: AtomicUsize::new(0) };
+        Session::new(rigged, graph, &self.config)
+    }
+}
+
+struct Rigged<D> {
+    device: D,
+    rig: Rig,
+    compiled: AtomicUsize,
+}
+
+struct Delayed {
+    kernel: Arc<dyn HostKernel>,
+    delay: Delay,
+    index: usize,
+}
+
+impl HostKernel for Delayed {
+    unsafe fn run(&self, block: [u32; 3], buffers: &[HostBuffer], scalars: &[u32]) {
+        if block == [0; 3] {
+            (self.delay)(self.index);
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.kernel.run(block, buffers, scalars) }
+    }
+}
+
+/// By toolchain and source, so that the many sessions of a test pay for the compiler once.
+static TRANSLATIONS: Mutex<BTreeMap<(String, Arc<str>), Vec<u8>>> = Mutex::new(BTreeMap::new());
+
+fn tampered(program: &Program, tamper: &Option<Tamper>) -> Result<Program> {
+    let mut program = program.clone();
+    tamper.iter().try_for_each(|tamper| tamper(&mut program))?;
+    Ok(program)
+}
+
+fn inner<'a, D: Device>(resources: &'a mut Resources<'_, Rigged<D>>) -> Resources<'a, D> {
+    let Resources { kernels, slots, events, streams } = resources;
+    Resources { kernels, slots, events, streams }
+}
+
+impl<D: Device> Device for Rigged<D> {
+    type Memory = D::Memory;
+    type Event = D::Event;
+    type Kernel = D::Kernel;
+    type Timer = D::Timer;
+    type Replay = D::Replay;
+    type Stream = D::Stream;
+
+    fn info(&self) -> &DeviceInfo {
+        self.device.info()
+    }
+
+    fn allocate(&self, kind: MemoryKind, bytes: u64) -> Result<D::Memory> {
+        self.device.allocate(kind, bytes)
+    }
+
+    fn create_stream(&self) -> Result<D::Stream> {
+        self.device.create_stream()
+    }
+
+    fn create_event(&self) -> Result<D::Event> {
+        self.device.create_event()
+    }
+
+    fn create_timer(&self, stamps: usize) -> Result<D::Timer> {
+        self.device.create_timer(stamps)
+    }
+
+    fn compile(&self, kernel: &Kernel) -> Result<D::Kernel> {
+        if let (Code::Host(function), Some(delay)) = (&kernel.code, self.rig.before_kernel.clone())
+        {
+            let index = self.compiled.fetch_add(1, Relaxed);
+            let code = Code::Host(Arc::new(Delayed { kernel: function.clone(), delay, index }));
+            return self.device.compile(&Kernel { code, ..kernel.clone() });
+        }
+        let Some(key) = self.device.toolchain(kernel).zip(kernel.code.source().cloned()) else {
+            return self.device.compile(kernel);
+        };
+        let known = TRANSLATIONS.lock().unwrap().get(&key).cloned();
+        let translation = known.map_or_else(|| self.device.translate(kernel), Ok)?;
+        TRANSLATIONS.lock().unwrap().insert(key, translation.clone());
+        // SAFETY: this toolchain made it from this source, which spells out the name and parameters.
+        unsafe { self.device.load(kernel, &translation) }
+    }
+
+    unsafe fn issue(&self, program: &Program, resources: &mut Resources<'_, Self>) -> Result<()> {
+        let program = tampered(program, &self.rig.before_issue)?;
+        // SAFETY: the caller's promise. Tests break programs only on the emulator, where that is harmless.
+        unsafe { self.device.issue(&program, &mut inner(resources)) }
+    }
+
+    fn prepare(&self, program: &Program, resources: &mut Resources<'_, Self>) -> Result<D::Replay> {
+        self.device.prepare(&tampered(program, &self.rig.before_recording)?, &mut inner(resources))
+    }
+}
