@@ -1,5 +1,15 @@
-//! The `kernels` tests.
+//! Small graphs on every backend, checked against plain loops in `f64`.
+//!
+//! It needs no files and no Python, so the same program checks a real GPU.
+
+#[macro_use]
+mod twin;
+
+mod array;
+mod case;
+mod cases;
+mod target;
 
 fn main() -> std::process::ExitCode {
-    streamloom_runtime_tests::run(Vec::new())
+    streamloom_runtime_tests::run(cases::all().iter().flat_map(case::Case::trials).collect())
 }

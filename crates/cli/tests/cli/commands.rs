@@ -1,0 +1,155 @@
+//! What each command prints and writes when all is well.
+
+use serde_json::Value;
+use streamloom::{Tensor, npy};
+
+use crate::{Folder, backends, check_contains, row};
+
+#[test]
+fn devices_accounts_for_every_backend() {
+    let ran = Folder::new().run("devices");
+    let present = backends();
+    for backend in streamloom::Backend::ALL.iter().map(|backend| backend.name()) {
+        let line = ran.success().lines().find(|line| line.starts_with(backend));
+        let first = line.and_then(|line| line.split_whitespace().nth(1));
+        assert_eq!(
+            first,
+            Some(if present.contains(&backend) { "0" } else { "none:" }),
+            "{}",
+            ran.out
+        );
+    }
+}
+
+#[test]
+fn run_names_its_device_and_saves_outputs_by_name() {
+    for backend in backends() {
+        let folder = Folder::new();
+        let ran = folder.run(&format!(
+            "run model.onnx --backend {backend} --inputs inputs.npz --output out.npz"
+        ));
+        check_contains(
+            ran.success(),
+            &[&format!("{backend}: "), "scores: float32[1, 3]", "max 9.0"],
+        );
+        assert!(!ran.out.contains("made up"), "{}", ran.out);
+        let scores = Tensor::new([1, 3], vec![9.0f32, 1.0, 0.0]).unwrap();
+        let expected = [("scores".into(), scores), ("negated".into(), row(&[-1, -1, 0]))];
+        assert_eq!(npy::read_npz(folder.path("out.npz")).unwrap(), expected);
+    }
+}
+
+#[test]
+fn one_input_takes_the_place_of_its_namesake() {
+    let folder = Folder::new();
+    let header =
+        b"\x93NUMPY\x01\x00\x3a\x00{'descr': '<i8', 'fortran_order': False, 'shape': (1, 3)}\n";
+    folder.write("mask.npy", [header, row(&[2, 2, 2]).as_bytes()].concat());
+    let ran = folder.run("run model.onnx --backend cpu --inputs inputs.npz --input mask=mask.npy");
+    check_contains(ran.success(), &["min 2.0", "max 18.0"]);
+}
+
+#[test]
+fn made_up_inputs_are_announced_sized_and_seeded() {
+    let run = || Folder::new().run("run model.onnx --backend cpu --dim batch=2 --dim sequence=7");
+    let ran = run();
+    check_contains(ran.success(), &["made up", "ids: int64[2, 7]", "scores: float32[2, 7]"]);
+    assert_eq!((&*ran.out, &*ran.err), (run().success(), ""));
+}
+
+#[test]
+fn auto_takes_the_cpu_over_a_software_device() {
+    let (folder, hidden) =
+        (Folder::new(), [("CUDA_VISIBLE_DEVICES", ""), ("CUDA_EMULATOR_DEVICES", "0")]);
+    let run = |line| folder.run_with(line, |command| command.envs(hidden));
+    let has_gpu = run("devices").success().lines().any(|line| {
+        !line.starts_with("cpu") && !line.contains("none:") && !line.contains("software")
+    });
+    assert_eq!(run("run model.onnx").success().starts_with("device   cpu: "), !has_gpu);
+}
+
+#[test]
+fn rust_log_shows_a_span_for_each_stage() {
+    let ran =
+        Folder::new().run_with("run model.onnx --backend cpu", |it| it.env("RUST_LOG", "info"));
+    assert!(!ran.success().contains("INFO"), "{}", ran.out);
+    for span in ["load", "plan", "compile", "run"] {
+        let closes = |line: &str| {
+            let spans = line.split_once("INFO ").and_then(|it| it.1.split_once(": streamloom"));
+            let innermost = spans.and_then(|it| it.0.rsplit(':').next());
+            innermost.is_some_and(|it| it.starts_with(span)) && line.contains("time.busy")
+        };
+        assert!(ran.err.lines().any(closes), "no span `{span}` in:\n{}", ran.err);
+    }
+}
+
+#[track_caller]
+fn numbers<const N: usize>(json: &Value, names: [&str; N]) -> [f64; N] {
+    names.map(|name| json[name].as_f64().unwrap_or_else(|| panic!("no `{name}` in {json:#}")))
+}
+
+#[test]
+fn plan_reports_its_figures_for_a_device_that_is_not_there() {
+    let folder = Folder::new();
+    for (option, streams) in [("1", 1.0), ("full", 2.0)] {
+        let line = format!("plan model.onnx --target h100 --json --streams {option}");
+        let json = folder.run_with(&line, |it| it.env("CUDA_EMULATOR_DEVICES", "0")).json();
+        let [kernels, used, waits] = numbers(&json, ["kernels", "streams", "waits"]);
+        assert!(kernels == 3.0 && used >= streams && (waits > 0.0) == (streams > 1.0), "{json:#}");
+        let [arena, live] = numbers(&json, ["arena_bytes", "peak_live_bytes"]);
+        assert!(0.0 < live && live <= arena, "{json:#}");
+        let [serial, makespan, bound] = numbers(&json, ["serial_us", "makespan_us", "bound_us"]);
+        assert!(0.0 < bound && bound <= makespan.min(serial) * (1.0 + 1e-9), "{json:#}");
+    }
+    check_contains(folder.run("plan model.onnx --target h100").success(), &["H100", "kernels"]);
+}
+
+#[test]
+fn drawings_name_the_kernels_and_escape_them() {
+    let folder = Folder::new();
+    folder.run("plan model.onnx --target h100 --svg plan.svg --dot plan.dot").success();
+    let (svg, dot) = (folder.read("plan.svg"), folder.read("plan.dot"));
+    check_contains(&svg, &["<svg", "lookup", "project &lt;&amp;", "</svg>"]);
+    check_contains(&dot, &["digraph", "lookup", "->", "\\\"all\\\""]);
+    assert!(!svg.contains("<&"), "{svg}");
+}
+
+#[test]
+fn bench_reports_its_figures() {
+    let folder = Folder::new();
+    for (options, replays) in [("--clients 2", true), ("--no-replay", false)] {
+        let json = folder
+            .run(&format!("bench model.onnx --backend cpu --json --seconds 0 {options}"))
+            .json();
+        assert!(json["backend"] == "cpu" && json["device"].is_string(), "{json:#}");
+        let [median, p99, runs, replayed, compiles] =
+            numbers(&json, ["median_ms", "p99_ms", "runs", "replayed_runs", "compiles"]);
+        assert!(0.0 < median && median <= p99 && compiles == 0.0, "{json:#}");
+        assert!(runs > 0.0 && replayed == if replays { runs } else { 0.0 }, "{json:#}");
+        let others = ["runs_per_second", "submit_us", "first_result_ms", "peak_device_bytes"];
+        assert!(numbers(&json, others).iter().all(|number| *number > 0.0), "{json:#}");
+    }
+    check_contains(
+        folder.run("bench model.onnx --backend cpu --seconds 0").success(),
+        &["median", "made up"],
+    );
+}
+
+#[test]
+fn a_trace_times_every_kernel_and_its_profile_feeds_the_planner() {
+    for backend in backends() {
+        let (folder, model) = (Folder::new(), format!("model.onnx --backend {backend}"));
+        folder.run(&format!("run {model} --trace trace.json --save-profile times.json")).success();
+        let trace: Value = serde_json::from_str(&folder.read("trace.json")).unwrap();
+        let events = trace["traceEvents"].as_array().unwrap();
+        for name in ["lookup", "project <&\"all\">", "negate"] {
+            let event = events.iter().find(|event| event["ph"] == "X" && event["name"] == name);
+            let times = numbers(event.unwrap_or(&trace), ["ts", "dur", "tid"]);
+            assert!(times.iter().all(|time| *time >= 0.0), "{trace}");
+        }
+        let profiled = |option| {
+            folder.run(&format!("plan {model} --json {option}")).json()["profiled_kernels"].clone()
+        };
+        assert_eq!([profiled(""), profiled("--profile times.json")], [0, 3], "on {backend}");
+    }
+}

@@ -1,0 +1,115 @@
+//! A failure names its cause and exits with 1. Wrong usage exits with 2.
+
+use streamloom::Tensor;
+
+use crate::writer::{FLOAT, input, model, node};
+use crate::{Folder, backends, lookup, row};
+
+#[test]
+fn a_bad_model_is_named_by_every_command() {
+    let folder = Folder::new();
+    folder.write("cut.onnx", &lookup()[..100]);
+    let nodes = [node("Mystery", "x", "y").named("odd one")];
+    folder.write("odd.onnx", model(13, &[input("x", FLOAT, "2")], &[], &nodes, "y"));
+    for command in ["run", "plan", "bench"] {
+        for (file, parts) in [
+            ("lost.onnx", ["cannot read", "`lost.onnx`"]),
+            ("cut.onnx", ["`cut.onnx`", "cut off"]),
+            ("odd.onnx", ["not supported: Mystery", "`odd one`"]),
+            ("hf:owner/repo", ["`hf:owner/repo`", "OWNER/REPO/FILE"]),
+        ] {
+            folder.run(&format!("{command} {file} --backend cpu")).check_failure(1, &parts);
+        }
+    }
+}
+
+#[test]
+fn a_token_id_out_of_range_is_named_on_every_backend() {
+    let folder = Folder::new();
+    folder.save("bad.npz", &[("ids", row(&[0, 30_522])), ("mask", row(&[1, 1]))]);
+    for backend in backends() {
+        let line = format!("run model.onnx --backend {backend} --inputs bad.npz --output out.npz");
+        folder.run(&line).check_failure(1, &["`ids`", "30522", "out of range", "3 entries"]);
+        assert!(!folder.path("out.npz").exists());
+    }
+}
+
+#[test]
+fn an_input_of_the_wrong_name_type_or_shape_is_named() {
+    let folder = Folder::new();
+    let (floats, vector) = (Tensor::new([1, 2], vec![0f32; 2]), Tensor::new([2], vec![0i64; 2]));
+    for (second, parts) in [
+        (None, ["`mask` is missing", "mask: int64[batch, sequence]"]),
+        (Some(("masks", row(&[1, 1]))), ["no input called `masks`", "mask: int64"]),
+        (Some(("mask", floats.unwrap())), ["`mask` is float32", "takes int64"]),
+        (Some(("mask", vector.unwrap())), ["`mask` has shape [2]", "[batch, sequence]"]),
+        (Some(("mask", row(&[1]))), ["`mask` has 1 along `sequence`", "`ids` has 2"]),
+    ] {
+        folder.save(
+            "bad.npz",
+            &[("ids", row(&[0, 1]))].into_iter().chain(second).collect::<Vec<_>>(),
+        );
+        folder.run("run model.onnx --backend cpu --inputs bad.npz").check_failure(1, &parts);
+    }
+}
+
+#[test]
+fn an_option_that_cannot_be_met_is_named() {
+    let folder = Folder::new();
+    for (line, part) in [
+        ("run --inputs lost.npz", "`lost.npz`"),
+        ("run --inputs model.onnx", "not a .npz file"),
+        ("run --input ids=inputs.npz", "not a NumPy array"),
+        ("run --dim length=3", "the model has `batch`, `sequence`"),
+        ("run --dim batch=99999999999", "too large"),
+        ("run --memory-budget 1kB --dim sequence=999", "budget"),
+        ("run --output lost/out.npz", "cannot write `lost/out.npz`"),
+        ("run --trace lost/trace.json", "cannot write `lost/trace.json`"),
+        ("plan --svg lost/plan.svg", "cannot write `lost/plan.svg`"),
+        ("plan --profile lost.json", "`lost.json`"),
+        ("plan --profile model.onnx", "`model.onnx`"),
+    ] {
+        folder.run(&format!("{line} model.onnx --backend cpu")).check_failure(1, &[part]);
+    }
+}
+
+#[test]
+fn a_backend_that_is_named_never_falls_back() {
+    let folder = Folder::new();
+    for backend in backends() {
+        folder
+            .run(&format!("run model.onnx --backend {backend} --device 99"))
+            .check_failure(1, &["99"]);
+    }
+    let hidden = [("CUDA_VISIBLE_DEVICES", ""), ("CUDA_EMULATOR_DEVICES", "0")];
+    folder.run_with("run model.onnx --backend cuda", |it| it.envs(hidden)).check_failure(1, &[]);
+    if cfg!(target_os = "linux") {
+        let hidden =
+            ["VK_ICD_FILENAMES", "VK_DRIVER_FILES"].map(|it| (it, folder.path("lost.json")));
+        let ran = folder.run_with("run model.onnx --backend wgpu", |it| it.envs(hidden));
+        ran.check_failure(1, &["Vulkan"]);
+    }
+}
+
+#[test]
+fn wrong_usage_exits_with_2() {
+    let folder = Folder::new();
+    for (line, part) in [
+        ("launch", "launch"),
+        ("run", "MODEL"),
+        ("test", "FOLDER"),
+        ("run model.onnx --fast", "--fast"),
+        ("run model.onnx --backend abacus", "cuda"),
+        ("run model.onnx --streams 0", "--streams"),
+        ("run model.onnx --threads 0", "--threads"),
+        ("run model.onnx --dim batch", "NAME=VALUE"),
+        ("run model.onnx --dim batch=-1", "-1"),
+        ("run model.onnx --dim batch=1 --inputs inputs.npz", "--dim"),
+        ("run model.onnx --memory-budget plenty", "bytes"),
+        ("plan model.onnx --target h100 --backend cpu", "--target"),
+        ("bench model.onnx --seconds NaN", "seconds"),
+        ("bench model.onnx --clients 0", "--clients"),
+    ] {
+        folder.run(line).check_failure(2, &[part]);
+    }
+}

@@ -1,0 +1,300 @@
+//! The reference: each primitive as the plainest loop that defines it.
+
+use streamloom::graph::Reduction;
+use streamloom::{DType, Element, Tensor};
+
+/// An element. Floats keep double precision until they are compared.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Number {
+    Float(f64),
+    Int(i64),
+}
+
+/// A Rust type in which a reference function takes or gives elements.
+pub trait Lane: Copy {
+    fn of(number: Number) -> Self;
+    fn number(self) -> Number;
+}
+
+macro_rules! lanes {
+    ($($type:ty: $variant:ident, $narrow:expr;)*) => {$(
+        impl Lane for $type {
+            fn of(number: Number) -> Self {
+                let Number::$variant(value) = number else { panic!("{number:?} has the wrong type") };
+                $narrow(value)
+            }
+
+            fn number(self) -> Number {
+                Number::$variant(self.into())
+            }
+        }
+    )*};
+}
+lanes! {
+    f64: Float, |value| value;
+    f32: Float, |value| value as f32;
+    i64: Int, |value| value;
+    i32: Int, |value| value as i32;
+    bool: Int, |value| value != 0;
+}
+
+impl Lane for Number {
+    fn of(number: Number) -> Self {
+        number
+    }
+
+    fn number(self) -> Number {
+        self
+    }
+}
+
+/// How a window slides along one axis.
+#[derive(Clone, Copy, Debug)]
+pub struct Slide {
+    pub size: usize,
+    pub stride: usize,
+    pub dilation: usize,
+    pub pads: [usize; 2],
+}
+
+#[derive(Clone, Debug)]
+pub struct Array {
+    pub dtype: DType,
+    pub shape: Vec<usize>,
+    pub data: Vec<Number>,
+}
+
+/// Visits the coordinates of `shape` in row-major order.
+fn each(shape: &[usize], mut visit: impl FnMut(&[usize])) {
+    let mut at = vec![0; shape.len()];
+    for _ in 0..shape.iter().product() {
+        visit(&at);
+        for (coordinate, size) in at.iter_mut().zip(shape).rev() {
+            *coordinate = (*coordinate + 1) % size;
+            if *coordinate != 0 {
+                break;
+            }
+        }
+    }
+}
+
+fn with(sizes: &[usize], axis: usize, value: usize) -> Vec<usize> {
+    [&sizes[..axis], &[value], &sizes[axis + 1..]].concat()
+}
+
+/// The shape to which `shapes` broadcast.
+pub fn broadcast_shape<'a>(shapes: impl IntoIterator<Item = &'a [usize]>) -> Vec<usize> {
+    shapes.into_iter().fold(Vec::new(), |mut common, shape| {
+        common.splice(..0, vec![1; shape.len().saturating_sub(common.len())]);
+        let pairs = common.iter_mut().rev().zip(shape.iter().rev());
+        pairs.filter(|(common, _)| **common == 1).for_each(|(common, size)| *common = *size);
+        common
+    })
+}
+
+impl Array {
+    pub fn build(dtype: DType, shape: &[usize], mut at: impl FnMut(&[usize]) -> Number) -> Self {
+        let mut data = Vec::new();
+        each(shape, |coordinates| data.push(at(coordinates)));
+        Self { dtype, shape: shape.to_vec(), data }
+    }
+
+    pub fn of(tensor: &Tensor) -> Self {
+        fn read<T: Element + Lane>(tensor: &Tensor) -> Vec<Number> {
+            tensor.as_slice::<T>().unwrap().iter().map(|value| value.number()).collect()
+        }
+        let data = match tensor.dtype() {
+            DType::Bool => read::<bool>(tensor),
+            DType::I32 => read::<i32>(tensor),
+            DType::I64 => read::<i64>(tensor),
+            _ => read::<f32>(tensor),
+        };
+        Self { dtype: tensor.dtype(), shape: tensor.shape().to_vec(), data }
+    }
+
+    /// The element at `at`, which may be a point of any shape that this one broadcasts to.
+    pub fn at(&self, at: &[usize]) -> Number {
+        let axes = self.shape.iter().zip(&at[at.len() - self.shape.len()..]);
+        self.data[axes.fold(0, |sum, (size, at)| sum * size + if *size == 1 { 0 } else { *at })]
+    }
+
+    pub fn broadcast(&self, shape: &[usize]) -> Self {
+        Self::build(self.dtype, shape, |at| self.at(at))
+    }
+
+    pub fn reshape(&self, shape: &[usize]) -> Self {
+        Self { shape: shape.to_vec(), ..self.clone() }
+    }
+
+    pub fn transpose(&self, order: &[usize]) -> Self {
+        let shape: Vec<usize> = order.iter().map(|axis| self.shape[*axis]).collect();
+        let mut from = vec![0; order.len()];
+        Self::build(self.dtype, &shape, |at| {
+            order.iter().zip(at).for_each(|(axis, at)| from[*axis] = *at);
+            self.at(&from)
+        })
+    }
+
+    /// Python's `start:end:step`.
+    pub fn slice(&self, axis: usize, start: i64, end: i64, step: i64) -> Self {
+        let (size, low) = (self.shape[axis] as i64, -i64::from(step < 0));
+        let place = |at: i64| (if at < 0 { at + size } else { at }).clamp(low, size + low);
+        let (start, end) = (place(start), place(end));
+        let picks: Vec<i64> = std::iter::successors(Some(start), |at| at.checked_add(step))
+            .take_while(|at| if step > 0 { *at < end } else { *at > end })
+            .collect();
+        Self::build(self.dtype, &with(&self.shape, axis, picks.len()), |at| {
+            self.at(&with(at, axis, picks[at[axis]] as usize))
+        })
+    }
+
+    pub fn concat(parts: &[&Self], axis: usize) -> Self {
+        let lines: Vec<(&Self, usize)> =
+            parts.iter().flat_map(|it| (0..it.shape[axis]).map(move |line| (*it, line))).collect();
+        Self::build(parts[0].dtype, &with(&parts[0].shape, axis, lines.len()), |at| {
+            let (part, line) = lines[at[axis]];
+            part.at(&with(at, axis, line))
+        })
+    }
+
+    fn index(&self, axis: usize, index: Number) -> usize {
+        i64::of(index).rem_euclid(self.shape[axis] as i64) as usize
+    }
+
+    pub fn gather(&self, indices: &Self, axis: usize) -> Self {
+        let shape = [&self.shape[..axis], &indices.shape, &self.shape[axis + 1..]].concat();
+        Self::build(self.dtype, &shape, |at| {
+            let (inner, after) = at[axis..].split_at(indices.shape.len());
+            self.at(&[&at[..axis], &[self.index(axis, indices.at(inner))], after].concat())
+        })
+    }
+
+    pub fn gather_elements(&self, indices: &Self, axis: usize) -> Self {
+        Self::build(self.dtype, &indices.shape, |at| {
+            self.at(&with(at, axis, self.index(axis, indices.at(at))))
+        })
+    }
+
+    fn fold(&self, reduction: Reduction, values: Vec<Number>) -> Number {
+        if self.dtype == DType::F32 {
+            let values = values.into_iter().map(f64::of);
+            return Number::Float(match reduction {
+                Reduction::Sum => values.sum(),
+                Reduction::Product => values.product(),
+                Reduction::Min => values.fold(f64::INFINITY, minimum),
+                Reduction::Max => values.fold(f64::NEG_INFINITY, maximum),
+                other => panic!("there is no reference for {other:?}"),
+            });
+        }
+        let (values, narrow) = (values.into_iter().map(i64::of), self.dtype == DType::I32);
+        let most = if narrow { i32::MAX.into() } else { i64::MAX };
+        let total = match reduction {
+            Reduction::Sum => values.fold(0, i64::wrapping_add),
+            Reduction::Product => values.fold(1, i64::wrapping_mul),
+            Reduction::Min => values.fold(most, i64::min),
+            Reduction::Max => values.fold(!most, i64::max),
+            other => panic!("there is no reference for {other:?}"),
+        };
+        Number::Int(if narrow { (total as i32).into() } else { total })
+    }
+
+    pub fn reduce(&self, reduction: Reduction, axes: &[usize]) -> Self {
+        let shape = axes.iter().fold(self.shape.clone(), |shape, axis| with(&shape, *axis, 1));
+        let row: Vec<usize> = axes.iter().map(|axis| self.shape[*axis]).collect();
+        Self::build(self.dtype, &shape, |at| {
+            let (mut at, mut values) = (at.to_vec(), Vec::new());
+            each(&row, |column| {
+                axes.iter().zip(column).for_each(|(axis, column)| at[*axis] = *column);
+                values.push(self.at(&at));
+            });
+            self.fold(reduction, values)
+        })
+    }
+
+    pub fn matmul(&self, other: &Self) -> Self {
+        let ([a_batch @ .., m, k], [b_batch @ .., _, n]) = (&self.shape[..], &other.shape[..])
+        else {
+            return self.vector_product(other);
+        };
+        let (batch, m, k, n) = (broadcast_shape([a_batch, b_batch]), *m, *k, *n);
+        let dense = |x: &Self, sides: [usize; 2]| -> Vec<f64> {
+            x.broadcast(&[&batch[..], &sides].concat()).data.into_iter().map(f64::of).collect()
+        };
+        let (a, b) = (dense(self, [m, k]), dense(other, [k, n]));
+        let mut c = vec![0.0; batch.iter().product::<usize>() * m * n];
+        for (row, sums) in c.chunks_mut(n.max(1)).enumerate() {
+            for step in 0..k {
+                let (a, b) = (a[row * k + step], &b[(row / m * k + step) * n..]);
+                sums.iter_mut().zip(b).for_each(|(sum, b)| *sum += a * b);
+            }
+        }
+        let data = c.into_iter().map(Number::Float).collect();
+        Self { dtype: self.dtype, shape: [&batch[..], &[m, n]].concat(), data }
+    }
+
+    /// A vector counts as a row on the left and as a column on the right, and that axis is dropped.
+    fn vector_product(&self, other: &Self) -> Self {
+        let (mut product, from_end) = match (&self.shape[..], &other.shape[..]) {
+            (_, &[k]) => (self.matmul(&other.reshape(&[k, 1])), 1),
+            _ => (self.reshape(&[1, self.shape[0]]).matmul(other), 2),
+        };
+        product.shape.remove(product.shape.len() - from_end);
+        product
+    }
+
+    fn slid_shape(&self, channels: usize, slides: &[Slide]) -> Vec<usize> {
+        let count = |(size, it): (&usize, &Slide)| {
+            (size + it.pads[0] + it.pads[1] - (it.size - 1) * it.dilation - 1) / it.stride + 1
+        };
+        let counts = self.shape[2..].iter().zip(slides).map(count);
+        [self.shape[0], channels].into_iter().chain(counts).collect()
+    }
+
+    /// Visits each tap of the window at `at` that is not in the padding, with the element under it.
+    fn taps(&self, at: &[usize], slides: &[Slide], mut visit: impl FnMut(&[usize], Number)) {
+        let mut from = at.to_vec();
+        each(&slides.iter().map(|it| it.size).collect::<Vec<_>>(), |tap| {
+            for (axis, (it, tap)) in (2..).zip(slides.iter().zip(tap)) {
+                match (at[axis] * it.stride + tap * it.dilation).checked_sub(it.pads[0]) {
+                    Some(place) if place < self.shape[axis] => from[axis] = place,
+                    _ => return,
+                }
+            }
+            visit(tap, self.at(&from));
+        });
+    }
+
+    pub fn pool(&self, reduction: Reduction, slides: &[Slide]) -> Self {
+        Self::build(self.dtype, &self.slid_shape(self.shape[1], slides), |at| {
+            let mut values = Vec::new();
+            self.taps(at, slides, |_, value| values.push(value));
+            self.fold(reduction, values)
+        })
+    }
+
+    pub fn conv(&self, weights: &Self, groups: usize, slides: &[Slide]) -> Self {
+        let (filters, channels) = (weights.shape[0], weights.shape[1]);
+        Self::build(self.dtype, &self.slid_shape(filters, slides), |at| {
+            let (mut sum, first) = (0.0, at[1] / (filters / groups) * channels);
+            let mut weight = with(at, 0, at[1]);
+            for channel in 0..channels {
+                weight[1] = channel;
+                self.taps(&with(at, 1, first + channel), slides, |tap, value| {
+                    weight[2..].copy_from_slice(tap);
+                    sum += f64::of(value) * f64::of(weights.at(&weight));
+                });
+            }
+            Number::Float(sum)
+        })
+    }
+}
+
+/// The lesser, or NaN if either is.
+pub fn minimum(a: f64, b: f64) -> f64 {
+    if a.is_nan() || b.is_nan() { f64::NAN } else { a.min(b) }
+}
+
+/// The greater, or NaN if either is.
+pub fn maximum(a: f64, b: f64) -> f64 {
+    -minimum(-a, -b)
+}

@@ -1,0 +1,68 @@
+//! Every kernel that the models need on an H100, through NVIDIA's own compilers.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::process::Command;
+use std::sync::{Arc, LazyLock};
+
+use libtest_mimic::Trial;
+use streamloom::{Backend, DeviceInfo};
+use streamloom_backend_cuda::Compiler;
+use streamloom_runtime_tests::{MODELS, Outcome, is_full, is_present, path_from, when};
+
+use crate::plan_for;
+
+/// Between them these have every template.
+const QUICK: [&str; 2] = ["minilm", "resnet18"];
+
+pub fn trials() -> Vec<Trial> {
+    // NVRTC needs no driver, so it may be there when the backend is not.
+    let has_nvrtc = Compiler::find().is_ok() || is_present(Backend::Cuda);
+    let mut trials = Vec::new();
+    for (model, target) in MODELS.into_iter().flat_map(|it| [(it, (7, 5)), (it, (9, 0))]) {
+        let name = format!("{model} for sm_{}{}", target.0, target.1);
+        let compiled = Arc::new(LazyLock::new(move || compile(model, target)));
+        let (shared, ptxas) = (compiled.clone(), path_from("STREAMLOOM_TEST_PTXAS"));
+        let (wanted, has_ptxas) =
+            (has_nvrtc && (QUICK.contains(&model) || is_full()), ptxas.is_some());
+        let compiles = Trial::test(format!("nvrtc::{name}"), move || (**shared).clone().map(drop));
+        let spills = Trial::test(format!("ptxas::{name} has no spills"), move || {
+            let ptxas = ptxas.ok_or("STREAMLOOM_TEST_PTXAS is not set")?;
+            for (source, ptx) in (**compiled).clone()? {
+                let report = assemble(&ptxas, &ptx, target)?;
+                let clean = report.contains(" 0 bytes spill stores, 0 bytes spill loads");
+                assert!(clean, "a kernel spills:\n{report}\n{source}");
+            }
+            Ok(())
+        });
+        trials.extend([when(wanted, compiles), when(wanted && has_ptxas, spills)]);
+    }
+    trials
+}
+
+/// The PTX of each distinct source.
+fn compile(model: &str, target: (u32, u32)) -> Outcome<BTreeMap<Arc<str>, String>> {
+    let (compiler, plan) = (Compiler::find()?, plan_for(&DeviceInfo::h100(), model)?);
+    let mut all = BTreeMap::new();
+    for kernel in &plan.program().kernels {
+        let source = kernel.code.source().ok_or("a kernel for a GPU has no source")?;
+        if !all.contains_key(source) {
+            let compiled = compiler.compile(kernel, target)?;
+            assert_eq!(compiled.target, target);
+            assert!(compiled.cubin.starts_with(b"\x7fELF"), "`{}` has no cubin", kernel.name);
+            all.insert(source.clone(), compiled.ptx);
+        }
+    }
+    assert!(!all.is_empty());
+    Ok(all)
+}
+
+/// What ptxas says of the resources that `ptx` uses.
+fn assemble(ptxas: &Path, ptx: &str, (major, minor): (u32, u32)) -> Outcome<String> {
+    let folder = tempfile::tempdir()?;
+    std::fs::write(folder.path().join("kernel.ptx"), ptx)?;
+    let arguments = ["--verbose", &format!("--gpu-name=sm_{major}{minor}"), "kernel.ptx"];
+    let output = Command::new(ptxas).args(arguments).current_dir(&folder).output()?;
+    let report = String::from_utf8([output.stdout, output.stderr].concat())?;
+    if output.status.success() { Ok(report) } else { Err(report.into()) }
+}
