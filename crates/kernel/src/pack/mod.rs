@@ -80,12 +80,12 @@ pub trait Hooks: Send + Sync {
     /// Called when that session goes.
     fn session_epilogue(&self) {}
 
-    /// Called before the kernel first runs in a frame, which holds what one run at a time needs.
+    /// Called before the first run in each frame, which holds what one run at a time needs.
     fn frame_prologue(&self, _frame: u64) -> Result<(), String> {
         Ok(())
     }
 
-    /// Called when that frame is done with the kernel.
+    /// Called when that frame goes.
     fn frame_epilogue(&self, _frame: u64) {}
 }
 

@@ -1,5 +1,28 @@
-//! The `packs` tests.
+//! Users' own kernels, and the kernel cache.
+
+mod access;
+mod binaries;
+mod cache;
+mod example;
+mod files;
+mod hooks;
+mod onnx;
+mod providers;
+mod support;
 
 fn main() -> std::process::ExitCode {
-    streamloom_runtime_tests::run(Vec::new())
+    if let Some(code) = cache::as_second_process() {
+        return code;
+    }
+    let modules = [
+        access::trials,
+        binaries::trials,
+        cache::trials,
+        example::trials,
+        files::trials,
+        hooks::trials,
+        onnx::trials,
+        providers::trials,
+    ];
+    streamloom_runtime_tests::run(modules.into_iter().flat_map(|trials| trials()).collect())
 }
