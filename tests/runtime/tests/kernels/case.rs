@@ -5,12 +5,12 @@ use std::sync::Arc;
 use libtest_mimic::Trial;
 use streamloom::plan::{Command, Plan, Work};
 use streamloom::{DeviceInfo, Streams};
-use streamloom_executor::Config;
+use streamloom_executor::{Config, Session};
 use streamloom_runtime_tests::{Outcome, is_full, trial, when};
 
 use crate::array::{Array, Lane, Number};
 use crate::target::{Pose, Target};
-use crate::twin::{Form, Twin};
+use crate::twin::{Described, Form, Twin};
 
 /// A float may be off by this much of the sum of its own magnitude and its tensor's scale.
 const TOLERANCE: f64 = 2e-5;
@@ -120,22 +120,30 @@ impl Case {
         for described in [first].into_iter().chain((1..rounds).map(describe)) {
             let shapes: Vec<_> = described.inputs.iter().map(|it| (&it.0, it.1.shape())).collect();
             let failed = |fault: String| format!("{fault}\nwith the inputs {shapes:?}");
-            let (outputs, _) = session
-                .run(described.inputs.clone(), false)
-                .map_err(|error| failed(error.to_string()))?;
-            let faults = described.expected.iter().filter_map(|(name, expected)| {
-                let fault = self.compare(&Array::of(&outputs[name]), expected)?;
-                Some(format!("`{name}` {fault}"))
-            });
-            let faults: Vec<String> = faults.collect();
-            if !faults.is_empty() {
-                return Err(failed(faults.join("\n")).into());
+            self.check(&session, &described).map_err(failed)?;
+            if std::env::var_os("STREAMLOOM_TEST_REPLAY").is_some_and(|value| value == "1") {
+                let before = session.stats().replayed_runs;
+                self.check(&session, &described)
+                    .map_err(|fault| failed(format!("replayed, {fault}")))?;
+                assert_eq!(session.stats().replayed_runs, before + 1, "the number of replays");
             }
             if let Some(check) = self.expectation.as_ref().filter(|_| form == Form::Plain) {
                 check(&launches(&*session.plan(shapes)?), session.device());
             }
         }
         Ok(())
+    }
+
+    /// Runs once, and compares every output.
+    fn check(&self, session: &Session, described: &Described) -> Result<(), String> {
+        let (outputs, _) =
+            session.run(described.inputs.clone(), false).map_err(|error| error.to_string())?;
+        let faults = described.expected.iter().filter_map(|(name, expected)| {
+            let fault = self.compare(&Array::of(&outputs[name]), expected)?;
+            Some(format!("`{name}` {fault}"))
+        });
+        let faults: Vec<String> = faults.collect();
+        if faults.is_empty() { Ok(()) } else { Err(faults.join("\n")) }
     }
 
     /// What is wrong with `actual`, if anything.

@@ -1,6 +1,7 @@
 //! Small graphs on every backend, checked against plain loops in `f64`.
 //!
-//! It needs no files and no Python, so the same program checks a real GPU.
+//! It needs no files and no Python, so the same program checks a real GPU. With
+//! `STREAMLOOM_TEST_REPLAY=1`, every shape runs a second time, as a replay.
 
 #[macro_use]
 mod twin;
