@@ -1,5 +1,74 @@
-//! The `cuda` tests.
+//! Sessions on the emulated CUDA driver: the calls that they make, and what happens when those fail.
+//!
+//! The emulator's state belongs to the process, so each test starts this program again to play one
+//! scenario alone. Nothing may be live when a scenario ends.
 
-fn main() -> std::process::ExitCode {
-    streamloom_runtime_tests::run(Vec::new())
+mod failures;
+#[path = "../streams/graphs.rs"]
+mod graphs;
+#[path = "../streams/log.rs"]
+mod log;
+mod order;
+#[path = "../../../../crates/plan/src/tests/random.rs"]
+mod random;
+#[path = "../streams/rig.rs"]
+mod rig;
+mod warm;
+
+use std::env;
+use std::process::{Command, ExitCode};
+
+use streamloom::graph::{Builder, Graph, Reduction, Value};
+use streamloom::{Backend, DType, Tensor};
+use streamloom_cuda_emulator::Emulator;
+use streamloom_runtime_tests::{Outcome, path_from, run, trial, when};
+
+/// The variable that tells a child which scenario to play.
+const SCENARIO: &str = "STREAMLOOM_TEST_SCENARIO";
+
+type Scenario = fn(&Emulator) -> Outcome;
+
+macro_rules! scenarios {
+    ($($module:ident::$name:ident),* $(,)?) => {
+        &[$((concat!(stringify!($module), "::", stringify!($name)), $module::$name)),*]
+    };
+}
+
+const SCENARIOS: &[(&str, Scenario)] = scenarios![
+    order::a_missing_wait_is_caught_when_issued,
+    order::a_missing_wait_is_caught_when_replayed,
+    order::a_graph_has_the_order_and_concurrency_of_its_plan,
+    warm::a_replay_is_one_launch_at_any_size,
+    warm::an_issued_run_creates_nothing,
+    warm::trimming_leaves_only_weights_and_kernels,
+    failures::each_call_fails,
+    failures::each_call_runs_out_of_memory,
+    failures::each_call_loses_the_device,
+    failures::each_call_fails_while_listeners_hear_kernels,
+    failures::a_failed_recording_is_said_once,
+];
+
+fn play_in_child(name: &str) -> Outcome {
+    let output = Command::new(env::current_exe()?).env(SCENARIO, name).output()?;
+    match output.status.success() {
+        true => Ok(()),
+        false => {
+            Err(format!("{}\n{}", output.status, String::from_utf8_lossy(&output.stderr)).into())
+        }
+    }
+}
+
+fn main() -> ExitCode {
+    if let Ok(name) = env::var(SCENARIO) {
+        let emulator = Emulator::find().expect("the emulator is not on the library path");
+        let (_, scenario) = SCENARIOS.iter().find(|(known, _)| *known == name).expect(&name);
+        scenario(&emulator).unwrap();
+        assert_eq!(emulator.live().handles(), 0, "{:?}", emulator.live());
+        return ExitCode::SUCCESS;
+    }
+    let emulated = path_from("STREAMLOOM_TEST_EMULATOR").is_some();
+    let test = |&(name, _): &(&'static str, Scenario)| {
+        when(emulated, trial(Backend::Cuda, name, move |_| play_in_child(name)))
+    };
+    run(SCENARIOS.iter().map(test).collect())
 }
