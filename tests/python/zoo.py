@@ -19,6 +19,7 @@ import onnxruntime
 import timm
 import torch
 import torchvision
+import transformers
 from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
@@ -177,6 +178,107 @@ def wide_products(path: Path) -> Arrays:
 
 
 # A recipe writes a model to the path it is given, and returns the inputs of its main case.
+class Decoder(nn.Module):
+    """A language model that takes and gives its attention cache as plain tensors."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, *arguments: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        ids, mask, positions, *past = arguments
+        cache: Any = transformers.DynamicCache()
+        for layer, (keys, values) in enumerate(zip(past[::2], past[1::2], strict=True)):
+            cache.update(keys, values, layer)
+        result = self.model(
+            input_ids=ids, attention_mask=mask, position_ids=positions, past_key_values=cache
+        )
+        layers = result.past_key_values.layers
+        return (result.logits, *(part for layer in layers for part in (layer.keys, layer.values)))
+
+
+CACHE = [f"{layer}.{part}" for layer in range(6) for part in ("key", "value")]
+PROMPT = "The best way to learn a language is"
+
+
+def distilgpt2(path: Path) -> Arrays:
+    """Also saves PROMPT's tokens, and the 12 that ONNX Runtime continues it with greedily."""
+    repo = "distilbert/distilgpt2"
+    inputs = {
+        "input_ids": torch.randint(0, 50000, (2, 8)),
+        "attention_mask": torch.ones(2, 13, dtype=torch.long),
+        "position_ids": torch.arange(5, 13).repeat(2, 1),
+    } | {f"past.{slot}": torch.randn(2, 12, 5, 64) for slot in CACHE}
+    axes = {name: {0: "batch", 1: "sequence"} for name in ("input_ids", "position_ids")}
+    axes["attention_mask"] = {0: "batch", 1: "total"}
+    axes |= {f"past.{slot}": {0: "batch", 2: "past"} for slot in CACHE}
+    with torch.no_grad(), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        torch.onnx.export(
+            Decoder(transformers.AutoModelForCausalLM.from_pretrained(repo)).eval(),
+            tuple(inputs.values()),
+            path,
+            input_names=list(inputs),
+            output_names=["logits", *(f"present.{slot}" for slot in CACHE)],
+            dynamic_axes=axes,
+            dynamo=False,
+            opset_version=17,
+        )
+    prompt = transformers.AutoTokenizer.from_pretrained(repo)(PROMPT)["input_ids"]
+    np.savez(path.with_suffix(".greedy.npz"), prompt=prompt, tokens=greedy(path, prompt, 12))
+    return {name: value.numpy() for name, value in inputs.items()}
+
+
+def greedy(path: Path, prompt: list[int], count: int) -> list[int]:
+    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    tokens, cache = list(prompt), [np.zeros((1, 12, 0, 64), np.float32)] * len(CACHE)
+    for _ in range(count):
+        seen = cache[0].shape[2]
+        feed = {f"past.{slot}": past for slot, past in zip(CACHE, cache, strict=True)} | {
+            "input_ids": np.array([tokens[seen:]]),
+            "attention_mask": np.ones((1, len(tokens)), np.int64),
+            "position_ids": np.arange(seen, len(tokens))[None],
+        }
+        logits, *cache = session.run(None, feed)
+        tokens.append(int(logits[0, -1].argmax()))
+    return tokens[len(prompt) :]
+
+
+CONTROL_FLOW = """
+<ir_version: 8, opset_import: ["": 17]>
+control (float[n] x, int64 trips) => (float[m] grown, float[t] sums, float[n, 3] running) {
+    zero = Constant<value = float {0}>()
+    yes = Constant<value = bool {1}>()
+    seed = Constant<value = float[1] {0.5}>()
+    grown, sums = Loop(trips, yes, seed) <body = trip (int64 i, bool on, float[k] state)
+            => (bool next, float[l] longer, float total) {
+        step = Cast<to = 1>(i)
+        shifted = Sub(x, step)
+        positive = Greater(shifted, zero)
+        kept = Compress(shifted, positive)
+        total = ReduceSum<keepdims = 0>(kept)
+        some = Greater(total, zero)
+        longer = If(some) <
+            then_branch = more () => (float[a] joined) { joined = Concat<axis = 0>(state, kept) },
+            else_branch = less () => (float[b] negated) { negated = Neg(state) }>
+        next = Identity(on)
+    }>
+    start = Constant<value = float[3] {1, 2, 3}>()
+    last, running = Scan(start, x) <num_scan_inputs = 1, scan_input_directions = [1],
+            body = add (float[3] before, float item) => (float[3] after, float[3] copy) {
+        after = Add(before, item)
+        copy = Mul(after, seed)
+    }>
+}
+"""
+
+
+def control_flow(path: Path) -> Arrays:
+    """A branch and a shape that depend on data, inside a loop whose state grows; and a scan."""
+    onnx.save(onnx.parser.parse_model(CONTROL_FLOW), path)
+    return {"x": np.array([2.5, -1, 0.5, 3.25, 1], np.float32), "trips": np.array(6)}
+
+
 RECIPES: dict[str, Callable[[Path], Arrays]] = {
     "minilm": minilm,
     "resnet18": resnet18,
@@ -185,6 +287,8 @@ RECIPES: dict[str, Callable[[Path], Arrays]] = {
     "cellnet": cellnet,
     "chain1000": chain1000,
     "wide_products": wide_products,
+    "distilgpt2": distilgpt2,
+    "control_flow": control_flow,
 }
 
 FURTHER_CASES: dict[str, dict[str, Arrays]] = {
@@ -194,6 +298,7 @@ FURTHER_CASES: dict[str, dict[str, Arrays]] = {
         "3x17": sentences(17, 11, 4, paired=True),
         "2x128": sentences(128, 77, paired=True),
     },
+    "control_flow": {"once": {"x": np.array([-2], np.float32), "trips": np.array(1)}},
 }
 
 

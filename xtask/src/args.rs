@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use anyhow::{Context, Result, bail, ensure};
 use lexopt::prelude::*;
 
-use crate::bench;
+use crate::{bench, gpu_kit};
 
 pub const USAGE: &str = "\
 Usage: cargo xtask TASK
@@ -22,6 +22,8 @@ Usage: cargo xtask TASK
       Check the layer rules and the layout of the repository
   bench [--models A,B] [--only peers|plans|streams|scaling] [--seconds S]
       Measure Streamloom and its peers in turn, and print ratios
+  gpu-kit [--out FOLDER] [--profile NAME]
+      Build a folder that checks and times the GPU backends on a machine with no Rust
 
 Tools are installed in STREAMLOOM_TOOLS_DIR, or else in the user's cache folder.";
 
@@ -34,6 +36,7 @@ pub enum Task {
     Lint,
     Tidy,
     Bench(bench::Options),
+    GpuKit(gpu_kit::Options),
 }
 
 pub fn parse(args: impl Iterator<Item = OsString>) -> Result<Task> {
@@ -55,6 +58,7 @@ pub fn parse(args: impl Iterator<Item = OsString>) -> Result<Task> {
             "lint" => Task::Lint,
             "tidy" => Task::Tidy,
             "bench" => Task::Bench(bench::Options::default()),
+            "gpu-kit" => Task::GpuKit(gpu_kit::Options::default()),
             other => bail!("there is no task named `{other}`"),
         },
         other => bail!(other.unexpected()),
@@ -73,6 +77,10 @@ pub fn parse(args: impl Iterator<Item = OsString>) -> Result<Task> {
             }
             (Task::Bench(options), Long("seconds")) => {
                 options.set_seconds(parser.value()?.parse()?)?;
+            }
+            (Task::GpuKit(options), Long("out")) => options.folder = Some(parser.value()?.into()),
+            (Task::GpuKit(options), Long("profile")) => {
+                options.profile = parser.value()?.string()?
             }
             (_, other) => bail!(other.unexpected()),
         }
@@ -109,6 +117,7 @@ mod tests {
             ("tidy -- x", "after `--`"),
             ("emulate", "needs a command"),
             ("bench --models minilm,vgg", "`vgg`"),
+            ("gpu-kit --out", "--out"),
             ("bench --only speed", "`speed`"),
             ("bench --seconds 0", "--seconds"),
             ("bench --seconds nan", "--seconds"),

@@ -6,6 +6,7 @@
 mod args;
 mod bench;
 mod environment;
+mod gpu_kit;
 mod lint;
 mod process;
 mod test;
@@ -42,6 +43,7 @@ fn run(task: Task) -> Result<ExitCode> {
         Task::Emulate { program, args } => {
             return test::emulate(&Workspace::load()?, &program, &args);
         }
+        Task::GpuKit(options) => _ = gpu_kit::build(&Workspace::load()?, &options)?,
         Task::Lint => lint::lint(&Workspace::load()?)?,
         Task::Tidy => tidy::tidy(&Workspace::load()?)?,
         Task::Bench(options) => bench::bench(&Workspace::load()?, &options)?,

@@ -7,8 +7,9 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, ensure};
 
 use crate::environment::{Environment, link_library};
+use crate::gpu_kit;
 use crate::process::{Run, command};
-use crate::tools::Tools;
+use crate::tools::{Tools, python_command};
 use crate::workspace::Workspace;
 
 const EMULATOR: &str = "streamloom-cuda-emulator";
@@ -16,8 +17,15 @@ const EMULATOR: &str = "streamloom-cuda-emulator";
 /// cudarc tries the names without a version first, so a toolkit's would win if they were left out.
 const EMULATED: &[&str] = &["libcuda.so", "libcuda.so.1", "libcublas.so", "libcublas.so.12"];
 
+/// Further passes of the kernel tests on the emulator: whether each replays, and whether it has cuBLAS.
+/// The ordinary pass has cuBLAS and does not replay.
+const KERNEL_PASSES: [(bool, bool); 4] =
+    [(true, false), (true, true), (false, false), (false, true)];
+const QUICK_KERNEL_PASSES: usize = 2;
+
 pub fn test(workspace: &Workspace, full: bool, cargo_args: &[OsString]) -> Result<()> {
-    let mut environment = test_environment(workspace, &Tools::new()?)?;
+    let tools = Tools::new()?;
+    let mut environment = test_environment(workspace, &tools)?;
     if full {
         environment.set("STREAMLOOM_TEST_FULL", "1");
     }
@@ -31,7 +39,40 @@ pub fn test(workspace: &Workspace, full: bool, cargo_args: &[OsString]) -> Resul
         build_emulator(workspace, &["--workspace", "--all-features", "--lib", "--examples"])?;
         test.arg("--workspace");
     }
-    environment.apply(&mut test)?.args(cargo_args).run()
+    environment.apply(&mut test)?.args(cargo_args).run()?;
+    if cargo_args.is_empty() {
+        repeat_kernel_tests(workspace, &environment, full)?;
+        if full {
+            try_gpu_kit(workspace, &tools, &environment)?;
+        }
+    }
+    Ok(())
+}
+
+fn repeat_kernel_tests(workspace: &Workspace, environment: &Environment, full: bool) -> Result<()> {
+    let passes = if full { KERNEL_PASSES.len() } else { QUICK_KERNEL_PASSES };
+    for (seed, &(replay, cublas)) in (1..).zip(&KERNEL_PASSES[..passes]) {
+        let mut variables = vec![("CUDA_EMULATOR_SEED", format!("{seed}"))];
+        variables.extend(replay.then(|| ("STREAMLOOM_TEST_REPLAY", "1".into())));
+        variables.extend((!cublas).then(|| ("STREAMLOOM_CUBLAS", "none".into())));
+        let shown = Vec::from_iter(variables.iter().map(|(name, value)| format!("{name}={value}")));
+        let pass = format!("the kernel tests on cuda with {}", shown.join(" "));
+        eprintln!("Running {pass}");
+        let mut test = workspace.cargo();
+        test.args("test --workspace --all-features --test kernels -- --quiet cuda::".split(' '));
+        environment.apply(&mut test)?.envs(variables).run().context(pass)?;
+    }
+    Ok(())
+}
+
+/// Runs the kit's script on the emulator and lavapipe, with the programs that the tests built.
+fn try_gpu_kit(workspace: &Workspace, tools: &Tools, environment: &Environment) -> Result<()> {
+    let folder = workspace.scratch("gpu-kit");
+    let options = gpu_kit::Options { profile: "dev".into(), folder: Some(folder.clone()) };
+    let mut check = python_command(&tools.reference_python()?);
+    check.arg(gpu_kit::build(workspace, &options)?).current_dir(folder);
+    check.args("--backends cuda wgpu --models cell --seconds 0.01 --limit 3600".split(' '));
+    environment.apply(&mut check)?.run()
 }
 
 pub fn print_environment(workspace: &Workspace) -> Result<()> {

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
+use streamloom::pack::Pack;
 use streamloom::plan::{MAX_STREAMS, Profile};
 use streamloom::{Backend, Session, SessionBuilder, Streams};
 
@@ -49,6 +50,9 @@ pub struct Runtime {
     /// Plan with the kernel times that --save-profile measured
     #[arg(long, value_name = "FILE.json")]
     profile: Option<PathBuf>,
+    /// Kernel packs that stand for ONNX operators. Their code runs unchecked, so give only folders that you trust
+    #[arg(long, value_name = "FOLDER")]
+    kernels: Vec<PathBuf>,
 }
 
 impl Runtime {
@@ -67,6 +71,10 @@ impl Runtime {
             builder = builder.profile(
                 Profile::from_json(&text).with_context(|| format!("`{}`", path.display()))?,
             );
+        }
+        for folder in &self.kernels {
+            // SAFETY: by naming the folder, the user vouches for its kernels, as the option's help says.
+            builder = builder.kernels(unsafe { Pack::load_folder(folder) }?);
         }
         Ok(builder)
     }

@@ -66,16 +66,17 @@ pub fn main(args: &Args, out: &mut impl Write) -> Result<()> {
     let [median, p99] = [50, 99].map(|percent| ms(times[(runs * percent).div_ceil(100) - 1]));
     let (rate, first) = (runs as f64 / elapsed.as_secs_f64(), ms(first_result));
     let submit_us = ms(stats.submit_time - before.submit_time) * 1e3 / runs as f64;
-    let plan = session.plan(inputs.iter().map(|(name, tensor)| (name, tensor.shape())))?;
-    let (device, summary) = (session.device(), plan.summary());
+    let plan = session.plan(inputs.iter().map(|(name, tensor)| (name, tensor.shape()))).ok();
+    // A model whose shapes or paths depend on data has no one plan.
+    let (device, summary) = (session.device(), plan.as_ref().map(|plan| plan.summary()));
     if args.json {
         let json = serde_json::json!({
             "backend": device.backend,
             "device": device.name,
             "made_up_inputs": args.inputs.are_made_up(),
             "clients": args.clients,
-            "kernels": summary.kernels,
-            "streams": summary.streams,
+            "kernels": summary.map(|it| it.kernels),
+            "streams": summary.map(|it| it.streams),
             "runs": runs,
             "replayed_runs": stats.replayed_runs - before.replayed_runs,
             "median_ms": median,
@@ -92,7 +93,9 @@ pub fn main(args: &Args, out: &mut impl Write) -> Result<()> {
     if args.inputs.are_made_up() && !inputs.is_empty() {
         writeln!(out, "{}", inputs::made_up_note(&inputs))?;
     }
-    writeln!(out, "plan     {} kernels on {} streams", summary.kernels, summary.streams)?;
+    if let Some(summary) = summary {
+        writeln!(out, "plan     {} kernels on {} streams", summary.kernels, summary.streams)?;
+    }
     writeln!(
         out,
         "first    {first:.0} ms from opening the device, with {} compiles",

@@ -38,7 +38,7 @@ pub struct Args {
 
 pub fn main(args: &Args, out: &mut impl Write) -> Result<()> {
     let builder = args.runtime.builder()?;
-    let graph = streamloom::onnx::load(args.model.path()?)?;
+    let graph = builder.import(args.model.path()?)?;
     let shapes = args.inputs.shapes(graph.inputs())?;
     let device = match args.target {
         Some(Target::H100) => DeviceInfo::h100(),

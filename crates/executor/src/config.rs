@@ -1,8 +1,9 @@
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use streamloom_plan::{Options, Profile, Streams, WeightSlot};
+use streamloom_plan::{Options, Profile, Provider, Streams};
 
-use crate::{Error, ErrorKind, Listener, Result};
+use crate::{Allocator, Error, ErrorKind, Listener, Result};
 
 /// How a session plans and runs.
 #[derive(Clone)]
@@ -18,6 +19,14 @@ pub struct Config {
     pub memory_budget: Option<u64>,
     /// Who hears of runs and kernels.
     pub listeners: Vec<Arc<dyn Listener>>,
+    /// Who is asked for kernels before the built-in ones, in order.
+    pub providers: Vec<Arc<dyn Provider>>,
+    /// Who supplies device memory in place of the driver.
+    pub allocator: Option<Arc<dyn Allocator>>,
+    /// The folder in which compiled kernels outlive the process, if any.
+    pub kernel_cache: Option<PathBuf>,
+    /// The most trips that one loop may make.
+    pub max_trips: u64,
 }
 
 impl Default for Config {
@@ -28,14 +37,17 @@ impl Default for Config {
             replay: true,
             memory_budget: None,
             listeners: Vec::new(),
+            providers: Vec::new(),
+            allocator: None,
+            kernel_cache: crate::kernels::default_directory(),
+            max_trips: 1_000_000,
         }
     }
 }
 
 impl Config {
-    /// The planner's options for a model with these weights.
-    pub fn options(&self, weights: &[WeightSlot]) -> Result<Options> {
-        let weights: u64 = weights.iter().map(|slot| slot.bytes).sum();
+    /// The planner's options for a model with this many bytes of weights and variables.
+    pub fn options(&self, weights: u64) -> Result<Options> {
         let left = |budget: u64| {
             budget.checked_sub(weights).ok_or_else(|| {
                 Error::new(

@@ -2,9 +2,11 @@
 
 use std::sync::{Arc, Weak};
 
-use streamloom_device_api::{Device, Memory, Program, Resources, Result, Slot};
+use streamloom_device_api::{Device, Memory, MemoryKind, Program, Resources, Result};
 use streamloom_plan::Staging;
 
+use crate::heap::Heap;
+use crate::hooks::Entered;
 use crate::plans::Ready;
 
 /// Nothing of a frame is in flight unless a run holds it.
@@ -13,27 +15,38 @@ pub(crate) struct Frame<D: Device> {
     pub replays: Vec<(Weak<Ready<D>>, D::Replay)>,
     pub streams: Vec<D::Stream>,
     events: Vec<D::Event>,
-    /// The upload slot, the download slot, and then the arenas.
+    /// The slots of the staging, and then the arenas.
     own: Vec<D::Memory>,
-    /// The same, with the weights where programs expect them.
-    slots: Vec<D::Memory>,
+    /// Last, so that epilogues run after the streams have ended.
+    pub hooks: Option<Entered>,
 }
 
-/// The slots of a program that a frame supplies.
-pub(crate) fn own_slots(program: &Program, weights: usize) -> impl Iterator<Item = &Slot> {
-    let (staging, rest) = program.slots.split_at(Staging::SLOTS as usize);
-    staging.iter().chain(&rest[weights..])
+/// What a frame must have for one use.
+pub(crate) struct Needs {
+    /// The least size of each of its own slots.
+    pub sizes: Vec<u64>,
+    streams: usize,
+    events: usize,
+}
+
+impl Needs {
+    /// For a program that has `shared` slots of weights and variables.
+    pub fn of(program: &Program, shared: usize) -> Self {
+        let (staging, rest) = program.slots.split_at(Staging::SLOTS as usize);
+        let sizes = staging.iter().chain(&rest[shared..]).map(|slot| slot.bytes).collect();
+        Self { sizes, streams: program.streams.len(), events: program.events as usize }
+    }
+
+    /// For copies that pass this many bytes up and down.
+    pub fn to_copy(up: u64, down: u64) -> Self {
+        Self { sizes: vec![up, down, 0], streams: 1, events: 0 }
+    }
 }
 
 impl<D: Device> Frame<D> {
     pub fn new() -> Self {
-        Self {
-            replays: Vec::new(),
-            streams: Vec::new(),
-            events: Vec::new(),
-            own: Vec::new(),
-            slots: Vec::new(),
-        }
+        let (replays, streams, events, own) = Default::default();
+        Self { replays, streams, events, own, hooks: None }
     }
 
     /// The size of each of its own slots.
@@ -42,16 +55,9 @@ impl<D: Device> Frame<D> {
     }
 
     /// Gives its own slots exactly these `sizes`, and makes sure of enough streams and events.
-    pub fn fit(
-        &mut self,
-        device: &D,
-        program: &Program,
-        weights: &[D::Memory],
-        sizes: &[u64],
-    ) -> Result<()> {
+    pub fn fit(&mut self, heap: &Heap<D>, needs: &Needs, sizes: &[u64]) -> Result<()> {
         if !self.sizes().eq(sizes.iter().copied()) {
             self.replays.clear();
-            self.slots.clear();
             // Everything that changes is freed first, so that old and new are never held together.
             let old = self
                 .own
@@ -59,20 +65,18 @@ impl<D: Device> Frame<D> {
                 .zip(sizes)
                 .map(|(memory, size)| Some(memory).filter(|it| it.size() == *size));
             let mut old = old.collect::<Vec<_>>().into_iter();
-            let mut kinds = own_slots(program, weights.len()).map(|slot| slot.kind);
-            for size in sizes {
-                let kind = kinds.next().unwrap_or(streamloom_device_api::MemoryKind::Device);
-                self.own
-                    .push(old.next().flatten().map_or_else(|| device.allocate(kind, *size), Ok)?);
+            let kinds = [MemoryKind::Upload, MemoryKind::Download]
+                .into_iter()
+                .chain(std::iter::repeat(MemoryKind::Device));
+            for (size, kind) in sizes.iter().zip(kinds) {
+                self.own.push(old.next().flatten().map_or_else(|| heap.allocate(kind, *size), Ok)?);
             }
-            let (staging, arenas) = self.own.split_at(Staging::SLOTS as usize);
-            self.slots = [staging, weights, arenas].concat();
         }
-        while self.streams.len() < program.streams.len() {
-            self.streams.push(device.create_stream()?);
+        while self.streams.len() < needs.streams {
+            self.streams.push(heap.device.create_stream()?);
         }
-        while self.events.len() < program.events as usize {
-            self.events.push(device.create_event()?);
+        while self.events.len() < needs.events {
+            self.events.push(heap.device.create_event()?);
         }
         Ok(())
     }
@@ -85,10 +89,20 @@ impl<D: Device> Frame<D> {
         &self.own[Staging::DOWNLOAD.index()]
     }
 
-    pub fn resources<'a>(&'a mut self, ready: &'a Ready<D>) -> Resources<'a, D> {
+    /// The table of slots for a program with these weights and variables.
+    pub fn slots(&self, shared: &[D::Memory]) -> Vec<D::Memory> {
+        let (staging, arenas) = self.own.split_at(Staging::SLOTS as usize);
+        [staging, shared, arenas].concat()
+    }
+
+    pub fn resources<'a>(
+        &'a mut self,
+        ready: &'a Ready<D>,
+        slots: &'a [D::Memory],
+    ) -> Resources<'a, D> {
         Resources {
             kernels: &ready.kernels,
-            slots: &self.slots,
+            slots,
             events: &self.events,
             streams: &mut self.streams,
         }
@@ -100,10 +114,15 @@ impl<D: Device> Frame<D> {
     }
 
     /// Records `ready`, and drops the recordings of plans that are no longer cached.
-    pub fn record(&mut self, device: &D, ready: &Arc<Ready<D>>) -> Result<usize> {
+    pub fn record(
+        &mut self,
+        device: &D,
+        ready: &Arc<Ready<D>>,
+        slots: &[D::Memory],
+    ) -> Result<usize> {
         let _span = tracing::info_span!("record").entered();
         self.replays.retain(|(of, _)| of.strong_count() > 0);
-        let replay = device.prepare(ready.plan.program(), &mut self.resources(ready))?;
+        let replay = device.prepare(ready.plan.program(), &mut self.resources(ready, slots))?;
         self.replays.push((Arc::downgrade(ready), replay));
         Ok(self.replays.len() - 1)
     }

@@ -3,10 +3,14 @@
 //! No named backend and no ONNX is known here. A [`Session`] holds weights, kernels and plans, and
 //! erases the type of its device. Each run borrows a frame, which holds what one run needs.
 
+mod call;
 mod config;
+mod device_tensor;
 mod engine;
 mod error;
 mod frame;
+mod heap;
+mod hooks;
 mod kernels;
 mod listener;
 mod observe;
@@ -17,7 +21,10 @@ mod session;
 mod trace;
 mod weights;
 
+pub use call::Call;
 pub use config::Config;
+pub use device_tensor::{AnyTensor, DeviceTensor};
+pub use heap::Allocator;
 pub use error::{Error, ErrorKind, Result};
 pub use listener::{KernelEvent, Listener};
 pub use outputs::Outputs;

@@ -2,11 +2,44 @@ use std::ops::Index;
 
 use streamloom_graph::Tensor;
 
-/// The results of a run, by name and in the model's order.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Outputs(pub(crate) Vec<(String, Tensor)>);
+use crate::{AnyTensor, DeviceTensor};
+
+/// The results of a run, by name and in the model's order. Indexing and iterating give those on the host.
+#[derive(Clone, Debug, Default)]
+pub struct Outputs {
+    host: Vec<(String, Tensor)>,
+    device: Vec<(String, DeviceTensor)>,
+}
+
+impl PartialEq for Outputs {
+    /// Tensors on the device are equal only if they are clones of one another.
+    fn eq(&self, other: &Self) -> bool {
+        let same = |(a, b): (&(String, DeviceTensor), &(String, DeviceTensor))| {
+            a.0 == b.0 && std::sync::Arc::ptr_eq(&a.1.block, &b.1.block)
+        };
+        self.host == other.host
+            && self.device.len() == other.device.len()
+            && self.device.iter().zip(&other.device).all(same)
+    }
+}
 
 impl Outputs {
+    pub(crate) fn new(named: impl IntoIterator<Item = (String, AnyTensor)>) -> Self {
+        let mut outputs = Self::default();
+        for (name, tensor) in named {
+            match tensor {
+                AnyTensor::Host(tensor) => outputs.host.push((name, tensor)),
+                AnyTensor::Device(tensor) => outputs.device.push((name, tensor)),
+            }
+        }
+        outputs
+    }
+
+    /// The output called `name`, if the run kept it on the device.
+    pub fn on_device(&self, name: &str) -> Option<&DeviceTensor> {
+        self.device.iter().find(|(known, _)| known == name).map(|(_, tensor)| tensor)
+    }
+
     /// The output called `name`.
     pub fn get(&self, name: &str) -> Option<&Tensor> {
         self.iter().find(|(known, _)| *known == name).map(|(_, tensor)| tensor)
@@ -14,7 +47,7 @@ impl Outputs {
 
     /// Each output with its name.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (&str, &Tensor)> {
-        self.0.iter().map(|(name, tensor)| (name.as_str(), tensor))
+        self.host.iter().map(|(name, tensor)| (name.as_str(), tensor))
     }
 }
 
@@ -25,7 +58,7 @@ impl Index<&str> for Outputs {
     type Output = Tensor;
 
     fn index(&self, name: &str) -> &Tensor {
-        self.get(name).unwrap_or_else(|| panic!("no output is called `{name}`: {:?}", self.0))
+        self.get(name).unwrap_or_else(|| panic!("no output is called `{name}`: {:?}", self.host))
     }
 }
 
@@ -34,6 +67,6 @@ impl IntoIterator for Outputs {
     type IntoIter = std::vec::IntoIter<Self::Item>;
 
     fn into_iter(self) -> Self::IntoIter {
-        self.0.into_iter()
+        self.host.into_iter()
     }
 }

@@ -7,11 +7,13 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use parking_lot::Mutex;
 use streamloom_device_api::Device;
 use streamloom_graph::Bindings;
-use streamloom_plan::Plan;
+use streamloom_plan::{Placement, Plan};
 
 use crate::Result;
 
 const CAPACITY: usize = 64;
+
+type Key = (Bindings, Placement);
 
 /// A plan with its kernels compiled.
 pub(crate) struct Ready<D: Device> {
@@ -31,7 +33,7 @@ pub(crate) struct PlanCache<D: Device>(Mutex<State<D>>);
 
 struct State<D: Device> {
     /// With the time of last use.
-    entries: HashMap<Bindings, (u64, Entry<D>)>,
+    entries: HashMap<Key, (u64, Entry<D>)>,
     clock: u64,
 }
 
@@ -44,15 +46,15 @@ impl<D: Device> PlanCache<D> {
         self.0.lock().entries.len()
     }
 
-    pub fn get(
-        &self,
-        bindings: &Bindings,
-        make: impl FnOnce() -> Result<Ready<D>>,
-    ) -> Result<Arc<Ready<D>>> {
+    pub fn clear(&self) {
+        self.0.lock().entries.clear();
+    }
+
+    pub fn get(&self, key: &Key, make: impl FnOnce() -> Result<Ready<D>>) -> Result<Arc<Ready<D>>> {
         let entry = {
             let State { entries, clock } = &mut *self.0.lock();
             *clock += 1;
-            let (used, entry) = entries.entry(bindings.clone()).or_default();
+            let (used, entry) = entries.entry(key.clone()).or_default();
             *used = *clock;
             entry.clone()
         };
@@ -65,7 +67,7 @@ impl<D: Device> PlanCache<D> {
         let entries = &mut self.0.lock().entries;
         let oldest = entries.iter().min_by_key(|(_, (used, _))| *used).map(|(key, _)| key.clone());
         match (&made, oldest) {
-            (Err(_), _) => entries.remove(bindings),
+            (Err(_), _) => entries.remove(key),
             (Ok(_), Some(oldest)) if entries.len() > CAPACITY => entries.remove(&oldest),
             _ => None,
         };

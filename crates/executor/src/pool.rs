@@ -1,12 +1,16 @@
-//! Lends frames to runs, whatever their shape, within a budget in bytes.
+//! Lends frames to runs, whatever their shape, and blocks to tensors, within a budget in bytes.
 
-use parking_lot::{Condvar, Mutex};
-use streamloom_device_api::Device;
+use std::sync::{Arc, Weak};
+
+use parking_lot::{Condvar, Mutex, MutexGuard};
+use streamloom_device_api::{Device, Memory, MemoryKind};
 
 use crate::frame::Frame;
+use crate::heap::Heap;
+use crate::{Error, ErrorKind, Result};
 
-pub(crate) struct FramePool<D: Device> {
-    budget: Option<u64>,
+pub(crate) struct Pool<D: Device> {
+    budget: u64,
     max_allocation: u64,
     state: Mutex<State<D>>,
     changed: Condvar,
@@ -15,6 +19,8 @@ pub(crate) struct FramePool<D: Device> {
 struct State<D: Device> {
     /// The most recently used last.
     idle: Vec<Frame<D>>,
+    /// Blocks that no tensor holds.
+    spare: Vec<D::Memory>,
     usage: Usage,
     /// Callers are served in turn, so that small runs cannot keep a large one waiting for ever.
     next_ticket: u64,
@@ -26,41 +32,95 @@ pub(crate) struct Usage {
     pub frames: usize,
     pub bytes: u64,
     pub peak_bytes: u64,
+    /// How many times a frame has grown or a block has been made.
+    pub allocations: u64,
 }
 
 /// A frame on loan. It is destroyed unless it is given back, since work may be left in flight.
 pub(crate) struct Lease<'a, D: Device> {
-    pool: &'a FramePool<D>,
+    pool: &'a Pool<D>,
     frame: Option<Frame<D>>,
     /// What its slots may and must measure.
-    pub sizes: Vec<u64>,
+    sizes: Vec<u64>,
 }
 
-impl<D: Device> FramePool<D> {
+/// A tensor's memory. Whoever drops it has waited for the work that uses it.
+pub(crate) struct Block<D: Device> {
+    pub memory: D::Memory,
+    pool: Weak<Pool<D>>,
+    /// Otherwise it is the caller's own memory.
+    is_pooled: bool,
+}
+
+impl<D: Device> State<D> {
+    /// The bytes that runs and tensors hold.
+    fn lent(&self) -> u64 {
+        self.usage.bytes
+            - self
+                .idle
+                .iter()
+                .flat_map(Frame::sizes)
+                .chain(self.spare.iter().map(Memory::size))
+                .sum::<u64>()
+    }
+
+    /// Frees something that nobody holds, if there is anything.
+    fn shed(&mut self) -> bool {
+        if let Some(block) = self.spare.pop() {
+            self.usage.bytes -= block.size();
+        } else if !self.idle.is_empty() {
+            self.usage.bytes -= self.idle.remove(0).sizes().sum::<u64>();
+            self.usage.frames -= 1;
+        } else {
+            return false;
+        }
+        true
+    }
+
+    /// Counts `bytes` more as held, shedding what it takes to stay within `budget`.
+    fn charge(&mut self, bytes: u64, budget: u64) {
+        while self.usage.bytes.saturating_add(bytes) > budget && self.shed() {}
+        self.usage.bytes += bytes;
+        self.usage.peak_bytes = self.usage.peak_bytes.max(self.usage.bytes);
+    }
+}
+
+impl<D: Device> Pool<D> {
     pub fn new(budget: Option<u64>, max_allocation: u64) -> Self {
-        let state = State { idle: Vec::new(), usage: Usage::default(), next_ticket: 0, serving: 0 };
-        Self { budget, max_allocation, state: Mutex::new(state), changed: Condvar::new() }
+        let (idle, spare, usage) = Default::default();
+        let state = Mutex::new(State { idle, spare, usage, next_ticket: 0, serving: 0 });
+        Self { budget: budget.unwrap_or(u64::MAX), max_allocation, state, changed: Condvar::new() }
     }
 
     pub fn usage(&self) -> Usage {
         self.state.lock().usage
     }
 
-    /// A frame with leave to hold slots of at least the `needed` sizes, which together are within the
-    /// budget. Waits while other runs hold too much of it.
-    pub fn lease(&self, needed: &[u64]) -> Lease<'_, D> {
-        let (budget, least) = (self.budget.unwrap_or(u64::MAX), needed.iter().sum::<u64>());
+    /// Waits for this caller's turn, and until `bytes` more can be lent. Frames come back when their runs
+    /// end, but tensors may never, so once no frame is out there is nothing more to wait for.
+    fn admit(&self, bytes: u64) -> Result<MutexGuard<'_, State<D>>> {
         let mut state = self.state.lock();
         let ticket = state.next_ticket;
         state.next_ticket += 1;
-        let lent = |state: &State<D>| {
-            state.usage.bytes - state.idle.iter().flat_map(Frame::sizes).sum::<u64>()
-        };
-        self.changed.wait_while(&mut state, |state| {
-            state.serving != ticket || lent(state) > budget.saturating_sub(least)
+        let fits = |state: &State<D>| state.lent().saturating_add(bytes) <= self.budget;
+        self.changed.wait_while(&mut state, |it| {
+            it.serving != ticket || (!fits(it) && it.usage.frames > it.idle.len())
         });
         state.serving += 1;
+        self.changed.notify_all();
+        if fits(&state) {
+            return Ok(state);
+        }
+        let (budget, held) = (self.budget, state.lent());
+        let message = format!(
+            "{bytes} more bytes are needed, but tensors on the device hold {held} of the {budget} that the memory budget leaves"
+        );
+        Err(Error::new(ErrorKind::OutOfMemory, message))
+    }
 
+    /// A frame with leave to hold slots of at least the `needed` sizes.
+    pub fn lease(&self, needed: &[u64]) -> Result<Lease<'_, D>> {
+        let mut state = self.admit(needed.iter().sum())?;
         let fits = |frame: &Frame<D>| {
             frame.sizes().zip(needed).filter(|(size, needed)| size >= needed).count()
                 == needed.len()
@@ -73,41 +133,86 @@ impl<D: Device> FramePool<D> {
             }
         };
         state.usage.bytes -= frame.sizes().sum::<u64>();
-        let mut sizes = self.grown(frame.sizes().collect(), needed);
-        if state.usage.bytes.saturating_add(sizes.iter().sum()) > budget {
-            sizes = needed.to_vec();
-        }
-        while state.usage.bytes + sizes.iter().sum::<u64>() > budget && !state.idle.is_empty() {
-            Self::destroy_oldest(&mut state);
-        }
-        state.usage.bytes += sizes.iter().sum::<u64>();
-        state.usage.peak_bytes = state.usage.peak_bytes.max(state.usage.bytes);
-        self.changed.notify_all();
-        Lease { pool: self, frame: Some(frame), sizes }
-    }
-
-    /// A slot that must grow grows by a quarter at least, so that slowly rising shapes seldom allocate.
-    fn grown(&self, mut sizes: Vec<u64>, needed: &[u64]) -> Vec<u64> {
+        let mut sizes: Vec<u64> = frame.sizes().collect();
         sizes.resize(sizes.len().max(needed.len()), 0);
         for (size, needed) in
             sizes.iter_mut().zip(needed).filter(|(size, needed)| **size < **needed)
         {
-            *size = (*size + *size / 4).next_multiple_of(256).min(self.max_allocation).max(*needed);
+            *size = self.padded(*size).max(*needed);
         }
-        sizes
+        if state.lent().saturating_add(sizes.iter().sum()) > self.budget {
+            sizes = needed.to_vec();
+        }
+        state.usage.allocations += u64::from(!frame.sizes().eq(sizes.iter().copied()));
+        state.charge(sizes.iter().sum(), self.budget);
+        Ok(Lease { pool: self, frame: Some(frame), sizes })
     }
 
-    /// Frees every frame that no run holds.
+    /// What must grow grows by a quarter at least, so that slowly rising shapes seldom allocate.
+    fn padded(&self, bytes: u64) -> u64 {
+        (bytes + bytes / 4).next_multiple_of(256).min(self.max_allocation)
+    }
+
+    /// A block of at least `bytes` bytes. The caller holds no lease, since this may wait for all to end.
+    pub fn block(self: &Arc<Self>, heap: &Heap<D>, bytes: u64) -> Result<Block<D>> {
+        if bytes > self.max_allocation {
+            return Err(streamloom_device_api::Error::OutOfMemory { bytes }.into());
+        }
+        let least = bytes.max(1).next_multiple_of(256);
+        let mut state = self.admit(least)?;
+        let room = self.budget - state.lent();
+        let sizes = || state.spare.iter().map(Memory::size).zip(0..);
+        let memory =
+            match sizes().filter(|(size, _)| (least..=room.min(4 * least)).contains(size)).min() {
+                Some((_, position)) => state.spare.swap_remove(position),
+                None => {
+                    // A block that has been outgrown goes, so that a growing tensor leaves no trail.
+                    let outgrown =
+                        sizes().filter(|(size, _)| (least / 4..least).contains(size)).max();
+                    let size = outgrown.map_or(0, |(size, position)| {
+                        state.spare.swap_remove(position);
+                        state.usage.bytes -= size;
+                        self.padded(size)
+                    });
+                    let size = size.clamp(least, room);
+                    state.charge(size, self.budget);
+                    state.usage.allocations += 1;
+                    heap.allocate(MemoryKind::Device, size)
+                        .inspect_err(|_| state.usage.bytes -= size)?
+                }
+            };
+        Ok(Block { memory, pool: Arc::downgrade(self), is_pooled: true })
+    }
+
+    /// The caller's own memory as a block.
+    pub fn borrowed(self: &Arc<Self>, memory: D::Memory) -> Block<D> {
+        Block { memory, pool: Arc::downgrade(self), is_pooled: false }
+    }
+
+    /// Frees every frame and block that nobody holds.
     pub fn trim(&self) {
         let mut state = self.state.lock();
-        while !state.idle.is_empty() {
-            Self::destroy_oldest(&mut state);
-        }
+        while state.shed() {}
     }
 
-    fn destroy_oldest(state: &mut State<D>) {
-        state.usage.bytes -= state.idle.remove(0).sizes().sum::<u64>();
-        state.usage.frames -= 1;
+    /// Drops the recordings of the frames that no run holds.
+    pub fn forget_recordings(&self) {
+        self.state.lock().idle.iter_mut().for_each(|frame| frame.replays.clear());
+    }
+}
+
+impl<D: Device> Block<D> {
+    pub fn belongs_to(&self, pool: &Arc<Pool<D>>) -> bool {
+        std::ptr::eq(self.pool.as_ptr(), Arc::as_ptr(pool))
+    }
+}
+
+impl<D: Device> Drop for Block<D> {
+    fn drop(&mut self) {
+        if let Some(pool) = self.pool.upgrade().filter(|_| self.is_pooled) {
+            pool.state.lock().spare.push(self.memory.clone());
+            pool.changed.notify_all();
+        }
     }
 }
 

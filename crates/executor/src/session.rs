@@ -3,12 +3,12 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use streamloom_device_api::{Device, DeviceInfo};
-use streamloom_graph::{Graph, Signature, Tensor};
+use streamloom_graph::{DType, Graph, Signature, Tensor};
 use streamloom_plan::Plan;
 
-use crate::engine::{Engine, Erased};
+use crate::engine::{Engine, Erased, Request};
 use crate::listener::tell;
-use crate::{Config, Error, ErrorKind, Listener, Outputs, Result, Trace};
+use crate::{Call, Config, DeviceTensor, Error, ErrorKind, Listener, Outputs, Result, Trace};
 
 /// A graph on a device, ready to run at any shape from any number of threads.
 pub struct Session {
@@ -21,7 +21,8 @@ pub struct Session {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Stats {
-    /// Runs that were issued command by command.
+    /// Runs that were issued command by command. Where shapes or paths depend on data, each static
+    /// stretch of a run counts as one.
     pub issued_runs: u64,
     /// Runs that replayed a recording.
     pub replayed_runs: u64,
@@ -39,7 +40,9 @@ pub struct Stats {
     pub failed_recordings: u64,
     /// Frames held now: one for each run that has been under way at the same time.
     pub frames: usize,
-    /// Bytes of weights, arenas and staging held now.
+    /// How many times memory has been allocated for a frame or a tensor. A warm run adds none.
+    pub allocations: u64,
+    /// Bytes of weights, variables, arenas, staging and tensors held now.
     pub device_bytes: u64,
     /// The most that those have been.
     pub peak_device_bytes: u64,
@@ -107,39 +110,81 @@ impl Session {
         inputs: impl IntoIterator<Item = (impl AsRef<str>, Tensor)>,
         traced: bool,
     ) -> Result<(Outputs, Option<Trace>)> {
-        let run = self.next_run.fetch_add(1, Ordering::Relaxed);
-        let _span = tracing::info_span!("run", run).entered();
-        let inputs = arrange(self.signature(), inputs);
-        tell(&self.listeners, |listener| listener.run_started(run));
-        let result = inputs.and_then(|inputs| self.run_arranged(run, &inputs, traced));
-        tell(&self.listeners, |listener| listener.run_finished(run, result.as_ref().err()));
-        result
+        self.call().inputs(inputs).start(traced)
     }
 
-    fn run_arranged(
+    /// Starts putting a run together.
+    pub fn call(&self) -> Call<'_> {
+        Call::new(self)
+    }
+
+    pub(crate) fn perform(
         &self,
-        run: u64,
-        inputs: &[Tensor],
-        traced: bool,
+        request: impl FnOnce(u64) -> Result<Request>,
     ) -> Result<(Outputs, Option<Trace>)> {
-        let signature = self.signature();
-        if let Some((port, input)) =
-            signature.inputs.iter().zip(inputs).find(|(port, input)| port.dtype != input.dtype())
-        {
-            let message = format!(
-                "input `{}` is {}, but the model takes {}",
-                port.name,
-                input.dtype(),
-                port.dtype
-            );
-            return Err(Error::new(ErrorKind::Invalid, message));
+        let run = self.next_run.fetch_add(1, Ordering::Relaxed);
+        let _span = tracing::info_span!("run", run).entered();
+        tell(&self.listeners, |listener| listener.run_started(run));
+        let result = request(run).and_then(|request| self.engine.run(request));
+        tell(&self.listeners, |listener| listener.run_finished(run, result.as_ref().err()));
+        let names = self.signature().outputs.iter().map(|port| port.name.clone());
+        result.map(|(outputs, trace)| (Outputs::new(names.zip(outputs)), trace))
+    }
+
+    /// Copies a tensor to the device.
+    pub fn upload(&self, tensor: &Tensor) -> Result<DeviceTensor> {
+        self.engine.upload(tensor)
+    }
+
+    /// Copies a tensor to the host.
+    pub fn download(&self, tensor: &DeviceTensor) -> Result<Tensor> {
+        self.engine.download(tensor)
+    }
+
+    /// Sees the caller's own device memory as a tensor.
+    ///
+    /// # Safety
+    ///
+    /// `address` is that of a dense tensor of this type and shape in the device's memory, which outlives
+    /// the result and its clones, and which nothing else writes while a run or a download uses it.
+    pub unsafe fn borrow(
+        &self,
+        address: u64,
+        dtype: DType,
+        shape: Vec<usize>,
+    ) -> Result<DeviceTensor> {
+        // SAFETY: the caller's promise.
+        unsafe { self.engine.borrow(address, dtype, shape) }
+    }
+
+    /// A variable's value after the runs that have been queued so far.
+    pub fn variable(&self, name: &str) -> Result<Tensor> {
+        self.engine.variable(self.find_variable(name)?)
+    }
+
+    /// Sets a variable, for the runs that start from now on.
+    pub fn set_variable(&self, name: &str, value: &Tensor) -> Result<()> {
+        let index = self.find_variable(name)?;
+        let like = &self.signature().variables[index].initial;
+        if (like.dtype(), like.shape()) != (value.dtype(), value.shape()) {
+            return Err(Error::new(
+                ErrorKind::Invalid,
+                format!("variable `{name}` is a {like:?}, and cannot be set to a {value:?}"),
+            ));
         }
-        let bindings = signature.bind(&inputs.iter().map(Tensor::shape).collect::<Vec<_>>())?;
-        let (outputs, trace) = self.engine.run(run, &bindings, inputs, traced)?;
-        Ok((
-            Outputs(signature.outputs.iter().map(|port| port.name.clone()).zip(outputs).collect()),
-            trace,
-        ))
+        self.engine.set_variable(index, value)
+    }
+
+    fn find_variable(&self, name: &str) -> Result<usize> {
+        let position = self.signature().variables.iter().position(|variable| variable.name == name);
+        position.ok_or_else(|| {
+            Error::new(ErrorKind::Invalid, format!("there is no variable called `{name}`"))
+        })
+    }
+
+    /// Forgets every compiled kernel. Runs under way keep theirs until they end.
+    pub fn reload_kernels(&self) {
+        self.engine.reload_kernels();
     }
 
     /// What it has done, and what it holds.
@@ -147,7 +192,7 @@ impl Session {
         self.engine.stats()
     }
 
-    /// Frees the frames that no run is using.
+    /// Frees the memory that no run or tensor is using.
     pub fn trim(&self) {
         self.engine.trim();
     }

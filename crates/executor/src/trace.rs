@@ -9,8 +9,9 @@ use streamloom_plan::{Plan, Profile};
 /// When each kernel and copy of one run ran, by the device's own clock.
 #[derive(Clone, Debug)]
 pub struct Trace {
-    plan: Arc<Plan>,
+    device: String,
     spans: Vec<Span>,
+    profile: Profile,
 }
 
 /// One kernel or copy of a [`Trace`].
@@ -28,16 +29,32 @@ pub struct Span {
 }
 
 impl Trace {
-    /// `stamps` has the start and end of each of the plan's labelled commands, in their order.
-    pub(crate) fn new(plan: Arc<Plan>, stamps: &[Duration]) -> Self {
-        let span =
-            |((position, label), [start, end]): ((Position, &Arc<str>), &[Duration; 2])| Span {
+    pub(crate) fn new(device: &str) -> Self {
+        Self { device: device.into(), spans: Vec::new(), profile: Profile::default() }
+    }
+
+    /// Adds a plan that was issued `offset` into the run. `stamps` has the start and end of each of its
+    /// labelled commands, in their order.
+    pub(crate) fn add(&mut self, plan: &Plan, offset: Duration, stamps: &[Duration]) {
+        // The first plan starts the clock, and a later one cannot start before those before it end.
+        let offset = self
+            .spans
+            .iter()
+            .map(|span| span.start + span.duration)
+            .max()
+            .map_or(Duration::ZERO, |end| end.max(offset));
+        let mut times: HashMap<Position, f64> = HashMap::new();
+        for ((position, label), [start, end]) in plan.labels().zip(stamps.as_chunks().0) {
+            let duration = end.saturating_sub(*start);
+            times.insert(position, micros(duration));
+            self.spans.push(Span {
                 label: label.clone(),
                 stream: position.stream.index(),
-                start: *start,
-                duration: end.saturating_sub(*start),
-            };
-        Self { spans: plan.labels().zip(stamps.as_chunks().0).map(span).collect(), plan }
+                start: offset + *start,
+                duration,
+            });
+        }
+        self.profile.merge(plan.profile(|position| times[&position]));
     }
 
     /// The spans.
@@ -47,18 +64,15 @@ impl Trace {
 
     /// The kernels' times, to plan with.
     pub fn profile(&self) -> Profile {
-        let positions = self.plan.labels().map(|(position, _)| position);
-        let times: HashMap<Position, f64> =
-            positions.zip(self.spans.iter().map(|span| micros(span.duration))).collect();
-        self.plan.profile(|position| times[&position])
+        self.profile.clone()
     }
 
     /// The trace in the Trace Event format, which Perfetto opens, with a track for each stream.
     pub fn to_json(&self) -> String {
-        let summary = self.plan.summary();
+        let streams = self.spans.iter().map(|span| span.stream + 1).max().unwrap_or(0);
         let process =
-            json!({"ph": "M", "name": "process_name", "pid": 1, "args": {"name": summary.device}});
-        let tracks = (0..summary.streams).map(|stream| {
+            json!({"ph": "M", "name": "process_name", "pid": 1, "args": {"name": self.device}});
+        let tracks = (0..streams).map(|stream| {
             json!({"ph": "M", "name": "thread_name", "pid": 1, "tid": stream + 1, "args": {"name": format!("stream {stream}")}})
         });
         let spans = self.spans.iter().map(|span| {

@@ -83,6 +83,8 @@ pub enum UnaryOp {
     Ceil,
     /// To the nearest integer, and halves to the even one.
     Round,
+    /// Gives a bool.
+    IsNan,
 }
 
 /// A function of two scalars of one type. Integer arithmetic wraps.

@@ -2,7 +2,10 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use crate::{BinaryOp, DType, Dim, Formula, IndexMap, Literal, Port, Signature, TermId};
+use crate::{
+    BinaryOp, Call, DType, Dim, Formula, IndexMap, Literal, Port, Signature, Symbol, Term, TermId,
+    Unique,
+};
 
 /// A tensor in a graph: the result of one node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -130,6 +133,37 @@ pub enum Op {
         /// One for each spatial axis.
         windows: Vec<Window>,
     },
+    /// The value of the variable of this index at the start of a run.
+    Variable(usize),
+    /// A kernel that is not fused. The node is its first output.
+    Call(Unique<Call>),
+    /// A branch or loop over the inputs. The node itself has no value.
+    Control(Unique<Control>),
+    /// An output of the call, branch or loop that is the input.
+    Output(usize),
+    /// Binds a symbol to each element of the input. The node itself has no value.
+    Read(Vec<Symbol>),
+}
+
+/// A node that runs other graphs.
+#[derive(Debug)]
+pub enum Control {
+    /// See [`Builder::case`](crate::Builder::case).
+    Case {
+        /// Which branch runs.
+        index: Dim,
+        /// The branches.
+        branches: Vec<Graph>,
+    },
+    /// See [`Builder::while_loop`](crate::Builder::while_loop).
+    While {
+        /// Whether there is a first trip.
+        condition: Dim,
+        /// One trip.
+        body: Graph,
+        /// How many of the inputs are state.
+        state: usize,
+    },
 }
 
 /// A primitive applied to earlier nodes.
@@ -147,12 +181,62 @@ pub struct Node {
     pub shape: Vec<Dim>,
 }
 
+impl Node {
+    /// Visits each symbol that the node's shape or meaning depends on.
+    pub fn for_each_symbol(&self, visit: &mut dyn FnMut(&Symbol)) {
+        let mut dims: Vec<&Dim> = self.shape.iter().collect();
+        match &self.op {
+            Op::Dims(own) => dims.extend(own),
+            Op::View(map) | Op::Gather { map, .. } => {
+                dims.extend(
+                    map.start()
+                        .iter()
+                        .chain((0..self.shape.len()).filter_map(|axis| Some(&map.step(axis)?.1))),
+                );
+            }
+            Op::Map { formula, .. } => {
+                dims.extend(formula.terms().iter().filter_map(|term| match &term.0 {
+                    Term::Dim(dim) => Some(dim),
+                    _ => None,
+                }))
+            }
+            Op::Conv { windows, .. } | Op::Pool { windows, .. } => {
+                dims.extend(windows.iter().flat_map(|it| &it.pads))
+            }
+            Op::Call(call) => dims.extend(call.outputs.iter().flat_map(|output| &output.shape)),
+            Op::Control(control) => match &**control {
+                Control::Case { index: dim, .. } | Control::While { condition: dim, .. } => {
+                    dims.push(dim)
+                }
+            },
+            _ => {}
+        }
+        dims.into_iter().for_each(|dim| dim.for_each_symbol(visit));
+    }
+}
+
+/// A graph taken apart, for a pass that rewrites it.
+#[derive(Debug)]
+pub struct Parts {
+    /// Each comes after its inputs.
+    pub nodes: Vec<Node>,
+    /// The value of each output.
+    pub outputs: Vec<Value>,
+    /// Each variable that a run changes, and its new value.
+    pub assignments: Vec<(usize, Value)>,
+    /// What the graph takes and gives.
+    pub signature: Signature,
+}
+
 /// A finished graph, made by a [`Builder`](crate::Builder).
 #[derive(Clone, Debug, Default)]
 pub struct Graph {
     pub(crate) nodes: Vec<Node>,
     pub(crate) outputs: Vec<Value>,
+    pub(crate) assignments: Vec<(usize, Value)>,
     pub(crate) signature: Signature,
+    /// How deep its branches and loops go.
+    pub(crate) nesting: usize,
 }
 
 impl Graph {
@@ -172,9 +256,21 @@ impl Graph {
         &self.signature
     }
 
-    /// The nodes, each after its inputs; the value of each output; and the signature.
+    /// Whether the shapes of its inputs decide all that a run does, so that one plan covers a run.
+    pub fn is_static(&self) -> bool {
+        !self.nodes.iter().any(|node| matches!(node.op, Op::Read(_) | Op::Control(_)))
+    }
+
+    /// The nodes, each after its inputs.
     #[doc(hidden)]
-    pub fn into_parts(self) -> (Vec<Node>, Vec<Value>, Signature) {
-        (self.nodes, self.outputs, self.signature)
+    pub fn nodes(&self) -> &[Node] {
+        &self.nodes
+    }
+
+    /// Takes it apart.
+    #[doc(hidden)]
+    pub fn into_parts(self) -> Parts {
+        let Self { nodes, outputs, assignments, signature, .. } = self;
+        Parts { nodes, outputs, assignments, signature }
     }
 }

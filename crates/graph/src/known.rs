@@ -3,7 +3,7 @@
 use crate::{BinaryOp, DType, Dim, Formula, IndexMap, Literal, Node, Op, Term, UnaryOp};
 
 /// The most elements in a tensor that is computed here.
-const MAX_LEN: usize = 64;
+pub(crate) const MAX_LEN: usize = 64;
 
 /// An element that is known without running anything.
 #[derive(Clone, Debug)]

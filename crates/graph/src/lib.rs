@@ -17,8 +17,10 @@
 //! ```
 
 mod builder;
+mod custom;
 mod dim;
 mod error;
+pub mod flow;
 mod formula;
 mod graph;
 mod index_map;
@@ -28,13 +30,14 @@ mod signature;
 mod tensor;
 
 pub use builder::Builder;
+pub use custom::{Argsort, Call, Custom, CustomOutput, Initial, Unique};
 pub use dim::{Bindings, Dim, Symbol};
 pub use error::{Error, Result};
 pub use formula::{BinaryOp, Formula, Literal, Term, TermId, UnaryOp};
-pub use graph::{Graph, Node, Op, Reduction, Value, Window};
+pub use graph::{Control, Graph, Node, Op, Parts, Reduction, Value, Window};
 pub use index_map::IndexMap;
 pub use scalar::{IntoScalar, Scalar};
-pub use signature::{Guard, Port, Signature};
+pub use signature::{Guard, Port, Signature, Variable};
 pub use streamloom_device_api::DType;
 pub use tensor::{Element, Tensor};
 

@@ -88,6 +88,14 @@ impl<'a> Scalar<'a> {
         less_or_equal LessOrEqual "Whether this is at most `other`.",
     }
 
+    /// Whether this is NaN, which only a float can be.
+    pub fn is_nan(self) -> Self {
+        match self.dtype().is_float() {
+            true => self.push(Term::Unary(UnaryOp::IsNan, self.id), DType::Bool),
+            false => self.push(Term::Literal(Literal::Int(0)), DType::Bool),
+        }
+    }
+
     /// Whether this is greater than `other`.
     pub fn greater(self, other: impl IntoScalar<'a>) -> Self {
         other.into_scalar(self).less(self)

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::error::ensure;
-use crate::{Bindings, DType, Dim, Error, MAX_ELEMENTS, Result, Symbol, show_shape};
+use crate::{Bindings, DType, Dim, Error, MAX_ELEMENTS, Result, Symbol, Tensor, show_shape};
 
 /// An input or output of a graph.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -20,6 +20,7 @@ pub struct Port {
 
 impl Port {
     /// The shape under `bindings`.
+    #[doc(hidden)]
     pub fn sizes(&self, bindings: &Bindings) -> Result<Vec<usize>> {
         let size = |dim: &Dim| {
             usize::try_from(dim.eval(bindings)?)
@@ -33,6 +34,27 @@ impl fmt::Display for Port {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}: {}{}", self.name, self.dtype, show_shape(&self.shape))
     }
+}
+
+/// A tensor that stays on the device between runs.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Variable {
+    /// Its name.
+    pub name: String,
+    /// Its value before the first run, which also fixes its type and shape.
+    pub initial: Tensor,
+}
+
+/// Where a symbol gets its value.
+#[derive(Clone, Debug)]
+pub(crate) enum Origin {
+    /// From the shape of an input.
+    Input,
+    /// From data, during a run.
+    Late,
+    /// From earlier symbols.
+    Derived(Dim),
 }
 
 /// A condition on sizes that could not be proved while the graph was built.
@@ -70,7 +92,9 @@ pub struct Signature {
     pub inputs: Vec<Port>,
     /// The outputs, in order.
     pub outputs: Vec<Port>,
-    pub(crate) symbols: Vec<Symbol>,
+    /// The variables.
+    pub variables: Vec<Variable>,
+    pub(crate) symbols: Vec<(Symbol, Origin)>,
     pub(crate) guards: Vec<Guard>,
 }
 
@@ -103,20 +127,42 @@ impl Signature {
                 );
             }
         }
-        let values = found.iter().zip(&self.symbols).map(|(found, symbol)| match found {
-            Some((size, _)) => Ok(*size as i64),
-            None => Err(Error::Invalid(format!("no input has the size `{}`", symbol.name))),
+        for (found, (symbol, origin)) in found.iter().zip(&self.symbols) {
+            ensure!(
+                found.is_some() || !matches!(origin, Origin::Input),
+                "no input has the size `{}`",
+                symbol.name
+            );
+        }
+        let mut bindings =
+            Bindings(found.iter().map(|found| found.map(|(size, _)| size as i64)).collect());
+        self.settle(&mut bindings)?;
+        Ok(bindings)
+    }
+
+    /// Works out the sizes that follow from the symbols bound so far, and checks the guards on them.
+    pub fn settle(&self, bindings: &mut Bindings) -> Result<()> {
+        let derived = self.symbols.iter().try_for_each(|(symbol, origin)| match origin {
+            Origin::Derived(dim) if bindings.get(symbol).is_none() && dim.is_bound(bindings) => {
+                bindings.set(symbol, dim.eval(bindings)?)
+            }
+            _ => Ok(()),
         });
-        let bindings = Bindings(values.collect::<Result<_>>()?);
-        for guard in &self.guards {
-            let violation = guard.violation(&bindings).unwrap_or_else(|e| Some(e.to_string()));
-            if let Some(violation) = violation {
+        // A guard explains a failure better than the size that it spoilt.
+        for guard in self
+            .guards
+            .iter()
+            .filter(|it| it.left.is_bound(bindings) && it.right.is_bound(bindings))
+        {
+            if let Some(violation) =
+                guard.violation(bindings).unwrap_or_else(|e| Some(e.to_string()))
+            {
+                let node = &guard.node;
                 return Err(Error::Invalid(format!(
-                    "the input shapes do not suit node `{}`: {violation}",
-                    guard.node
+                    "the input shapes do not suit node `{node}`: {violation}"
                 )));
             }
         }
-        Ok(bindings)
+        derived
     }
 }

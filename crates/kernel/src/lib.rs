@@ -10,14 +10,18 @@ mod host;
 mod ir;
 mod layout;
 mod lowering;
+mod pack;
 mod print;
 mod problem;
 mod sizes;
+mod sort;
 mod stages;
 mod template;
 
 pub use fused::{Core, Fused, Leaf, View};
 pub use layout::Layout;
 pub use lowering::{Cost, Lowering, Resized, Step, StepWork};
+pub use pack::*;
 pub use problem::Use;
+pub use sort::Sorter;
 pub use streamloom_graph::{Error, Result};

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use streamloom_device_api::{Code, DeviceInfo, Dialect, Gemm, Kernel};
+use streamloom_device_api::{DeviceInfo, Dialect, Gemm, Kernel};
 use streamloom_graph::{Bindings, DType, Dim, MAX_ELEMENTS, Term};
 
 use crate::problem::{Kind, Problem};
@@ -26,6 +26,8 @@ pub struct Lowering {
 #[derive(Debug)]
 struct Variant {
     conditions: Conditions,
+    /// How many bindings each operand takes.
+    pages: Vec<u64>,
     scratch: Vec<Dim>,
     launches: Vec<Recipe>,
 }
@@ -89,18 +91,7 @@ pub struct Cost {
 impl Lowering {
     /// Prepares `fused` for `device`. Nothing is generated until a shape is known.
     pub fn new(fused: &Fused, device: Arc<DeviceInfo>) -> Result<Self> {
-        for (_, dtype) in fused.formula.terms() {
-            match dtype {
-                DType::Bool | DType::I32 | DType::F32 => {}
-                DType::I64 if device.limits.int64 => {}
-                _ => {
-                    let name = &device.name;
-                    return Err(Error::Unsupported(format!(
-                        "it computes with {dtype}, which {name} lacks"
-                    )));
-                }
-            }
-        }
+        fused.formula.terms().iter().try_for_each(|(_, dtype)| check_dtype(*dtype, &device))?;
         Ok(Self {
             device,
             operands: fused.operands.clone(),
@@ -117,9 +108,14 @@ impl Lowering {
             return Ok(Resized::default());
         }
         self.check(bindings, bytes)?;
-        let variant = self.variant(bindings)?;
+        let limit = self.device.limits.max_binding;
+        let pages = bytes.iter().map(|bytes| {
+            if *bytes > limit { bytes.div_ceil(template::page_bytes(&self.device)) } else { 1 }
+        });
+        let variant = self.variant(bindings, pages.collect())?;
         let scratch = variant.scratch.iter().map(|len| Ok(elements(len, bindings)? as u64 * 4));
-        let steps = variant.launches.iter().map(|recipe| self.step(recipe, bindings));
+        let steps =
+            variant.launches.iter().map(|recipe| self.step(recipe, bindings, &variant.pages));
         Ok(Resized {
             scratch: scratch.collect::<Result<_>>()?,
             steps: steps.collect::<Result<_>>()?,
@@ -156,9 +152,11 @@ impl Lowering {
         Ok(())
     }
 
-    fn variant(&self, bindings: &Bindings) -> Result<Arc<Variant>> {
+    fn variant(&self, bindings: &Bindings, pages: Vec<u64>) -> Result<Arc<Variant>> {
         let mut variants = self.variants.lock();
-        if let Some(known) = variants.iter().find(|variant| variant.conditions.hold(bindings)) {
+        if let Some(known) =
+            variants.iter().find(|it| it.pages == pages && it.conditions.hold(bindings))
+        {
             return Ok(known.clone());
         }
         let sizes = Sizes::new(bindings);
@@ -169,14 +167,15 @@ impl Lowering {
                 Ok(Recipe::Host(problem))
             }
             Stage::Kernel(problem) => {
-                let generated =
-                    template::generate(&problem, &self.dtypes(&problem), &self.device, &sizes)?;
+                let buffers = self.dtypes(&self.uses(&problem, &pages));
+                let generated = template::generate(&problem, &buffers, &self.device, &sizes)?;
                 Ok(Recipe::Generated(problem, generated))
             }
         });
         let launches = launches.collect::<Result<_>>()?;
         let variant = Arc::new(Variant {
             conditions: sizes.into_conditions(),
+            pages,
             scratch: staged.scratch,
             launches,
         });
@@ -188,12 +187,21 @@ impl Lowering {
         self.operands.get(operand).copied().unwrap_or(DType::F32)
     }
 
-    /// Each buffer argument's operand and type.
-    fn dtypes(&self, problem: &Problem) -> Vec<(usize, DType)> {
-        problem.uses().iter().map(|it| (it.operand, self.dtype(it.operand))).collect()
+    /// The buffer arguments. An operand that is too large for one takes several in a row.
+    fn uses(&self, problem: &Problem, pages: &[u64]) -> Vec<Use> {
+        let len = template::page_bytes(&self.device);
+        let paged = |it: Use| {
+            let count = pages.get(it.operand).copied().unwrap_or(1);
+            (0..count).map(move |page| Use { page: (count > 1).then_some([page * len, len]), ..it })
+        };
+        problem.uses().into_iter().flat_map(paged).collect()
     }
 
-    fn step(&self, recipe: &Recipe, bindings: &Bindings) -> Result<Step> {
+    fn dtypes(&self, uses: &[Use]) -> Vec<(usize, DType)> {
+        uses.iter().map(|it| (it.operand, self.dtype(it.operand))).collect()
+    }
+
+    fn step(&self, recipe: &Recipe, bindings: &Bindings, pages: &[u64]) -> Result<Step> {
         let (problem, kernel, grid, scalars) = match recipe {
             Recipe::Library(call) => return Ok(library_step(call, call.gemm(bindings)?)),
             Recipe::Generated(problem, generated) => {
@@ -201,18 +209,21 @@ impl Lowering {
                 (problem, generated.kernel.clone(), grid, scalars)
             }
             Recipe::Host(problem) => {
-                let buffers = self.dtypes(problem);
+                let buffers = self.dtypes(&problem.uses());
                 let threads = self.device.limits.units_per_kernel as usize;
                 let (function, blocks) = host::build(problem, &buffers, bindings, threads)?;
-                let (name, code) = (problem.name(), Code::Host(function));
-                let kernel = Kernel::new(name, code, [1; 3], buffers.len() as u32, 0);
-                (problem, Arc::new(kernel), [blocks as u32, 1, 1], Vec::new())
+                let kernel = host::kernel(problem.name(), function, buffers.len());
+                (problem, kernel, [blocks as u32, 1, 1], Vec::new())
             }
         };
         let blocks: f64 = grid.map(f64::from).iter().product();
         let (flops, bytes) = self.work(problem, bindings)?;
         let cost = Cost { flops, bytes, blocks, threads: blocks * f64::from(kernel.block[0]) };
-        Ok(Step { work: StepWork::Kernel { kernel, grid, scalars }, uses: problem.uses(), cost })
+        Ok(Step {
+            work: StepWork::Kernel { kernel, grid, scalars },
+            uses: self.uses(problem, pages),
+            cost,
+        })
     }
 
     /// The operations and the bytes of a problem.
@@ -251,12 +262,22 @@ impl Lowering {
     }
 }
 
+pub(crate) fn check_dtype(dtype: DType, device: &DeviceInfo) -> Result<()> {
+    match dtype {
+        DType::Bool | DType::I32 | DType::F32 => Ok(()),
+        DType::I64 if device.limits.int64 => Ok(()),
+        _ => Err(Error::Unsupported(format!(
+            "it computes with {dtype}, which {} lacks",
+            device.name
+        ))),
+    }
+}
+
 fn library_step(call: &LibraryCall, gemm: Gemm) -> Step {
     let uses = (call.operands.iter().enumerate()).map(|(index, &operand)| Use {
-        operand,
         reads: index < 2,
         writes: index >= 2,
-        atomic: false,
+        ..Use::new(operand)
     });
     let [batch, m, n, k] = [gemm.batch, gemm.m, gemm.n, gemm.k].map(f64::from);
     let blocks = batch * (m / 64.0).ceil() * (n / 32.0).ceil();

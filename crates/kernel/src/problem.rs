@@ -85,6 +85,8 @@ pub struct Use {
     pub writes: bool,
     /// Whether it updates atomically.
     pub atomic: bool,
+    /// The first byte and the length of what is bound, if the operand is too large to bind whole.
+    pub page: Option<[u64; 2]>,
 }
 
 impl Problem {
@@ -239,10 +241,15 @@ impl Problem {
 }
 
 impl Use {
+    /// An operand that is bound whole, and not touched.
+    pub fn new(operand: usize) -> Self {
+        Self { operand, reads: false, writes: false, atomic: false, page: None }
+    }
+
     /// The entry for `operand`, added if it is missing.
     pub(crate) fn of(uses: &mut Vec<Use>, operand: usize) -> &mut Use {
         let index = uses.iter().position(|it| it.operand == operand).unwrap_or_else(|| {
-            uses.push(Use { operand, reads: false, writes: false, atomic: false });
+            uses.push(Use::new(operand));
             uses.len() - 1
         });
         &mut uses[index]

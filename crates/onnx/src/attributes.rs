@@ -1,3 +1,5 @@
+use streamloom_graph::Literal;
+
 use crate::{Result, invalid, proto, unsupported};
 
 /// A node's attributes that have not been accounted for yet.
@@ -39,6 +41,27 @@ impl Attributes {
 
     pub fn tensor(&mut self, name: &str) -> Result<Option<Box<proto::Tensor>>> {
         Ok(self.take(name, 4, "a tensor")?.map(|attribute| attribute.tensor.unwrap_or_default()))
+    }
+
+    pub fn graph(&mut self, name: &str) -> Result<Option<Box<proto::Graph>>> {
+        Ok(self.take(name, 5, "a graph")?.map(|attribute| attribute.graph.unwrap_or_default()))
+    }
+
+    /// Every attribute that is a single number.
+    pub fn numbers(&mut self) -> Vec<(String, Literal)> {
+        let numbers = self.0.extract_if(.., |attribute| matches!(attribute.kind, 1 | 2));
+        numbers
+            .map(|it| {
+                (
+                    it.name,
+                    if it.kind == 1 {
+                        Literal::float(it.float.into())
+                    } else {
+                        Literal::Int(it.int)
+                    },
+                )
+            })
+            .collect()
     }
 
     pub fn floats(&mut self, name: &str) -> Result<Option<Vec<f32>>> {

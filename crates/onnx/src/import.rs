@@ -1,38 +1,56 @@
 //! Walks a model's nodes and hands each to its operator.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::RangeInclusive;
 use std::path::Path;
+use std::sync::Arc;
 
-use streamloom_graph::{Builder, Dim, Graph, Value};
+use streamloom_graph::{Builder, Custom, Dim, Graph, Value};
 
 use crate::attributes::Attributes;
 use crate::node::Node;
 use crate::operators::{self, Operator};
+use crate::order::{captured_names, name, needed_nodes, subgraphs};
 use crate::tensor::{self, Reader};
 use crate::{Result, invalid, proto, unsupported};
 
 /// A later opset may change what an operator means.
 const OPSETS: RangeInclusive<i64> = 7..=27;
+/// A loop's body may be read more than once, so nested ones multiply. This bounds the total.
+const MAX_BODIES: usize = 10_000;
+
+/// Values by their names in the file.
+pub(crate) type Names = BTreeMap<String, Value>;
+
+/// What all the graphs of one model share.
+pub(crate) struct Context<'m> {
+    pub reader: Reader<'m>,
+    opset: i64,
+    standard: HashMap<&'static str, Operator>,
+    kernels: &'m [Arc<dyn Custom>],
+    bodies: usize,
+}
+
+enum Importer<'m> {
+    Standard(Operator),
+    Kernel(&'m Arc<dyn Custom>),
+}
 
 fn is_standard(domain: &str) -> bool {
     matches!(domain, "" | "ai.onnx")
 }
 
-/// Many exporters leave nodes unnamed, and then the first output is the best name that there is.
-fn name(node: &proto::Node) -> &str {
-    [&node.name]
-        .into_iter()
-        .chain(&node.outputs)
-        .find(|name| !name.is_empty())
-        .unwrap_or(&node.op_type)
-}
-
-pub(crate) fn import(model: proto::Model, folder: Option<&Path>) -> Result<Graph> {
-    let mut graph = model.graph.unwrap_or_default();
-    let order = needed_nodes(&graph)?;
-    let operators = find_operators(order.iter().map(|index| &graph.nodes[*index]))?;
-    let opset = match model.opsets.iter().find(|opset| is_standard(&opset.domain)) {
+pub(crate) fn import(
+    model: proto::Model,
+    folder: Option<&Path>,
+    kernels: &[Arc<dyn Custom>],
+) -> Result<Graph> {
+    let graph = model.graph.unwrap_or_default();
+    let standard = operators::all().copied().collect();
+    let mut context =
+        Context { reader: Reader::new(folder), opset: 0, standard, kernels, bodies: 0 };
+    context.check_operators(&graph)?;
+    context.opset = match model.opsets.iter().find(|opset| is_standard(&opset.domain)) {
         Some(opset) if OPSETS.contains(&opset.version) => opset.version,
         Some(opset) => unsupported!(
             "the model uses opset {}, and only {} to {} are supported",
@@ -40,200 +58,207 @@ pub(crate) fn import(model: proto::Model, folder: Option<&Path>) -> Result<Graph
             OPSETS.start(),
             OPSETS.end()
         ),
+        None if !model.opsets.is_empty()
+            && !graph.nodes.iter().any(|node| is_standard(&node.domain)) =>
+        {
+            *OPSETS.end()
+        }
         None => {
             invalid!("the model names no version of the standard operators, so it may be cut off")
         }
     };
-    if !graph.sparse_initializers.is_empty() {
-        unsupported!("sparse initializers are not supported");
-    }
     if graph.outputs.is_empty() {
         invalid!("the model has no outputs");
     }
+    let (mut g, mut names) = (Builder::new(), Names::new());
+    // Before IR version 4, every initializer had to be listed as an input too.
+    let constants: HashSet<&String> =
+        graph.initializers.iter().map(|tensor| &tensor.name).collect();
+    for input in graph.inputs.iter().filter(|input| !constants.contains(&input.name)) {
+        let value = declare(&mut g, input)
+            .map_err(|error| error.within(format_args!("input `{}`", input.name)))?;
+        names.insert(input.name.clone(), value);
+    }
+    for (output, value) in
+        graph.outputs.iter().zip(import_body(&mut g, &mut context, &graph, names)?)
+    {
+        g.output(&output.name, value)?;
+    }
+    Ok(g.finish())
+}
 
+/// Adds the nodes of `graph` to `g`, given its inputs and what it captures, and returns its outputs.
+pub(crate) fn import_body(
+    g: &mut Builder,
+    context: &mut Context,
+    graph: &proto::Graph,
+    mut names: Names,
+) -> Result<Vec<Value>> {
+    context.bodies += 1;
+    if context.bodies > MAX_BODIES {
+        unsupported!("the model has more than {MAX_BODIES} branches and loops");
+    }
+    if !graph.sparse_initializers.is_empty() {
+        unsupported!("sparse initializers are not supported");
+    }
+    // What a sibling branch captures may have the name of something of this graph's own.
+    let inputs: HashSet<&String> = graph.inputs.iter().map(|input| &input.name).collect();
+    let own = graph
+        .initializers
+        .iter()
+        .map(|tensor| &tensor.name)
+        .chain(graph.nodes.iter().flat_map(|node| &node.outputs));
+    own.filter(|name| !inputs.contains(name)).for_each(|name| _ = names.remove(name));
     let initializers =
         graph.initializers.iter().map(|tensor| (tensor.name.as_str(), tensor)).collect();
-    let mut scope = Scope {
-        g: Builder::new(),
-        reader: Reader::new(folder),
-        values: HashMap::new(),
-        initializers,
-    };
-    for input in &graph.inputs {
-        // Before IR version 4, every initializer had to be listed as an input too.
-        if !scope.initializers.contains_key(input.name.as_str()) {
-            scope
-                .declare(input)
-                .map_err(|error| error.within(format_args!("input `{}`", input.name)))?;
-        }
+    let mut scope = Scope { g, context, names, initializers };
+    for node in needed_nodes(graph)?.into_iter().map(|index| &graph.nodes[index]) {
+        scope.apply(node).map_err(|error| {
+            error.within(format_args!("node `{}` ({})", name(node), node.op_type))
+        })?;
     }
-    for (index, operator) in order.into_iter().zip(operators) {
-        let attributes = Attributes::new(std::mem::take(&mut graph.nodes[index].attributes));
-        let node = &graph.nodes[index];
-        let place = format!("node `{}` ({})", name(node), node.op_type);
-        scope.apply(node, attributes, operator, opset).map_err(|error| error.within(place))?;
-    }
-    for output in &graph.outputs {
-        let value = scope.value(&output.name)?;
-        scope.g.output(&output.name, value)?;
-    }
-    Ok(scope.g.finish())
+    graph.outputs.iter().map(|output| scope.value(&output.name)).collect()
 }
 
-/// The nodes that the outputs depend on, in the file's order except where that is not an order in
-/// which they can run.
-fn needed_nodes(graph: &proto::Graph) -> Result<Vec<usize>> {
-    let mut producers: HashMap<&str, usize> = HashMap::new();
-    for (index, node) in graph.nodes.iter().enumerate() {
-        for output in node.outputs.iter().filter(|output| !output.is_empty()) {
-            if producers.insert(output, index).is_some() {
-                invalid!("two nodes produce `{output}`");
+fn declare(g: &mut Builder, input: &proto::ValueInfo) -> Result<Value> {
+    let Some(kind) = input.kind.as_ref().and_then(|kind| kind.tensor.as_ref()) else {
+        unsupported!("only tensors are supported, not sequences, maps or optionals")
+    };
+    let dtype = tensor::dtype(kind.element.into())?;
+    let Some(shape) = &kind.shape else { unsupported!("the file does not give its rank") };
+    let size = |(axis, dim): (usize, &proto::Dimension)| match (dim.value, dim.name.as_str()) {
+        (Some(size @ 0..), _) => Dim::from(size),
+        (_, "" | "?") => g.symbol(&format!("{}[{axis}]", input.name)),
+        (_, name) => g.symbol(name),
+    };
+    let shape: Vec<Dim> = shape.dims.iter().enumerate().map(size).collect();
+    Ok(g.input(&input.name, dtype, shape)?)
+}
+
+impl<'m> Context<'m> {
+    fn importer(&self, node: &proto::Node) -> Option<Importer<'m>> {
+        let stands_for = |(domain, operator): (&str, &str)| {
+            operator == node.op_type
+                && (domain == node.domain || (is_standard(domain) && is_standard(&node.domain)))
+        };
+        let standard =
+            self.standard.get(node.op_type.as_str()).filter(|_| is_standard(&node.domain));
+        let kernel = self.kernels.iter().find(|kernel| kernel.operator().is_some_and(stands_for));
+        kernel.map(Importer::Kernel).or(standard.copied().map(Importer::Standard))
+    }
+
+    /// Fails with a list of every needed operator that cannot be imported.
+    fn check_operators(&self, graph: &proto::Graph) -> Result<()> {
+        const NAMED: usize = 3;
+        let (mut graphs, mut missing) = (vec![graph], BTreeMap::<String, Vec<String>>::new());
+        while let Some(graph) = graphs.pop() {
+            for node in needed_nodes(graph)?.into_iter().map(|index| &graph.nodes[index]) {
+                graphs.extend(subgraphs(node));
+                if self.importer(node).is_none() {
+                    let prefix = if is_standard(&node.domain) {
+                        String::new()
+                    } else {
+                        format!("{}.", node.domain)
+                    };
+                    missing
+                        .entry(prefix + &node.op_type)
+                        .or_default()
+                        .push(format!("`{}`", name(node)));
+                }
             }
         }
-    }
-    let sources = |index: usize| {
-        graph.nodes[index].inputs.iter().filter_map(|input| producers.get(input.as_str()).copied())
-    };
-    let mut needed = vec![false; graph.nodes.len()];
-    let mut stack: Vec<usize> = graph
-        .outputs
-        .iter()
-        .filter_map(|output| producers.get(output.name.as_str()).copied())
-        .collect();
-    while let Some(index) = stack.pop() {
-        if !std::mem::replace(&mut needed[index], true) {
-            stack.extend(sources(index));
-        }
-    }
-    let (mut order, mut entered, mut done) =
-        (Vec::new(), vec![false; needed.len()], vec![false; needed.len()]);
-    let mut stack: Vec<(usize, bool)> = (0..needed.len())
-        .rev()
-        .filter(|index| needed[*index])
-        .map(|index| (index, false))
-        .collect();
-    while let Some((index, leaving)) = stack.pop() {
-        if leaving {
-            done[index] = true;
-            order.push(index);
-        } else if !std::mem::replace(&mut entered[index], true) {
-            stack.push((index, true));
-            stack.extend(sources(index).map(|source| (source, false)));
-        } else if !done[index] {
-            invalid!("node `{}` depends on itself", name(&graph.nodes[index]));
-        }
-    }
-    Ok(order)
-}
-
-/// The function for each node, or an error that lists every operator that has none.
-fn find_operators<'m>(nodes: impl Iterator<Item = &'m proto::Node>) -> Result<Vec<Operator>> {
-    const NAMED: usize = 3;
-    let table: HashMap<&str, Operator> = operators::all().copied().collect();
-    let (mut found, mut missing) = (Vec::new(), BTreeMap::<String, Vec<String>>::new());
-    for node in nodes {
-        match table.get(node.op_type.as_str()).filter(|_| is_standard(&node.domain)) {
-            Some(operator) => found.push(*operator),
-            None => {
-                let prefix = if is_standard(&node.domain) {
-                    String::new()
-                } else {
-                    format!("{}.", node.domain)
-                };
-                missing
-                    .entry(prefix + &node.op_type)
-                    .or_default()
-                    .push(format!("`{}`", name(node)));
+        let describe = |(operator, nodes): (&String, &Vec<String>)| match nodes.len() {
+            1 => format!("{operator} (node {})", nodes[0]),
+            ..=NAMED => format!("{operator} (nodes {})", nodes.join(", ")),
+            count => {
+                format!(
+                    "{operator} (nodes {} and {} more)",
+                    nodes[..NAMED].join(", "),
+                    count - NAMED
+                )
             }
-        }
-    }
-    let describe = |(operator, nodes): (&String, &Vec<String>)| match nodes.len() {
-        1 => format!("{operator} (node {})", nodes[0]),
-        ..=NAMED => format!("{operator} (nodes {})", nodes.join(", ")),
-        count => {
-            format!("{operator} (nodes {} and {} more)", nodes[..NAMED].join(", "), count - NAMED)
-        }
-    };
-    if !missing.is_empty() {
-        unsupported!(
-            "the model uses operators that are not supported: {}",
-            missing.iter().map(describe).collect::<Vec<_>>().join("; ")
-        );
-    }
-    Ok(found)
-}
-
-struct Scope<'m> {
-    g: Builder,
-    reader: Reader<'m>,
-    values: HashMap<String, Value>,
-    /// Each is read when it is first used.
-    initializers: HashMap<&'m str, &'m proto::Tensor>,
-}
-
-impl Scope<'_> {
-    fn declare(&mut self, input: &proto::ValueInfo) -> Result<()> {
-        let Some(kind) = input.kind.as_ref().and_then(|kind| kind.tensor.as_ref()) else {
-            unsupported!("only tensors are supported, not sequences, maps or optionals")
         };
-        let dtype = tensor::dtype(kind.element.into())?;
-        let Some(shape) = &kind.shape else { unsupported!("the file does not give its rank") };
-        let size = |(axis, dim): (usize, &proto::Dimension)| match (dim.value, dim.name.as_str()) {
-            (Some(size @ 0..), _) => Dim::from(size),
-            (_, "" | "?") => self.g.symbol(&format!("{}[{axis}]", input.name)),
-            (_, name) => self.g.symbol(name),
-        };
-        let shape: Vec<Dim> = shape.dims.iter().enumerate().map(size).collect();
-        let value = self.g.input(&input.name, dtype, shape)?;
-        self.define(&input.name, value)
-    }
-
-    fn define(&mut self, name: &str, value: Value) -> Result<()> {
-        if self.values.insert(name.into(), value).is_some() || self.initializers.contains_key(name)
-        {
-            invalid!("`{name}` is defined twice");
+        if !missing.is_empty() {
+            unsupported!(
+                "the model uses operators that are not supported: {}",
+                missing.iter().map(describe).collect::<Vec<_>>().join("; ")
+            );
         }
         Ok(())
     }
+}
 
+/// The names of one graph.
+struct Scope<'a, 'm> {
+    g: &'a mut Builder,
+    context: &'a mut Context<'m>,
+    names: Names,
+    /// Each is read when it is first used.
+    initializers: HashMap<&'a str, &'a proto::Tensor>,
+}
+
+impl Scope<'_, '_> {
     fn value(&mut self, name: &str) -> Result<Value> {
-        if let Some(value) = self.values.get(name) {
+        if let Some(value) = self.names.get(name) {
             return Ok(*value);
         }
         let Some(tensor) = self.initializers.get(name) else {
             invalid!("nothing defines `{name}`")
         };
-        let read = self.reader.read(tensor).and_then(|(dtype, shape, bytes)| {
+        let read = self.context.reader.read(tensor).and_then(|(dtype, shape, bytes)| {
             Ok(self.g.name(name).constant_bytes(dtype, &shape, bytes)?)
         });
         let value = read.map_err(|error| error.within(format_args!("initializer `{name}`")))?;
-        self.values.insert(name.into(), value);
+        self.names.insert(name.into(), value);
         Ok(value)
     }
 
-    fn apply(
-        &mut self,
-        node: &proto::Node,
-        attributes: Attributes,
-        operator: Operator,
-        opset: i64,
-    ) -> Result<()> {
+    fn apply(&mut self, node: &proto::Node) -> Result<()> {
         let inputs = node
             .inputs
             .iter()
             .map(|input| (!input.is_empty()).then(|| self.value(input)).transpose());
         let inputs = inputs.collect::<Result<_>>()?;
-        let (g, outputs) = (self.g.name(name(node)), node.outputs.len());
-        let mut context = Node { g, attributes, opset, inputs, outputs, reader: &mut self.reader };
-        let values = operator(&mut context)?;
-        context.attributes.finish()?;
+        let captured = captured_names(node)
+            .into_iter()
+            .map(|name| Ok((name.into(), self.value(name)?)))
+            .collect::<Result<_>>()?;
+        let importer = self.context.importer(node);
+        let mut n = Node {
+            g: self.g.name(name(node)),
+            attributes: Attributes::new(node.attributes.clone()),
+            opset: self.context.opset,
+            inputs,
+            outputs: node.outputs.len(),
+            name: name(node).into(),
+            captured,
+            context: self.context,
+        };
+        let values = match importer {
+            Some(Importer::Standard(operator)) => operator(&mut n)?,
+            Some(Importer::Kernel(kernel)) => {
+                let kernel = kernel
+                    .with_attributes(&n.attributes.numbers())?
+                    .unwrap_or_else(|| kernel.clone());
+                let inputs = (0..n.inputs.len())
+                    .map(|position| n.input(position))
+                    .collect::<Result<Vec<_>>>()?;
+                n.g.call_shared(kernel, &inputs)?
+            }
+            None => unsupported!("the operator is not supported"),
+        };
+        n.attributes.finish()?;
         for (position, output) in
             node.outputs.iter().enumerate().filter(|(_, output)| !output.is_empty())
         {
             let Some(value) = values.get(position) else {
                 unsupported!("its output {position}, `{output}`, is not supported")
             };
-            self.define(output, *value)?;
+            if self.names.insert(output.clone(), *value).is_some()
+                || self.initializers.contains_key(output.as_str())
+            {
+                invalid!("`{output}` is defined twice");
+            }
         }
         Ok(())
     }

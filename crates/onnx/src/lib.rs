@@ -4,17 +4,20 @@
 //! primitives, and accounts for every attribute, so that partial support fails loudly.
 
 mod attributes;
+mod axes;
 mod file;
 mod import;
 mod node;
 mod operators;
+mod order;
 mod proto;
 mod tensor;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use bytes::Bytes;
-use streamloom_graph::{Graph, Tensor};
+use streamloom_graph::{Custom, Graph, Tensor};
 
 /// A result whose error concerns an ONNX file.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -72,16 +75,21 @@ use {invalid, unsupported};
 
 /// Reads the model at `path`. Weights in other files must lie in the same folder, or below it.
 pub fn load(path: &Path) -> Result<Graph> {
+    load_with(path, &[])
+}
+
+/// As [`load`], but the first of `kernels` that stands for a node's operator takes its place.
+pub fn load_with(path: &Path, kernels: &[Arc<dyn Custom>]) -> Result<Graph> {
     let _span = tracing::info_span!("import", path = %path.display()).entered();
     let model = file::decode(file::read(path)?)
         .map_err(|error| error.within(format_args!("`{}`", path.display())))?;
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
-    import::import(model, Some(folder.unwrap_or(Path::new("."))))
+    import::import(model, Some(folder.unwrap_or(Path::new("."))), kernels)
 }
 
 /// Reads a model that holds its own weights.
 pub fn from_bytes(bytes: impl Into<Bytes>) -> Result<Graph> {
-    import::import(file::decode(bytes.into())?, None)
+    import::import(file::decode(bytes.into())?, None, &[])
 }
 
 /// Reads a file that holds one `TensorProto`, as ONNX's test data does.

@@ -3,8 +3,9 @@
 use streamloom_graph::{Builder, DType, Dim, Scalar, Value};
 
 use crate::attributes::Attributes;
-use crate::tensor::Reader;
-use crate::{Error, Result, invalid, proto, unsupported};
+use crate::axes::Axes;
+use crate::import::{Context, Names};
+use crate::{Error, Result, invalid, proto};
 
 /// An ONNX node that is being imported.
 pub(crate) struct Node<'a, 'f> {
@@ -14,7 +15,10 @@ pub(crate) struct Node<'a, 'f> {
     pub inputs: Vec<Option<Value>>,
     /// How many outputs the file lists.
     pub outputs: usize,
-    pub reader: &'a mut Reader<'f>,
+    pub name: String,
+    /// The values outside that its subgraphs refer to.
+    pub captured: Names,
+    pub context: &'a mut Context<'f>,
 }
 
 impl Node<'_, '_> {
@@ -48,7 +52,7 @@ impl Node<'_, '_> {
     }
 
     pub fn constant(&mut self, tensor: &proto::Tensor) -> Result<Value> {
-        let (dtype, shape, bytes) = self.reader.read(tensor)?;
+        let (dtype, shape, bytes) = self.context.reader.read(tensor)?;
         Ok(self.g.constant_bytes(dtype, &shape, bytes)?)
     }
 
@@ -59,19 +63,22 @@ impl Node<'_, '_> {
         Ok(self.g.broadcast(value, shape)?)
     }
 
-    /// An optional input that decides a shape, and so must follow from constants and shapes alone.
-    pub fn sizes(&self, position: usize, what: &str) -> Result<Option<Vec<Dim>>> {
+    /// The int32 position of each element along `axis`, shaped to broadcast against `shape`.
+    pub fn positions(&mut self, shape: &[Dim], axis: usize) -> Result<Value> {
+        let positions = self.g.iota(&shape[axis])?;
+        Ok(self.g.reshape(
+            positions,
+            (axis..shape.len()).map(|at| if at == axis { &shape[axis] } else { &Dim::ONE }),
+        )?)
+    }
+
+    /// An optional input that decides a shape. If it depends on data, each run reads it back.
+    pub fn sizes(&mut self, position: usize, what: &str) -> Result<Option<Vec<Dim>>> {
         let Some(value) = self.optional(position) else { return Ok(None) };
         if !self.g.dtype(value).is_integer() {
             invalid!("its {what} must be integers, not {}", self.g.dtype(value));
         }
-        match self.g.known_ints(value) {
-            Some(sizes) => Ok(Some(sizes)),
-            None if self.g.shape(value).contains(&Dim::ZERO) => Ok(Some(Vec::new())),
-            None => unsupported!(
-                "its {what} must follow from constants and shapes, but depend on the values of a tensor"
-            ),
-        }
+        Ok(Some(self.g.read_ints(value)?))
     }
 
     /// A list that was the attribute `name` before opset `since`, and is input `position` from then on.
@@ -86,8 +93,8 @@ impl Node<'_, '_> {
     }
 
     /// As [`list`](Self::list), for axes of a tensor of `rank`. None may repeat.
-    pub fn axes(&mut self, since: i64, position: usize, rank: usize) -> Result<Option<Vec<usize>>> {
-        self.list("axes", since, position)?.map(|axes| distinct_axes(&axes, rank)).transpose()
+    pub fn axes(&mut self, since: i64, position: usize, rank: usize) -> Result<Option<Axes>> {
+        self.list("axes", since, position)?.map(|axes| Axes::new(self.g, &axes, rank)).transpose()
     }
 
     /// The attribute `axis`, as an axis of `value`.
@@ -103,18 +110,6 @@ pub(crate) fn axis(axis: i64, rank: usize) -> Result<usize> {
         invalid!("a tensor of rank {rank} has no axis {axis}");
     }
     Ok(axis.rem_euclid(rank) as usize)
-}
-
-pub(crate) fn distinct_axes(axes: &[Dim], rank: usize) -> Result<Vec<usize>> {
-    let mut found = Vec::new();
-    for dim in axes {
-        let next = axis(fixed(dim, "an axis")?, rank)?;
-        if found.contains(&next) {
-            invalid!("axis {next} is given twice");
-        }
-        found.push(next);
-    }
-    Ok(found)
 }
 
 /// A number that decides the graph's structure, and so cannot vary between runs.

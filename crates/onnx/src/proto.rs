@@ -61,6 +61,8 @@ pub struct Attribute {
     pub string: Bytes,
     #[prost(message, optional, boxed, tag = "5")]
     pub tensor: Option<Box<Tensor>>,
+    #[prost(message, optional, boxed, tag = "6")]
+    pub graph: Option<Box<Graph>>,
     #[prost(float, repeated, tag = "7")]
     pub floats: Vec<f32>,
     #[prost(int64, repeated, tag = "8")]

@@ -8,7 +8,7 @@ use streamloom_graph::{Bindings, Dim, Node, Op};
 use streamloom_kernel::{Lowering, StepWork};
 
 use crate::error::at_node;
-use crate::fuse::{FusedGraph, fuse};
+use crate::fuse::{Body, FusedGraph, fuse};
 use crate::{Error, Result};
 
 /// A result may have this many elements, or twice as many as its inputs. Beyond that, computing it
@@ -42,7 +42,7 @@ pub(crate) fn fold(nodes: &mut [Node], outputs: &[usize]) -> Result<()> {
         }
     }
     if !last.is_empty() {
-        for (index, bytes) in last.iter().zip(run(&fuse(nodes, &last, usize::MAX))?) {
+        for (index, bytes) in last.iter().zip(run(&fuse(nodes, &last, &[], usize::MAX))?) {
             let node = &mut nodes[*index];
             let len =
                 Dim::product(&node.shape).eval(&Bindings::default())? as usize * node.dtype.size();
@@ -53,24 +53,9 @@ pub(crate) fn fold(nodes: &mut [Node], outputs: &[usize]) -> Result<()> {
 }
 
 fn is_static(node: &Node) -> bool {
-    let constant = |dim: &Dim| dim.constant().is_some();
-    node.shape.iter().all(constant)
-        && match &node.op {
-            Op::Input(_) | Op::Dims(_) => false,
-            Op::View(map) => {
-                map.start().iter().all(constant)
-                    && (0..node.shape.len())
-                        .filter_map(|axis| map.step(axis))
-                        .all(|step| constant(&step.1))
-            }
-            Op::Map { formula, .. } => {
-                !formula.terms().iter().any(|term| matches!(term.0, streamloom_graph::Term::Dim(_)))
-            }
-            Op::Conv { windows, .. } | Op::Pool { windows, .. } => {
-                windows.iter().flat_map(|window| &window.pads).all(constant)
-            }
-            _ => true,
-        }
+    let mut symbolic = false;
+    node.for_each_symbol(&mut |_| symbolic = true);
+    !symbolic && !matches!(node.op, Op::Input(_) | Op::Variable(_) | Op::Call(_) | Op::Output(_))
 }
 
 /// The steps that each element of a static node takes.
@@ -124,7 +109,8 @@ fn run(graph: &FusedGraph) -> Result<Vec<Bytes>> {
     }
     for kernel in &graph.kernels {
         let bytes: Vec<u64> = kernel.operands.iter().map(|buffer| sizes[*buffer]).collect();
-        let lowering = Lowering::new(&kernel.fused, host.clone());
+        let Body::Fused(fused) = &kernel.body else { unreachable!("calls are not folded") };
+        let lowering = Lowering::new(fused, host.clone());
         let resized =
             lowering.and_then(|it| it.resize(&bindings, &bytes)).map_err(at_node(&kernel.label))?;
         let mut scratch: Vec<Block> =

@@ -19,11 +19,9 @@ struct Stretch {
 }
 
 /// For each task, those before it in `order` with which it conflicts; what follows from those may be
-/// left out. Slots below `first_slot` are never both read and written, and are ignored. With `streams`,
-/// a later user on the same stream stands for an earlier one.
+/// left out. With `streams`, a later user on the same stream stands for an earlier one.
 pub(crate) fn find<A: Iterator<Item = Access>>(
     order: impl ExactSizeIterator<Item = TaskId>,
-    first_slot: u32,
     accesses: impl Fn(TaskId) -> A,
     streams: Option<&[usize]>,
 ) -> Vec<Vec<TaskId>> {
@@ -38,11 +36,10 @@ pub(crate) fn find<A: Iterator<Item = Access>>(
             users.push(task);
         };
         for Access { kind, region } in accesses(task) {
-            let Some(slot) = region.first.slot.0.checked_sub(first_slot).map(|slot| slot as usize)
-            else {
-                continue;
-            };
-            slots.resize_with(slots.len().max(slot + 1), BTreeMap::new);
+            let slot = region.first.slot.index();
+            let untouched =
+                || BTreeMap::from([(0, Stretch { end: u64::MAX, ..Stretch::default() })]);
+            slots.resize_with(slots.len().max(slot + 1), untouched);
             let stretches = &mut slots[slot];
             for start in (0..region.count).map(|run| region.first.offset + run * region.stride) {
                 let end = start + region.first.len;
@@ -56,7 +53,6 @@ pub(crate) fn find<A: Iterator<Item = Access>>(
                         .insert(start, Stretch { end, writer: Some(task), ..Stretch::default() });
                     continue;
                 }
-                // Bytes are written before they are read, so the stretches cover the run.
                 for Stretch { writer, readers, updaters, .. } in
                     stretches.range_mut(start..end).map(|entry| entry.1)
                 {

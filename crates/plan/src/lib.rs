@@ -16,17 +16,22 @@ mod options;
 mod plan;
 mod planner;
 mod profile;
+mod provider;
 mod schedule;
+mod staging;
 mod strategy;
 mod verify;
 mod weights;
 mod workload;
 
 pub use error::{Error, Result};
-pub use options::{KernelInfo, MAX_STREAMS, Options, Partition, Streams};
-pub use plan::{Plan, Staging, Summary};
+pub use options::{KernelInfo, MAX_STREAMS, Options, Partition, Placement, Streams};
+pub use plan::{Plan, Summary};
 pub use planner::Planner;
 pub use profile::Profile;
+pub use provider::{NodeInfo, Primitive, Provider};
+pub use staging::Staging;
+pub use streamloom_kernel::Hooks;
 pub use verify::{Culprit, Violation, verify};
 pub use weights::WeightSlot;
 

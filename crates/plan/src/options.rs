@@ -17,6 +17,17 @@ pub struct Options {
     pub frame_budget: Option<u64>,
     /// Measured times, which take the place of modelled ones for the kernels that they cover.
     pub profile: Option<Profile>,
+    /// Which inputs and outputs are on the device.
+    pub placement: Placement,
+}
+
+/// For each input and output, whether it is on the device. Those not listed pass through the host.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Placement {
+    /// The inputs.
+    pub inputs_on_device: Vec<bool>,
+    /// The outputs.
+    pub outputs_on_device: Vec<bool>,
 }
 
 /// How kernels are assigned to streams. No choice changes a single bit of the results.

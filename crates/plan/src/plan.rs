@@ -4,20 +4,19 @@ use std::fmt;
 use std::sync::Arc;
 
 use serde::Serialize;
-use streamloom_device_api::{ByteRange, Command, MemoryKind, Position, Program, Slot, SlotId};
-use streamloom_graph::{Bindings, MAX_ELEMENTS, Port, Signature};
+use streamloom_device_api::{Command, Position, Program};
 use streamloom_kernel::Cost;
 
 use crate::emit::emit;
-use crate::fuse::{Check, FusedGraph};
 use crate::schedule::critical_path_us;
 use crate::strategy::Choice;
 use crate::workload::{TaskId, Workload};
-use crate::{Error, Planner, Profile, Result, draw, verify};
+use crate::{Error, Planner, Profile, Result, Staging, draw, verify};
 
 /// A verified program for one shape.
 ///
-/// Its slots are the upload slot, the download slot, the planner's weight slots, and then its arenas.
+/// Its slots are the three of its [`Staging`], the planner's weights, one for each variable, and then
+/// its arenas.
 #[derive(Debug)]
 pub struct Plan {
     program: Program,
@@ -68,9 +67,9 @@ pub struct Summary {
     pub arena_bytes: u64,
     /// The most bytes of those that are alive at once in the one-stream order.
     pub peak_live_bytes: u64,
-    /// Device memory for constants.
+    /// Device memory for constants and variables.
     pub weight_bytes: u64,
-    /// Pinned host memory for inputs and outputs.
+    /// Memory that inputs and outputs pass through: pinned, unless they stay on the device.
     pub staging_bytes: u64,
     /// The time on one stream.
     pub serial_us: f64,
@@ -79,84 +78,6 @@ pub struct Summary {
     /// What no schedule can beat: the largest of the critical path, the serial time over the streams
     /// allowed, and the work weighted by its share of the device.
     pub bound_us: f64,
-}
-
-/// Where a run's inputs go in the upload slot, and where its results lie in the download slot.
-#[derive(Debug)]
-#[non_exhaustive]
-pub struct Staging {
-    /// For each input. It is empty for one that the graph does not use.
-    pub inputs: Vec<ByteRange>,
-    /// For each output.
-    pub outputs: Vec<ByteRange>,
-    /// The shape of each output.
-    pub shapes: Vec<Vec<usize>>,
-    /// The status words. See [`check`](Self::check).
-    pub status: ByteRange,
-    checks: Vec<(Check, i64)>,
-    sizes: [u64; 2],
-}
-
-impl Staging {
-    /// The slot that the host writes before a run.
-    pub const UPLOAD: SlotId = SlotId(0);
-    /// The slot that the host reads after it.
-    pub const DOWNLOAD: SlotId = SlotId(1);
-    /// How many slots come before the weights.
-    pub const SLOTS: u32 = 2;
-
-    pub(crate) fn new(
-        signature: &Signature,
-        graph: &FusedGraph,
-        bindings: &Bindings,
-    ) -> Result<Self> {
-        let mut sizes = [0; 2];
-        let mut append = |slot: SlotId, len: u64| {
-            let offset = sizes[slot.index()];
-            sizes[slot.index()] += len.next_multiple_of(64);
-            ByteRange { slot, offset, len }
-        };
-        let bytes =
-            |port: &Port| match streamloom_graph::Dim::product(&port.shape).eval(bindings)? {
-                len @ 0..=MAX_ELEMENTS => Ok(len as u64 * port.dtype.size() as u64),
-                len => Err(Error::Unsupported(format!(
-                    "`{}` would have {len} elements; the limit is {MAX_ELEMENTS}",
-                    port.name
-                ))),
-            };
-        let mut inputs = vec![append(Self::UPLOAD, 0); signature.inputs.len()];
-        for (port, _) in &graph.inputs {
-            inputs[*port] = append(Self::UPLOAD, bytes(&signature.inputs[*port])?);
-        }
-        let outputs = signature.outputs.iter().map(|port| Ok(append(Self::DOWNLOAD, bytes(port)?)));
-        let outputs = outputs.collect::<Result<_>>()?;
-        let status = append(Self::DOWNLOAD, 4 * graph.checks.len() as u64);
-        let shapes =
-            signature.outputs.iter().map(|port| port.sizes(bindings)).collect::<Result<_, _>>()?;
-        let checks =
-            graph.checks.iter().map(|check| Ok((check.clone(), check.extent.eval(bindings)?)));
-        Ok(Self { inputs, outputs, shapes, status, checks: checks.collect::<Result<_>>()?, sizes })
-    }
-
-    pub(crate) fn bytes(&self) -> u64 {
-        self.sizes.iter().sum()
-    }
-
-    pub(crate) fn slots(&self) -> [Slot; 2] {
-        [
-            Slot { kind: MemoryKind::Upload, bytes: self.sizes[0], initialized: true },
-            Slot { kind: MemoryKind::Download, bytes: self.sizes[1], initialized: false },
-        ]
-    }
-
-    /// Reads the status words of a finished run. If this fails, the run's outputs mean nothing.
-    pub fn check(&self, status: &[u8]) -> Result<()> {
-        let words = status.as_chunks().0.iter().map(|word| u32::from_le_bytes(*word));
-        match self.checks.iter().zip(words).find(|(_, word)| *word != 0) {
-            Some(((check, extent), word)) => Err(Error::Invalid(check.message(word, *extent))),
-            None => Ok(()),
-        }
-    }
 }
 
 impl Plan {
@@ -220,6 +141,7 @@ impl Plan {
     }
 
     /// Where inputs and outputs go.
+    #[doc(hidden)]
     pub fn staging(&self) -> &Staging {
         &self.staging
     }
@@ -230,11 +152,13 @@ impl Plan {
     }
 
     /// The position and label of every kernel, copy and fill.
+    #[doc(hidden)]
     pub fn labels(&self) -> impl Iterator<Item = (Position, &Arc<str>)> {
         self.tasks.iter().map(|task| (task.position, &task.label))
     }
 
     /// A profile of this plan's kernels, given the microseconds measured for the command at a position.
+    #[doc(hidden)]
     pub fn profile(&self, time_us: impl Fn(Position) -> f64) -> Profile {
         let kernels = self
             .tasks

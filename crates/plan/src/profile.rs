@@ -62,6 +62,12 @@ impl Profile {
         self.times.get(&key(label, cost)).copied()
     }
 
+    /// Adds the times of `other`, which take the place of any that this has for the same kernels.
+    pub fn merge(&mut self, other: Profile) {
+        self.device = other.device;
+        self.times.extend(other.times);
+    }
+
     /// The name of the device that was measured.
     pub fn device(&self) -> &str {
         &self.device

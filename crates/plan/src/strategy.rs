@@ -156,12 +156,7 @@ impl Chooser<'_> {
         };
         let dependencies = match plan.streams {
             1 => vec![Vec::new(); plan.order.len()],
-            _ => hazards::find(
-                plan.order.iter().copied(),
-                workload.first_slot,
-                accesses,
-                Some(&plan.stream_of),
-            ),
+            _ => hazards::find(plan.order.iter().copied(), accesses, Some(&plan.stream_of)),
         };
         let (waits, timeline) = self.predict(&plan, &dependencies);
         Candidate { plan, packing, waits, timeline }

@@ -3,6 +3,8 @@
 use bytes::Bytes;
 use streamloom_device_api::{ByteRange, Limits, SlotId};
 
+use streamloom_graph::Tensor;
+
 use crate::fuse::{BufferId, FusedGraph};
 use crate::workload::{binding_len, check_fits};
 use crate::{Result, Staging};
@@ -15,6 +17,14 @@ pub struct WeightSlot {
     pub bytes: u64,
     /// Each constant, with its offset, in ascending order.
     pub parts: Vec<(u64, Bytes)>,
+}
+
+impl WeightSlot {
+    /// The slot of a variable that starts as `initial`.
+    pub fn of_variable(initial: &Tensor) -> Self {
+        let bytes = Bytes::copy_from_slice(initial.as_bytes());
+        Self { bytes: binding_len(bytes.len() as u64), parts: vec![(0, bytes)] }
+    }
 }
 
 /// Takes the constants out of `graph`. Returns the slots, and each constant buffer's place in them.
@@ -30,6 +40,7 @@ pub(crate) fn pack(
         .iter()
         .flat_map(|kernel| &kernel.operands)
         .chain(&graph.outputs)
+        .chain(graph.assignments.iter().map(|it| &it.1))
         .copied()
         .collect();
     for id in used {

@@ -8,13 +8,14 @@ use std::sync::Arc;
 use streamloom_device_api::{
     Access, AccessKind, ByteRange, Command, Kernel, KernelId, Launch, Limits, Region, SlotId, Work,
 };
-use streamloom_graph::{Bindings, Dim, MAX_ELEMENTS};
-use streamloom_kernel::{Cost, Step, StepWork};
+use streamloom_graph::{Bindings, Dim, Initial};
+use streamloom_kernel::{Cost, Step, StepWork, Use};
 
 use crate::cost::{self, Estimate};
 use crate::error::at_node;
 use crate::fuse::{BufferId, FusedKernel, Part};
-use crate::{Error, Planner, Profile, Result, Staging, hazards};
+use crate::provider::Prepared;
+use crate::{Error, Options, Planner, Profile, Result, Staging, hazards};
 
 /// A part with more runs than this is declared as the whole range that it spans. That only adds
 /// ordering, and keeps planning and verifying quick.
@@ -57,32 +58,30 @@ pub(crate) fn binding_len(bytes: u64) -> u64 {
 }
 
 pub(crate) fn check_fits(name: &str, bytes: u64, limits: &Limits) -> Result<()> {
-    match limits.max_binding.min(limits.max_allocation) {
+    match limits.max_allocation {
         limit if bytes <= limit => Ok(()),
         limit => Err(Error::Unsupported(format!(
-            "`{name}` takes {bytes} bytes, and this device binds at most {limit} at once"
+            "`{name}` takes {bytes} bytes, and this device allocates at most {limit} at once"
         ))),
     }
 }
 
 impl Workload {
-    pub fn new(planner: &Planner, bindings: &Bindings, profile: Option<&Profile>) -> Result<Self> {
+    pub fn new(planner: &Planner, bindings: &Bindings, options: &Options) -> Result<Self> {
         let graph = &planner.graph;
-        let staging = Staging::new(&planner.signature, graph, bindings)?;
+        let (mut places, profile) = (planner.constants.clone(), options.profile.as_ref());
+        let staging = Staging::new(planner, bindings, &options.placement, &mut places)?;
         let first_slot = Staging::SLOTS + planner.weight_slots.len() as u32;
         let (tasks, dependencies, intermediates, kernels) = Default::default();
         let workload =
             Self { tasks, dependencies, intermediates, first_slot, kernels, staging, profiled: 0 };
-        let mut builder = Builder {
-            planner,
-            bindings,
-            profile,
-            workload,
-            places: planner.constants.clone(),
-            kernel_ids: HashMap::new(),
-        };
+        let mut builder =
+            Builder { planner, bindings, profile, workload, places, kernel_ids: HashMap::new() };
         for (port, buffer) in &graph.inputs {
             let from = builder.workload.staging.inputs[*port];
+            if from.slot != Staging::UPLOAD {
+                continue;
+            }
             let to = ByteRange { len: from.len, ..builder.place(*buffer)? };
             builder.transfer(
                 &format!("upload {}", planner.signature.inputs[*port].name),
@@ -95,8 +94,8 @@ impl Workload {
             let words = ByteRange { len: status.len, ..builder.place(buffer)? };
             builder.transfer("clear status", Command::FillZero(words), words.len);
         }
-        for (kernel, lowering) in graph.kernels.iter().zip(&planner.lowerings) {
-            builder.kernel(kernel, lowering)?;
+        for (kernel, prepared) in graph.kernels.iter().zip(&planner.prepared) {
+            builder.kernel(kernel, prepared)?;
         }
         let outputs = graph
             .outputs
@@ -104,15 +103,30 @@ impl Workload {
             .zip(&planner.signature.outputs)
             .zip(builder.workload.staging.outputs.clone());
         let outputs = outputs.map(|((buffer, port), to)| (*buffer, port.name.as_str(), to));
+        let outputs = outputs.filter(|(.., to)| to.slot == Staging::DOWNLOAD);
         for (buffer, name, to) in
             outputs.chain(graph.status.map(|buffer| (buffer, "status", status)))
         {
             let from = ByteRange { len: to.len, ..builder.place(buffer)? };
             builder.transfer(&format!("download {name}"), Command::Copy { from, to }, to.len);
         }
+        for &(index, buffer) in &graph.assignments {
+            let (variable, from) = (&planner.signature.variables[index], builder.place(buffer)?);
+            let len = variable.initial.as_bytes().len() as u64;
+            // Otherwise its kernel has updated it in place.
+            if from != planner.variables[index] {
+                let (from, to) =
+                    (ByteRange { len, ..from }, ByteRange { len, ..planner.variables[index] });
+                builder.transfer(
+                    &format!("assign {}", variable.name),
+                    Command::Copy { from, to },
+                    len,
+                );
+            }
+        }
         let mut workload = builder.workload;
         let accesses = |task: TaskId| workload.tasks[task].command.accesses();
-        workload.dependencies = hazards::find(0..workload.tasks.len(), first_slot, accesses, None);
+        workload.dependencies = hazards::find(0..workload.tasks.len(), accesses, None);
         Ok(workload)
     }
 
@@ -133,14 +147,7 @@ struct Builder<'a> {
 
 impl Builder<'_> {
     fn bytes(&self, buffer: BufferId) -> Result<u64> {
-        let buffer = &self.planner.graph.buffers[buffer];
-        match buffer.len.eval(self.bindings)? {
-            len @ 0..=MAX_ELEMENTS => Ok(len as u64 * buffer.dtype.size() as u64),
-            len => Err(Error::Unsupported(format!(
-                "`{}` would have {len} elements; the limit is {MAX_ELEMENTS}",
-                buffer.name
-            ))),
-        }
+        self.planner.graph.buffers[buffer].bytes(self.bindings)
     }
 
     fn place(&mut self, buffer: BufferId) -> Result<ByteRange> {
@@ -198,14 +205,74 @@ impl Builder<'_> {
         }))
     }
 
-    fn kernel(
+    /// The range that a launch binds for one operand, and the bytes of it that it touches.
+    fn bind(
         &mut self,
         kernel: &FusedKernel,
-        lowering: &streamloom_kernel::Lowering,
-    ) -> Result<()> {
+        scratch: &[ByteRange],
+        it: Use,
+    ) -> Result<(ByteRange, Vec<Access>)> {
+        let updates = if it.atomic { AccessKind::Atomic } else { AccessKind::Write };
+        let kinds = [
+            (it.reads, AccessKind::Read, &kernel.reads),
+            (it.writes || it.atomic, updates, &kernel.writes),
+        ];
+        let buffer = kernel.operands.get(it.operand).copied();
+        let mut range = buffer
+            .map_or_else(|| Ok(scratch[it.operand - kernel.operands.len()]), |it| self.place(it))?;
+        let mut accesses = Vec::new();
+        for (_, kind, parts) in kinds.into_iter().filter(|(applies, ..)| *applies) {
+            let Some(buffer) = buffer else {
+                accesses.push(Access { kind, region: range.into() });
+                continue;
+            };
+            for (_, part) in parts.iter().filter(|(of, _)| *of == buffer) {
+                accesses.extend(self.region(buffer, part)?.map(|region| Access { kind, region }));
+            }
+        }
+        // What a launch both writes and reads in a buffer that starts undefined, it has written itself.
+        if it.writes && (buffer.is_none() || kernel.initial(it.operand) == Some(Initial::Undefined))
+        {
+            accesses.retain(|access| access.kind != AccessKind::Read);
+        }
+        if let Some([start, len]) = it.page {
+            range = ByteRange {
+                offset: range.offset + start,
+                len: len.min(range.len - start),
+                ..range
+            };
+            accesses.retain_mut(|Access { region, .. }| {
+                let end =
+                    region.first.offset + (region.count - 1) * region.stride + region.first.len;
+                let (offset, end) =
+                    (region.first.offset.max(range.offset), end.min(range.offset + range.len));
+                *region = ByteRange { offset, len: end.saturating_sub(offset), ..range }.into();
+                offset < end
+            });
+        }
+        match self.planner.device.limits.max_binding {
+            limit if range.len <= limit => Ok((range, accesses)),
+            limit => Err(Error::Unsupported(format!(
+                "cannot run node `{}`: it needs a buffer of {} bytes, and this device binds at most {limit} at once",
+                kernel.label, range.len
+            ))),
+        }
+    }
+
+    fn kernel(&mut self, kernel: &FusedKernel, prepared: &Prepared) -> Result<()> {
         let sizes: Vec<u64> =
             kernel.operands.iter().map(|buffer| self.bytes(*buffer)).collect::<Result<_>>()?;
-        let resized = lowering.resize(self.bindings, &sizes).map_err(at_node(&kernel.label))?;
+        let resized = prepared
+            .resize(&self.planner.device, self.bindings, &sizes)
+            .map_err(at_node(&kernel.label))?;
+        for operand in (0..sizes.len()).filter(|at| kernel.initial(*at) == Some(Initial::Zero)) {
+            let range = ByteRange { len: sizes[operand], ..self.place(kernel.operands[operand])? };
+            self.transfer(
+                &format!("clear for {}", kernel.label),
+                Command::FillZero(range),
+                range.len,
+            );
+        }
         let scratch: Vec<ByteRange> = resized
             .scratch
             .iter()
@@ -214,40 +281,14 @@ impl Builder<'_> {
         for (index, Step { work, uses, cost }) in resized.steps.into_iter().enumerate() {
             let (mut buffers, mut accesses) = (Vec::new(), Vec::new());
             for it in uses {
-                let (range, read, written) = match kernel.operands.get(it.operand) {
-                    Some(&buffer) => {
-                        let parts = kernel.reads.iter().filter(|read| read.0 == buffer && it.reads);
-                        let read = parts
-                            .map(|(_, part)| self.region(buffer, part))
-                            .collect::<Result<Vec<_>>>()?;
-                        let written =
-                            if it.writes { self.region(buffer, &kernel.writes)? } else { None };
-                        (self.place(buffer)?, read, written)
-                    }
-                    None => {
-                        let range = scratch[it.operand - kernel.operands.len()];
-                        (
-                            range,
-                            vec![it.reads.then(|| range.into())],
-                            it.writes.then(|| range.into()),
-                        )
-                    }
-                };
-                let words = it
-                    .atomic
-                    .then(|| ByteRange { len: self.workload.staging.status.len, ..range }.into());
-                let regions = read.into_iter().map(|region| (AccessKind::Read, region));
-                let regions =
-                    regions.chain([(AccessKind::Write, written), (AccessKind::Atomic, words)]);
-                accesses.extend(
-                    regions.filter_map(|(kind, region)| Some(Access { kind, region: region? })),
-                );
+                let (range, touched) = self.bind(kernel, &scratch, it)?;
                 buffers.push(range);
+                accesses.extend(touched);
             }
             let label = if index == 0 {
                 kernel.label.clone()
             } else {
-                format!("{} (finish)", kernel.label).into()
+                format!("{} (part {})", kernel.label, index + 1).into()
             };
             let mut estimate = cost::kernel(&self.planner.device, &cost);
             if let Some(measured) = self.profile.and_then(|profile| profile.time_us(&label, &cost))

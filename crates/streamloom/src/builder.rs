@@ -1,4 +1,5 @@
 use std::fmt;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use streamloom_device_api::Device;
@@ -7,8 +8,9 @@ use streamloom_plan::Planner;
 
 use crate::backend::WithDevice;
 use crate::graph::Graph;
+use crate::pack::Pack;
 use crate::plan::{Plan, Profile};
-use crate::{Backend, DeviceInfo, Listener, Result, Session, Streams};
+use crate::{Allocator, Backend, DeviceInfo, Listener, Provider, Result, Session, Streams};
 
 /// Chooses a [`Session`]'s device, and how it plans and runs.
 #[derive(Clone, Default)]
@@ -18,6 +20,7 @@ pub struct SessionBuilder {
     device: usize,
     threads: Option<u32>,
     config: Config,
+    kernels: Vec<Pack>,
 }
 
 impl SessionBuilder {
@@ -48,7 +51,7 @@ impl SessionBuilder {
         self
     }
 
-    /// Holds at most this many bytes of weights, arenas and staging. Plans give up concurrency to fit,
+    /// Holds at most this many bytes of weights, variables, arenas, staging and device tensors. Plans give up concurrency to fit,
     /// and runs wait their turn.
     pub fn memory_budget(mut self, bytes: u64) -> Self {
         self.config.memory_budget = Some(bytes);
@@ -67,11 +70,49 @@ impl SessionBuilder {
         self
     }
 
+    /// Lets these kernels stand for the ONNX operators that they name, custom or standard.
+    pub fn kernels(mut self, packs: impl IntoIterator<Item = Pack>) -> Self {
+        self.kernels.extend(packs);
+        self
+    }
+
+    /// Asks `provider` for each node's kernel, after any provider added earlier and before the
+    /// device's library and the generated kernels.
+    pub fn provider(mut self, provider: Arc<dyn Provider>) -> Self {
+        self.config.providers.push(provider);
+        self
+    }
+
+    /// Keeps compiled kernels in this folder, or in none. The default is `STREAMLOOM_CACHE_DIR`, or else
+    /// a folder in the user's cache.
+    pub fn kernel_cache(mut self, folder: Option<PathBuf>) -> Self {
+        self.config.kernel_cache = folder;
+        self
+    }
+
+    /// Takes device memory from `allocator`, and not from the driver.
+    pub fn allocator(mut self, allocator: Arc<dyn Allocator>) -> Self {
+        self.config.allocator = Some(allocator);
+        self
+    }
+
+    /// Fails a run in which one loop makes more trips than this. The default is a million.
+    pub fn max_trips(mut self, trips: u64) -> Self {
+        self.config.max_trips = trips;
+        self
+    }
+
+    /// Reads the ONNX model at `path`, with this builder's [`kernels`](Self::kernels).
+    #[cfg(feature = "onnx")]
+    pub fn import(&self, path: impl AsRef<std::path::Path>) -> Result<Graph> {
+        crate::onnx::load_with(path.as_ref(), &self.kernels)
+    }
+
     /// Loads the ONNX model at `path`.
     #[cfg(feature = "onnx")]
     pub fn load(&self, path: impl AsRef<std::path::Path>) -> Result<Session> {
         let _span = tracing::info_span!("load").entered();
-        self.open(crate::onnx::load(path)?)
+        self.open(self.import(path)?)
     }
 
     /// Loads a graph.
@@ -125,8 +166,9 @@ impl SessionBuilder {
         let shapes = arrange(graph.signature(), shapes)?;
         let bindings =
             graph.signature().bind(&shapes.iter().map(AsRef::as_ref).collect::<Vec<_>>())?;
-        let (planner, weights) = Planner::new(graph, device)?;
-        Ok(planner.plan(&bindings, &self.config.options(&weights)?)?)
+        let (planner, weights) = Planner::with_providers(graph, device, &self.config.providers)?;
+        Ok(planner
+            .plan(&bindings, &self.config.options(weights.iter().map(|slot| slot.bytes).sum())?)?)
     }
 }
 

@@ -51,17 +51,18 @@ pub mod hub;
 pub mod npy;
 #[cfg(feature = "onnx")]
 pub mod onnx;
+pub mod pack;
 mod session;
 
 pub use backend::Backend;
 pub use builder::SessionBuilder;
 pub use session::Session;
 pub use streamloom_device_api::{DType, DeviceClass, DeviceInfo};
-pub use streamloom_executor::{
+pub use streamloom_executor::{Allocator, AnyTensor, Call, DeviceTensor, 
     Error, ErrorKind, KernelEvent, Listener, Outputs, Result, Span, Stats, Trace,
 };
 pub use streamloom_graph::{Element, Port, Tensor};
-pub use streamloom_plan::Streams;
+pub use streamloom_plan::{NodeInfo, Primitive, Provider, Streams};
 
 /// Building graphs in Rust.
 pub mod graph {

@@ -107,7 +107,12 @@ fn read_array(mut reader: impl Read) -> Result<Tensor> {
             bytes.len()
         )));
     }
-    bytes.truncate(claimed as usize);
+    // Reading to the very end is also what makes an archive check its checksum.
+    if bytes.len() as u64 > claimed {
+        return Err(invalid(format!(
+            "it is damaged: it has more than the {claimed} bytes that its shape needs"
+        )));
+    }
     if kind.endianness() == Endianness::Big {
         bytes.chunks_exact_mut(dtype.size()).for_each(<[u8]>::reverse);
     }

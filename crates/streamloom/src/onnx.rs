@@ -1,13 +1,23 @@
 //! Reading ONNX files. [`SessionBuilder::load`](crate::SessionBuilder::load) does this for you.
 
 use std::path::Path;
+use std::sync::Arc;
+
+use streamloom_graph::Custom;
 
 use crate::graph::Graph;
+use crate::pack::Pack;
 use crate::{Error, ErrorKind, Result, Tensor};
 
 /// Reads the model at `path`. Weights in other files must lie in the same folder, or below it.
 pub fn load(path: impl AsRef<Path>) -> Result<Graph> {
-    streamloom_onnx::load(path.as_ref()).map_err(convert)
+    load_with(path.as_ref(), &[])
+}
+
+pub(crate) fn load_with(path: &Path, packs: &[Pack]) -> Result<Graph> {
+    let kernels: Vec<Arc<dyn Custom>> =
+        packs.iter().map(|pack| Arc::new(pack.clone()) as _).collect();
+    streamloom_onnx::load_with(path, &kernels).map_err(convert)
 }
 
 /// Reads a model that holds its own weights.

@@ -2,7 +2,10 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::plan::Plan;
-use crate::{DeviceInfo, Outputs, Port, Result, SessionBuilder, Stats, Tensor, Trace};
+use crate::{
+    Call, DType, DeviceInfo, DeviceTensor, Outputs, Port, Result, SessionBuilder, Stats, Tensor,
+    Trace,
+};
 
 /// A model on a device. It runs at any shape, from any number of threads at once.
 ///
@@ -30,12 +33,78 @@ impl Session {
         &self,
         inputs: impl IntoIterator<Item = (impl AsRef<str>, Tensor)>,
     ) -> Result<(Outputs, Trace)> {
-        let (outputs, trace) = self.0.run(inputs, true)?;
-        Ok((outputs, trace.expect("a traced run has a trace")))
+        self.call().inputs(inputs).trace()
+    }
+
+    /// Starts putting together a run whose inputs or outputs stay on the device.
+    ///
+    /// ```
+    /// # use streamloom::{DType, Session, Tensor, graph::Builder};
+    /// # let mut g = Builder::new();
+    /// # let x = g.input("x", DType::F32, [0; 0])?;
+    /// # let y = g.map([x], |[x]| x * 2.0)?;
+    /// # g.output("doubled", y)?;
+    /// # let session = Session::builder().build(g.finish())?;
+    /// let mut x = session.upload(&Tensor::scalar(1.0f32))?;
+    /// for _ in 0..3 {
+    ///     let outputs = session.call().input("x", x).keep("doubled").run()?;
+    ///     x = outputs.on_device("doubled").unwrap().clone();
+    /// }
+    /// assert_eq!(session.download(&x)?, Tensor::scalar(8.0f32));
+    /// # Ok::<(), streamloom::Error>(())
+    /// ```
+    pub fn call(&self) -> Call<'_> {
+        self.0.call()
+    }
+
+    /// Copies a tensor to the device, for use in this session's runs.
+    pub fn upload(&self, tensor: &Tensor) -> Result<DeviceTensor> {
+        self.0.upload(tensor)
+    }
+
+    /// Copies one of this session's tensors to the host.
+    pub fn download(&self, tensor: &DeviceTensor) -> Result<Tensor> {
+        self.0.download(tensor)
+    }
+
+    /// Sees your own device memory as a tensor, on CUDA or the CPU. See also [`Call::after_stream`] and
+    /// [`Call::output_into`].
+    ///
+    /// # Safety
+    ///
+    /// - `address` is that of a dense, row-major tensor of this type and shape on the session's device,
+    ///   and on CUDA in its primary context. Each bool is 0 or 1.
+    /// - The memory outlives the result and its clones.
+    /// - Nothing else writes it while a run or a download uses it.
+    pub unsafe fn borrow(
+        &self,
+        address: u64,
+        dtype: DType,
+        shape: impl Into<Vec<usize>>,
+    ) -> Result<DeviceTensor> {
+        // SAFETY: the caller's promise.
+        unsafe { self.0.borrow(address, dtype, shape.into()) }
+    }
+
+    /// The value of a [variable](crate::graph::Builder::variable), after the runs that are under way.
+    pub fn variable(&self, name: &str) -> Result<Tensor> {
+        self.0.variable(name)
+    }
+
+    /// Sets a variable to a value of its type and shape.
+    pub fn set_variable(&self, name: &str, value: &Tensor) -> Result<()> {
+        self.0.set_variable(name, value)
+    }
+
+    /// Forgets every compiled kernel, so that each is compiled afresh when it is next needed. Runs under
+    /// way keep theirs until they end.
+    pub fn reload_kernels(&self) {
+        self.0.reload_kernels();
     }
 
     /// The plan for inputs of these shapes. It is made and compiled now if it is not cached, so this
-    /// also warms a shape up without running it.
+    /// also warms a shape up without running it. A model whose shapes or paths depend on data has no
+    /// one plan, and is refused.
     pub fn plan(
         &self,
         shapes: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<[usize]>)>,

@@ -16,6 +16,7 @@ pub const REFERENCE: &[&str] = &[
     "onnxruntime==1.32.0",
     "ruff==0.17.8",
     "timm==1.0.32",
+    "transformers==5.27.1",
 ];
 pub const WEBGPU_PLUGIN: &str = "onnxruntime-ep-webgpu==0.4.0";
 

@@ -1,4 +1,6 @@
 mod compute;
+mod dynamic;
+mod state;
 mod views;
 
 use std::collections::{HashMap, HashSet};
@@ -8,6 +10,7 @@ use bytes::Bytes;
 
 use crate::error::ensure;
 use crate::known::{self, Known};
+use crate::signature::Origin;
 use crate::{
     Bindings, DType, Dim, Error, Graph, Guard, MAX_ELEMENTS, MAX_RANK, Node, Op, Port, Result,
     Symbol, Tensor, Value, show_shape,
@@ -28,6 +31,8 @@ pub struct Builder {
     nodes_seen: HashMap<(Op, Vec<Value>, Vec<Dim>, DType), Value>,
     guards_seen: HashSet<(Dim, Dim, bool)>,
     symbols_seen: HashMap<Arc<str>, Dim>,
+    reads_seen: HashMap<Value, Vec<Dim>>,
+    abbreviations: HashMap<Dim, Dim>,
     ports_seen: HashSet<(String, bool)>,
 }
 
@@ -45,12 +50,18 @@ impl Builder {
 
     /// The size called `name`, which each run takes from the inputs that have it.
     pub fn symbol(&mut self, name: &str) -> Dim {
+        if !self.symbols_seen.contains_key(name) {
+            let symbol = self.new_symbol(name, (0, MAX_ELEMENTS), Origin::Input);
+            self.symbols_seen.insert(name.into(), symbol.into());
+        }
+        self.symbols_seen[name].clone()
+    }
+
+    fn new_symbol(&mut self, name: &str, range: (i64, i64), origin: Origin) -> Symbol {
         let symbols = &mut self.graph.signature.symbols;
-        let add = |name: &Arc<str>| {
-            symbols.push(Symbol { index: symbols.len(), name: name.clone() });
-            symbols[symbols.len() - 1].clone().into()
-        };
-        self.symbols_seen.entry(name.into()).or_insert_with_key(add).clone()
+        let symbol = Symbol { index: symbols.len(), name: name.into(), range };
+        symbols.push((symbol.clone(), origin));
+        symbol
     }
 
     /// Adds an input. Each of its sizes is a constant or a symbol.
@@ -62,7 +73,8 @@ impl Builder {
     ) -> Result<Value> {
         let shape: Vec<Dim> = shape.into_iter().map(Into::into).collect();
         ensure!(
-            shape.iter().all(|dim| dim.constant().is_some() || dim.symbol().is_some()),
+            shape.iter().all(|dim| dim.constant().is_some()
+                || dim.symbol().is_some_and(|it| self.symbols_seen.get(it.name()) == Some(dim))),
             "each size of input `{name}` must be a constant or a symbol: {}",
             show_shape(&shape)
         );
@@ -131,6 +143,15 @@ impl Builder {
     pub fn known_floats(&self, value: Value) -> Option<Vec<f64>> {
         let elements = known::elements(&self.graph.nodes[value.0])?;
         elements.iter().map(|element| Some(element.literal()?.as_f64())).collect()
+    }
+
+    /// Adds `value`, a constant of `other`, to this graph too. Gives nothing if it is not a constant.
+    #[doc(hidden)]
+    pub fn share_constant(&mut self, other: &Builder, value: Value) -> Result<Option<Value>> {
+        let Node { op, dtype, shape, .. } = &other.graph.nodes[value.0];
+        matches!(op, Op::Constant(_))
+            .then(|| self.add(op.clone(), Vec::new(), *dtype, shape.clone()))
+            .transpose()
     }
 
     /// Requires two sizes to be equal, and returns the simpler. `purpose` begins the message if not.

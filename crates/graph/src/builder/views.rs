@@ -24,25 +24,28 @@ impl Builder {
         axis: usize,
         start: impl Into<Dim>,
         end: impl Into<Dim>,
-        step: i64,
+        step: impl Into<Dim>,
     ) -> Result<Value> {
         self.check_axis(x, axis)?;
-        ensure!(step != 0, "a slice cannot have a step of 0");
         // No axis is longer, so this changes no result and keeps the arithmetic from overflowing.
         let limit = crate::MAX_ELEMENTS + 1;
-        let step = step.clamp(-limit, limit);
-        let size = self.shape(x)[axis].clone();
-        let low = i64::from(step < 0);
-        let place = |position: Dim| match position.constant() {
-            Some(far) if far <= -limit => Dim::from(-low),
-            Some(far) if far >= limit => &size - low,
-            _ => {
-                let from_end = (&position + &size).maximum(-low);
-                position.is_less(0).select(from_end, position.minimum(&size - low))
-            }
-        };
-        let (start, end) = (place(start.into()), place(end.into()));
-        let len = ((end - &start) * step.signum()).maximum(0).ceil_div(step.abs());
+        let [start, end, step] = [start.into(), end.into(), step.into()]
+            .map(|it| self.abbreviate(it.minimum(limit).maximum(-limit)));
+        self.require_equal(&step.is_equal(0), &Dim::ZERO, "a slice cannot have a step of 0")?;
+        let (size, backwards) = (self.shape(x)[axis].clone(), step.is_less(0));
+        let [start, end] = [start, end].map(|position| {
+            self.abbreviate(match position.constant() {
+                Some(far) if far <= -limit => &backwards * -1,
+                Some(far) if far >= limit => &size - &backwards,
+                _ => {
+                    let from_end = (&position + &size).maximum(&backwards * -1);
+                    position.is_less(0).select(from_end, position.minimum(&size - &backwards))
+                }
+            })
+        });
+        let sign = self.abbreviate(backwards.select(-1, 1));
+        let distance = self.abbreviate(((end - &start) * &sign).maximum(0));
+        let len = self.abbreviate(distance.ceil_div((&step * sign).maximum(1)));
         self.narrow(x, axis, start, len, step)
     }
 
@@ -55,7 +58,7 @@ impl Builder {
         let mut start = Dim::ZERO;
         let part = |len: &Dim| {
             let next = &start + len;
-            self.narrow(x, axis, std::mem::replace(&mut start, next), len.clone(), 1)
+            self.narrow(x, axis, std::mem::replace(&mut start, next), len.clone(), Dim::ONE)
         };
         sizes.iter().map(part).collect()
     }
@@ -150,7 +153,8 @@ impl Builder {
             let size = &from[axis];
             self.require_at_most(&(size * -1), index, "an index must be in range")?;
             self.require_at_most(index, &(size - 1), "an index must be in range")?;
-            let one = self.narrow(data, axis, index + index.is_less(0) * size, Dim::ONE, 1)?;
+            let one =
+                self.narrow(data, axis, index + index.is_less(0) * size, Dim::ONE, Dim::ONE)?;
             return self.reshape(one, shape);
         }
         let after = axis + picks.len();
@@ -187,11 +191,18 @@ impl Builder {
     }
 
     /// The caller has made sure that the elements exist.
-    fn narrow(&mut self, x: Value, axis: usize, from: Dim, len: Dim, step: i64) -> Result<Value> {
+    pub(super) fn narrow(
+        &mut self,
+        x: Value,
+        axis: usize,
+        from: Dim,
+        len: Dim,
+        step: Dim,
+    ) -> Result<Value> {
         let mut shape = self.shape(x).to_vec();
         let mut start = vec![Dim::ZERO; shape.len()];
         (shape[axis], start[axis]) = (len, from);
-        let step = |outer| Some((outer, if outer == axis { step.into() } else { Dim::ONE }));
+        let step = |outer| Some((outer, if outer == axis { step.clone() } else { Dim::ONE }));
         self.view(x, IndexMap::new(&shape, start, step), shape)
     }
 

@@ -154,25 +154,38 @@ impl Dim {
         let other = other.into();
         if other.always_at_most(self) {
             Self::ZERO
-        } else if self.bounds().1 < other.bounds().0 {
+        } else if self.always_below(&other) {
             Self::ONE
         } else {
-            (other - self).maximum(0).minimum(1)
+            Self::from_atom(Atom::Less(self.clone(), other))
         }
     }
 
     /// 1 if this equals `other`, else 0.
     pub fn is_equal(&self, other: impl Into<Dim>) -> Dim {
         let other = other.into();
-        Self::ONE - self.is_less(&other) - other.is_less(self)
+        if *self == other && !other.overflowed() {
+            Self::ONE
+        } else if self.always_below(&other) || other.always_below(self) {
+            Self::ZERO
+        } else {
+            Self::from_atom(Atom::Equal(self.clone(), other))
+        }
     }
 
-    /// `then` if this is 1, and `otherwise` if this is 0.
+    fn always_below(&self, other: &Dim) -> bool {
+        self.bounds().1 < other.bounds().0 || (other - self).bounds().0 > 0
+    }
+
+    /// `otherwise` if this is 0, and else `then`.
     pub fn select(&self, then: impl Into<Dim>, otherwise: impl Into<Dim>) -> Dim {
+        let (then, otherwise) = (then.into(), otherwise.into());
         match self.constant() {
-            Some(0) => otherwise.into(),
-            Some(_) => then.into(),
-            None => self * then + (Self::ONE - self) * otherwise,
+            Some(0) => otherwise,
+            None if then != otherwise => {
+                Self::from_atom(Atom::Select([self.clone(), then, otherwise]))
+            }
+            _ => then,
         }
     }
 }

@@ -1,7 +1,6 @@
 //! What can be proved about an expression whatever its symbols are.
 
 use super::{Atom, Dim, Repr};
-use crate::MAX_ELEMENTS;
 
 /// Evaluation is checked, so no value that it returns lies outside this.
 const ANY: (i64, i64) = (i64::MIN, i64::MAX);
@@ -45,10 +44,14 @@ fn multiply(a: (i64, i64), b: (i64, i64)) -> (i64, i64) {
 impl Atom {
     fn bounds(&self) -> (i64, i64) {
         let (a, b) = match self {
-            Self::Symbol(_) => return (0, MAX_ELEMENTS),
-            Self::FloorDiv(a, b) | Self::Min(a, b) | Self::Max(a, b) => (a.bounds(), b.bounds()),
+            Self::Symbol(symbol) => return symbol.range,
+            Self::Less(..) | Self::Equal(..) => return (0, 1),
+            Self::FloorDiv(a, b) | Self::Min(a, b) | Self::Max(a, b) | Self::Select([_, a, b]) => {
+                (a.bounds(), b.bounds())
+            }
         };
         match self {
+            Self::Select(_) => (a.0.min(b.0), a.1.max(b.1)),
             Self::Min(..) => (a.0.min(b.0), a.1.min(b.1)),
             Self::Max(..) => (a.0.max(b.0), a.1.max(b.1)),
             _ if b.0 == b.1 && b.0 > 0 => (a.0.div_euclid(b.0), a.1.div_euclid(b.0)),

@@ -1,7 +1,7 @@
 //! Sizes as checked integer expressions over symbols.
 //!
 //! A [`Dim`] is kept as a polynomial in canonical form, so that sizes which ordinary algebra makes
-//! equal also compare equal. Division, minimum and maximum are opaque factors of that polynomial.
+//! equal also compare equal. Division, comparison and choice are opaque factors of that polynomial.
 
 mod arithmetic;
 mod bounds;
@@ -15,11 +15,13 @@ use crate::{Error, Result};
 /// that a hostile file can cause.
 const MAX_WEIGHT: usize = 512;
 
-/// A size that is not known until a run. It lies between 0 and [`MAX_ELEMENTS`](crate::MAX_ELEMENTS).
+/// An integer that is not known until a run, such as the size of an input.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Symbol {
     pub(crate) index: usize,
     pub(crate) name: Arc<str>,
+    /// The least and greatest values that it may be bound to.
+    pub(crate) range: (i64, i64),
 }
 
 impl Symbol {
@@ -29,9 +31,43 @@ impl Symbol {
     }
 }
 
-/// A value for each symbol of a graph.
+/// The values that a graph's symbols have so far.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Bindings(pub(crate) Vec<i64>);
+pub struct Bindings(pub(crate) Vec<Option<i64>>);
+
+impl Bindings {
+    /// Bindings for [`Dim::parameter`]s 0, 1 and so on.
+    pub fn of_parameters(values: &[i64]) -> Self {
+        Self(values.iter().copied().map(Some).collect())
+    }
+
+    /// The value of `symbol`, if it has one.
+    pub fn get(&self, symbol: &Symbol) -> Option<i64> {
+        *self.0.get(symbol.index)?
+    }
+
+    /// Gives `symbol` a value, which must be within its range.
+    pub fn set(&mut self, symbol: &Symbol, value: i64) -> Result<()> {
+        let Symbol { index, name, range: (low, high) } = symbol;
+        crate::error::ensure!(
+            (*low..=*high).contains(&value),
+            "`{name}` is {value}, but must be from {low} to {high}"
+        );
+        self.0.resize(self.0.len().max(index + 1), None);
+        self.0[*index] = Some(value);
+        Ok(())
+    }
+
+    /// The values of `symbols` alone, so that the others make no difference to a cache.
+    pub fn only(&self, symbols: &[Symbol]) -> Self {
+        let mut values = vec![None; self.0.len()];
+        symbols
+            .iter()
+            .filter(|symbol| symbol.index < self.0.len())
+            .for_each(|symbol| values[symbol.index] = self.0[symbol.index]);
+        Self(values)
+    }
+}
 
 /// An integer expression over symbols. Arithmetic never panics: a result that overflows, or grows
 /// too complex, is remembered as such and fails when it is evaluated.
@@ -62,6 +98,11 @@ enum Atom {
     FloorDiv(Dim, Dim),
     Min(Dim, Dim),
     Max(Dim, Dim),
+    /// 1 or 0.
+    Less(Dim, Dim),
+    Equal(Dim, Dim),
+    /// The second unless the first is 0, else the third. Only that one is evaluated.
+    Select([Dim; 3]),
 }
 
 impl Dim {
@@ -70,6 +111,29 @@ impl Dim {
     /// 1.
     pub const ONE: Self = Self(Repr::Constant(1));
     const OVERFLOW: Self = Self(Repr::Overflow);
+
+    /// A size that belongs to no graph, for a kernel that is generic over its sizes.
+    #[doc(hidden)]
+    pub fn parameter(index: usize) -> Self {
+        Symbol { index, name: format!("p{index}").into(), range: (0, crate::MAX_ELEMENTS) }.into()
+    }
+
+    pub(crate) fn for_each_symbol(&self, visit: &mut dyn FnMut(&Symbol)) {
+        let Repr::Sum { terms, .. } = &self.0 else { return };
+        for atom in terms.iter().flat_map(|term| &term.factors) {
+            if let Atom::Symbol(symbol) = atom {
+                visit(symbol);
+            }
+            atom.operands().for_each(|operand| operand.for_each_symbol(visit));
+        }
+    }
+
+    /// Whether all of its symbols have values.
+    pub(crate) fn is_bound(&self, bindings: &Bindings) -> bool {
+        let mut bound = true;
+        self.for_each_symbol(&mut |symbol| bound &= bindings.get(symbol).is_some());
+        bound
+    }
 
     /// The value, if it depends on no symbol.
     pub fn constant(&self) -> Option<i64> {
@@ -98,6 +162,7 @@ impl Dim {
     }
 
     /// The value under `bindings`.
+    #[doc(hidden)]
     pub fn eval(&self, bindings: &Bindings) -> Result<i64> {
         self.value(bindings)
             .ok_or_else(|| Error::Invalid(format!("the size {self} overflows or divides by zero")))
@@ -142,6 +207,9 @@ impl Dim {
     }
 
     fn from_atom(atom: Atom) -> Self {
+        if atom.operands().any(Self::overflowed) {
+            return Self::OVERFLOW;
+        }
         Self::from_terms(vec![Monomial { factors: vec![atom], coefficient: 1 }])
     }
 
@@ -171,19 +239,31 @@ impl Dim {
 }
 
 impl Atom {
+    fn operands(&self) -> impl Iterator<Item = &Dim> {
+        let operands = match self {
+            Self::Symbol(_) => [None; 3],
+            Self::FloorDiv(a, b) | Self::Min(a, b) | Self::Max(a, b) => [Some(a), Some(b), None],
+            Self::Less(a, b) | Self::Equal(a, b) => [Some(a), Some(b), None],
+            Self::Select(all) => all.each_ref().map(Some),
+        };
+        operands.into_iter().flatten()
+    }
+
     fn weight(&self) -> usize {
-        match self {
-            Self::Symbol(_) => 1,
-            Self::FloorDiv(a, b) | Self::Min(a, b) | Self::Max(a, b) => 1 + a.weight() + b.weight(),
-        }
+        1 + self.operands().map(Dim::weight).sum::<usize>()
     }
 
     fn value(&self, bindings: &Bindings) -> Option<i64> {
         match self {
-            Self::Symbol(symbol) => bindings.0.get(symbol.index).copied(),
+            Self::Symbol(symbol) => bindings.get(symbol),
             Self::FloorDiv(a, b) => arithmetic::floor_div(a.value(bindings)?, b.value(bindings)?),
             Self::Min(a, b) => Some(a.value(bindings)?.min(b.value(bindings)?)),
             Self::Max(a, b) => Some(a.value(bindings)?.max(b.value(bindings)?)),
+            Self::Less(a, b) => Some(i64::from(a.value(bindings)? < b.value(bindings)?)),
+            Self::Equal(a, b) => Some(i64::from(a.value(bindings)? == b.value(bindings)?)),
+            Self::Select([flag, a, b]) => {
+                (if flag.value(bindings)? != 0 { a } else { b }).value(bindings)
+            }
         }
     }
 }
@@ -251,6 +331,9 @@ impl fmt::Display for Dim {
                 Atom::FloorDiv(a, b) => format!("div({a}, {b})"),
                 Atom::Min(a, b) => format!("min({a}, {b})"),
                 Atom::Max(a, b) => format!("max({a}, {b})"),
+                Atom::Less(a, b) => format!("({a} < {b})"),
+                Atom::Equal(a, b) => format!("({a} == {b})"),
+                Atom::Select([flag, a, b]) => format!("({flag} ? {a} : {b})"),
             });
             f.write_str(&number.into_iter().chain(factors).collect::<Vec<_>>().join("*"))?;
         }

@@ -2,7 +2,10 @@ use super::*;
 
 fn symbols() -> [Dim; 3] {
     let mut index = 0..;
-    ["a", "b", "c"].map(|name| Symbol { index: index.next().unwrap(), name: name.into() }.into())
+    ["a", "b", "c"].map(|name| {
+        Symbol { index: index.next().unwrap(), name: name.into(), range: (0, crate::MAX_ELEMENTS) }
+            .into()
+    })
 }
 
 #[test]
@@ -20,7 +23,7 @@ fn algebra_is_canonical() {
 #[test]
 fn overflow_and_blow_up_fail_on_evaluation() {
     let [a, b, _] = symbols();
-    let bindings = Bindings(vec![1 << 30, 0, 0]);
+    let bindings = Bindings::of_parameters(&[1 << 30, 0, 0]);
     assert!((Dim::from(i64::MAX) + 1).eval(&bindings).is_err());
     assert!((&a * &a * &a).eval(&bindings).is_err());
     assert!(a.floor_div(&b).eval(&bindings).is_err());
@@ -31,12 +34,13 @@ fn overflow_and_blow_up_fail_on_evaluation() {
 fn random_expressions_agree_with_integers() {
     let mut rng = fastrand::Rng::with_seed(1);
     for _ in 0..3000 {
-        let bindings = Bindings((0..3).map(|_| rng.i64(0..9)).collect());
-        let mut pool: Vec<_> = symbols().into_iter().zip(bindings.0.clone()).collect();
+        let values = [(); 3].map(|()| rng.i64(0..9));
+        let bindings = Bindings::of_parameters(&values);
+        let mut pool: Vec<_> = symbols().into_iter().zip(values).collect();
         pool.extend((0..3).map(|_| rng.i64(-6..7)).map(|value| (value.into(), value)));
         for _ in 0..6 {
             let [(a, x), (b, y)] = [(); 2].map(|()| pool[rng.usize(..pool.len())].clone());
-            let (dim, value) = match rng.u8(..9) {
+            let (dim, value) = match rng.u8(..10) {
                 0 => (a + b, x + y),
                 1 => (a - b, x - y),
                 2 if x.abs().max(y.abs()) < 1000 => (a * b, x * y),
@@ -45,6 +49,7 @@ fn random_expressions_agree_with_integers() {
                 5 => (a.minimum(b), x.min(y)),
                 6 => (a.maximum(b), x.max(y)),
                 7 => (a.is_less(b), i64::from(x < y)),
+                8 => (a.select(b, 7), if x != 0 { y } else { 7 }),
                 _ => (a.is_equal(b), i64::from(x == y)),
             };
             if !dim.overflowed() {

@@ -8,7 +8,7 @@ use std::slice;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use streamloom_device_api::HostBuffer;
-use streamloom_graph::{DType, Literal, Reduction, Term, TermId};
+use streamloom_graph::{DType, Literal, Reduction, Term, TermId, UnaryOp};
 
 use super::{Shape, Strided, lanes, vectorized};
 use crate::fused::{needed, reductions};
@@ -479,6 +479,9 @@ impl<'a> Machine<'a> {
                 Term::Literal(value) if float => self.write(id).fill(value.as_f64() as f32),
                 Term::Literal(value) => self.write(id).fill(value.as_i64()),
                 Term::Dim(_) => unreachable!("sizes became literals"),
+                Term::Unary(UnaryOp::IsNan, a) => {
+                    lanes::map(self.write(id), self.read(*a), |a: f32| i64::from(a.is_nan()))
+                }
                 Term::Unary(op, a) if float => {
                     lanes::float_unary(*op, self.write(id), self.read(*a))
                 }

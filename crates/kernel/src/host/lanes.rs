@@ -61,7 +61,7 @@ pub(super) fn float_unary(op: UnaryOp, out: &mut [f32], a: &[f32]) {
         UnaryOp::Floor => map(out, a, f32::floor),
         UnaryOp::Ceil => map(out, a, f32::ceil),
         UnaryOp::Round => map(out, a, f32::round_ties_even),
-        UnaryOp::Not => unreachable!("formulas are type-checked"),
+        UnaryOp::Not | UnaryOp::IsNan => unreachable!("formulas are type-checked"),
     }
 }
 

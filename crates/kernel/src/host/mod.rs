@@ -9,7 +9,7 @@ use std::cell::RefCell;
 use std::sync::Arc;
 
 use rten_simd::{Isa, SimdOp};
-use streamloom_device_api::{HostBuffer, HostKernel};
+use streamloom_device_api::{Code, HostBuffer, HostKernel, Kernel};
 use streamloom_graph::{Bindings, DType, Dim};
 
 use crate::problem::{Factor, Kind, Problem};
@@ -41,6 +41,11 @@ pub(crate) fn build(
     let per_block = share(len, row.unwrap_or(1), threads);
     let sweep = Sweep { epilogue, len, per_block, by_rows: row.is_some() };
     Ok((Arc::new(sweep), len.div_ceil(per_block)))
+}
+
+/// A host function that takes no scalars, as a kernel.
+pub(crate) fn kernel(name: &str, function: Arc<dyn HostKernel>, buffers: usize) -> Arc<Kernel> {
+    Arc::new(Kernel::new(name, Code::Host(function), [1; 3], buffers as u32, 0))
 }
 
 /// How many of `items`, each of which is `work`, one block takes.

@@ -9,9 +9,12 @@ use super::{Array, ArrayId, Expr, Function, Id, Stmt, Type, Val};
 /// for loads from buffers too, so a thread must not load an element after storing to it.
 pub(crate) struct Builder(RefCell<State>);
 
+#[derive(Default)]
 struct State {
     function: Function,
     scopes: Vec<Scope>,
+    /// For each array that goes on in the next ones: how many they are in all, and the elements in each.
+    pages: HashMap<ArrayId, (usize, u32)>,
 }
 
 #[derive(Default)]
@@ -40,12 +43,16 @@ impl Builder {
     pub fn new(buffers: impl IntoIterator<Item = Type>) -> Self {
         let arrays = buffers.into_iter().map(|element| array(element, None)).collect();
         let function = Function { arrays, ..Function::default() };
-        Self(RefCell::new(State { function, scopes: vec![Scope::default()] }))
+        Self(RefCell::new(State {
+            function,
+            scopes: vec![Scope::default()],
+            pages: HashMap::new(),
+        }))
     }
 
     /// The function, and the most loop trips that one thread makes.
-    pub fn finish(self, threads: u32) -> (Function, Dim) {
-        let State { function, mut scopes } = self.0.into_inner();
+    pub fn finish(&self, threads: u32) -> (Function, Dim) {
+        let State { function, mut scopes, .. } = self.0.take();
         let Scope { body, trips, .. } = scopes.swap_remove(0);
         (Function { threads, body, ..function }, trips.unwrap_or(Dim::ZERO))
     }
@@ -91,12 +98,63 @@ impl Builder {
         ArrayId(arrays.len() - 1)
     }
 
+    /// Shared memory of this type and length that was made earlier, or else new.
+    pub fn shared_again(&self, element: Type, len: u32) -> ArrayId {
+        let is_alike = |array: &Array| array.element == element && array.shared == Some(len);
+        let earlier = self.0.borrow().function.arrays.iter().position(is_alike);
+        earlier.map_or_else(|| self.shared(element, len), ArrayId)
+    }
+
+    /// Makes `count` buffers of `len` elements each, from `first` on, load and store as one.
+    pub fn page(&self, first: ArrayId, count: usize, len: u64) {
+        if count > 1 {
+            self.0.borrow_mut().pages.insert(first, (count, len as u32));
+        }
+    }
+
+    /// Each buffer that may hold an element: the index in that one, and the test that it does.
+    fn pages<'b>(
+        &'b self,
+        first: ArrayId,
+        index: Val<'b>,
+    ) -> Vec<(ArrayId, Val<'b>, Option<Val<'b>>)> {
+        let Some((count, len)) = self.0.borrow().pages.get(&first).copied() else {
+            return vec![(first, index, None)];
+        };
+        let page = |page| {
+            let index = index - len.wrapping_mul(page as u32);
+            (ArrayId(first.0 + page), index, Some(index.less(len)))
+        };
+        (0..count).map(page).collect()
+    }
+
     pub fn element(&self, array: ArrayId) -> Type {
         self.0.borrow().function.arrays[array.0].element
     }
 
     /// Loads 1 element, or 4 floats from an index that is a multiple of 4.
     pub fn load<'b>(
+        &'b self,
+        array: ArrayId,
+        index: Val<'b>,
+        width: u32,
+        when: Option<Val<'b>>,
+    ) -> Vec<Val<'b>> {
+        let mut lanes: Vec<Val> = Vec::new();
+        for (array, index, here) in self.pages(array, index) {
+            let mut loaded = self.load_from(array, index, width, Val::both(when, here));
+            if let Some(here) = here {
+                loaded
+                    .iter_mut()
+                    .zip(&lanes)
+                    .for_each(|(lane, other)| *lane = here.select(*lane, *other));
+            }
+            lanes = loaded;
+        }
+        lanes
+    }
+
+    fn load_from<'b>(
         &'b self,
         array: ArrayId,
         index: Val<'b>,
@@ -114,10 +172,12 @@ impl Builder {
     }
 
     /// Stores 1 element, or 4 floats at an index that is a multiple of 4.
-    pub fn store(&self, array: ArrayId, index: Val<'_>, values: &[Val<'_>]) {
-        self.touch(array, values.len(), true);
-        let values = values.iter().map(|value| value.id).collect();
-        self.push(Stmt::Store { array, index: index.id, values });
+    pub fn store<'b>(&'b self, array: ArrayId, index: Val<'b>, values: &[Val<'b>]) {
+        for (array, index, here) in self.pages(array, index) {
+            self.touch(array, values.len(), true);
+            let values = values.iter().map(|value| value.id).collect();
+            self.when(here, || self.push(Stmt::Store { array, index: index.id, values }));
+        }
     }
 
     /// Raises a word of a buffer, as a `U32`.
@@ -182,7 +242,7 @@ impl Builder {
 
     /// An expression that is printed in place, and so is valid in every scope.
     fn leaf(&self, expr: Expr, ty: Type) -> Val<'_> {
-        let State { function, scopes } = &mut *self.0.borrow_mut();
+        let State { function, scopes, .. } = &mut *self.0.borrow_mut();
         let id = *scopes[0].computed.entry((expr, ty)).or_insert_with_key(|key| {
             function.exprs.push(key.clone());
             function.exprs.len() - 1

@@ -60,6 +60,8 @@ pub(crate) enum Expr {
     MulAdd(Id, Id, Id),
     Select(Id, Id, Id),
     Cast(Id),
+    /// The bits of an `F32`, as an `I32`.
+    Bits(Id),
     /// Zero where `when` is false, in which case the index may be anything.
     Load {
         array: ArrayId,

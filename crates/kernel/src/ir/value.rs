@@ -50,7 +50,8 @@ impl<'b> Val<'b> {
     }
 
     pub fn unary(self, op: UnaryOp) -> Self {
-        self.builder.pure(Expr::Unary(op, self.id), self.ty())
+        let ty = if op == UnaryOp::IsNan { Type::Bool } else { self.ty() };
+        self.builder.pure(Expr::Unary(op, self.id), ty)
     }
 
     pub fn binary(self, op: BinaryOp, other: impl Operand<'b>) -> Self {
@@ -92,6 +93,10 @@ impl<'b> Val<'b> {
 
     pub fn cast(self, to: Type) -> Self {
         if self.ty() == to { self } else { self.builder.pure(Expr::Cast(self.id), to) }
+    }
+
+    pub fn bits(self) -> Self {
+        self.builder.pure(Expr::Bits(self.id), Type::I32)
     }
 
     pub fn shuffle_xor(self, bits: u32) -> Self {

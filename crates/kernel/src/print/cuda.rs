@@ -27,6 +27,7 @@ fn wrapping(ty: Type, a: &str, op: &str, b: &str) -> String {
 fn unary(op: UnaryOp, a: &str, ty: Type) -> String {
     let function = match (op, ty) {
         (UnaryOp::Not, _) => return format!("!{a}"),
+        (UnaryOp::IsNan, _) => return format!("{a} != {a}"),
         (UnaryOp::Neg, Type::F32) => return format!("-{a}"),
         (UnaryOp::Neg, _) => return wrapping(ty, "0", "-", a),
         (UnaryOp::Abs, Type::F32) => "fabsf",
@@ -125,6 +126,7 @@ impl Syntax for Cuda {
                 };
                 when.map_or(load.clone(), |when| format!("{} ? {load} : {zero}", name(when)))
             }
+            Expr::Bits(a) => format!("__float_as_int({})", name(a)),
             Expr::Lane(a, lane) => format!("{}.{}", name(a), LANES[lane]),
             Expr::ShuffleXor(a, bits) => {
                 format!("__shfl_xor_sync(0xffffffffu, {}, {bits})", name(a))

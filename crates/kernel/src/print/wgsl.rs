@@ -38,6 +38,7 @@ fn unary(op: UnaryOp, a: &str) -> String {
     let function = match op {
         UnaryOp::Not => return format!("!{a}"),
         UnaryOp::Neg => return format!("-{a}"),
+        UnaryOp::IsNan => "is_nan",
         UnaryOp::Abs => "abs",
         UnaryOp::Sqrt => "sqrt",
         UnaryOp::Exp => "exp_f32",
@@ -58,6 +59,16 @@ fn binary(printer: &Printer<Wgsl>, op: BinaryOp, a: Id, b: Id, ty: Type) -> Stri
     let divides_integers = op == BinaryOp::Div && matches!(ty, Type::I32 | Type::I64);
     let b = if both_literal || divides_integers { opaque(printer, b) } else { printer.name(b) };
     let (a, zero) = (printer.name(a), Wgsl::literal(Literal::Int(0), ty));
+    // A driver that sees a zero folds `x * 0` and `x / 0` as if nothing were NaN or infinite.
+    let [a, b] = [a, b].map(|operand| match (op, &*operand) {
+        (BinaryOp::Mul | BinaryOp::Div, "(0.0f)" | "same_f32((0.0f))") => {
+            "from_bits(block_id.z)".into()
+        }
+        (BinaryOp::Mul | BinaryOp::Div, "(-0.0f)" | "same_f32((-0.0f))") => {
+            "from_bits(block_id.z | 0x80000000u)".into()
+        }
+        _ => operand,
+    });
     let suffix = if ty == Type::F32 { "_f32" } else { "" };
     match (op, infix(op)) {
         _ if divides_integers => format!("select({a} / {b}, {zero}, {b} == {zero})"),
@@ -128,10 +139,13 @@ impl Syntax for Wgsl {
         (
             "pow_f32",
             "fn pow_f32(a: f32, b: f32) -> f32 {
-  if (b == 0.0 || a == 1.0) { return 1.0; }
-  if (is_nan(a) || is_nan(b) || (a < 0.0 && floor(b) != b)) { return from_bits(0x7fc00000u); }
-  let size = select(pow(abs(a), b), select(0.0, from_bits(0x7f800000u), b < 0.0), a == 0.0);
-  return select(size, -size, a < 0.0 && floor(b / 2.0) * 2.0 != b);
+  let infinity = from_bits(0x7f800000u);
+  if (is_nan(a) || is_nan(b)) { return select(from_bits(0x7fc00000u), 1.0, (bitcast<u32>(b) << 1u) == 0u || bitcast<u32>(a) == 0x3f800000u); }
+  if (b == 0.0 || a == 1.0 || (a == -1.0 && abs(b) == infinity)) { return 1.0; }
+  if (a < 0.0 && a != -infinity && floor(b) != b) { return from_bits(0x7fc00000u); }
+  let size = select(pow(abs(a), b), select(0.0, infinity, (b < 0.0) == (a == 0.0)), a == 0.0 || abs(a) == infinity);
+  let odd = floor(b) == b && floor(b / 2.0) * 2.0 != b;
+  return bitcast<f32>(bitcast<u32>(size) | select(0u, bitcast<u32>(a) & 0x80000000u, odd));
 }",
         ),
     ];
@@ -215,6 +229,7 @@ impl Syntax for Wgsl {
                     format!("select({}(), {}, {when})", type_name(ty), load(&index))
                 })
             }
+            Expr::Bits(a) => format!("bitcast<i32>({})", name(a)),
             Expr::Lane(a, lane) => format!("{}.{}", name(a), LANES[lane]),
             Expr::ShuffleXor(..) => unreachable!("templates shuffle only for CUDA"),
             Expr::Literal(_) | Expr::Named | Expr::Read(_) => unreachable!("printed by name"),

@@ -57,6 +57,11 @@ pub(crate) fn generate(
     sizes: &Sizes,
 ) -> Result<Generated> {
     let b = Builder::new(buffers.iter().map(|(_, dtype)| (*dtype).into()));
+    let mut first = 0;
+    for pages in buffers.chunk_by(|a, b| a.0 == b.0) {
+        b.page(ArrayId(first), pages.len(), page_bytes(device) / pages[0].1.size() as u64);
+        first += pages.len();
+    }
     let cx = Context { b: &b, problem, buffers, device, sizes };
     let Geometry { threads, grid } = match &problem.kind {
         Kind::Pointwise => pointwise::build(cx),
@@ -65,10 +70,27 @@ pub(crate) fn generate(
         Kind::Product(product) => register_tiles::build(cx, product),
         Kind::Stencil(stencil) => stencil::build(cx, stencil),
     };
+    print_kernel(&b, problem.name(), threads, grid, device)
+}
+
+/// How much of an operand each binding holds, where it takes several.
+pub(crate) fn page_bytes(device: &DeviceInfo) -> u64 {
+    1 << device.limits.max_binding.max(1).ilog2()
+}
+
+/// Prints what `b` has built in the device's dialect.
+pub(crate) fn print_kernel(
+    b: &Builder,
+    name: &str,
+    threads: u32,
+    grid: [Dim; 2],
+    device: &DeviceInfo,
+) -> Result<Generated> {
     let (function, trips) = b.finish(threads);
+    let buffers = function.arrays.iter().filter(|array| array.shared.is_none()).count();
     let limits = &device.limits;
     for (what, needed, limit) in [
-        ("buffers", buffers.len(), limits.max_bindings),
+        ("buffers", buffers, limits.max_bindings),
         ("sizes as arguments", function.scalars.len(), limits.max_scalars),
         ("threads in a block", threads as usize, limits.max_block_threads),
     ] {
@@ -79,13 +101,12 @@ pub(crate) fn generate(
             )));
         }
     }
-    let name = problem.name();
     let code = match device.dialect {
         Dialect::Cuda => Code::Cuda(print::<Cuda>(&function, name).into()),
         Dialect::Wgsl => Code::Wgsl(print::<Wgsl>(&function, name).into()),
         other => return Err(Error::Unsupported(format!("no kernels are generated in {other:?}"))),
     };
-    let (buffers, scalars) = (buffers.len() as u32, function.scalars.len() as u32);
+    let (buffers, scalars) = (buffers as u32, function.scalars.len() as u32);
     let kernel = Kernel::new(name, code, [threads, 1, 1], buffers, scalars);
     Ok(Generated { kernel: Arc::new(kernel), grid, scalars: function.scalars, trips })
 }

@@ -135,7 +135,8 @@ impl<'b> Rows<'b> {
                 (0..self.lanes / WARP).flat_map(|warp| b.load(parts, b.index(warp), 1, None));
             return parts.reduce(join).unwrap_or(value);
         }
-        let parts = b.shared(value.ty(), THREADS);
+        // All the reductions of one type take turns in one array.
+        let parts = b.shared_again(value.ty(), THREADS);
         let part = |index| b.load(parts, index, 1, None)[0];
         b.store(parts, thread, &[value]);
         b.barrier();
@@ -145,6 +146,8 @@ impl<'b> Rows<'b> {
             });
             b.barrier();
         }
-        part(thread - lane)
+        let total = part(thread - lane);
+        b.barrier();
+        total
     }
 }

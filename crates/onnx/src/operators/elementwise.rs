@@ -29,6 +29,7 @@ pub(super) const TABLE: Table = &[
     ("HardSigmoid", hard_sigmoid),
     ("HardSwish", |n| n.map(|[x]| x * (x / 6.0 + 0.5).min(1.0).max(0.0))),
     ("Identity", |n| n.map(|[x]| x)),
+    ("IsNaN", |n| n.map(|[x]| x.is_nan())),
     ("LeakyRelu", leaky_relu),
     ("Less", |n| n.map(|[a, b]| a.less(b))),
     ("LessOrEqual", |n| n.map(|[a, b]| a.less_or_equal(b))),

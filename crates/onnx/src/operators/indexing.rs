@@ -4,7 +4,8 @@ use streamloom_graph::{Dim, Value};
 
 use super::Table;
 use crate::attributes::required;
-use crate::node::{Node, axis, fixed};
+use crate::axes::Axes;
+use crate::node::{Node, axis};
 use crate::{Result, invalid, unsupported};
 
 pub(super) const TABLE: Table = &[
@@ -14,6 +15,7 @@ pub(super) const TABLE: Table = &[
     ("Pad", pad),
     ("Slice", slice),
     ("Split", split),
+    ("Trilu", trilu),
 ];
 
 fn concat(n: &mut Node) -> Result<Vec<Value>> {
@@ -41,7 +43,7 @@ fn pad(n: &mut Node) -> Result<Vec<Value>> {
         unsupported!("the mode `{mode}` is not supported");
     }
     let pads = required("pads", n.list("pads", 11, 1)?)?;
-    let axes = n.axes(0, 3, rank)?.unwrap_or((0..rank).collect());
+    let axes = n.axes(0, 3, rank)?.map_or_else(|| Axes::first(n.g, rank, rank), Ok)?;
     if pads.len() != 2 * axes.len() {
         invalid!("it has {} pads for {} axes", pads.len(), axes.len());
     }
@@ -50,8 +52,10 @@ fn pad(n: &mut Node) -> Result<Vec<Value>> {
         Some(value) => n.g.reshape(value, [0; 0])?,
         None => n.filled(value, n.g.dtype(x), &[])?,
     };
-    for (index, &axis) in axes.iter().enumerate() {
-        let (before, after, mut shape) = (&pads[index], &pads[axes.len() + index], n.shape(x));
+    let (befores, afters) = pads.split_at(axes.len());
+    let (befores, afters) = (axes.spread(n.g, befores, 0), axes.spread(n.g, afters, 0));
+    for (axis, (before, after)) in befores.iter().zip(&afters).enumerate() {
+        let mut shape = n.shape(x);
         // Negative padding crops.
         let (start, end) = ((before * -1).maximum(0), &shape[axis] + after.minimum(0));
         n.g.require_at_most(&start, &end, "negative padding cannot remove more than there is")?;
@@ -71,23 +75,39 @@ fn slice(n: &mut Node) -> Result<Vec<Value>> {
     let shape = n.shape(x);
     let (starts, ends) =
         (required("starts", n.list("starts", 10, 1)?)?, required("ends", n.list("ends", 10, 2)?)?);
-    let axes = n.axes(10, 3, shape.len())?.unwrap_or((0..starts.len()).collect());
+    let axes = n
+        .axes(10, 3, shape.len())?
+        .map_or_else(|| Axes::first(n.g, starts.len(), shape.len()), Ok)?;
     let steps = n.sizes(4, "steps")?.unwrap_or(vec![Dim::ONE; starts.len()]);
-    if [ends.len(), axes.len(), steps.len()] != [starts.len(); 3] || axes.len() > shape.len() {
-        invalid!(
-            "its starts, ends, axes and steps must be equally many, and no more than the rank"
-        );
+    if [ends.len(), axes.len(), steps.len()] != [starts.len(); 3] {
+        invalid!("its starts, ends, axes and steps must be equally many");
     }
-    for (index, &axis) in axes.iter().enumerate() {
-        let step = fixed(&steps[index], "a step")?;
+    let [starts, ends, steps] = [(starts, 0), (ends, i64::MAX), (steps, 1)]
+        .map(|(values, default)| axes.spread(n.g, &values, default));
+    for (axis, size) in shape.iter().enumerate() {
         // Going backwards from before the first element, ONNX starts at the first, and Python nowhere.
-        let start = match starts[index].constant() {
-            Some(..-1) | None if step < 0 => starts[index].maximum(&shape[axis] * -1),
-            _ => starts[index].clone(),
+        let start = match (steps[axis].constant(), starts[axis].constant()) {
+            (Some(1..), _) | (_, Some(-1..)) => starts[axis].clone(),
+            _ => starts[axis].maximum(size * -1),
         };
-        x = n.g.slice(x, axis, start, &ends[index], step)?;
+        x = n.g.slice(x, axis, start, &ends[axis], &steps[axis])?;
     }
     Ok(vec![x])
+}
+
+fn trilu(n: &mut Node) -> Result<Vec<Value>> {
+    let (x, upper) = (n.input(0)?, n.attributes.flag("upper", true)?);
+    let shape = n.shape(x);
+    let Some(first) = shape.len().checked_sub(2) else {
+        invalid!("its input must have at least 2 axes")
+    };
+    let (row, column) = (n.positions(&shape, first)?, n.positions(&shape, first + 1)?);
+    let k = n.optional(1).map_or_else(|| n.filled(0.0, streamloom_graph::DType::I32, &[]), Ok)?;
+    let k = n.g.reshape(k, [0; 0])?;
+    Ok(vec![n.g.map([x, row, column, k], |[x, row, column, k]| {
+        let diagonal = (column - row).cast(k.dtype());
+        (if upper { k.less_or_equal(diagonal) } else { diagonal.less_or_equal(k) }).select(x, 0)
+    })?])
 }
 
 fn split(n: &mut Node) -> Result<Vec<Value>> {

@@ -1,10 +1,12 @@
 //! The standard operators, each as a composition of primitives.
 
+mod control;
 mod elementwise;
 mod indexing;
 mod linear;
 mod normalization;
 mod reduction;
+mod selection;
 mod shape;
 mod window;
 
@@ -20,7 +22,9 @@ type Table = &'static [(&'static str, Operator)];
 
 pub(crate) fn all() -> impl Iterator<Item = &'static (&'static str, Operator)> {
     [
+        control::TABLE,
         elementwise::TABLE,
+        selection::TABLE,
         indexing::TABLE,
         linear::TABLE,
         normalization::TABLE,

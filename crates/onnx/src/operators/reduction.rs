@@ -1,6 +1,7 @@
 use streamloom_graph::{Builder, Reduction, Value};
 
 use super::Table;
+use crate::axes::Axes;
 use crate::node::Node;
 use crate::{Result, invalid, unsupported};
 
@@ -31,14 +32,27 @@ fn reduce(
     }
     let (keep, none_if_empty) =
         (n.attributes.flag("keepdims", true)?, n.attributes.flag("noop_with_empty_axes", false)?);
-    let rank = n.shape(x).len();
-    let mut axes = n.axes(since, 1, rank)?.unwrap_or_default();
-    if axes.is_empty() && !none_if_empty {
-        axes.extend(0..rank);
+    let shape = n.shape(x);
+    let axes = match n.axes(since, 1, shape.len())?.filter(|axes| axes.len() > 0) {
+        Some(axes) => axes,
+        None => Axes::first(n.g, if none_if_empty { 0 } else { shape.len() }, shape.len())?,
+    };
+    // An axis that may or may not be reduced is split in two, of which one has size 1.
+    let (mut split, mut reduced, mut left) = (Vec::new(), Vec::new(), Vec::new());
+    for (flag, size) in axes.flags(n.g).iter().zip(&shape) {
+        left.push(n.g.abbreviate(flag.select(1, size)));
+        if *flag != 1 {
+            split.extend(left.last().cloned());
+        }
+        if *flag != 0 {
+            reduced.push(split.len());
+            split.push(n.g.abbreviate(flag.select(size, 1)));
+        }
     }
-    let y = build(n.g, x, &axes)?;
-    let shape = n.shape(y).into_iter().enumerate().filter(|(axis, _)| keep || !axes.contains(axis));
-    Ok(vec![n.g.reshape(y, shape.map(|(_, size)| size))?])
+    let x = n.g.reshape(x, split)?;
+    let y = build(n.g, x, &reduced)?;
+    let shape = if keep { left } else { axes.remove(n.g, &left) };
+    Ok(vec![n.g.reshape(y, shape)?])
 }
 
 fn global(n: &mut Node, build: fn(&mut Builder, Value, &[usize]) -> Built) -> Result<Vec<Value>> {

@@ -4,7 +4,8 @@ use streamloom_graph::{DType, Dim, Tensor, Value};
 
 use super::Table;
 use crate::attributes::required;
-use crate::node::{Node, axis, distinct_axes};
+use crate::axes::Axes;
+use crate::node::{Node, axis};
 use crate::{Result, invalid, unsupported};
 
 pub(super) const TABLE: Table = &[
@@ -23,7 +24,7 @@ pub(super) const TABLE: Table = &[
 ];
 
 /// A required input that decides a shape.
-fn sizes(n: &Node, position: usize, what: &str) -> Result<Vec<Dim>> {
+fn sizes(n: &mut Node, position: usize, what: &str) -> Result<Vec<Dim>> {
     n.input(position)?;
     Ok(n.sizes(position, what)?.unwrap_or_default())
 }
@@ -57,7 +58,17 @@ fn constant_of_shape(n: &mut Node) -> Result<Vec<Value>> {
 
 fn expand(n: &mut Node) -> Result<Vec<Value>> {
     let x = n.input(0)?;
-    let shape = n.g.broadcast_shape(&[n.shape(x), sizes(n, 1, "sizes")?])?;
+    let (from, mut wanted) = (n.shape(x), sizes(n, 1, "sizes")?);
+    // A size that is not a constant may turn out to be 1, and then leaves the input's as it is.
+    for (size, own) in wanted.iter_mut().rev().zip(from.iter().rev()) {
+        if size.constant().is_none() && size != own && *own != 1 {
+            let kept = size.is_equal(1).select(own, &*size);
+            *size =
+                n.g.require_equal(own, &kept, "an expanded size must be 1 or the input's")
+                    .map(|_| own.clone())?;
+        }
+    }
+    let shape = n.g.broadcast_shape(&[from, wanted])?;
     Ok(vec![n.g.broadcast(x, &shape)?])
 }
 
@@ -73,21 +84,21 @@ fn flatten(n: &mut Node) -> Result<Vec<Value>> {
 
 fn range(n: &mut Node) -> Result<Vec<Value>> {
     let [start, limit, delta] = [n.input(0)?, n.input(1)?, n.input(2)?];
-    let ints = [start, limit, delta].map(|value| n.g.known_ints(value));
-    let floats = [start, limit, delta].map(|value| n.g.known_floats(value));
-    let len = match (ints.each_ref().map(Option::as_deref), floats.each_ref().map(Option::as_deref))
-    {
-        (_, [_, _, Some([0.0])]) => invalid!("its step is 0"),
-        ([Some([start]), Some([limit]), Some([delta])], _) => (limit - start).ceil_div(delta),
-        (_, [Some([start]), Some([limit]), Some([delta])]) => {
-            Dim::from(((limit - start) / delta).ceil() as i64)
-        }
-        _ => unsupported!(
-            "its bounds must be scalars that follow from constants and shapes, not from the values of a tensor"
-        ),
+    let [start, limit, delta] =
+        [n.g.reshape(start, [0; 0])?, n.g.reshape(limit, [0; 0])?, n.g.reshape(delta, [0; 0])?];
+    let len = if n.g.dtype(start).is_float() {
+        let len = n.g.map([start, limit, delta], |[start, limit, delta]| {
+            ((limit - start) / delta).ceil().max(0.0).cast(DType::I64)
+        })?;
+        n.g.read_size(len)?
+    } else {
+        let [start, limit, delta] =
+            [start, limit, delta].map(|value| n.g.read_ints(value).map(|mut it| it.swap_remove(0)));
+        let delta = delta?;
+        n.g.require_equal(&delta.is_equal(0), &Dim::ZERO, "the step of a range cannot be 0")?;
+        (limit? - start?).ceil_div(delta)
     };
     let steps = n.g.iota(len.maximum(0))?;
-    let [start, delta] = [n.g.reshape(start, [0; 0])?, n.g.reshape(delta, [0; 0])?];
     Ok(vec![n.g.map([steps, start, delta], |[step, start, delta]| {
         step.cast(start.dtype()) * delta + start
     })?])
@@ -96,26 +107,36 @@ fn range(n: &mut Node) -> Result<Vec<Value>> {
 fn reshape(n: &mut Node) -> Result<Vec<Value>> {
     let x = n.input(0)?;
     let (from, mut shape) = (n.shape(x), sizes(n, 1, "sizes")?);
-    if !n.attributes.flag("allowzero", false)? {
-        for (size, old) in shape.iter_mut().zip(&from) {
-            if *size == 0 {
-                *size = old.clone();
-            } else if size.constant().is_none() && size != old {
-                // Were it 0 in some run, it would mean `old` there.
-                n.g.require_at_most(
-                    &old.minimum(1),
-                    size,
-                    "a computed size of a reshape cannot be 0",
-                )?;
-            }
+    let copies_zeros = !n.attributes.flag("allowzero", false)?;
+    let may_be_negative = |size: &Dim| !Dim::ZERO.always_at_most(size);
+    for (size, old) in shape.iter_mut().zip(&from).filter(|(size, old)| copies_zeros && size != old)
+    {
+        if size.constant().is_some() || may_be_negative(size) {
+            *size = n.g.abbreviate(size.is_equal(0).select(old, &*size));
+        } else {
+            // Were it 0 in some run, it would mean `old` there. Ruling that out keeps the size simple.
+            n.g.require_at_most(&old.minimum(1), size, "a computed size of a reshape cannot be 0")?;
         }
     }
-    if let Some(unknown) = shape.iter().position(|size| *size == -1) {
-        shape[unknown] = Dim::ONE;
-        if shape.iter().any(|size| size.constant().is_some_and(|size| size <= 0)) {
-            invalid!("the size -1 cannot be worked out beside another that is not positive");
+    let unknown: Vec<Dim> = shape.iter().map(|size| n.g.abbreviate(size.is_equal(-1))).collect();
+    let count = unknown.iter().fold(Dim::ZERO, |count, flag| count + flag);
+    if count != 0 {
+        n.g.require_at_most(&count, &Dim::ONE, "only one size of a reshape may be -1")?;
+        let known: Vec<Dim> = shape
+            .iter()
+            .zip(&unknown)
+            .map(|(size, flag)| n.g.abbreviate(flag.select(1, size)))
+            .collect();
+        let known = n.g.abbreviate(Dim::product(&known));
+        if count == 1 && known == 0 {
+            invalid!("the size -1 cannot be worked out beside a size of 0");
         }
-        shape[unknown] = Dim::product(&from).floor_div(Dim::product(&shape));
+        let rest = Dim::product(&from).floor_div(if count == 1 { known } else { known.maximum(1) });
+        let rest = n.g.abbreviate(rest);
+        shape
+            .iter_mut()
+            .zip(&unknown)
+            .for_each(|(size, flag)| *size = n.g.abbreviate(flag.select(&rest, &*size)));
     }
     Ok(vec![n.g.reshape(x, shape)?])
 }
@@ -139,31 +160,26 @@ fn size(n: &mut Node) -> Result<Vec<Value>> {
 fn squeeze(n: &mut Node) -> Result<Vec<Value>> {
     let x = n.input(0)?;
     let shape = n.shape(x);
-    let axes = n.axes(13, 1, shape.len())?.filter(|axes| !axes.is_empty());
-    let mut kept = Vec::new();
-    for (axis, size) in shape.iter().enumerate() {
-        if axes.as_ref().map_or(*size == 1, |axes| axes.contains(&axis)) {
-            n.g.require_equal(size, &Dim::ONE, "a squeezed axis must have size 1")?;
-        } else {
-            if axes.is_none() {
-                let purpose = "squeezing with no axes cannot remove one whose size varies, so that cannot be 1";
-                n.g.require_equal(&size.is_equal(1), &Dim::ZERO, purpose)?;
-            }
-            kept.push(size);
-        }
+    let Some(axes) = n.axes(13, 1, shape.len())?.filter(|axes| axes.len() > 0) else {
+        let purpose =
+            "squeezing with no axes cannot remove one whose size varies, so that cannot be 1";
+        let kept: Vec<&Dim> = shape.iter().filter(|size| **size != 1).collect();
+        kept.iter().try_for_each(|size| {
+            n.g.require_equal(&size.is_equal(1), &Dim::ZERO, purpose).map(drop)
+        })?;
+        return Ok(vec![n.g.reshape(x, kept)?]);
+    };
+    for (flag, size) in axes.flags(n.g).iter().zip(&shape) {
+        n.g.require_equal(&flag.select(size, 1), &Dim::ONE, "a squeezed axis must have size 1")?;
     }
+    let kept = axes.remove(n.g, &shape);
     Ok(vec![n.g.reshape(x, kept)?])
 }
 
 fn unsqueeze(n: &mut Node) -> Result<Vec<Value>> {
     let x = n.input(0)?;
-    let (mut shape, axes) = (n.shape(x), required("axes", n.list("axes", 13, 1)?)?);
-    if axes.len() > streamloom_graph::MAX_RANK {
-        unsupported!("it adds {} axes", axes.len());
-    }
-    let mut axes = distinct_axes(&axes, shape.len() + axes.len())?;
-    axes.sort_unstable();
-    axes.into_iter().for_each(|axis| shape.insert(axis, Dim::ONE));
+    let (shape, axes) = (n.shape(x), required("axes", n.list("axes", 13, 1)?)?);
+    let shape = Axes::new(n.g, &axes, shape.len() + axes.len())?.insert(n.g, &shape);
     Ok(vec![n.g.reshape(x, shape)?])
 }
 

@@ -5,12 +5,12 @@ use std::collections::HashMap;
 use streamloom_graph::{BinaryOp, DType, Dim, Formula, IndexMap, Literal, Node, Op, Term, TermId};
 use streamloom_kernel::{Core, Fused, Layout, Leaf, View};
 
-use super::groups::{Group, Groups, behind_view, is_free};
+use super::groups::{Group, Groups, Unit, behind_view, is_free};
 use super::in_place::Reuse;
-use super::{Buffer, BufferId, Check, FusedGraph, FusedKernel, Location, Part};
+use super::{Body, Buffer, BufferId, CallSite, Check, FusedGraph, FusedKernel, Location, Part};
 
 pub(super) fn build(nodes: &[Node], groups: Groups) -> FusedGraph {
-    let Groups { mut graph, groups, mut locations } = groups;
+    let Groups { mut graph, units, mut locations } = groups;
     for (index, node) in nodes.iter().enumerate() {
         let seen = |input: &Location| {
             let layout = match &node.op {
@@ -25,7 +25,10 @@ pub(super) fn build(nodes: &[Node], groups: Groups) -> FusedGraph {
     }
 
     let mut words = HashMap::new();
-    for (index, _) in groups.iter().flat_map(|group| &group.members).rev() {
+    let groups = units
+        .iter()
+        .filter_map(|unit| if let Unit::Group(group) = unit { Some(group) } else { None });
+    for (index, _) in groups.flat_map(|group| &group.members).rev() {
         let node = &nodes[*index];
         if let Op::Gather { axis, .. } = node.op {
             let (source, _) = behind_view(nodes, node.inputs[1].index(), &IndexMap::identity(&[]));
@@ -40,38 +43,66 @@ pub(super) fn build(nodes: &[Node], groups: Groups) -> FusedGraph {
     }
     if !words.is_empty() {
         graph.status = Some(graph.buffers.len());
-        graph.buffers.push(Buffer {
-            name: "status".into(),
-            dtype: DType::I32,
-            len: words.len().into(),
-            constant: None,
-        });
+        graph.buffers.push(Buffer::new(&"status".into(), DType::I32, words.len().into()));
     }
 
-    let write = |group, homes: &[BufferId]| {
-        Writer {
-            nodes,
-            graph: &graph,
-            locations: &locations,
-            words: &words,
-            homes,
-            operands: Vec::new(),
-            reads: Vec::new(),
-            formula: Formula::default(),
+    let write = |unit: &Unit, homes: &[BufferId]| match unit {
+        Unit::Call(index, operands) => {
+            call(nodes, *index, operands.iter().map(|buffer| homes[*buffer]).collect())
         }
-        .kernel(group)
+        Unit::Group(group) => {
+            let (operands, reads, formula) = Default::default();
+            Writer {
+                nodes,
+                graph: &graph,
+                locations: &locations,
+                words: &words,
+                homes,
+                operands,
+                reads,
+                formula,
+            }
+            .kernel(group)
+        }
     };
     let own: Vec<BufferId> = (0..graph.buffers.len()).collect();
-    let mut kernels: Vec<FusedKernel> =
-        groups.iter().rev().map(|group| write(group, &own)).collect();
+    let mut kernels: Vec<FusedKernel> = units.iter().rev().map(|unit| write(unit, &own)).collect();
     let homes = Reuse::new(&graph, &kernels).homes();
-    for (kernel, group) in kernels.iter_mut().zip(groups.iter().rev()) {
+    for (kernel, unit) in kernels.iter_mut().zip(units.iter().rev()) {
         if kernel.operands.iter().any(|buffer| homes[*buffer] != *buffer) {
-            *kernel = write(group, &homes);
+            *kernel = write(unit, &homes);
         }
     }
-    graph.outputs.iter_mut().for_each(|buffer| *buffer = homes[*buffer]);
+    kernels
+        .retain(|kernel| !matches!(&kernel.body, Body::Fused(fused) if copies_onto_itself(fused)));
+    let results = graph.outputs.iter_mut().chain(graph.assignments.iter_mut().map(|it| &mut it.1));
+    results.for_each(|buffer| *buffer = homes[*buffer]);
     FusedGraph { kernels, ..graph }
+}
+
+fn copies_onto_itself(fused: &Fused) -> bool {
+    matches!(&fused.formula.terms()[fused.result.0].0, Term::Leaf(Leaf::Load(view)) if *view == fused.store)
+}
+
+fn call(nodes: &[Node], index: usize, operands: Vec<BufferId>) -> FusedKernel {
+    let node = &nodes[index];
+    let Op::Call(call) = &node.op else { unreachable!("only calls become these units") };
+    let inputs: Vec<_> = node
+        .inputs
+        .iter()
+        .map(|input| &nodes[input.index()])
+        .map(|it| (it.dtype, it.shape.clone()))
+        .collect();
+    let outputs: Vec<_> =
+        call.outputs.iter().map(|output| (output.dtype, output.shape.clone())).collect();
+    let whole = |(buffer, (_, shape)): (&BufferId, &(DType, Vec<Dim>))| {
+        (*buffer, Part::whole(&Dim::product(shape)))
+    };
+    let writes: Vec<_> = operands[inputs.len()..].iter().zip(&outputs).map(whole).collect();
+    let reads = operands.iter().zip(inputs.iter().chain(&outputs)).map(whole).collect();
+    let initials = call.outputs.iter().map(|output| output.initial).collect();
+    let site = CallSite { kernel: call.kernel.clone(), inputs, outputs, initials };
+    FusedKernel { label: node.name.clone(), body: Body::Call(site.into()), operands, reads, writes }
 }
 
 struct Writer<'a> {
@@ -148,12 +179,18 @@ impl Writer<'_> {
         let named =
             group.core.as_ref().or(group.members.first()).map_or(group.owner, |member| member.0);
         let dtypes = self.operands.iter().map(|buffer| self.graph.buffers[*buffer].dtype).collect();
+        let status = self.graph.status.filter(|status| self.operands.contains(status));
+        let words = status.map(|status| (status, Part::whole(&self.graph.buffers[status].len)));
+        let fused = Fused { operands: dtypes, shape, core, formula: self.formula, result, store };
         FusedKernel {
             label: nodes[named].name.clone(),
-            fused: Fused { operands: dtypes, shape, core, formula: self.formula, result, store },
+            body: Body::Fused(fused),
+            writes: [(self.operands[0], group.destination.part.clone())]
+                .into_iter()
+                .chain(words)
+                .collect(),
             operands: self.operands,
             reads: self.reads,
-            writes: group.destination.part.clone(),
         }
     }
 

@@ -3,12 +3,12 @@
 //! A node joins a kernel when all its users are in that kernel and see it through the same index
 //! map, so nothing is computed in two kernels. Any other node is stored, and starts a kernel.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
-use streamloom_graph::{Dim, IndexMap, Node, Op};
+use streamloom_graph::{Call, DType, Dim, IndexMap, Initial, Node, Op};
 use streamloom_kernel::Layout;
 
-use super::{Buffer, FusedGraph, Location, Part};
+use super::{Buffer, BufferId, FusedGraph, Location, Part};
 
 /// Bounds a kernel's source and registers.
 const MAX_TERMS: usize = 96;
@@ -33,11 +33,18 @@ pub(super) struct Group {
     terms: usize,
 }
 
+/// What becomes one kernel.
+pub(super) enum Unit {
+    Group(Box<Group>),
+    /// A node that calls a kernel, with the buffer of each input and then of each output.
+    Call(usize, Vec<BufferId>),
+}
+
 pub(super) struct Groups {
     /// With everything but the kernels and the checks.
     pub graph: FusedGraph,
     /// Last first.
-    pub groups: Vec<Group>,
+    pub units: Vec<Unit>,
     /// For each node that is stored.
     pub locations: Vec<Option<Location>>,
 }
@@ -59,13 +66,25 @@ struct State {
     copier: Option<(usize, usize)>,
 }
 
+/// Where a value lies dense at the start of a buffer.
+#[derive(Clone, Copy)]
+enum Dense {
+    Buffer(BufferId),
+    /// In the buffer that this node will get.
+    Node(usize),
+}
+
 struct Walk<'g> {
     nodes: &'g [Node],
     max_operands: usize,
     /// For each node that is only a way of seeing another: that one, and the layout if it is dense.
     aliases: Vec<Option<(usize, Layout)>>,
     states: Vec<State>,
-    groups: Vec<Option<Group>>,
+    groups: Vec<Option<Box<Group>>>,
+    /// Each call: its node, how many groups run after it, and where it finds each operand.
+    calls: Vec<(usize, usize, Vec<Dense>)>,
+    /// The later outputs of calls, by node and position.
+    results: HashMap<(usize, usize), Location>,
     locations: Vec<Option<Location>>,
     graph: FusedGraph,
 }
@@ -77,22 +96,33 @@ pub(super) fn partition(nodes: &[Node], outputs: &[usize], max_operands: usize) 
         aliases: aliases(nodes),
         states: vec![State::default(); nodes.len()],
         groups: Vec::new(),
+        calls: Vec::new(),
+        results: HashMap::new(),
         locations: vec![None; nodes.len()],
         graph: FusedGraph::default(),
     };
-    let copies: Vec<_> = outputs.iter().map(|output| walk.output(*output)).collect();
+    // A variable may change before the caller takes an output, so no output lies in one.
+    let outputs: Vec<Dense> = outputs
+        .iter()
+        .map(|output| walk.dense(*output, matches!(nodes[walk.base(*output)].op, Op::Variable(_))))
+        .collect();
     (0..nodes.len()).rev().for_each(|index| walk.visit(index));
-    for (output, copy) in outputs.iter().zip(copies) {
-        let stored = || Some(walk.locations[walk.base(*output)].as_ref()?.buffer);
-        let buffer = copy.or_else(stored).expect("an output is copied or pinned");
-        walk.graph.outputs.push(buffer);
+
+    let Walk { mut graph, groups, calls, locations, .. } = walk;
+    let buffer = |dense: Dense| match dense {
+        Dense::Buffer(buffer) => buffer,
+        Dense::Node(index) => locations[index].as_ref().expect("a pinned node is stored").buffer,
+    };
+    graph.outputs = outputs.into_iter().map(buffer).collect();
+    graph.inputs.reverse();
+    let (mut units, mut calls) = (Vec::new(), calls.into_iter().peekable());
+    for (position, group) in groups.into_iter().chain([None]).enumerate() {
+        while let Some((node, _, operands)) = calls.next_if(|call| call.1 == position) {
+            units.push(Unit::Call(node, operands.into_iter().map(buffer).collect()));
+        }
+        units.extend(group.map(Unit::Group));
     }
-    walk.graph.inputs.reverse();
-    Groups {
-        graph: walk.graph,
-        groups: walk.groups.into_iter().flatten().collect(),
-        locations: walk.locations,
-    }
+    Groups { graph, units, locations }
 }
 
 fn aliases(nodes: &[Node]) -> Vec<Option<(usize, Layout)>> {
@@ -111,6 +141,19 @@ fn aliases(nodes: &[Node]) -> Vec<Option<(usize, Layout)>> {
         aliases.push(alias.flatten());
     }
     aliases
+}
+
+/// Whether a node's value can only be had from a buffer of its own.
+fn is_opaque(op: &Op) -> bool {
+    matches!(
+        op,
+        Op::Input(_)
+            | Op::Constant(_)
+            | Op::Variable(_)
+            | Op::Reshape
+            | Op::Call(_)
+            | Op::Output(_)
+    )
 }
 
 /// Whether a node costs so little that every kernel computes it for itself.
@@ -135,21 +178,42 @@ impl Walk<'_> {
         self.aliases[index].as_ref().map_or(index, |alias| alias.0)
     }
 
-    /// Arranges for an output to lie dense. Returns its buffer if that takes a copy.
-    fn output(&mut self, index: usize) -> Option<usize> {
-        if self.aliases[index]
-            .as_ref()
-            .is_none_or(|alias| alias.1 == Layout::dense(&self.nodes[index].shape))
-        {
+    /// Arranges for a value to lie dense, in a copy if it does not already or if `apart` says so.
+    fn dense(&mut self, index: usize, apart: bool) -> Dense {
+        let (alias, base) = (self.aliases[index].as_ref(), self.base(index));
+        if !apart && alias.is_none_or(|alias| alias.1 == Layout::dense(&self.nodes[index].shape)) {
             self.need_memory(index);
-            let base = self.base(index);
             self.states[base].pinned = true;
-            return None;
+            return Dense::Node(base);
         }
         let destination = self.allocate(index);
         let buffer = destination.buffer;
         self.copy(index, destination, index);
-        Some(buffer)
+        Dense::Buffer(buffer)
+    }
+
+    fn call(&mut self, index: usize, call: &Call, first: Location) {
+        let (inputs, later) = (&self.nodes[index].inputs, self.groups.len());
+        let (mut operands, mut first) = (vec![None; inputs.len()], Some(first));
+        for (position, output) in call.outputs.iter().enumerate() {
+            let location = first.take().or_else(|| self.results.remove(&(index, position)));
+            let location =
+                location.unwrap_or_else(|| self.allocate_as(index, output.dtype, &output.shape));
+            let buffer = Some(Dense::Buffer(location.buffer));
+            operands.push(buffer);
+            if let Initial::Input(input) = output.initial {
+                operands[input] = buffer;
+                let source = inputs[input].index();
+                let layout = Layout::dense(&self.nodes[source].shape);
+                self.copy(source, Location { layout, ..location }, index);
+            }
+        }
+        let operands = operands
+            .into_iter()
+            .enumerate()
+            .map(|(at, known)| known.unwrap_or_else(|| self.dense(inputs[at].index(), false)));
+        let operands = operands.collect();
+        self.calls.push((index, later, operands));
     }
 
     fn need_memory(&mut self, index: usize) {
@@ -167,20 +231,18 @@ impl Walk<'_> {
     }
 
     fn allocate(&mut self, index: usize) -> Location {
-        let Node { name, op, dtype, shape, .. } = &self.nodes[index];
-        let len = Dim::product(shape);
-        let location = Location {
-            buffer: self.graph.buffers.len(),
-            layout: Layout::dense(shape),
-            part: Part::whole(&len),
-        };
-        let constant = if let Op::Constant(bytes) = op { Some(bytes.clone()) } else { None };
-        self.graph.buffers.push(Buffer { name: name.clone(), dtype: *dtype, len, constant });
-        location
+        self.allocate_as(index, self.nodes[index].dtype, &self.nodes[index].shape)
+    }
+
+    fn allocate_as(&mut self, index: usize, dtype: DType, shape: &[Dim]) -> Location {
+        let (buffer, len) = (self.graph.buffers.len(), Dim::product(shape));
+        let part = Part::whole(&len);
+        self.graph.buffers.push(Buffer::new(&self.nodes[index].name, dtype, len));
+        Location { buffer, layout: Layout::dense(shape), part }
     }
 
     fn start_group(&mut self, source: usize, destination: Location, owner: usize) -> usize {
-        self.groups.push(Some(Group {
+        self.groups.push(Some(Box::new(Group {
             source,
             destination,
             owner,
@@ -191,7 +253,7 @@ impl Walk<'_> {
             frontier: HashSet::from([self.base(source)]),
             gathers: false,
             terms: 0,
-        }));
+        })));
         self.groups.len() - 1
     }
 
@@ -219,7 +281,17 @@ impl Walk<'_> {
         self.locations[index] = Some(location.clone());
         match &node.op {
             Op::Input(port) => self.graph.inputs.push((*port, location.buffer)),
-            Op::Constant(_) | Op::View(_) => {}
+            Op::Constant(bytes) => {
+                self.graph.buffers[location.buffer].constant = Some(bytes.clone())
+            }
+            Op::Variable(variable) => {
+                self.graph.buffers[location.buffer].variable = Some(*variable)
+            }
+            Op::Call(call) => self.call(index, call, location),
+            Op::Output(position) => {
+                self.results.insert((node.inputs[0].index(), *position), location);
+                self.need_memory(node.inputs[0].index());
+            }
             Op::Iota | Op::Dims(_) => _ = self.start_group(index, location, index),
             Op::Reshape => {
                 let input = node.inputs[0].index();
@@ -238,7 +310,7 @@ impl Walk<'_> {
     fn inside_concat(&mut self, index: usize) -> Option<Location> {
         let (group, axis) = self.states[index].copier.filter(|_| !self.states[index].pinned)?;
         match self.nodes[index].op {
-            Op::Input(_) | Op::Constant(_) | Op::Reshape => None,
+            ref op if is_opaque(op) => None,
             Op::Concat(own) if own != axis => None,
             _ => Some(self.groups[group].take()?.destination),
         }
@@ -272,7 +344,7 @@ impl Walk<'_> {
     /// Adds a node to a group that sees it through `map`, if it fits. The first always does.
     fn join(&mut self, index: usize, id: usize, map: &IndexMap) -> bool {
         let (nodes, node) = (self.nodes, &self.nodes[index]);
-        if matches!(node.op, Op::Input(_) | Op::Constant(_) | Op::Reshape | Op::Concat(_)) {
+        if is_opaque(&node.op) || matches!(node.op, Op::Concat(_)) {
             return false;
         }
         let gathers = matches!(node.op, Op::Gather { .. });

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use streamloom_kernel::{Core, Leaf};
 
-use super::{BufferId, FusedGraph, FusedKernel, Part};
+use super::{Body, BufferId, FusedGraph, FusedKernel, Part};
 
 /// How many dependencies to follow in proving that a buffer's other readers come first.
 const SEARCH: usize = 64;
@@ -22,10 +22,12 @@ impl<'a> Reuse<'a> {
         let mut readers = vec![Vec::new(); graph.buffers.len()];
         let mut writers = readers.clone();
         for (index, kernel) in kernels.iter().enumerate() {
-            writers[kernel.operands[0]].push(index);
+            kernel.writes.iter().for_each(|(buffer, _)| writers[*buffer].push(index));
             kernel.reads.iter().for_each(|(buffer, _)| readers[*buffer].push(index));
         }
-        Self { graph, kernels, readers, writers, outputs: graph.outputs.iter().copied().collect() }
+        let outputs =
+            graph.outputs.iter().chain(graph.assignments.iter().map(|it| &it.1)).copied().collect();
+        Self { graph, kernels, readers, writers, outputs }
     }
 
     /// For each buffer, the one whose bytes it takes.
@@ -42,7 +44,10 @@ impl<'a> Reuse<'a> {
     }
 
     fn may_overwrite(&self, index: usize, operand: usize) -> bool {
-        let FusedKernel { fused, operands, writes, .. } = &self.kernels[index];
+        let FusedKernel { body: Body::Fused(fused), operands, writes, .. } = &self.kernels[index]
+        else {
+            return false;
+        };
         let (id, [result, buffer]) =
             (operands[operand], [0, operand].map(|at| &self.graph.buffers[operands[at]]));
         let in_core = match &fused.core {
@@ -57,7 +62,9 @@ impl<'a> Reuse<'a> {
             _ => true,
         });
         (buffer.dtype, &buffer.len) == (result.dtype, &result.len)
-            && *writes == Part::whole(&result.len)
+            && writes[0].1 == Part::whole(&result.len)
+            // A variable is overwritten only by its own new value.
+            && buffer.variable.is_none_or(|variable| self.graph.assignments.contains(&(variable, operands[0])))
             && buffer.constant.is_none()
             && !self.outputs.contains(&id)
             && !in_core

@@ -9,7 +9,7 @@ mod in_place;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use streamloom_graph::{DType, Dim, Node};
+use streamloom_graph::{Bindings, Custom, DType, Dim, Initial, Node};
 use streamloom_kernel::{Fused, Layout};
 
 /// A position in [`FusedGraph::buffers`].
@@ -24,6 +24,8 @@ pub(crate) struct FusedGraph {
     pub inputs: Vec<(usize, BufferId)>,
     /// Each output lies dense at the start of its buffer.
     pub outputs: Vec<BufferId>,
+    /// Each variable that a run changes, and the buffer of its new value.
+    pub assignments: Vec<(usize, BufferId)>,
     /// The buffer that has one word for each of `checks`.
     pub status: Option<BufferId>,
     pub checks: Vec<Check>,
@@ -35,18 +37,54 @@ pub(crate) struct Buffer {
     pub dtype: DType,
     pub len: Dim,
     pub constant: Option<Bytes>,
+    pub variable: Option<usize>,
 }
 
 #[derive(Debug)]
 pub(crate) struct FusedKernel {
     pub label: Arc<str>,
-    pub fused: Fused,
+    pub body: Body,
     /// The buffer of each operand.
     pub operands: Vec<BufferId>,
     /// The parts of buffers that hold what it reads.
     pub reads: Vec<(BufferId, Part)>,
-    /// The part of operand 0 that it writes.
-    pub writes: Part,
+    /// Those that it writes or updates. For a fused kernel, the first is in operand 0.
+    pub writes: Vec<(BufferId, Part)>,
+}
+
+#[derive(Debug)]
+pub(crate) enum Body {
+    Fused(Fused),
+    Call(Arc<CallSite>),
+}
+
+/// A kernel that takes its operands whole: its inputs and then its outputs, each dense at the start
+/// of its buffer.
+#[derive(Debug)]
+pub(crate) struct CallSite {
+    pub kernel: Arc<dyn Custom>,
+    pub inputs: Vec<(DType, Vec<Dim>)>,
+    pub outputs: Vec<(DType, Vec<Dim>)>,
+    /// What each output holds when it starts.
+    pub initials: Vec<Initial>,
+}
+
+impl FusedKernel {
+    /// What an operand holds when the kernel starts, if it is an output of a call.
+    pub fn initial(&self, operand: usize) -> Option<Initial> {
+        let Body::Call(site) = &self.body else { return None };
+        site.initials.get(operand.checked_sub(site.inputs.len())?).copied()
+    }
+}
+
+impl Buffer {
+    fn new(name: &Arc<str>, dtype: DType, len: Dim) -> Self {
+        Self { name: name.clone(), dtype, len, constant: None, variable: None }
+    }
+
+    pub fn bytes(&self, bindings: &Bindings) -> crate::Result<u64> {
+        crate::staging::byte_len(&self.name, &self.len, self.dtype.size(), bindings)
+    }
 }
 
 /// `count` runs of `len` elements, `stride` apart.
@@ -94,8 +132,17 @@ impl Check {
     }
 }
 
-/// Fuses what `outputs`, which are positions in `nodes`, depend on. No kernel takes more than
-/// `max_operands` buffers, unless one node alone needs more.
-pub(crate) fn fuse(nodes: &[Node], outputs: &[usize], max_operands: usize) -> FusedGraph {
-    build::build(nodes, groups::partition(nodes, outputs, max_operands))
+/// Fuses what `roots`, which are positions in `nodes`, depend on. They are the outputs, and then the new
+/// value of each of the `assigned` variables. No kernel takes more than `max_operands` buffers, unless
+/// one node alone needs more.
+pub(crate) fn fuse(
+    nodes: &[Node],
+    roots: &[usize],
+    assigned: &[usize],
+    max_operands: usize,
+) -> FusedGraph {
+    let mut groups = groups::partition(nodes, roots, max_operands);
+    let values = groups.graph.outputs.split_off(roots.len() - assigned.len());
+    groups.graph.assignments = assigned.iter().copied().zip(values).collect();
+    build::build(nodes, groups)
 }

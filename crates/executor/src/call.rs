@@ -1,0 +1,102 @@
+use crate::engine::Request;
+use crate::session::arrange;
+use crate::{AnyTensor, DeviceTensor, Error, ErrorKind, Outputs, Result, Session, Trace};
+
+/// A run that is being put together, for inputs and outputs that stay on the device.
+#[must_use = "nothing happens until `run`"]
+pub struct Call<'s> {
+    session: &'s Session,
+    inputs: Vec<(String, AnyTensor)>,
+    /// Each output that stays on the device, and the caller's memory that it is copied to, if any.
+    kept: Vec<(String, Option<DeviceTensor>)>,
+    after: Option<u64>,
+}
+
+impl<'s> Call<'s> {
+    pub(crate) fn new(session: &'s Session) -> Self {
+        Self { session, inputs: Vec::new(), kept: Vec::new(), after: None }
+    }
+
+    /// Gives an input, as a [`Tensor`](streamloom_graph::Tensor) or a [`DeviceTensor`].
+    pub fn input(mut self, name: impl AsRef<str>, tensor: impl Into<AnyTensor>) -> Self {
+        self.inputs.push((name.as_ref().into(), tensor.into()));
+        self
+    }
+
+    /// Gives several inputs.
+    pub fn inputs(
+        self,
+        inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<AnyTensor>)>,
+    ) -> Self {
+        inputs.into_iter().fold(self, |call, (name, tensor)| call.input(name, tensor))
+    }
+
+    /// Leaves an output on the device, where [`Outputs::on_device`] finds it.
+    pub fn keep(mut self, name: impl AsRef<str>) -> Self {
+        self.kept.push((name.as_ref().into(), None));
+        self
+    }
+
+    /// As [`keep`](Self::keep), and also copies the output into `destination`, which must have its type
+    /// and shape. Borrow the destination from your own memory.
+    ///
+    /// # Safety
+    ///
+    /// Nothing else reads or writes the destination's memory during the run.
+    pub unsafe fn output_into(mut self, name: impl AsRef<str>, destination: &DeviceTensor) -> Self {
+        self.kept.push((name.as_ref().into(), Some(destination.clone())));
+        self
+    }
+
+    /// Makes the run follow, on the device, the work queued so far on a CUDA stream of your own. Other
+    /// backends refuse. The run is over when [`run`](Self::run) returns, so anything may follow it.
+    ///
+    /// # Safety
+    ///
+    /// `stream` is 0, for the default stream, or a live `CUstream` of the device's primary context.
+    pub unsafe fn after_stream(self, stream: u64) -> Self {
+        Self { after: Some(stream), ..self }
+    }
+
+    /// Runs, and waits for the outputs.
+    pub fn run(self) -> Result<Outputs> {
+        Ok(self.start(false)?.0)
+    }
+
+    /// Like [`run`](Self::run), but times every kernel on the device. Such a run is never a replay.
+    pub fn trace(self) -> Result<(Outputs, Trace)> {
+        let (outputs, trace) = self.start(true)?;
+        Ok((outputs, trace.expect("a traced run has a trace")))
+    }
+
+    pub(crate) fn start(self, traced: bool) -> Result<(Outputs, Option<Trace>)> {
+        let session = self.session;
+        session.perform(|number| self.into_request(number, traced))
+    }
+
+    fn into_request(self, number: u64, traced: bool) -> Result<Request> {
+        let signature = self.session.signature();
+        let inputs = arrange(signature, self.inputs)?;
+        if let Some((port, input)) =
+            signature.inputs.iter().zip(&inputs).find(|(port, input)| port.dtype != input.dtype())
+        {
+            let message = format!(
+                "input `{}` is {}, but the model takes {}",
+                port.name,
+                input.dtype(),
+                port.dtype
+            );
+            return Err(Error::new(ErrorKind::Invalid, message));
+        }
+        let (mut kept, mut destinations) = (vec![false; signature.outputs.len()], Vec::new());
+        for (name, destination) in self.kept {
+            let position = signature.outputs.iter().position(|port| port.name == name);
+            let position = position.ok_or_else(|| {
+                Error::new(ErrorKind::Invalid, format!("there is no output called `{name}`"))
+            })?;
+            kept[position] = true;
+            destinations.extend(destination.map(|tensor| (position, tensor)));
+        }
+        Ok(Request { number, inputs, kept, destinations, after: self.after, traced })
+    }
+}

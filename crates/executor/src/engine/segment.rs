@@ -1,0 +1,210 @@
+//! Runs one static segment: plans it, lends it a frame, and issues or replays it.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::Instant;
+
+use streamloom_device_api::{self as device, ByteRange, Device, Memory, Slice, Stream, Timer};
+use streamloom_graph::{Bindings, Tensor};
+use streamloom_plan::{Placement, Staging};
+
+use super::{Context, Engine, Segment};
+use crate::frame::{Frame, Needs};
+use crate::observe::Observer;
+use crate::plans::Ready;
+use crate::{AnyTensor, DeviceTensor, Error, Result};
+
+/// A plan with what one run of it works on.
+struct Job<'a, D: Device> {
+    ready: &'a Arc<Ready<D>>,
+    shared: &'a [D::Memory],
+    inputs: &'a [AnyTensor],
+    /// For each output that stays on the device, the tensor that receives it.
+    kept: &'a [Option<DeviceTensor>],
+}
+
+impl<D: Device> Engine<D> {
+    pub(super) fn ready(
+        &self,
+        segment: &Segment<D>,
+        bindings: &Bindings,
+        placement: Placement,
+    ) -> Result<Arc<Ready<D>>> {
+        let key = (bindings.only(&segment.symbols), placement);
+        segment.plans.get(&key, || {
+            let mut options = self.options.clone();
+            options.placement = key.1.clone();
+            let plan = Arc::new(segment.planner.plan(&key.0, &options)?);
+            let kernels = self.kernels.compile_all(&self.heap.device, &plan.program().kernels)?;
+            self.counters.plans.fetch_add(1, Relaxed);
+            Ok(Ready {
+                plan,
+                kernels,
+                runs: AtomicU64::new(0),
+                unrecordable: AtomicBool::new(false),
+            })
+        })
+    }
+
+    /// Runs a segment to its end. The outputs that `kept` marks stay on the device. If `is_last`, the
+    /// run is done with the variables once this is queued.
+    pub(super) fn run_segment<'e>(
+        &'e self,
+        segment: &Segment<D>,
+        bindings: &Bindings,
+        (inputs, kept): (&[AnyTensor], Vec<bool>),
+        is_last: bool,
+        cx: &mut Context<'e, D>,
+    ) -> Result<Vec<AnyTensor>> {
+        let inputs_on_device =
+            inputs.iter().map(|input| matches!(input, AnyTensor::Device(_))).collect();
+        let ready =
+            self.ready(segment, bindings, Placement { inputs_on_device, outputs_on_device: kept })?;
+        let (plan, signature) = (&ready.plan, segment.planner.signature());
+        let staging = plan.staging();
+        let outputs = || signature.outputs.iter().zip(&staging.shapes).zip(&staging.outputs);
+        let kept = outputs().map(|((port, shape), place)| {
+            (place.slot != Staging::DOWNLOAD)
+                .then(|| self.allocate(port.dtype, shape.clone()))
+                .transpose()
+        });
+        let kept = kept.collect::<Result<Vec<_>>>()?;
+        let timer = cx
+            .trace
+            .is_some()
+            .then(|| self.heap.device.create_timer(1 + 2 * plan.labels().count()))
+            .transpose()?;
+        if !signature.variables.is_empty() && cx.order.is_none() {
+            cx.order = Some(self.order.lock());
+        }
+
+        // The lease comes last, so that after an error it waits for the streams before the rest is dropped.
+        let mut observer = Observer::new(cx.number, &self.kernel_listeners, timer);
+        let mut lease = self.lease(&Needs::of(plan.program(), segment.shared.len()))?;
+        let (frame, _) = lease.parts();
+        let started = self.queue(
+            frame,
+            &Job { ready: &ready, shared: &segment.shared, inputs, kept: &kept },
+            &mut observer,
+            cx,
+        )?;
+        if is_last {
+            cx.order = None;
+        }
+        // Stream 0 ends after all the others, but a timer wants each one synchronised.
+        let waited = if observer.is_watching() { frame.streams.len() } else { 1 };
+        frame.streams[..waited].iter_mut().try_for_each(Stream::synchronize)?;
+
+        let read = |offset, bytes: &mut [u8]| match bytes.is_empty() {
+            true => Ok(()),
+            // SAFETY: the run is over, and the frame is still its alone.
+            false => unsafe { frame.download().read(&mut [(offset, bytes)]) }.map_err(Error::from),
+        };
+        let mut status = vec![0; staging.status.len as usize];
+        read(staging.status.offset, &mut status)?;
+        let results = outputs().zip(&kept).map(|(((port, shape), place), kept)| match kept {
+            Some(tensor) => Ok(tensor.clone().into()),
+            None => Tensor::filled_by(port.dtype, &shape[..], |bytes| read(place.offset, bytes))
+                .map(AnyTensor::Host),
+        });
+        let results = results.collect::<Result<_>>()?;
+        lease.give_back();
+        staging.check(&status)?;
+        if let (Some((origin, trace)), Some(timer)) = (&mut cx.trace, &observer.timer) {
+            trace.add(plan, started - *origin, &timer.read()?[1..]);
+        }
+        Ok(results)
+    }
+
+    /// Queues a job in a frame that has been fitted to it. Returns when it began to.
+    fn queue(
+        &self,
+        frame: &mut Frame<D>,
+        job: &Job<D>,
+        observer: &mut Observer<D>,
+        cx: &mut Context<D>,
+    ) -> Result<Instant> {
+        let (ready, slots) = (job.ready, frame.slots(job.shared));
+        let (program, staging) = (ready.plan.program(), ready.plan.staging());
+        let recurs = ready.runs.fetch_add(1, Relaxed) > 0;
+        let recording = if observer.is_watching() {
+            None
+        } else {
+            self.recording(frame, ready, &slots, recurs)?
+        };
+
+        let placed =
+            |place: &ByteRange| Slice::new(&slots[place.slot.index()], place.offset, place.len);
+        let (mut staged, mut before, mut after) = (Vec::new(), Vec::new(), Vec::new());
+        for (place, input) in
+            staging.inputs.iter().zip(job.inputs).filter(|(place, _)| place.len > 0)
+        {
+            match input {
+                AnyTensor::Host(tensor) => staged.push((place.offset, tensor.as_bytes())),
+                AnyTensor::Device(tensor) => before.push((self.slice(tensor)?, placed(place)?)),
+            }
+        }
+        for (place, output) in
+            staging.outputs.iter().zip(job.kept).filter(|(place, _)| place.len > 0)
+        {
+            if let Some(tensor) = output {
+                after.push((placed(place)?, self.slice(tensor)?));
+            }
+        }
+        // SAFETY: the frame is idle, and is this run's alone.
+        unsafe { frame.upload().write(&staged) }?;
+
+        let started = Instant::now();
+        cx.begin(&mut frame.streams[0])?;
+        // SAFETY: the plan has passed the verifier, and resizing checked each kernel against its buffers.
+        // It forks from stream 0 and joins it, so the copies on that stream are ordered against all of it.
+        // The frame and the tensors being made are this run's alone; weights and input tensors are only
+        // read; and `cx` orders it against other users of the variables.
+        unsafe {
+            before.into_iter().try_for_each(|(from, to)| frame.streams[0].copy(from, to))?;
+            match recording {
+                Some(position) => frame.streams[0].replay(&frame.replays[position].1),
+                None if observer.is_watching() => {
+                    observer.issue(&ready.plan, &mut frame.resources(ready, &slots))
+                }
+                None => self.heap.device.issue(program, &mut frame.resources(ready, &slots)),
+            }?;
+            after.into_iter().try_for_each(|(from, to)| frame.streams[0].copy(from, to))?;
+        }
+        cx.end(&self.heap.device, &mut frame.streams[0])?;
+        frame.streams[0].flush()?;
+        self.counters.submit_ns.fetch_add(started.elapsed().as_nanos() as u64, Relaxed);
+        (if recording.is_some() { &self.counters.replayed } else { &self.counters.issued })
+            .fetch_add(1, Relaxed);
+        Ok(started)
+    }
+
+    /// The recording to replay, if there is or should be one. A shape is recorded only when it recurs,
+    /// since some workloads never repeat one.
+    fn recording(
+        &self,
+        frame: &mut Frame<D>,
+        ready: &Arc<Ready<D>>,
+        slots: &[D::Memory],
+        recurs: bool,
+    ) -> Result<Option<usize>> {
+        let known = frame.recording(ready);
+        if known.is_some() || !self.replay || !recurs || ready.unrecordable.load(Relaxed) {
+            return Ok(known);
+        }
+        match frame.record(&self.heap.device, ready, slots) {
+            Ok(position) => {
+                self.counters.recordings.fetch_add(1, Relaxed);
+                Ok(Some(position))
+            }
+            Err(lost @ device::Error::Lost(_)) => Err(lost.into()),
+            Err(error) => {
+                ready.unrecordable.store(true, Relaxed);
+                if self.counters.failed_recordings.fetch_add(1, Relaxed) == 0 {
+                    tracing::warn!("recording a plan failed, so it runs without replay: {error}");
+                }
+                Ok(None)
+            }
+        }
+    }
+}

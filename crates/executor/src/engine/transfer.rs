@@ -1,0 +1,129 @@
+//! Copies outside any plan: between the host, tensors on the device, and variables.
+
+use std::sync::Arc;
+
+use streamloom_device_api::{Device, Memory, Slice, Stream};
+use streamloom_graph::{DType, Tensor};
+
+use super::{Context, Engine};
+use crate::device_tensor::byte_len;
+use crate::frame::Needs;
+use crate::pool::Block;
+use crate::{AnyTensor, DeviceTensor, Error, ErrorKind, Result};
+
+impl<D: Device> Engine<D> {
+    /// A tensor whose contents are yet to be written.
+    pub(super) fn allocate(&self, dtype: DType, shape: Vec<usize>) -> Result<DeviceTensor> {
+        let block = self.pool.block(&self.heap, byte_len(dtype, &shape))?;
+        Ok(DeviceTensor { dtype, shape, address: block.memory.address(), block: Arc::new(block) })
+    }
+
+    pub(super) fn slice<'t>(&self, tensor: &'t DeviceTensor) -> Result<Slice<'t, D::Memory>> {
+        match tensor.block.downcast_ref::<Block<D>>().filter(|block| block.belongs_to(&self.pool)) {
+            Some(block) => Ok(Slice::new(&block.memory, 0, tensor.bytes())?),
+            None => Err(Error::new(
+                ErrorKind::Invalid,
+                format!("{tensor:?} belongs to another session"),
+            )),
+        }
+    }
+
+    pub(super) fn on_host(&self, tensor: AnyTensor, cx: &mut Context<D>) -> Result<Tensor> {
+        match tensor {
+            AnyTensor::Host(tensor) => Ok(tensor),
+            AnyTensor::Device(tensor) => {
+                self.read(self.slice(&tensor)?.memory(), tensor.dtype, &tensor.shape, cx)
+            }
+        }
+    }
+
+    pub(super) fn on_device(&self, tensor: AnyTensor, cx: &mut Context<D>) -> Result<DeviceTensor> {
+        match tensor {
+            AnyTensor::Device(tensor) => Ok(tensor),
+            AnyTensor::Host(tensor) => {
+                let copy = self.allocate(tensor.dtype(), tensor.shape().to_vec())?;
+                self.write(&tensor, self.slice(&copy)?.memory(), cx).map(|()| copy)
+            }
+        }
+    }
+
+    /// The tensor at the start of `memory`, which nothing writes meanwhile unless `cx` orders it.
+    pub(super) fn read(
+        &self,
+        memory: &D::Memory,
+        dtype: DType,
+        shape: &[usize],
+        cx: &mut Context<D>,
+    ) -> Result<Tensor> {
+        let len = byte_len(dtype, shape);
+        let mut lease = self.lease(&Needs::to_copy(0, len))?;
+        let (frame, _) = lease.parts();
+        let staging = frame.download().clone();
+        self.copy(
+            &mut frame.streams[0],
+            [(Slice::new(memory, 0, len)?, Slice::new(&staging, 0, len)?)],
+            cx,
+        )?;
+        // SAFETY: the copy is over, and the frame is still this caller's alone.
+        let tensor = Tensor::filled_by(dtype, shape, |bytes| {
+            unsafe { staging.read(&mut [(0, bytes)]) }.map_err(Error::from)
+        });
+        lease.give_back();
+        tensor
+    }
+
+    /// Puts `tensor` at the start of `memory`, which nothing else uses meanwhile unless `cx` orders it.
+    pub(super) fn write(
+        &self,
+        tensor: &Tensor,
+        memory: &D::Memory,
+        cx: &mut Context<D>,
+    ) -> Result<()> {
+        let len = tensor.as_bytes().len() as u64;
+        let mut lease = self.lease(&Needs::to_copy(len, 0))?;
+        let (frame, _) = lease.parts();
+        let staging = frame.upload().clone();
+        // SAFETY: the frame is idle, and is this caller's alone.
+        unsafe { staging.write(&[(0, tensor.as_bytes())]) }?;
+        self.copy(
+            &mut frame.streams[0],
+            [(Slice::new(&staging, 0, len)?, Slice::new(memory, 0, len)?)],
+            cx,
+        )?;
+        lease.give_back();
+        Ok(())
+    }
+
+    /// Fills `whole`, which nothing else uses meanwhile, with `parts` one after another.
+    pub(super) fn join(
+        &self,
+        parts: &[DeviceTensor],
+        whole: &DeviceTensor,
+        cx: &mut Context<D>,
+    ) -> Result<()> {
+        let (memory, mut copies, mut offset) = (self.slice(whole)?.memory(), Vec::new(), 0);
+        for part in parts {
+            copies.push((self.slice(part)?, Slice::new(memory, offset, part.bytes())?));
+            offset += part.bytes();
+        }
+        let mut lease = self.lease(&Needs::to_copy(0, 0))?;
+        self.copy(&mut lease.parts().0.streams[0], copies, cx)?;
+        lease.give_back();
+        Ok(())
+    }
+
+    fn copy<'a>(
+        &self,
+        stream: &mut D::Stream,
+        copies: impl IntoIterator<Item = (Slice<'a, D::Memory>, Slice<'a, D::Memory>)>,
+        cx: &mut Context<D>,
+    ) -> Result<()> {
+        cx.begin(stream)?;
+        for (from, to) in copies.into_iter().filter(|(from, _)| from.size() > 0) {
+            // SAFETY: the callers above say why nothing conflicts, and this waits for the copies.
+            unsafe { stream.copy(from, to) }?;
+        }
+        cx.end(&self.heap.device, stream)?;
+        Ok(stream.synchronize()?)
+    }
+}

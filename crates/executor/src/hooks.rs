@@ -1,0 +1,54 @@
+//! Pairs each prologue of a user's kernel with its epilogue.
+
+use std::sync::Arc;
+
+use streamloom_device_api::DeviceInfo;
+use streamloom_plan::Hooks;
+
+use crate::{Error, ErrorKind, Result};
+
+/// The hooks whose prologue has run, for a session or for one frame. Dropping it runs their epilogues,
+/// last first.
+#[derive(Default)]
+pub(crate) struct Entered {
+    hooks: Vec<Arc<dyn Hooks>>,
+    frame: Option<u64>,
+}
+
+impl Entered {
+    /// Hooks that several kernels share are entered once.
+    pub fn session(
+        hooks: impl Iterator<Item = Arc<dyn Hooks>>,
+        device: &DeviceInfo,
+    ) -> Result<Self> {
+        let mut entered = Self::default();
+        for hook in hooks {
+            if !entered.hooks.iter().any(|other| Arc::ptr_eq(other, &hook)) {
+                hook.session_prologue(device).map_err(failed)?;
+                entered.hooks.push(hook);
+            }
+        }
+        Ok(entered)
+    }
+
+    pub fn frame(&self, frame: u64) -> Result<Self> {
+        let mut entered = Self { hooks: Vec::new(), frame: Some(frame) };
+        for hook in &self.hooks {
+            hook.frame_prologue(frame).map_err(failed)?;
+            entered.hooks.push(hook.clone());
+        }
+        Ok(entered)
+    }
+}
+
+fn failed(cause: String) -> Error {
+    Error::new(ErrorKind::Device, format!("a kernel's prologue failed: {cause}"))
+}
+
+impl Drop for Entered {
+    fn drop(&mut self) {
+        while let Some(hook) = self.hooks.pop() {
+            self.frame.map_or_else(|| hook.session_epilogue(), |frame| hook.frame_epilogue(frame));
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! Kernels that the graph treats as black boxes.
+
+use std::any::Any;
+use std::fmt::Debug;
+use std::hash::{Hash, Hasher};
+use std::ops::Deref;
+use std::sync::Arc;
+
+use crate::{Builder, DType, Dim, Literal, Result, Value};
+
+/// What the graph knows of a user's kernel. The planner knows the concrete types that can run.
+pub trait Custom: Any + Send + Sync + Debug {
+    /// Its name.
+    fn name(&self) -> &str;
+
+    /// The domain and type of the ONNX operator that it stands for.
+    fn operator(&self) -> Option<(&str, &str)> {
+        None
+    }
+
+    /// A copy that has a node's attributes, or none if it needs none. Unknown ones are refused.
+    fn with_attributes(&self, attributes: &[(String, Literal)]) -> Result<Option<Arc<dyn Custom>>>;
+
+    /// Checks the inputs, and gives the outputs, of which there is at least one.
+    fn outputs(&self, g: &mut Builder, inputs: &[Value]) -> Result<Vec<CustomOutput>>;
+}
+
+/// One output of a [`Custom`] kernel.
+#[derive(Clone, Debug, PartialEq)]
+pub struct CustomOutput {
+    /// Its type.
+    pub dtype: DType,
+    /// Its shape.
+    pub shape: Vec<Dim>,
+    /// What its buffer holds when the kernel starts.
+    pub initial: Initial,
+}
+
+/// What an output's buffer holds when its kernel starts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Initial {
+    /// Anything.
+    Undefined,
+    /// Zeros.
+    Zero,
+    /// This input, which the kernel updates in place.
+    Input(usize),
+}
+
+/// A [`Custom`] kernel applied to particular inputs.
+#[derive(Debug)]
+pub struct Call {
+    /// The kernel.
+    pub kernel: Arc<dyn Custom>,
+    /// Its outputs.
+    pub outputs: Vec<CustomOutput>,
+}
+
+/// Sorts each row of `[rows, items, width]`, and gives the int32 `[rows, items]` positions of its
+/// items in sorted order. Items compare element by element, NaN is greatest, and ties keep their order.
+#[derive(Clone, Debug)]
+pub struct Argsort {
+    /// Whether the greatest comes first.
+    pub descending: bool,
+}
+
+impl Custom for Argsort {
+    fn name(&self) -> &str {
+        "argsort"
+    }
+
+    fn with_attributes(&self, _: &[(String, Literal)]) -> Result<Option<Arc<dyn Custom>>> {
+        Ok(None)
+    }
+
+    fn outputs(&self, g: &mut Builder, inputs: &[Value]) -> Result<Vec<CustomOutput>> {
+        crate::error::ensure!(
+            inputs.len() == 1 && g.shape(inputs[0]).len() == 3,
+            "a sort takes one tensor of rank 3"
+        );
+        let shape = g.shape(inputs[0])[..2].to_vec();
+        Ok(vec![CustomOutput { dtype: DType::I32, shape, initial: Initial::Undefined }])
+    }
+}
+
+/// Something too large to compare, so that it equals only itself.
+#[derive(Debug)]
+pub struct Unique<T>(Arc<T>);
+
+impl<T> From<T> for Unique<T> {
+    fn from(value: T) -> Self {
+        Self(Arc::new(value))
+    }
+}
+
+impl<T> Clone for Unique<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<T> Deref for Unique<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
+
+impl<T> PartialEq for Unique<T> {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl<T> Eq for Unique<T> {}
+
+impl<T> Hash for Unique<T> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        Arc::as_ptr(&self.0).hash(state);
+    }
+}

@@ -1,0 +1,226 @@
+//! Sorting, for what picks elements by their values: TopK, NonZero, Unique and the like.
+//!
+//! On a device it is a merge sort of positions, one launch for each doubling of the sorted runs. Each
+//! thread takes one item, and finds its place in the neighbouring run by bisection.
+
+use std::sync::Arc;
+
+use streamloom_device_api::{DeviceInfo, Dialect, HostBuffer, HostKernel};
+use streamloom_graph::{Argsort, BinaryOp, Bindings, DType, Dim, Literal, UnaryOp};
+
+use crate::ir::{ArrayId, Builder, Type, Val};
+use crate::template::{self, Generated};
+use crate::{Cost, Error, Resized, Result, Step, StepWork, Use, host};
+
+const THREADS: u32 = 256;
+const KEYS: usize = 0;
+const ORDER: usize = 1;
+const SCRATCH: usize = 2;
+
+/// An [`Argsort`] made ready for one device and one type of key.
+#[derive(Debug)]
+pub struct Sorter {
+    device: Arc<DeviceInfo>,
+    dtype: DType,
+    descending: bool,
+    /// The first pass, which has no earlier order to read, and the others.
+    passes: Option<[Generated; 2]>,
+}
+
+impl Sorter {
+    /// Prepares `sort` for keys of `dtype`.
+    pub fn new(sort: &Argsort, dtype: DType, device: Arc<DeviceInfo>) -> Result<Self> {
+        crate::lowering::check_dtype(dtype, &device)?;
+        let pass = |first| merge_pass(dtype, sort.descending, first, &device);
+        let passes =
+            if device.dialect == Dialect::Host { None } else { Some([pass(true)?, pass(false)?]) };
+        Ok(Self { device, dtype, descending: sort.descending, passes })
+    }
+
+    /// The launches for keys of `shape`. The operands are the keys and then the order.
+    pub fn resize(&self, shape: &[usize]) -> Result<Resized> {
+        let &[rows, items, width] = shape else {
+            return Err(Error::Invalid("a sort takes a tensor of rank 3".into()));
+        };
+        let total = rows * items;
+        let largest = (total * width * self.dtype.size()).max(total * 4) as u64;
+        if largest > self.device.limits.max_binding {
+            return Err(Error::Unsupported(format!(
+                "it sorts {largest} bytes, which is more than this device binds at once"
+            )));
+        }
+        if total == 0 {
+            return Ok(Resized::default());
+        }
+        let count = items.next_power_of_two().ilog2().max(1);
+        let reading = |operand| Use { reads: true, ..Use::new(operand) };
+        let writing = |operand| Use { writes: true, ..Use::new(operand) };
+        let cost = |steps: u32, blocks: u32, threads: u32| {
+            let (flops, blocks) = (total as f64 * f64::from(16 * steps), f64::from(blocks));
+            Cost { flops, bytes: flops, blocks, threads: blocks * f64::from(threads) }
+        };
+        let Some(passes) = &self.passes else {
+            let function =
+                Arc::new(HostSort { dtype: self.dtype, descending: self.descending, items, width });
+            let work = StepWork::Kernel {
+                kernel: host::kernel("sort", function, 2),
+                grid: [rows as u32, 1, 1],
+                scalars: Vec::new(),
+            };
+            let step = Step {
+                work,
+                uses: vec![reading(KEYS), writing(ORDER)],
+                cost: cost(count, rows as u32, 1),
+            };
+            return Ok(Resized { scratch: Vec::new(), steps: vec![step] });
+        };
+        // The passes take turns between two buffers, and the last one writes the result.
+        let target = |pass: u32| if (count - pass) % 2 == 1 { ORDER } else { SCRATCH };
+        let step = |pass: u32| {
+            let generated = &passes[usize::from(pass > 0)];
+            let sizes = [total, items, width, 1 << pass, pass as usize + 1].map(|size| size as i64);
+            let (grid, scalars) =
+                generated.arguments(&Bindings::of_parameters(&sizes), &self.device)?;
+            let earlier = pass.checked_sub(1).map(|earlier| reading(target(earlier)));
+            let uses = [reading(KEYS), writing(target(pass))].into_iter().chain(earlier).collect();
+            let cost = cost(pass + 1, grid[0] * grid[1], THREADS);
+            Ok(Step {
+                work: StepWork::Kernel { kernel: generated.kernel.clone(), grid, scalars },
+                uses,
+                cost,
+            })
+        };
+        let scratch = if count > 1 { vec![total as u64 * 4] } else { Vec::new() };
+        Ok(Resized { scratch, steps: (0..count).map(step).collect::<Result<_>>()? })
+    }
+}
+
+/// Merges each two neighbouring sorted runs. Ties go by position, so no two items are equal, and
+/// each finds a different place.
+fn merge_pass(
+    dtype: DType,
+    descending: bool,
+    first: bool,
+    device: &DeviceInfo,
+) -> Result<Generated> {
+    let [total, items, width, run, bisections] = std::array::from_fn(Dim::parameter);
+    let b =
+        &Builder::new([dtype.into(), Type::I32].into_iter().chain((!first).then_some(Type::I32)));
+    let (keys, target, source) = (ArrayId(0), ArrayId(1), ArrayId(2));
+    let (blocks, limit) = (total.ceil_div(THREADS), device.limits.max_grid[0].min(1 << 15));
+    let thread = (b.block(1) * limit + b.block(0)) * THREADS + b.thread();
+    b.when(Some(thread.less(&total)), || {
+        let (row, at) = (thread - thread % &items, thread % &items);
+        let item = |at, when| {
+            if first { at } else { b.load(source, row + at, 1, when)[0].cast(Type::U32) }
+        };
+        let (own, pair) = (at - at % &run, at - at % (b.size(&run) * 2));
+        let other = (pair * 2 + &run - own).min(&items);
+        let (me, low, high) = (item(at, None), b.var(other), b.var((other + &run).min(&items)));
+        b.repeat(b.index(0), &bisections, 1, |_| {
+            let (from, to) = (low.get(), high.get());
+            b.when(Some(from.less(to)), || {
+                let middle = from + (to - from) / 2;
+                let rival = item(middle, None);
+                let precedes = b.var(rival.less(me));
+                // From the last element to the first, so that the first difference has the last word.
+                b.repeat(b.index(0), &width, 1, |step| {
+                    let key = |item| {
+                        rank(
+                            b,
+                            b.load(
+                                keys,
+                                (row + item) * &width + (b.size(&width) - 1 - step),
+                                1,
+                                None,
+                            )[0],
+                        )
+                    };
+                    let (low, high) =
+                        if descending { (key(me), key(rival)) } else { (key(rival), key(me)) };
+                    precedes.set(
+                        low.binary(BinaryOp::Equal, high).select(precedes.get(), low.less(high)),
+                    );
+                });
+                low.set(precedes.get().select(middle + 1, from));
+                high.set(precedes.get().select(to, middle));
+            });
+        });
+        b.store(target, row + pair + (at - own) + (low.get() - other), &[me.cast(Type::I32)]);
+    });
+    template::print_kernel(
+        b,
+        "sort",
+        THREADS,
+        [blocks.minimum(limit), blocks.ceil_div(limit)],
+        device,
+    )
+}
+
+/// An integer that orders keys totally. Comparing floats would not, given NaN.
+fn rank<'b>(b: &'b Builder, key: Val<'b>) -> Val<'b> {
+    let int = |value: i32| b.literal(Literal::Int(value.into()), Type::I32);
+    match key.ty() {
+        Type::F32 => {
+            let bits = key.bits();
+            let signed = bits.less(int(0)).select(int(i32::MIN) - bits, bits);
+            int(f32::INFINITY.to_bits() as i32)
+                .less(signed.unary(UnaryOp::Abs))
+                .select(int(i32::MAX), signed)
+        }
+        Type::Bool => key.cast(Type::I32),
+        _ => key,
+    }
+}
+
+/// Sorts one row in each block.
+struct HostSort {
+    dtype: DType,
+    descending: bool,
+    items: usize,
+    width: usize,
+}
+
+impl HostSort {
+    /// # Safety
+    ///
+    /// `keys` is the operand that the kernel was resized for, and holds `T`s.
+    unsafe fn sort<T: PartialOrd>(&self, keys: HostBuffer, row: usize, order: &mut [i32]) {
+        let len = self.items * self.width;
+        // SAFETY: the caller's promise.
+        let keys = unsafe { std::slice::from_raw_parts(keys.ptr.cast::<T>().add(row * len), len) };
+        let item = |position: &i32| &keys[*position as usize * self.width..][..self.width];
+        let is_nan = |key: &T| key.partial_cmp(key).is_none();
+        let compare =
+            |(a, b): (&T, &T)| a.partial_cmp(b).unwrap_or_else(|| is_nan(a).cmp(&is_nan(b)));
+        order.sort_unstable_by(|a, b| {
+            let (low, high) = if self.descending { (b, a) } else { (a, b) };
+            item(low)
+                .iter()
+                .zip(item(high))
+                .map(compare)
+                .find(|order| order.is_ne())
+                .unwrap_or_else(|| a.cmp(b))
+        });
+    }
+}
+
+impl HostKernel for HostSort {
+    unsafe fn run(&self, block: [u32; 3], buffers: &[HostBuffer], _: &[u32]) {
+        let row = block[0] as usize;
+        // SAFETY: the buffers are the keys and the order, and no other block has this row.
+        unsafe {
+            let order = std::slice::from_raw_parts_mut(
+                buffers[ORDER].ptr.cast::<i32>().add(row * self.items),
+                self.items,
+            );
+            order.iter_mut().zip(0..).for_each(|(slot, position)| *slot = position);
+            match self.dtype {
+                DType::F32 => self.sort::<f32>(buffers[KEYS], row, order),
+                DType::I64 => self.sort::<i64>(buffers[KEYS], row, order),
+                DType::I32 => self.sort::<i32>(buffers[KEYS], row, order),
+                _ => self.sort::<u8>(buffers[KEYS], row, order),
+            }
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! Operators that pick elements by their values, most of which give a shape that depends on data.
+
+use streamloom_graph::{Argsort, Builder, DType, Dim, Reduction, Value};
+
+use super::Table;
+use crate::attributes::required;
+use crate::node::{Node, axis};
+use crate::{Result, invalid};
+
+pub(super) const TABLE: Table = &[
+    ("ArgMax", |n| arg(n, Reduction::Max)),
+    ("ArgMin", |n| arg(n, Reduction::Min)),
+    ("Compress", compress),
+    ("NonZero", nonzero),
+    ("TopK", top_k),
+    ("Unique", unique),
+];
+
+fn int64(g: &mut Builder, x: Value) -> Result<Value> {
+    Ok(g.map([x], |[x]| x.cast(DType::I64))?)
+}
+
+/// The order of axes that takes axis `from` to position `to`.
+pub(super) fn moving(rank: usize, from: usize, to: usize) -> Vec<usize> {
+    let mut order: Vec<usize> = (0..rank).filter(|axis| *axis != from).collect();
+    order.insert(to, from);
+    order
+}
+
+/// The input along the attribute `axis`, or flattened if there is none.
+fn along_axis(n: &mut Node) -> Result<(Value, usize)> {
+    let x = n.input(0)?;
+    match n.attributes.int("axis")? {
+        Some(given) => Ok((x, axis(given, n.shape(x).len())?)),
+        None => Ok((n.g.reshape(x, [Dim::product(&n.shape(x))])?, 0)),
+    }
+}
+
+fn arg(n: &mut Node, reduction: Reduction) -> Result<Vec<Value>> {
+    let x = n.input(0)?;
+    let (axis, mut shape) = (n.axis(0, x)?, n.shape(x));
+    let (keep, last) =
+        (n.attributes.flag("keepdims", true)?, n.attributes.flag("select_last_index", false)?);
+    n.g.require_at_most(&Dim::ONE, &shape[axis], "an empty axis has no extreme")?;
+    let (best, positions) = (n.g.reduce(x, reduction, &[axis])?, n.positions(&shape, axis)?);
+    let (none, pick) = if last { (-1, Reduction::Max) } else { (i32::MAX.into(), Reduction::Min) };
+    // If there is a NaN, it is the extreme.
+    let hits = n
+        .g
+        .map([x, best, positions], |[x, best, at]| (x.equal(best) | x.is_nan()).select(at, none))?;
+    let found = n.g.reduce(hits, pick, &[axis])?;
+    let found = int64(n.g, found)?;
+    shape.remove(axis);
+    Ok(vec![if keep { found } else { n.g.reshape(found, shape)? }])
+}
+
+fn compress(n: &mut Node) -> Result<Vec<Value>> {
+    let (x, axis) = along_axis(n)?;
+    let kept = n.g.nonzero(n.input(1)?)?;
+    Ok(vec![n.g.gather(x, kept, axis)?])
+}
+
+fn nonzero(n: &mut Node) -> Result<Vec<Value>> {
+    let x = n.input(0)?;
+    let (shape, positions) = (n.shape(x), n.g.nonzero(x)?);
+    let count = n.shape(positions).swap_remove(0);
+    let positions = n.g.reshape(positions, [&Dim::ONE, &count])?;
+    let mut rows = vec![n.filled(0.0, DType::I64, &[Dim::ZERO, count])?];
+    for axis in 0..shape.len() {
+        let (size, inner) = (&shape[axis], Dim::product(&shape[axis + 1..]));
+        rows.push(
+            n.g.map([positions], |[at]| {
+                (at / &inner - at / &inner / size * size).cast(DType::I64)
+            })?,
+        );
+    }
+    Ok(vec![n.g.concat(&rows, 0)?])
+}
+
+fn top_k(n: &mut Node) -> Result<Vec<Value>> {
+    let x = n.input(0)?;
+    let (axis, shape) = (n.axis(-1, x)?, n.shape(x));
+    let k = match n.opset {
+        ..10 => required("k", n.attributes.int("k")?)?.into(),
+        _ => n.g.read_size(n.input(1)?)?,
+    };
+    n.g.require_at_most(&Dim::ZERO, &k, "`k` cannot be negative")?;
+    n.g.require_at_most(&k, &shape[axis], "`k` cannot exceed the axis")?;
+    // Sorted results are right either way.
+    n.attributes.ignore("sorted");
+    let (rank, largest) = (shape.len(), n.attributes.flag("largest", true)?);
+    let rows = n.g.transpose(x, &moving(rank, axis, rank - 1))?;
+    let order = n.g.argsort(rows, largest)?;
+    let order = n.g.slice(order, rank - 1, 0, k, 1)?;
+    let order = n.g.transpose(order, &moving(rank, rank - 1, axis))?;
+    Ok(vec![n.g.gather_elements(x, order, axis)?, int64(n.g, order)?])
+}
+
+fn unique(n: &mut Node) -> Result<Vec<Value>> {
+    let ((x, axis), sorted) = (along_axis(n)?, n.attributes.flag("sorted", true)?);
+    let (shape, g) = (n.shape(x), &mut *n.g);
+    if shape.is_empty() {
+        invalid!("a scalar has no axis");
+    }
+    let len = &shape[axis];
+    let items = g.transpose(x, &moving(shape.len(), axis, 0))?;
+    let items = g.reshape(items, [Dim::ONE, len.clone(), Dim::product(&g.shape(items)[1..])])?;
+    let order = g.call(&Argsort { descending: false }, &[items])?[0];
+    let order = g.reshape(order, [len])?;
+
+    // In sorted order, a group of equal items starts wherever an item differs from the one before.
+    let at = g.iota(len)?;
+    let before = g.map([at], |[at]| (at - 1).max(0))?;
+    let before = g.gather(order, before, 0)?;
+    let (own, previous) = (g.gather(items, order, 1)?, g.gather(items, before, 1)?);
+    let differences = g.map([own, previous], |[a, b]| (!a.equal(b)).cast(DType::I32))?;
+    let differences = g.reduce(differences, Reduction::Max, &[2])?;
+    let differences = g.reshape(differences, [len])?;
+    let is_start = g.map([differences, at], |[differences, at]| {
+        (differences.greater(0) | at.equal(0)).cast(DType::I32)
+    })?;
+    let starts = g.nonzero(is_start)?;
+    let count = g.shape(starts)[0].clone();
+
+    // Sorting puts the starts first and the others after, each in order. So an item's place there tells
+    // how many starts come before it.
+    let parted = g.argsort(is_start, true)?;
+    let place = g.argsort(parted, false)?;
+    let group = g.map([is_start, place, at], |[is_start, place, at]| {
+        is_start.equal(1).select(place, at - place + &count - 1)
+    })?;
+    let unsorted = g.argsort(order, false)?;
+    let mut inverse = g.gather(group, unsorted, 0)?;
+
+    let end = g.dims(std::slice::from_ref(len))?;
+    let end = g.map([end], |[end]| end.cast(DType::I32))?;
+    let bounds = g.concat(&[starts, end], 0)?;
+    let ends = g.slice(bounds, 0, 1, i64::MAX, 1)?;
+    let (mut firsts, mut counts) =
+        (g.gather(order, starts, 0)?, g.map([ends, starts], |[end, start]| end - start)?);
+    if !sorted {
+        let seen = g.argsort(firsts, false)?;
+        let renumbered = g.argsort(seen, false)?;
+        (firsts, counts, inverse) = (
+            g.gather(firsts, seen, 0)?,
+            g.gather(counts, seen, 0)?,
+            g.gather(renumbered, inverse, 0)?,
+        );
+    }
+    Ok(vec![g.gather(x, firsts, axis)?, int64(g, firsts)?, int64(g, inverse)?, int64(g, counts)?])
+}

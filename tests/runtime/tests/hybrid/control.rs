@@ -1,0 +1,112 @@
+//! Branches and loops.
+
+use streamloom::graph::{Builder, Graph};
+use streamloom::{Backend, DType, Session, Tensor};
+use streamloom_runtime_tests::Outcome;
+
+use crate::{Test, assert_fails, graph, list, scalar, session, vector};
+
+pub const TESTS: &[Test] = &[
+    ("an untaken branch launches nothing", branches),
+    ("a case picks one branch", cases),
+    ("a loop makes 0, 1 and 100 trips", loops),
+    ("an endless loop is stopped", endless),
+    ("bodies that do not fit are refused", misfits),
+];
+
+/// Repeats its input `times` times, each plus `times`, in a kernel called `name`.
+fn repeater(name: &str, times: usize) -> Outcome<Graph> {
+    graph(|g| {
+        let x = vector(g, "x", DType::I32)?;
+        let y = g.name(name).map([x], |[x]| x + times as i64)?;
+        Ok(vec![g.concat(&vec![y; times], 0)?])
+    })
+}
+
+fn branches(backend: Backend) -> Outcome {
+    let session = session(backend, |g| {
+        let (x, limit) = (vector(g, "x", DType::I32)?, scalar(g, "limit", DType::I32)?);
+        let large = g.map([limit], |[limit]| limit.greater(10))?;
+        let y = g.if_else(large, repeater("then", 2)?, repeater("else", 1)?, &[x])?[0];
+        Ok(vec![g.map([y], |[y]| y * 10)?])
+    })?;
+    for (limit, taken, untaken, expected) in
+        [(11, "then", "else", vec![30, 40, 30, 40]), (0, "else", "then", vec![20, 30])]
+    {
+        let inputs = [("x", list([1, 2])), ("limit", Tensor::scalar(limit))];
+        assert_eq!(session.run(inputs.clone())?["0"], list(expected));
+        let (_, trace) = session.trace(inputs)?;
+        let ran = |name: &str| trace.spans().iter().any(|span| *span.label == *name);
+        assert!(ran(taken) && !ran(untaken), "{:?}", trace.spans());
+    }
+    Ok(())
+}
+
+fn cases(backend: Backend) -> Outcome {
+    let session = session(backend, |g| {
+        let (x, index) = (vector(g, "x", DType::I32)?, scalar(g, "index", DType::I64)?);
+        let unchanged = graph(|g| Ok(vec![vector(g, "x", DType::I32)?]))?;
+        Ok(g.name("pick").case(
+            index,
+            vec![unchanged, repeater("one", 1)?, repeater("three", 3)?],
+            &[x],
+        )?)
+    })?;
+    let run = |index: i64| session.run([("x", list([5])), ("index", Tensor::scalar(index))]);
+    for (index, expected) in [(2, vec![8; 3]), (0, vec![5]), (1, vec![6]), (2, vec![8; 3])] {
+        assert_eq!(run(index)?["0"], list(expected));
+    }
+    assert_fails(run(3), "node `pick`: the index must pick a branch");
+    assert_fails(run(-1), "node `pick`: the index must pick a branch");
+    Ok(())
+}
+
+/// Counts up to `trips`, appending each count to a list and collecting its square.
+fn counter(g: &mut Builder) -> Outcome<Vec<streamloom::graph::Value>> {
+    let body = graph(|g| {
+        let (count, seen) = (scalar(g, "count", DType::I32)?, vector(g, "seen", DType::I32)?);
+        let trips = scalar(g, "trips", DType::I32)?;
+        let (next, item) = (g.map([count], |[count]| count + 1)?, g.reshape(count, [1])?);
+        let goes_on = g.map([next, trips], |[next, trips]| next.less(trips))?;
+        Ok(vec![goes_on, next, g.concat(&[seen, item], 0)?, g.map([count], |[x]| x * x)?])
+    })?;
+    let trips = scalar(g, "trips", DType::I32)?;
+    let state = [g.constant(Tensor::scalar(0))?, g.constant(list([-1]))?];
+    let starts = g.map([trips], |[trips]| trips.greater(0))?;
+    Ok(g.name("count").while_loop(starts, body, &state, &[trips])?)
+}
+
+fn loops(backend: Backend) -> Outcome {
+    let session = session(backend, counter)?;
+    for trips in [0, 1, 100, 1, 0] {
+        let outputs = session.run([("trips", Tensor::scalar(trips))])?;
+        assert_eq!(outputs["0"], Tensor::scalar(trips));
+        assert_eq!(outputs["1"], list(-1..trips));
+        assert_eq!(outputs["2"], list((0..trips).map(|count| count * count)));
+    }
+    Ok(())
+}
+
+fn endless(backend: Backend) -> Outcome {
+    let session = Session::builder().backend(backend).max_trips(5).build(graph(counter)?)?;
+    let run = |trips: i32| session.run([("trips", Tensor::scalar(trips))]);
+    assert_fails(run(i32::MAX), "in node `count`: the loop has not ended after 5 trips");
+    assert_eq!(run(5)?["0"], Tensor::scalar(5));
+    Ok(())
+}
+
+fn misfits(_: Backend) -> Outcome {
+    let g = &mut Builder::new();
+    let (flag, x, y) =
+        (scalar(g, "flag", DType::Bool)?, vector(g, "x", DType::I32)?, vector(g, "y", DType::F32)?);
+    let flat =
+        graph(|g| Ok(vec![(vector(g, "x", DType::I32)?, g.constant(Tensor::scalar(1))?).1]))?;
+    assert_fails(g.if_else(flag, repeater("a", 1)?, flat, &[x]), "rank 0 and rank 1");
+    assert_fails(g.if_else(flag, repeater("a", 1)?, repeater("b", 1)?, &[y]), "is given float32");
+    assert_fails(g.if_else(x, repeater("a", 1)?, repeater("b", 1)?, &[x]), "must be bool");
+    assert_fails(
+        g.while_loop(flag, repeater("a", 1)?, &[x], &[]),
+        "a condition and then the next state",
+    );
+    Ok(())
+}
