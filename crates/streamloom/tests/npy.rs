@@ -28,7 +28,7 @@ fn write(path: &Path, arrays: &[(String, Tensor)]) -> streamloom::Result<()> {
 fn python(folder: &Path, script: &str) -> bool {
     let Some(python) = std::env::var_os("STREAMLOOM_TEST_PYTHON") else {
         // The test harness would hide `eprintln!`.
-        writeln!(std::io::stderr(), "skipping NumPy: STREAMLOOM_TEST_PYTHON is not set").unwrap();
+        let _ = writeln!(std::io::stderr(), "skipping NumPy: STREAMLOOM_TEST_PYTHON is not set");
         return false;
     };
     let script = format!("import numpy as np\n{script}");

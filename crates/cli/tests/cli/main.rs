@@ -114,7 +114,7 @@ fn check_contains(text: &str, parts: &[&str]) {
 /// Says why a test does less than it could. The test harness would hide `eprintln!`.
 fn skip(why: &str) {
     use std::io::Write;
-    writeln!(std::io::stderr(), "skipping {why}").unwrap();
+    let _ = writeln!(std::io::stderr(), "skipping {why}");
 }
 
 /// The backends that have a device here, or that must have one.

@@ -14,13 +14,7 @@ pub fn cases() -> Vec<Case> {
             case(format!("slices, seed {seed}"), move |t| slices(t, seed)),
         ]
     });
-    let by_zero = case("a size over a size of zero", |t| {
-        let sizes = matrix(t).sizes();
-        map([&sizes, &sizes], |[a, b]| a / b, |[a, b]: [i64; 2]| a.checked_div(b).unwrap_or(0))
-            .output("y");
-    });
     cases
-        .chain([by_zero])
         .map(|case| case.only(|target, form| target == Target::Cpu && form == Form::Plain))
         .collect()
 }
@@ -41,6 +35,7 @@ fn arithmetic(t: &Twin, seed: u64) {
             0 => map(inputs, |[a, b]| a + b, |[a, b]: [i64; 2]| a + b),
             1 => map(inputs, |[a, b]| a - b, |[a, b]: [i64; 2]| a - b),
             2 => map(inputs, |[a, b]| a * b, |[a, b]: [i64; 2]| a * b),
+            // What a size over a size of zero gives is unspecified.
             3 => map(inputs, |[a, b]| a / (b * 2 - 3), |[a, b]: [i64; 2]| a / (b * 2 - 3)),
             4 => map(inputs, |[a, b]| a.min(-b), |[a, b]: [i64; 2]| a.min(-b)),
             5 => map(inputs, |[a, b]| a.abs().max(b), |[a, b]: [i64; 2]| a.abs().max(b)),
