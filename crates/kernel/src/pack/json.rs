@@ -107,8 +107,9 @@ fn deserialize<T: DeserializeOwned>(json: &str) -> Result<T> {
     let value = serde_path_to_error::deserialize(&mut reader).map_err(|error| {
         let (path, why) = (error.path().to_string(), error.inner());
         Error::Invalid(match path.as_str() {
-            "." | "?" => why.to_string(),
-            _ => format!("`{}`: {why}", path.trim_end_matches(".?")),
+            _ if !why.is_data() => format!("it is not valid JSON: {why}"),
+            "." => why.to_string(),
+            _ => format!("`{path}`: {why}"),
         })
     })?;
     reader.end().map(|()| value).map_err(|error| Error::Invalid(error.to_string()))

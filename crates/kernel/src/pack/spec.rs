@@ -14,8 +14,8 @@ use super::host::HostFunction;
 pub(super) struct PackSpec {
     #[serde(rename = "version")]
     pub _version: u64,
-    #[serde(default, rename = "description")]
-    pub _description: String,
+    #[serde(rename = "description")]
+    pub _description: Option<String>,
     pub name: String,
     pub operator: Option<Operator>,
     #[serde(default)]
