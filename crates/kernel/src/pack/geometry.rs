@@ -24,14 +24,13 @@ pub(super) struct Room(pub Limits);
 
 impl Room {
     pub fn of(device: &DeviceInfo) -> Self {
-        let limits = device.limits.clone();
         // A host function does a whole block at a call, so it may be given any block that a GPU takes.
         let gpu = if device.dialect == Dialect::Host {
             &DeviceInfo::h100().limits
         } else {
             &device.limits
         };
-        let mut limits = limits;
+        let mut limits = device.limits.clone();
         (limits.max_block_threads, limits.max_block) = (gpu.max_block_threads, gpu.max_block);
         limits.max_shared_bytes = gpu.max_shared_bytes.max(gpu.max_dynamic_shared_bytes);
         Self(limits)
