@@ -94,7 +94,8 @@ pub enum BinaryOp {
     Add,
     Sub,
     Mul,
-    /// Integers round towards zero, and dividing one by zero gives zero.
+    /// Integers round towards zero, and dividing one by zero gives zero. Arithmetic on sizes is done
+    /// on the host, where dividing by a size of zero may instead cancel out or fail the run.
     Div,
     /// Of floats.
     Pow,

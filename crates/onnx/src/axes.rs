@@ -38,7 +38,7 @@ impl Axes {
             for earlier in &listed {
                 g.require_equal(&axis.is_equal(earlier), &Dim::ZERO, "no axis may be given twice")?;
             }
-            listed.push(axis);
+            listed.push(g.abbreviate(axis));
         }
         Ok(Self { listed, rank })
     }
@@ -72,9 +72,10 @@ impl Axes {
     pub fn remove(&self, g: &mut Builder, shape: &[Dim]) -> Vec<Dim> {
         let places = self.places(g);
         let size = |place: usize| {
-            let picks: Vec<Dim> =
-                places.iter().map(|it| g.abbreviate(it.is_equal(place))).collect();
-            g.abbreviate(sum(picks.iter().zip(shape).map(|(pick, size)| pick * size)))
+            let choices = places.iter().zip(shape);
+            choices.fold(Dim::ONE, |other, (it, size)| {
+                g.abbreviate(it.is_equal(place).select(size, other))
+            })
         };
         (0..self.rank - self.len()).map(size).collect()
     }
@@ -83,12 +84,10 @@ impl Axes {
     pub fn insert(&self, g: &mut Builder, shape: &[Dim]) -> Vec<Dim> {
         let places = self.places(g);
         let size = |place: &Dim| {
-            let picks: Vec<Dim> =
-                (-1..shape.len() as i64).map(|at| g.abbreviate(place.is_equal(at))).collect();
-            g.abbreviate(sum(picks
-                .iter()
-                .zip([&Dim::ONE].into_iter().chain(shape))
-                .map(|(pick, size)| pick * size)))
+            let choices = shape.iter().enumerate();
+            choices.fold(Dim::ONE, |other, (at, size)| {
+                g.abbreviate(place.is_equal(at).select(size, other))
+            })
         };
         places.iter().map(size).collect()
     }

@@ -6,7 +6,7 @@ use crate::writer::{FLOAT, floats, input, model, node};
 use crate::{Folder, backends, check_contains, skip};
 
 /// How many of the node tests in ONNX 1.22 must pass. The rest must be refused as unsupported.
-const FEWEST_PASSED: usize = 723;
+const FEWEST_PASSED: usize = 729;
 
 #[test]
 fn a_wrong_answer_fails_and_an_unsupported_model_is_skipped() {

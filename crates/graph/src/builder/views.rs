@@ -135,6 +135,7 @@ impl Builder {
                 };
             }
         }
+        shape[axis] = self.abbreviate(shape[axis].clone());
         let parts: Vec<Value> =
             parts.iter().copied().filter(|x| self.shape(*x)[axis] != 0).collect();
         match parts[..] {

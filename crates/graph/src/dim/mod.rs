@@ -189,6 +189,10 @@ impl Dim {
         }
     }
 
+    pub(crate) fn term_count(&self) -> usize {
+        if let Repr::Sum { terms, .. } = &self.0 { terms.len() } else { 1 }
+    }
+
     fn atom(&self) -> Option<&Atom> {
         let Repr::Sum { terms, .. } = &self.0 else { return None };
         match &**terms {
