@@ -15,6 +15,10 @@ pub struct Session {
     engine: Box<dyn Erased>,
     listeners: Vec<Arc<dyn Listener>>,
     next_run: AtomicU64,
+    /// Whether one plan covers a run.
+    pub(crate) is_static: bool,
+    /// Why requests cannot share a run, if they cannot.
+    pub(crate) independent_rows: Result<()>,
 }
 
 /// What a session has done, and what it holds.
@@ -80,8 +84,11 @@ pub fn arrange<T>(
 impl Session {
     /// Fuses `graph` for `device`, and uploads its weights.
     pub fn new<D: Device>(device: D, graph: Graph, config: &Config) -> Result<Self> {
+        let is_static = graph.is_static();
+        let independent_rows = graph.check_rows_are_independent().map_err(Error::from);
         let engine = Box::new(Engine::new(device, graph, config)?);
-        Ok(Self { engine, listeners: config.listeners.clone(), next_run: AtomicU64::new(0) })
+        let (listeners, next_run) = (config.listeners.clone(), AtomicU64::new(0));
+        Ok(Self { engine, listeners, next_run, is_static, independent_rows })
     }
 
     /// The device.

@@ -25,8 +25,10 @@ mod formula;
 mod graph;
 mod index_map;
 mod known;
+mod rows;
 mod scalar;
 mod signature;
+pub mod stages;
 mod tensor;
 
 pub use builder::Builder;

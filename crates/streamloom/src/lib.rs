@@ -52,7 +52,10 @@ pub mod npy;
 #[cfg(feature = "onnx")]
 pub mod onnx;
 pub mod pack;
+pub mod pipeline;
+pub mod queue;
 mod session;
+pub mod tasks;
 
 pub use backend::Backend;
 pub use builder::SessionBuilder;

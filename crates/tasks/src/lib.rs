@@ -27,5 +27,5 @@ mod task;
 pub use error::{Error, Result};
 pub use graph::{Node, TaskGraph};
 pub use pool::{Manager, Pool, Scheduler};
-pub use shared::aside;
+pub use shared::{aside, in_place};
 pub use task::{Draft, Task};

@@ -31,6 +31,8 @@ struct Worker {
     tasks: Vec<Id>,
     /// Whether it has given up its place in the pool.
     aside: bool,
+    /// Whether [`in_place`] forbids that.
+    stays: bool,
 }
 
 thread_local! {
@@ -64,8 +66,9 @@ pub fn aside<R>(slow: impl FnOnce() -> R) -> R {
         }
     }
 
-    let place =
-        with_worker(|it| (!it.aside && !it.tasks.is_empty()).then(|| (it.shared.clone(), it.pool)));
+    let place = with_worker(|it| {
+        (!it.aside && !it.stays && !it.tasks.is_empty()).then(|| (it.shared.clone(), it.pool))
+    });
     let _back = place.flatten().and_then(|(shared, pool)| {
         // With no thread to stand in, the task keeps its place.
         shared.suspend(&mut shared.lock(), pool).ok()?;
@@ -73,6 +76,21 @@ pub fn aside<R>(slow: impl FnOnce() -> R) -> R {
         Some(Back(shared, pool))
     });
     slow()
+}
+
+/// Runs `work` so that any [`aside`] within it keeps the task's place, for a caller that counts on its
+/// pool's limit.
+pub fn in_place<R>(work: impl FnOnce() -> R) -> R {
+    struct Restore(bool);
+
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            with_worker(|worker| worker.stays = self.0);
+        }
+    }
+
+    let _restore = with_worker(|worker| Restore(std::mem::replace(&mut worker.stays, true)));
+    work()
 }
 
 impl Shared {
@@ -94,7 +112,13 @@ impl Shared {
     }
 
     fn work(self: Arc<Self>, index: usize) {
-        let worker = Worker { shared: self.clone(), pool: index, tasks: Vec::new(), aside: false };
+        let worker = Worker {
+            shared: self.clone(),
+            pool: index,
+            tasks: Vec::new(),
+            aside: false,
+            stays: false,
+        };
         WORKER.with(|slot| slot.replace(Some(worker)));
         let mut state = self.lock();
         // The last task is let go of at the next unlocking, which saves taking the lock twice for each.

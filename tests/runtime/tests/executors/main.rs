@@ -1,5 +1,15 @@
-//! The `executors` tests.
+//! The request queue, on every backend.
+
+mod batching;
+mod process;
+mod queue;
+mod rig;
+mod storm;
 
 fn main() -> std::process::ExitCode {
-    streamloom_runtime_tests::run(Vec::new())
+    if let Some(exit) = process::play_child() {
+        return exit;
+    }
+    let trials = [queue::trials(), batching::trials(), storm::trials(), process::trials()];
+    streamloom_runtime_tests::run(trials.into_iter().flatten().collect())
 }

@@ -1,0 +1,123 @@
+//! The requests that have no answer yet, and the batches that they are forming. Plain data, behind the
+//! queue's lock. Tasks carry only ids, so a request that is cancelled lets go of its inputs at once.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Instant;
+
+use streamloom_graph::Tensor;
+
+use super::batch::Shapes;
+use super::ticket::Slot;
+use super::{Request, Stats};
+
+/// Where an answer goes.
+pub(super) enum Reply {
+    Ticket(Arc<Slot>),
+    Listener,
+}
+
+/// The duty to answer a request.
+pub(super) type Owed = (u64, Reply);
+
+pub(super) struct Entry {
+    pub request: Request,
+    /// In the signature's order, once they are checked.
+    pub inputs: Vec<Tensor>,
+    /// Whether its run has begun, after which only the run answers it.
+    pub started: bool,
+    reply: Reply,
+}
+
+/// Requests that will share a run.
+pub(super) struct Batch {
+    pub row_shapes: Shapes,
+    /// Each with its number of rows.
+    pub members: Vec<(u64, usize)>,
+    /// When it stops waiting for more. Nothing once it waits only for a worker.
+    pub due: Option<Instant>,
+}
+
+impl Batch {
+    pub fn rows(&self) -> usize {
+        self.members.iter().map(|(_, rows)| rows).sum()
+    }
+}
+
+/// What happens at an instant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Timer {
+    Deadline(u64),
+    Batch(u64),
+}
+
+#[derive(Default)]
+pub(super) struct Ledger {
+    pub accepting: bool,
+    pub dropped: bool,
+    /// Requests with lower ids have been through a stop, and wait for no batch to fill.
+    pub stopped_at: u64,
+    pub requests: BTreeMap<u64, Entry>,
+    /// Those, and the ones whose answers are on their way.
+    pub undelivered: BTreeSet<u64>,
+    /// By the id of the request that began each.
+    pub batches: BTreeMap<u64, Batch>,
+    pub timers: BTreeSet<(Instant, Timer)>,
+    pub counts: Stats,
+}
+
+impl Ledger {
+    pub fn insert(&mut self, request: Request, reply: Reply) -> u64 {
+        let id = self.counts.accepted;
+        self.counts.accepted += 1;
+        self.timers.extend(request.deadline.map(|at| (at, Timer::Deadline(id))));
+        self.requests.insert(id, Entry { request, inputs: Vec::new(), started: false, reply });
+        self.undelivered.insert(id);
+        id
+    }
+
+    pub fn remove(&mut self, id: u64) -> Option<Owed> {
+        let entry = self.requests.remove(&id)?;
+        if let Some(at) = entry.request.deadline {
+            self.timers.remove(&(at, Timer::Deadline(id)));
+        }
+        Some((id, entry.reply))
+    }
+
+    /// Removes a request whose run has not begun.
+    pub fn withdraw(&mut self, id: u64) -> Option<Owed> {
+        self.requests.get(&id).filter(|entry| !entry.started)?;
+        let mut batches = self.batches.iter_mut();
+        if let Some((&key, batch)) = batches.find(|(_, it)| it.members.iter().any(|it| it.0 == id))
+        {
+            batch.members.retain(|(member, _)| *member != id);
+            if batch.members.is_empty() {
+                self.seal(key);
+            }
+        }
+        self.remove(id)
+    }
+
+    /// Ends a batch's wait for more requests. Says whether it was waiting.
+    pub fn make_due(&mut self, key: u64) -> bool {
+        let due = self.batches.get_mut(&key).and_then(|batch| batch.due.take());
+        due.inspect(|at| _ = self.timers.remove(&(*at, Timer::Batch(key)))).is_some()
+    }
+
+    /// Closes a batch to further requests, and returns its members.
+    pub fn seal(&mut self, key: u64) -> Vec<u64> {
+        self.make_due(key);
+        let members = self.batches.remove(&key).into_iter().flat_map(|batch| batch.members);
+        members.map(|(id, _)| id).collect()
+    }
+
+    /// Drops from `ids` those that have their answers, and returns the inputs of the rest.
+    pub fn inputs(&self, ids: &mut Vec<u64>) -> Vec<Vec<Tensor>> {
+        ids.retain(|id| self.requests.contains_key(id));
+        ids.iter().map(|id| self.requests[id].inputs.clone()).collect()
+    }
+
+    pub fn stats(&self) -> Stats {
+        Stats { pending: self.requests.len(), ..self.counts.clone() }
+    }
+}
