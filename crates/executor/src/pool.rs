@@ -12,6 +12,8 @@ use crate::{Error, ErrorKind, Result};
 pub(crate) struct Pool<D: Device> {
     budget: u64,
     max_allocation: u64,
+    /// Whether other threads hold the frames that are out, so that waiting for them can help.
+    is_shared: bool,
     state: Mutex<State<D>>,
     changed: Condvar,
 }
@@ -86,10 +88,16 @@ impl<D: Device> State<D> {
 }
 
 impl<D: Device> Pool<D> {
-    pub fn new(budget: Option<u64>, max_allocation: u64) -> Self {
+    pub fn new(budget: Option<u64>, max_allocation: u64, is_shared: bool) -> Self {
         let (idle, spare, usage) = Default::default();
         let state = Mutex::new(State { idle, spare, usage, next_ticket: 0, serving: 0 });
-        Self { budget: budget.unwrap_or(u64::MAX), max_allocation, state, changed: Condvar::new() }
+        Self {
+            budget: budget.unwrap_or(u64::MAX),
+            max_allocation,
+            is_shared,
+            state,
+            changed: Condvar::new(),
+        }
     }
 
     pub fn usage(&self) -> Usage {
@@ -104,7 +112,7 @@ impl<D: Device> Pool<D> {
         state.next_ticket += 1;
         let fits = |state: &State<D>| state.lent().saturating_add(bytes) <= self.budget;
         self.changed.wait_while(&mut state, |it| {
-            it.serving != ticket || (!fits(it) && it.usage.frames > it.idle.len())
+            it.serving != ticket || (self.is_shared && !fits(it) && it.usage.frames > it.idle.len())
         });
         state.serving += 1;
         self.changed.notify_all();
@@ -112,8 +120,10 @@ impl<D: Device> Pool<D> {
             return Ok(state);
         }
         let (budget, held) = (self.budget, state.lent());
+        let holders =
+            if self.is_shared { "tensors on the device" } else { "the iterations under way" };
         let message = format!(
-            "{bytes} more bytes are needed, but tensors on the device hold {held} of the {budget} that the memory budget leaves"
+            "{bytes} more bytes are needed, but {holders} hold {held} of the {budget} that the memory budget leaves"
         );
         Err(Error::new(ErrorKind::OutOfMemory, message))
     }

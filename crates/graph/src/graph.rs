@@ -160,7 +160,7 @@ pub enum Control {
         /// Whether there is a first trip.
         condition: Dim,
         /// One trip.
-        body: Graph,
+        body: Box<Graph>,
         /// How many of the inputs are state.
         state: usize,
     },
@@ -237,6 +237,8 @@ pub struct Graph {
     pub(crate) signature: Signature,
     /// How deep its branches and loops go.
     pub(crate) nesting: usize,
+    /// The first node of each pipeline stage after the first.
+    pub(crate) stage_starts: Vec<usize>,
 }
 
 impl Graph {

@@ -9,6 +9,7 @@ use streamloom_plan::Planner;
 use crate::backend::WithDevice;
 use crate::graph::Graph;
 use crate::pack::Pack;
+use crate::pipeline::{self, Pipeline, Stages};
 use crate::plan::{Plan, Profile};
 use crate::{Allocator, Backend, DeviceInfo, Listener, Provider, Result, Session, Streams};
 
@@ -119,6 +120,13 @@ impl SessionBuilder {
     pub fn build(&self, graph: Graph) -> Result<Session> {
         let _span = tracing::info_span!("load").entered();
         self.open(graph)
+    }
+
+    /// Loads a graph as a [pipeline](crate::pipeline). The memory budget holds for each of its devices.
+    pub fn pipeline(&self, graph: Graph, stages: &Stages) -> Result<Pipeline> {
+        let _span = tracing::info_span!("load").entered();
+        let (config, default_device, threads) = (&self.config, self.device, self.threads);
+        pipeline::Load { graph, stages, config, default_device, threads }.open(self.backend)
     }
 
     fn open(&self, graph: Graph) -> Result<Session> {

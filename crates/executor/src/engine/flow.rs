@@ -37,6 +37,18 @@ impl<D: Device> Engine<D> {
     ) -> Result<Vec<AnyTensor>> {
         let mut bindings =
             flow.signature.bind(&inputs.iter().map(AnyTensor::shape).collect::<Vec<_>>())?;
+        self.follow_bound(flow, &mut bindings, inputs, kept, cx)
+    }
+
+    /// As [`follow`](Self::follow), with the inputs' symbols bound already. It binds the others.
+    pub(super) fn follow_bound<'e>(
+        &'e self,
+        flow: &Flow,
+        bindings: &mut Bindings,
+        inputs: Vec<AnyTensor>,
+        kept: &[bool],
+        cx: &mut Context<'e, D>,
+    ) -> Result<Vec<AnyTensor>> {
         let mut registers = Registers(inputs.into_iter().map(Some).collect());
         registers.0.resize(flow.registers, None);
         let mut for_host = vec![false; flow.registers];
@@ -50,10 +62,10 @@ impl<D: Device> Engine<D> {
                         .map(|(register, is_read)| !is_read && !for_host[*register])
                         .collect();
                     let is_last =
-                        std::ptr::eq(flow, &self.flow) && position + 1 == flow.steps.len();
+                        std::ptr::eq(flow, &self.flows[0]) && position + 1 == flow.steps.len();
                     let results = self.run_segment(
                         &self.segments[*segment],
-                        &bindings,
+                        bindings,
                         (&registers.get(inputs), kept),
                         is_last,
                         cx,
@@ -70,12 +82,12 @@ impl<D: Device> Engine<D> {
                         .iter()
                         .zip(integers(&tensor))
                         .try_for_each(|(symbol, value)| bindings.set(symbol, value))?;
-                    flow.signature.settle(&mut bindings)?;
+                    flow.signature.settle(bindings)?;
                     None
                 }
                 Step::Case(index, branches, invocation) => {
                     // A guard has checked the index.
-                    let branch = &branches[index.eval(&bindings)? as usize];
+                    let branch = &branches[index.eval(bindings)? as usize];
                     let kept: Vec<bool> =
                         invocation.results.iter().map(|result| !for_host[result.0]).collect();
                     Some((
@@ -87,7 +99,7 @@ impl<D: Device> Engine<D> {
                     let arguments = registers.get(&invocation.arguments);
                     Some((
                         invocation,
-                        self.turn((condition, body, *state), invocation, arguments, &bindings, cx),
+                        self.turn((condition, body, *state), invocation, arguments, bindings, cx),
                     ))
                 }
             };
@@ -102,7 +114,7 @@ impl<D: Device> Engine<D> {
                         {
                             bindings.set(symbol, *size as i64)?;
                         }
-                        if dim.eval(&bindings)? != *size as i64 {
+                        if dim.eval(bindings)? != *size as i64 {
                             return Err(Error::new(
                                 ErrorKind::Internal,
                                 format!("node `{name}` gave the size {size} for {dim}"),
@@ -111,7 +123,7 @@ impl<D: Device> Engine<D> {
                     }
                     registers.0[*register] = Some(value);
                 }
-                flow.signature.settle(&mut bindings)?;
+                flow.signature.settle(bindings)?;
             }
             finished.iter().for_each(|register| registers.0[*register] = None);
         }

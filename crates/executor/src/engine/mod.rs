@@ -2,6 +2,7 @@
 
 mod flow;
 mod segment;
+mod stage;
 mod transfer;
 
 use std::sync::Arc;
@@ -14,6 +15,8 @@ use streamloom_graph::flow::Flow;
 use streamloom_graph::{Bindings, DType, Graph, Signature, Symbol, Tensor};
 use streamloom_plan::{Options, Placement, Plan, Planner, WeightSlot};
 
+pub(crate) use self::segment::InFlight;
+pub(crate) use self::stage::Download;
 use crate::frame::Needs;
 use crate::heap::Heap;
 use crate::hooks::Entered;
@@ -64,10 +67,13 @@ pub(crate) struct Engine<D: Device> {
     variables: Vec<D::Memory>,
     /// Whoever uses the variables holds this while queueing, and leaves its event for the next.
     order: Mutex<Option<D::Event>>,
+    /// Whether runs come from many threads. Otherwise a pipeline issues them all, and orders them itself.
+    is_shared: bool,
     /// After the pool, so that the frames' epilogues come before the session's.
     hooks: Entered,
     heap: Heap<D>,
-    flow: Flow,
+    /// A session's one flow, or one for each stage of a pipeline. All have the same variables.
+    flows: Vec<Flow>,
     options: Options,
     /// The bytes of weights and variables.
     fixed_bytes: u64,
@@ -102,13 +108,14 @@ struct Context<'e, D: Device> {
     number: u64,
     /// Taken by the first work that the run queues. The host waits for each part before the next.
     after: Option<u64>,
+    waits: Vec<&'e D::Event>,
     order: Option<MutexGuard<'e, Option<D::Event>>>,
     trace: Option<(Instant, Trace)>,
 }
 
 impl<D: Device> Context<'_, D> {
     fn new(number: u64) -> Self {
-        Self { number, after: None, order: None, trace: None }
+        Self { number, after: None, waits: Vec::new(), order: None, trace: None }
     }
 
     /// Makes `stream` wait for whatever this run must follow.
@@ -117,6 +124,7 @@ impl<D: Device> Context<'_, D> {
             // SAFETY: whoever named the stream has vouched for it.
             unsafe { stream.wait_foreign(foreign) }?;
         }
+        self.waits.drain(..).try_for_each(|event| stream.wait(event))?;
         Ok(self.order.iter().flat_map(|order| &**order).try_for_each(|event| stream.wait(event))?)
     }
 
@@ -134,13 +142,22 @@ impl<D: Device> Context<'_, D> {
 
 impl<D: Device> Engine<D> {
     pub fn new(device: D, graph: Graph, config: &Config) -> Result<Self> {
+        Self::load(device, vec![graph], config, true)
+    }
+
+    /// For those stages of a pipeline that are on one device.
+    pub fn for_stages(device: D, graphs: Vec<Graph>, config: &Config) -> Result<Self> {
+        Self::load(device, graphs, config, false)
+    }
+
+    fn load(device: D, graphs: Vec<Graph>, config: &Config, is_shared: bool) -> Result<Self> {
         let (mut cut, info) = (Vec::new(), device.info().clone());
-        let flow = Flow::new(graph, &mut cut);
+        let flows: Vec<Flow> = graphs.into_iter().map(|it| Flow::new(it, &mut cut)).collect();
         let planned = cut.into_iter().map(|it| {
             Ok((Planner::with_providers(it.graph, &info, &config.providers)?, it.symbols))
         });
         let planned = planned.collect::<Result<Vec<_>>>()?;
-        let initial: Vec<WeightSlot> = flow
+        let initial: Vec<WeightSlot> = flows[0]
             .signature
             .variables
             .iter()
@@ -165,14 +182,15 @@ impl<D: Device> Engine<D> {
             segments.push(Segment { planner, symbols, plans: PlanCache::new(), shared });
         }
         Ok(Self {
-            pool: Arc::new(Pool::new(options.frame_budget, info.limits.max_allocation)),
+            pool: Arc::new(Pool::new(options.frame_budget, info.limits.max_allocation, is_shared)),
             segments,
             kernels: KernelCache::new(config.kernel_cache.clone()),
             variables,
             order: Mutex::new(None),
             hooks,
             heap,
-            flow,
+            flows,
+            is_shared,
             options,
             fixed_bytes,
             replay: config.replay,
@@ -219,11 +237,11 @@ impl<D: Device> Erased for Engine<D> {
     }
 
     fn signature(&self) -> &Signature {
-        &self.flow.signature
+        &self.flows[0].signature
     }
 
     fn plan(&self, bindings: &Bindings) -> Result<Arc<Plan>> {
-        let ([segment], 1) = (&self.segments[..], self.flow.steps.len()) else {
+        let ([segment], 1) = (&self.segments[..], self.flows[0].steps.len()) else {
             return Err(Error::new(ErrorKind::Unsupported, Planner::NOT_STATIC));
         };
         let Signature { inputs, outputs, .. } = segment.planner.signature();
@@ -237,7 +255,7 @@ impl<D: Device> Erased for Engine<D> {
     fn run(&self, request: Request) -> Result<(Vec<AnyTensor>, Option<Trace>)> {
         let trace = request.traced.then(|| (Instant::now(), Trace::new(&self.device().name)));
         let mut cx = Context { after: request.after, trace, ..Context::new(request.number) };
-        let outputs = self.follow(&self.flow, request.inputs, &request.kept, &mut cx)?;
+        let outputs = self.follow(&self.flows[0], request.inputs, &request.kept, &mut cx)?;
         cx.order = None;
         let placed = outputs.into_iter().zip(&request.kept).map(|(output, kept)| match kept {
             true => self.on_device(output, &mut cx).map(AnyTensor::Device),
@@ -246,7 +264,7 @@ impl<D: Device> Erased for Engine<D> {
         let outputs = placed.collect::<Result<Vec<_>>>()?;
         for (position, destination) in &request.destinations {
             let (name, output) = (
-                &self.flow.signature.outputs[*position].name,
+                &self.flows[0].signature.outputs[*position].name,
                 self.on_device(outputs[*position].clone(), &mut cx)?,
             );
             if (output.dtype(), output.shape()) != (destination.dtype(), destination.shape()) {
@@ -280,7 +298,7 @@ impl<D: Device> Erased for Engine<D> {
     }
 
     fn variable(&self, index: usize) -> Result<Tensor> {
-        let like = &self.flow.signature.variables[index].initial;
+        let like = &self.flows[0].signature.variables[index].initial;
         self.read(&self.variables[index], like.dtype(), like.shape(), &mut self.ordered())
     }
 

@@ -12,7 +12,8 @@ use super::{Context, Engine, Segment};
 use crate::frame::{Frame, Needs};
 use crate::observe::Observer;
 use crate::plans::Ready;
-use crate::{AnyTensor, DeviceTensor, Error, Result};
+use crate::pool::Lease;
+use crate::{AnyTensor, DeviceTensor, Error, Result, Trace};
 
 /// A plan with what one run of it works on.
 struct Job<'a, D: Device> {
@@ -21,6 +22,60 @@ struct Job<'a, D: Device> {
     inputs: &'a [AnyTensor],
     /// For each output that stays on the device, the tensor that receives it.
     kept: &'a [Option<DeviceTensor>],
+}
+
+/// A segment that has been queued, and not waited for.
+pub(crate) struct InFlight<'e, D: Device> {
+    /// First, so that after an error it waits for the streams before the rest is dropped.
+    lease: Lease<'e, D>,
+    observer: Observer<'e, D>,
+    segment: &'e Segment<D>,
+    ready: Arc<Ready<D>>,
+    kept: Vec<Option<DeviceTensor>>,
+    started: Instant,
+}
+
+impl<D: Device> InFlight<'_, D> {
+    /// The stream on which it ends.
+    pub fn stream(&mut self) -> &mut D::Stream {
+        &mut self.lease.parts().0.streams[0]
+    }
+
+    /// For each output that stays on the device, the tensor that will receive it.
+    pub fn kept(&self) -> &[Option<DeviceTensor>] {
+        &self.kept
+    }
+
+    /// Waits for it, gives its frame back, and adds its kernels to `trace` if they were timed.
+    pub fn finish(mut self, trace: Option<&mut (Instant, Trace)>) -> Result<Vec<AnyTensor>> {
+        let (frame, _) = self.lease.parts();
+        // Stream 0 ends after all the others, but a timer wants each one synchronised.
+        let waited = if self.observer.is_watching() { frame.streams.len() } else { 1 };
+        frame.streams[..waited].iter_mut().try_for_each(Stream::synchronize)?;
+
+        let read = |offset, bytes: &mut [u8]| match bytes.is_empty() {
+            true => Ok(()),
+            // SAFETY: the run is over, and the frame is still its alone.
+            false => unsafe { frame.download().read(&mut [(offset, bytes)]) }.map_err(Error::from),
+        };
+        let (plan, ports) = (&self.ready.plan, &self.segment.planner.signature().outputs);
+        let staging = plan.staging();
+        let mut status = vec![0; staging.status.len as usize];
+        read(staging.status.offset, &mut status)?;
+        let outputs = ports.iter().zip(&staging.shapes).zip(&staging.outputs);
+        let results = outputs.zip(&self.kept).map(|(((port, shape), place), kept)| match kept {
+            Some(tensor) => Ok(tensor.clone().into()),
+            None => Tensor::filled_by(port.dtype, &shape[..], |bytes| read(place.offset, bytes))
+                .map(AnyTensor::Host),
+        });
+        let results = results.collect::<Result<_>>()?;
+        self.lease.give_back();
+        staging.check(&status)?;
+        if let (Some((origin, trace)), Some(timer)) = (trace, &self.observer.timer) {
+            trace.add(plan, self.started - *origin, &timer.read()?[1..]);
+        }
+        Ok(results)
+    }
 }
 
 impl<D: Device> Engine<D> {
@@ -50,20 +105,35 @@ impl<D: Device> Engine<D> {
     /// run is done with the variables once this is queued.
     pub(super) fn run_segment<'e>(
         &'e self,
-        segment: &Segment<D>,
+        segment: &'e Segment<D>,
         bindings: &Bindings,
-        (inputs, kept): (&[AnyTensor], Vec<bool>),
+        arguments: (&[AnyTensor], Vec<bool>),
         is_last: bool,
         cx: &mut Context<'e, D>,
     ) -> Result<Vec<AnyTensor>> {
+        let flight = self.start_segment(segment, bindings, arguments, cx)?;
+        if is_last {
+            cx.order = None;
+        }
+        flight.finish(cx.trace.as_mut())
+    }
+
+    /// Queues a segment. The caller holds the inputs until it is finished.
+    pub(super) fn start_segment<'e: 'c, 'c>(
+        &'e self,
+        segment: &'e Segment<D>,
+        bindings: &Bindings,
+        (inputs, kept): (&[AnyTensor], Vec<bool>),
+        cx: &mut Context<'c, D>,
+    ) -> Result<InFlight<'e, D>> {
         let inputs_on_device =
             inputs.iter().map(|input| matches!(input, AnyTensor::Device(_))).collect();
         let ready =
             self.ready(segment, bindings, Placement { inputs_on_device, outputs_on_device: kept })?;
         let (plan, signature) = (&ready.plan, segment.planner.signature());
         let staging = plan.staging();
-        let outputs = || signature.outputs.iter().zip(&staging.shapes).zip(&staging.outputs);
-        let kept = outputs().map(|((port, shape), place)| {
+        let outputs = signature.outputs.iter().zip(&staging.shapes).zip(&staging.outputs);
+        let kept = outputs.map(|((port, shape), place)| {
             (place.slot != Staging::DOWNLOAD)
                 .then(|| self.allocate(port.dtype, shape.clone()))
                 .transpose()
@@ -74,7 +144,7 @@ impl<D: Device> Engine<D> {
             .is_some()
             .then(|| self.heap.device.create_timer(1 + 2 * plan.labels().count()))
             .transpose()?;
-        if !signature.variables.is_empty() && cx.order.is_none() {
+        if self.is_shared && !signature.variables.is_empty() && cx.order.is_none() {
             cx.order = Some(self.order.lock());
         }
 
@@ -88,32 +158,7 @@ impl<D: Device> Engine<D> {
             &mut observer,
             cx,
         )?;
-        if is_last {
-            cx.order = None;
-        }
-        // Stream 0 ends after all the others, but a timer wants each one synchronised.
-        let waited = if observer.is_watching() { frame.streams.len() } else { 1 };
-        frame.streams[..waited].iter_mut().try_for_each(Stream::synchronize)?;
-
-        let read = |offset, bytes: &mut [u8]| match bytes.is_empty() {
-            true => Ok(()),
-            // SAFETY: the run is over, and the frame is still its alone.
-            false => unsafe { frame.download().read(&mut [(offset, bytes)]) }.map_err(Error::from),
-        };
-        let mut status = vec![0; staging.status.len as usize];
-        read(staging.status.offset, &mut status)?;
-        let results = outputs().zip(&kept).map(|(((port, shape), place), kept)| match kept {
-            Some(tensor) => Ok(tensor.clone().into()),
-            None => Tensor::filled_by(port.dtype, &shape[..], |bytes| read(place.offset, bytes))
-                .map(AnyTensor::Host),
-        });
-        let results = results.collect::<Result<_>>()?;
-        lease.give_back();
-        staging.check(&status)?;
-        if let (Some((origin, trace)), Some(timer)) = (&mut cx.trace, &observer.timer) {
-            trace.add(plan, started - *origin, &timer.read()?[1..]);
-        }
-        Ok(results)
+        Ok(InFlight { lease, observer, segment, ready, kept, started })
     }
 
     /// Queues a job in a frame that has been fitted to it. Returns when it began to.

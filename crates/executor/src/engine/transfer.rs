@@ -13,12 +13,12 @@ use crate::{AnyTensor, DeviceTensor, Error, ErrorKind, Result};
 
 impl<D: Device> Engine<D> {
     /// A tensor whose contents are yet to be written.
-    pub(super) fn allocate(&self, dtype: DType, shape: Vec<usize>) -> Result<DeviceTensor> {
+    pub fn allocate(&self, dtype: DType, shape: Vec<usize>) -> Result<DeviceTensor> {
         let block = self.pool.block(&self.heap, byte_len(dtype, &shape))?;
         Ok(DeviceTensor { dtype, shape, address: block.memory.address(), block: Arc::new(block) })
     }
 
-    pub(super) fn slice<'t>(&self, tensor: &'t DeviceTensor) -> Result<Slice<'t, D::Memory>> {
+    pub fn slice<'t>(&self, tensor: &'t DeviceTensor) -> Result<Slice<'t, D::Memory>> {
         match tensor.block.downcast_ref::<Block<D>>().filter(|block| block.belongs_to(&self.pool)) {
             Some(block) => Ok(Slice::new(&block.memory, 0, tensor.bytes())?),
             None => Err(Error::new(
@@ -64,8 +64,8 @@ impl<D: Device> Engine<D> {
             [(Slice::new(memory, 0, len)?, Slice::new(&staging, 0, len)?)],
             cx,
         )?;
-        // SAFETY: the copy is over, and the frame is still this caller's alone.
         let tensor = Tensor::filled_by(dtype, shape, |bytes| {
+            // SAFETY: the copy is over, and the frame is still this caller's alone.
             unsafe { staging.read(&mut [(0, bytes)]) }.map_err(Error::from)
         });
         lease.give_back();

@@ -48,6 +48,12 @@ impl Builder {
         self
     }
 
+    /// Puts the nodes added from now on in the next stage of a pipeline. A session takes no notice.
+    pub fn next_stage(&mut self) -> &mut Self {
+        self.graph.stage_starts.push(self.graph.nodes.len());
+        self
+    }
+
     /// The size called `name`, which each run takes from the inputs that have it.
     pub fn symbol(&mut self, name: &str) -> Dim {
         if !self.symbols_seen.contains_key(name) {

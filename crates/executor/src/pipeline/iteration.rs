@@ -1,0 +1,238 @@
+//! One iteration under way: how its stages and transfers are queued, and how it is waited for.
+
+use std::collections::VecDeque;
+
+use streamloom_device_api::{Device, Event, Stream};
+use streamloom_graph::{Bindings, Tensor};
+
+use super::lanes::{Lane, Lanes, Point};
+use super::turn::Transfer;
+use super::{Layout, Stage};
+use crate::engine::{Download, Engine, InFlight};
+use crate::pool::Lease;
+use crate::{AnyTensor, DeviceTensor, Error, Outputs, Result};
+
+/// An error, and the stage in which it arose.
+pub(super) type Fault = (usize, Error);
+
+/// Nothing that it holds is reused until it has been [finished](Self::finish).
+pub(super) struct Iteration<'r, D: Device> {
+    layout: &'r Layout,
+    engines: &'r [Engine<D>],
+    pub number: u64,
+    /// The number by which listeners know it.
+    pub run: u64,
+    /// The stage to be queued next, and whether the hook before it has been called.
+    pub next: usize,
+    pub is_announced: bool,
+    bindings: Bindings,
+    /// The static stages that have not been waited for, in order.
+    flights: Vec<(usize, InFlight<'r, D>)>,
+    uploads: Vec<Lease<'r, D>>,
+    downloads: VecDeque<Arrival<'r, D>>,
+    /// Each value, and if it is on a device, that device's engine.
+    registers: Vec<Option<(AnyTensor, usize)>>,
+    /// Values that have been brought from another device.
+    imports: Vec<DeviceTensor>,
+}
+
+struct Arrival<'r, D: Device> {
+    stage: usize,
+    download: Download<'r, D>,
+    then: Box<dyn FnOnce(Tensor)>,
+}
+
+impl<'r, D: Device> Iteration<'r, D> {
+    pub fn new(
+        layout: &'r Layout,
+        engines: &'r [Engine<D>],
+        (number, run): (u64, u64),
+        inputs: Vec<Tensor>,
+    ) -> Result<Self> {
+        let bindings = layout.bind(&inputs)?;
+        let mut registers: Vec<_> = inputs.into_iter().map(|it| Some((it.into(), 0))).collect();
+        registers.resize(layout.registers, None);
+        Ok(Self {
+            layout,
+            engines,
+            number,
+            run,
+            next: 0,
+            is_announced: false,
+            bindings,
+            flights: Vec::new(),
+            uploads: Vec::new(),
+            downloads: VecDeque::new(),
+            registers,
+            imports: Vec::new(),
+        })
+    }
+
+    /// The lane of its executor for a stage.
+    pub fn lane(&self, stage: usize) -> Lane {
+        (self.number % self.layout.depth as u64) as usize * self.layout.stages.len() + stage
+    }
+
+    /// Where the stages queued so far end, unless they are known to be over.
+    pub fn frontier(&self) -> Option<Point> {
+        self.flights.last().map(|(stage, _)| Point::Computed(self.lane(*stage)))
+    }
+
+    /// The stage of the first download that has not been handed over.
+    pub fn awaited(&self) -> Option<usize> {
+        self.downloads.front().map(|arrival| arrival.stage)
+    }
+
+    /// Queues the next stage, which is static, after the one before it and after `points`.
+    pub fn queue(&mut self, lanes: &mut Lanes<D>, mut points: Vec<Point>) -> Result<()> {
+        let (position, stage) = (self.next, &self.layout.stages[self.next]);
+        let inputs = self.gather(lanes, &mut points)?;
+        let waits = points.iter().map(|point| lanes.event(*point)).collect();
+        let mut flight = self.engines[stage.engine].queue_stage(
+            (stage.flow, self.run),
+            &self.bindings,
+            (&inputs, stage.kept.clone()),
+            waits,
+        )?;
+        flight.stream().record(lanes.event(Point::Computed(self.lane(position))))?;
+        for (register, tensor) in stage.outputs.iter().zip(flight.kept()) {
+            self.registers[*register] = tensor.clone().map(|it| (it.into(), stage.engine));
+        }
+        self.flights.push((position, flight));
+        Ok(())
+    }
+
+    /// Runs the next stage, whose shapes or paths depend on data, to its end.
+    pub fn interpret(&mut self, lanes: &mut Lanes<D>, mut points: Vec<Point>) -> Result<(), Fault> {
+        // The outputs of a stage that has failed must not decide a size or a loop.
+        self.land()?;
+        let (position, stage) = (self.next, &self.layout.stages[self.next]);
+        let mut run = || {
+            let inputs = self.gather(lanes, &mut points)?;
+            points.iter().try_for_each(|point| lanes.event(*point).synchronize())?;
+            let outputs = self.engines[stage.engine].run_stage(
+                (stage.flow, self.run),
+                &mut self.bindings,
+                (inputs, &stage.kept),
+            )?;
+            self.store(stage, outputs);
+            Ok(())
+        };
+        run().map_err(|error| (position, error))
+    }
+
+    /// The next stage's inputs, on its own device or on the host. Adds the point after which they are there.
+    fn gather(&mut self, lanes: &mut Lanes<D>, points: &mut Vec<Point>) -> Result<Vec<AnyTensor>> {
+        let (lane, stage) = (self.lane(self.next), &self.layout.stages[self.next]);
+        let (engine, mut inputs, mut copies) =
+            (&self.engines[stage.engine], Vec::new(), Vec::new());
+        for register in &stage.inputs {
+            match self.registers[*register].as_ref().expect("an earlier stage has set it") {
+                (AnyTensor::Device(tensor), owner) if *owner != stage.engine => {
+                    let copy = engine.allocate(tensor.dtype, tensor.shape.clone())?;
+                    copies.push((self.engines[*owner].slice(tensor)?, copy.clone()));
+                    self.imports.push(copy.clone());
+                    inputs.push(copy.into());
+                }
+                (tensor, _) => inputs.push(tensor.clone()),
+            }
+        }
+        if copies.is_empty() {
+            points.extend(self.frontier());
+            return Ok(inputs);
+        }
+        let stream = lanes.begin(lane, self.frontier().as_slice())?;
+        for (from, to) in &copies {
+            // SAFETY: the stream has waited for the stages that wrote the sources, and nothing reads the
+            // copies before the record below. This iteration holds both until the stream is idle.
+            unsafe { stream.copy(*from, engine.slice(to)?) }?;
+        }
+        points.push(lanes.end(lane)?);
+        Ok(inputs)
+    }
+
+    fn store(&mut self, stage: &Stage, outputs: Vec<AnyTensor>) {
+        for (register, tensor) in stage.outputs.iter().zip(outputs) {
+            self.registers[*register] = Some((tensor, stage.engine));
+        }
+    }
+
+    /// Queues `transfers` on the communication stream of `stage`, after `points`.
+    ///
+    /// # Safety
+    ///
+    /// Every other use of their variables precedes one of `points`, or follows the point returned.
+    pub unsafe fn transfer(
+        &mut self,
+        lanes: &mut Lanes<D>,
+        stage: usize,
+        transfers: Vec<Transfer>,
+        points: &[Point],
+    ) -> Result<Point> {
+        let engine = &self.engines[self.layout.stages[stage].engine];
+        let stream = lanes.begin(self.lane(stage), points)?;
+        for transfer in transfers {
+            // SAFETY: the caller's promise, and the staging is held until the stream is idle.
+            unsafe {
+                match transfer {
+                    Transfer::Up(variable, value) => {
+                        self.uploads.push(engine.queue_upload(stream, variable, &value)?)
+                    }
+                    Transfer::Down(variable, then) => {
+                        let download = engine.queue_download(stream, variable)?;
+                        self.downloads.push_back(Arrival { stage, download, then });
+                    }
+                }
+            }
+        }
+        lanes.end(self.lane(stage))
+    }
+
+    /// Waits for the first download, and hands it over.
+    pub fn receive(&mut self, lanes: &mut Lanes<D>) -> Result<(), Fault> {
+        if let Some(Arrival { stage, download, then }) = self.downloads.pop_front() {
+            let settled = lanes.settle(self.lane(stage));
+            // SAFETY: the stream on which it was queued is idle.
+            let tensor = settled.and_then(|()| unsafe { download.take() });
+            then(tensor.map_err(|error| (stage, error))?);
+        }
+        Ok(())
+    }
+
+    /// Waits for the static stages that have been queued, and gives the first fault among them.
+    fn land(&mut self) -> Result<(), Fault> {
+        let mut outcome = Ok(());
+        // Last first, which leaves the pool to lend each stage the frame that it had before.
+        while let Some((position, flight)) = self.flights.pop() {
+            match flight.finish(None) {
+                Ok(outputs) => self.store(&self.layout.stages[position], outputs),
+                Err(error) => outcome = Err((position, error)),
+            }
+        }
+        outcome
+    }
+
+    /// Waits for all that has been queued.
+    pub fn finish(&mut self, lanes: &mut Lanes<D>) -> Result<(), Fault> {
+        let landed = self.land();
+        let mut settle = || {
+            while self.awaited().is_some() {
+                self.receive(lanes)?;
+            }
+            for stage in 0..self.layout.stages.len() {
+                lanes.settle(self.lane(stage)).map_err(|error| (stage, error))?;
+            }
+            self.uploads.drain(..).for_each(Lease::give_back);
+            Ok(())
+        };
+        landed.and(settle())
+    }
+
+    /// The outputs, once every stage is finished.
+    pub fn into_outputs(mut self) -> Outputs {
+        let ports = self.layout.signature.outputs.iter().zip(&self.layout.outputs);
+        Outputs::new(ports.map(|(port, register)| {
+            (port.name.clone(), self.registers[*register].take().expect("its stage has set it").0)
+        }))
+    }
+}

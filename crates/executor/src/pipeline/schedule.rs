@@ -1,0 +1,337 @@
+//! Decides what the host does next: queue a stage, take in an iteration, or wait for one.
+//!
+//! It queues all that it can before it waits. A wait may only name an event that is already recorded,
+//! so a stage behind a fence is simply not queued yet.
+
+use std::collections::VecDeque;
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::time::Duration;
+
+use streamloom_device_api::{Device, Event};
+
+use super::feed::Calls;
+use super::iteration::{Fault, Iteration};
+use super::lanes::{Lanes, Point};
+use super::turn::Signal;
+use super::{Layout, Progress, Ring, Stopped, Turn};
+use crate::engine::Engine;
+use crate::listener::tell;
+use crate::{Error, ErrorKind, Result};
+
+/// No one call waits for both the device and a fence, so while a fence is up the device is polled.
+const POLL: Duration = Duration::from_micros(200);
+
+/// What a stage's next iteration must follow.
+#[derive(Default)]
+struct Gate {
+    /// The iterations that have been queued.
+    runs: u64,
+    /// The end of the last of those, if the stage is static.
+    computed: Option<Point>,
+    /// The end of the transfers that have been queued since.
+    transferred: Option<Point>,
+    fences: usize,
+    /// Why a fence failed.
+    broken: Option<Error>,
+}
+
+/// The first point, in the serial order, at which the run failed or was told to end.
+struct Stop {
+    iteration: u64,
+    stage: Option<usize>,
+    error: Option<Error>,
+}
+
+/// Something for which the host may have to wait, with the iteration's position in the ring.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Chore {
+    Receive(usize),
+    Interpret(usize),
+    Deliver,
+}
+
+struct Run<'r, 'c, D: Device> {
+    layout: &'r Layout,
+    engines: &'r [Engine<D>],
+    lanes: &'r mut Lanes<D>,
+    next_run: &'r mut u64,
+    calls: Calls<'c>,
+    /// The oldest first.
+    iterations: VecDeque<Iteration<'r, D>>,
+    gates: Vec<Gate>,
+    signals: (Sender<Signal>, Receiver<Signal>),
+    begun: u64,
+    delivered: u64,
+    /// Iterations from this one on are not begun, or go no further.
+    limit: u64,
+    stop: Option<Stop>,
+}
+
+pub(super) fn run<D: Device>(ring: &mut Ring<D>, calls: Calls<'_>) -> Result<Progress, Stopped> {
+    let _span = tracing::info_span!("pipeline").entered();
+    let Ring { lanes, engines, layout, next_run } = ring;
+    let mut run = Run {
+        layout,
+        engines,
+        lanes,
+        next_run,
+        limit: calls.count,
+        calls,
+        iterations: VecDeque::new(),
+        gates: layout.stages.iter().map(|_| Gate::default()).collect(),
+        signals: channel(),
+        begun: 0,
+        delivered: 0,
+        stop: None,
+    };
+    while run.delivered < run.limit {
+        run.step();
+    }
+    run.discard();
+    let stage_runs = run.gates.iter().map(|gate| gate.runs).collect();
+    let progress = Progress { delivered: run.delivered, stage_runs };
+    match run.stop.take() {
+        Some(Stop { iteration, stage, error: Some(error) }) => {
+            // Dropping a stream waits for it, even where a wait has just failed.
+            run.lanes.clear();
+            Err(Stopped { error, iteration, stage, progress })
+        }
+        _ => Ok(progress),
+    }
+}
+
+impl<D: Device> Run<'_, '_, D> {
+    fn step(&mut self) {
+        while let Ok(signal) = self.signals.1.try_recv() {
+            self.hear(signal);
+        }
+        let needs_no_wait = |at: &usize| {
+            let iteration = &self.iterations[*at];
+            self.is_free(iteration)
+                && (!iteration.is_announced
+                    || self.layout.stages[iteration.next].is_static
+                    || self.gates[iteration.next].broken.is_some())
+        };
+        if let Some(at) = (0..self.iterations.len()).find(needs_no_wait) {
+            return self.advance(at);
+        }
+        if self.iterations.len() < self.layout.depth && self.begun < self.limit {
+            // The source may block, and should not keep back outputs that are there already.
+            let is_done = self.is_queued() && self.is_ready(Chore::Deliver);
+            return if is_done { self.deliver() } else { self.begin() };
+        }
+        let chores = self.chores();
+        let is_fenced = self.gates.iter().any(|gate| gate.fences > 0);
+        match chores.iter().find(|chore| !is_fenced || self.is_ready(**chore)) {
+            Some(Chore::Deliver) => self.deliver(),
+            Some(Chore::Interpret(at)) => self.advance(*at),
+            Some(Chore::Receive(at)) => {
+                let iteration = &mut self.iterations[*at];
+                let number = iteration.number;
+                let received = iteration.receive(self.lanes);
+                self.note(number, received);
+            }
+            None => {
+                let patience = if chores.is_empty() { Duration::MAX } else { POLL };
+                if let Ok(signal) = self.signals.1.recv_timeout(patience) {
+                    self.hear(signal);
+                }
+            }
+        }
+    }
+
+    fn hear(&mut self, (stage, outcome): Signal) {
+        let gate = &mut self.gates[stage];
+        gate.fences -= 1;
+        gate.broken = gate.broken.take().or(outcome.err());
+    }
+
+    /// Whether all that an iteration's next stage follows has been queued, and no fence is in its way.
+    fn is_free(&self, iteration: &Iteration<'_, D>) -> bool {
+        let Some(gate) = self.gates.get(iteration.next) else { return false };
+        let has_run = |stage: &usize| self.gates[*stage].runs == iteration.number;
+        iteration.number < self.limit
+            && has_run(&iteration.next)
+            && self.layout.stages[iteration.next].follows.iter().all(has_run)
+            && (gate.fences == 0 || gate.broken.is_some())
+    }
+
+    /// Whether every stage of the oldest iteration has been queued.
+    fn is_queued(&self) -> bool {
+        self.iterations.front().is_some_and(|oldest| oldest.next == self.gates.len())
+    }
+
+    /// In the order in which they would come due if all stages took equal time.
+    fn chores(&self) -> Vec<Chore> {
+        let mut chores = Vec::new();
+        for (at, iteration) in self.iterations.iter().enumerate() {
+            chores.extend(iteration.awaited().map(|stage| (at + stage, Chore::Receive(at))));
+            if self.is_free(iteration) {
+                chores.push((at + iteration.next, Chore::Interpret(at)));
+            }
+        }
+        chores.extend(self.is_queued().then(|| (self.gates.len() - 1, Chore::Deliver)));
+        chores.sort();
+        chores.into_iter().map(|(_, chore)| chore).collect()
+    }
+
+    /// A failure counts as ready, since the chore will meet it again and report it.
+    fn is_ready(&self, chore: Chore) -> bool {
+        let point = match chore {
+            Chore::Deliver => self.iterations[0].frontier(),
+            Chore::Interpret(at) => self.iterations[at].frontier(),
+            Chore::Receive(at) => {
+                let iteration = &self.iterations[at];
+                iteration.awaited().map(|stage| Point::Copied(iteration.lane(stage)))
+            }
+        };
+        point.is_none_or(|point| self.lanes.event(point).is_complete() != Ok(false))
+    }
+
+    fn begin(&mut self) {
+        let number = self.begun;
+        let inputs = match (self.calls.source)(number, &self.layout.signature) {
+            Ok(Some(inputs)) => inputs,
+            ended => return self.halt(number, None, ended.err()),
+        };
+        let make = || {
+            let iteration =
+                Iteration::new(self.layout, self.engines, (number, *self.next_run), inputs)?;
+            for (position, stage) in self.layout.stages.iter().enumerate() {
+                self.lanes
+                    .provide(iteration.lane(position), self.engines[stage.engine].hardware())?;
+            }
+            Ok(iteration)
+        };
+        match make() {
+            Ok(iteration) => {
+                tell(&self.layout.listeners, |listener| listener.run_started(iteration.run));
+                self.iterations.push_back(iteration);
+                self.begun += 1;
+                *self.next_run += 1;
+            }
+            Err(error) => self.halt(number, None, Some(error)),
+        }
+    }
+
+    /// Calls the hook before an iteration's next stage, or if that is done, queues the stage.
+    fn advance(&mut self, at: usize) {
+        let iteration = &mut self.iterations[at];
+        let (number, stage) = (iteration.number, iteration.next);
+        if let Some(error) = self.gates[stage].broken.take() {
+            return self.halt(number, Some(stage), Some(error));
+        }
+        if !std::mem::replace(&mut iteration.is_announced, true) {
+            return self.take_turn(at, stage);
+        }
+        let followed = self.layout.stages[stage].follows.iter().chain([&stage]);
+        let computed = followed.filter_map(|stage| self.gates[*stage].computed);
+        let points = computed.chain(self.gates[stage].transferred).collect();
+        let is_static = self.layout.stages[stage].is_static;
+        let queued = match is_static {
+            true => iteration.queue(self.lanes, points).map_err(|error| (stage, error)),
+            false => iteration.interpret(self.lanes, points),
+        };
+        if queued.is_err() {
+            return self.note(number, queued);
+        }
+        (iteration.next, iteration.is_announced) = (stage + 1, false);
+        let gate = &mut self.gates[stage];
+        gate.runs += 1;
+        gate.computed = is_static.then_some(Point::Computed(iteration.lane(stage)));
+        gate.transferred = None;
+        self.take_turn(at, stage);
+    }
+
+    /// Calls the hook before or after a stage, whichever is due, and does what it asks.
+    fn take_turn(&mut self, at: usize, stage: usize) {
+        let (iteration, gate) = (&mut self.iterations[at], &mut self.gates[stage]);
+        let Calls { before, after, .. } = &mut self.calls;
+        let Some(hook) = (if iteration.next == stage { before } else { after }) else { return };
+        let number = iteration.number;
+        let mut turn = Turn::new(self.layout, &self.signals.0, stage, number);
+        let mut outcome = hook(&mut turn);
+        let Turn { transfers, fences, ends, .. } = turn;
+        gate.fences += fences;
+        if outcome.is_ok() && !transfers.is_empty() {
+            let points: Vec<Point> = gate.computed.into_iter().chain(gate.transferred).collect();
+            // SAFETY: only this stage uses the variables. Its work and transfers so far end at `points`,
+            // and the gate makes the rest follow these.
+            let end = unsafe { iteration.transfer(self.lanes, stage, transfers, &points) };
+            outcome = end.map(|end| gate.transferred = Some(end));
+        }
+        if ends || outcome.is_err() {
+            self.halt(number, Some(stage), outcome.err());
+        }
+    }
+
+    /// Waits for the oldest iteration, which frees its executor, and hands its outputs over.
+    fn deliver(&mut self) {
+        let oldest = &mut self.iterations[0];
+        let number = oldest.number;
+        let finished = oldest.finish(self.lanes);
+        if finished.is_err() {
+            return self.note(number, finished);
+        }
+        let Some(oldest) = self.iterations.pop_front() else { return };
+        tell(&self.layout.listeners, |listener| listener.run_finished(oldest.run, None));
+        match (self.calls.sink)(number, oldest.into_outputs()) {
+            Ok(()) => self.delivered += 1,
+            Err(error) => self.halt(number, None, Some(error)),
+        }
+    }
+
+    fn note(&mut self, iteration: u64, outcome: Result<(), Fault>) {
+        if let Err((stage, error)) = outcome {
+            self.halt(iteration, Some(stage), Some(error));
+        }
+    }
+
+    fn halt(&mut self, iteration: u64, stage: Option<usize>, error: Option<Error>) {
+        self.limit = self.limit.min(iteration);
+        // A failure of the device is reported even if it came after the end of the sequence.
+        let is_of_device = error
+            .as_ref()
+            .is_some_and(|it| matches!(it.kind(), ErrorKind::Device | ErrorKind::DeviceLost));
+        let is_first = |stop: &Stop| {
+            (iteration, stage, error.is_none()) < (stop.iteration, stop.stage, stop.error.is_none())
+                || (is_of_device && stop.error.is_none())
+        };
+        if self.stop.as_ref().is_none_or(is_first) {
+            self.stop = Some(Stop { iteration, stage, error });
+        }
+    }
+
+    /// Waits for the iterations that will not be delivered. One may hide an earlier cause.
+    fn discard(&mut self) {
+        for at in 0..self.iterations.len() {
+            let iteration = &mut self.iterations[at];
+            let number = iteration.number;
+            let finished = iteration.finish(self.lanes);
+            self.note(number, finished);
+        }
+        self.forget();
+    }
+
+    fn forget(&mut self) {
+        let discarded = Error::new(ErrorKind::Invalid, "the iteration was discarded");
+        while let Some(iteration) = self.iterations.pop_front() {
+            let (run, number) = (iteration.run, iteration.number);
+            drop(iteration);
+            let stop = self.stop.as_ref().filter(|stop| stop.iteration == number);
+            let error = stop.and_then(|stop| stop.error.as_ref()).unwrap_or(&discarded);
+            tell(&self.layout.listeners, |listener| listener.run_finished(run, Some(error)));
+        }
+    }
+}
+
+impl<D: Device> Drop for Run<'_, '_, D> {
+    /// Iterations are left only if one of the caller's functions has panicked. Dropping streams and
+    /// frames waits for their work.
+    fn drop(&mut self) {
+        if !self.iterations.is_empty() {
+            self.lanes.clear();
+            self.forget();
+        }
+    }
+}
