@@ -1,6 +1,7 @@
 //! The test environment, and the tasks that run in it.
 
 use std::ffi::{OsStr, OsString};
+use std::fs;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -11,6 +12,9 @@ use crate::gpu_kit;
 use crate::process::{Run, command};
 use crate::tools::{Tools, python_command};
 use crate::workspace::Workspace;
+
+/// Where tests cache compiled kernels, in place of the user's own folder.
+const KERNEL_CACHE: &str = "kernel-cache";
 
 const EMULATOR: &str = "streamloom-cuda-emulator";
 
@@ -26,6 +30,10 @@ const QUICK_KERNEL_PASSES: usize = 2;
 pub fn test(workspace: &Workspace, full: bool, cargo_args: &[OsString]) -> Result<()> {
     let tools = Tools::new()?;
     let mut environment = test_environment(workspace, &tools)?;
+    let cache = workspace.scratch(KERNEL_CACHE);
+    if cache.exists() {
+        fs::remove_dir_all(&cache).with_context(|| format!("cannot empty {}", cache.display()))?;
+    }
     if full {
         environment.set("STREAMLOOM_TEST_FULL", "1");
     }
@@ -102,6 +110,7 @@ fn cuda_environment(workspace: &Workspace, tools: &Tools) -> Result<Environment>
 fn test_environment(workspace: &Workspace, tools: &Tools) -> Result<Environment> {
     let mut environment = cuda_environment(workspace, tools)?;
     tools.add_lavapipe(&mut environment)?;
+    environment.set("STREAMLOOM_CACHE_DIR", workspace.scratch(KERNEL_CACHE));
     environment.set("STREAMLOOM_TEST_REQUIRE", "cpu,wgpu,cuda");
     environment.set("STREAMLOOM_TEST_NVRTC12", tools.nvrtc12()?);
     environment.set("STREAMLOOM_TEST_NVRTC13", tools.nvrtc13()?);
