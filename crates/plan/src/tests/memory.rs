@@ -136,7 +136,7 @@ fn a_small_limit_on_allocations_gives_several_arenas() {
     }
     let (net, x) = Net::new(128);
     let error = plan_with(&device, net.finish(&[x]), &Options::default()).unwrap_err();
-    expect!["`x` takes 65536 bytes, and this device binds at most 41060 at once"]
+    expect!["`x` takes 65536 bytes, and this device allocates at most 41060 at once"]
         .assert_eq(&error.to_string());
 }
 

@@ -36,7 +36,7 @@ fn for_each_plan(graphs: u64, mut check: impl FnMut(&Plan, &str)) {
                 [(None, None), (Some(least), None), (None, Some(profile.clone()))]
             {
                 let case = format!("seed {seed}, {streams:?}, budget {frame_budget:?}");
-                let plan = plan(&Options { streams: streams.clone(), frame_budget, profile });
+                let plan = plan(&Options { frame_budget, profile, ..options(streams.clone()) });
                 let bytes = plan.summary().arena_bytes + plan.summary().staging_bytes;
                 assert!(bytes <= frame_budget.unwrap_or(u64::MAX), "{case}");
                 check(&plan, &case);
@@ -124,7 +124,7 @@ fn random_graphs_reach_every_kind_of_access() {
             strided += usize::from(of(AccessKind::Write).any(|region| region.count > 1));
             atomic += of(AccessKind::Atomic).count();
         }
-        scratch += plan.labels().filter(|(_, label)| label.ends_with("(finish)")).count();
+        scratch += plan.labels().filter(|(_, label)| label.ends_with("(part 2)")).count();
     }
     let counts = [in_place, strided, atomic, scratch];
     assert!(counts.iter().all(|count| *count >= 10), "{counts:?}");

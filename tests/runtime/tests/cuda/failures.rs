@@ -1,11 +1,13 @@
 //! Every driver call in a session's life fails in turn.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use streamloom::graph::Builder;
 use streamloom::{Backend, DType, Error, ErrorKind, Streams};
 use streamloom_cuda_emulator::{Emulator, ILLEGAL_ADDRESS, OUT_OF_MEMORY, UNKNOWN};
 use streamloom_runtime_tests::Outcome;
+use tracing_subscriber::prelude::*;
 
 use crate::graphs::{answer, bits, diamond, inputs, layer};
 use crate::log::Log;
@@ -100,7 +102,21 @@ pub fn each_call_fails_while_listeners_hear_kernels(emulator: &Emulator) -> Outc
         .try_for_each(|code| fail_in_turn(emulator, &rig, code, check))
 }
 
+/// Counts warnings.
+struct Warnings(Arc<AtomicUsize>);
+
+impl<S: tracing::Subscriber> tracing_subscriber::Layer<S> for Warnings {
+    fn on_event(&self, event: &tracing::Event<'_>, _: tracing_subscriber::layer::Context<'_, S>) {
+        if *event.metadata().level() <= tracing::Level::WARN {
+            self.0.fetch_add(1, Relaxed);
+        }
+    }
+}
+
 pub fn a_failed_recording_is_said_once(emulator: &Emulator) -> Outcome {
+    let warnings = Arc::new(AtomicUsize::new(0));
+    tracing_subscriber::registry().with(Warnings(warnings.clone())).init();
+
     let mut g = Builder::new();
     let rows = g.symbol("rows");
     let x = g.input("x", DType::F32, [rows, SIDE.into()])?;
@@ -121,7 +137,7 @@ pub fn a_failed_recording_is_said_once(emulator: &Emulator) -> Outcome {
         emulator.fail_function(function, 1, UNKNOWN);
         assert!([run()?, run()?, run()?].iter().all(|outputs| *outputs == expected));
         assert_eq!(emulator.failed_call().as_deref(), Some(function));
-        assert_eq!(session.stats().failed_recordings, rows as u64);
+        assert_eq!((session.stats().failed_recordings, warnings.load(Relaxed)), (rows as u64, 1));
     }
     // Other shapes are still recorded.
     assert!(answer(&session, 0)? == answer(&session, 0)?);

@@ -74,8 +74,11 @@ impl HostKernel for Delayed {
     }
 }
 
-/// By toolchain and source, so that the many sessions of a test pay for the compiler once.
-static TRANSLATIONS: Mutex<BTreeMap<(String, Arc<str>), Vec<u8>>> = Mutex::new(BTreeMap::new());
+/// A toolchain and a source.
+type Key = (String, Arc<str>);
+
+/// So that the many sessions of a test pay for the compiler once.
+static TRANSLATIONS: Mutex<BTreeMap<Key, Vec<u8>>> = Mutex::new(BTreeMap::new());
 
 fn tampered(program: &Program, tamper: &Option<Tamper>) -> Result<Program> {
     let mut program = program.clone();
