@@ -20,7 +20,7 @@ Usage: cargo xtask TASK
       Run rustfmt, clippy, rustdoc, ruff and mypy, and check each feature alone
   tidy
       Check the layer rules and the layout of the repository
-  bench [--models A,B] [--only peers|plans|streams|scaling] [--seconds S]
+  bench [--models A,B] [--only peers|plans|streams|scaling|executors] [--seconds S]
       Measure Streamloom and its peers in turn, and print ratios
   gpu-kit [--out FOLDER] [--profile NAME]
       Build a folder that checks and times the GPU backends on a machine with no Rust

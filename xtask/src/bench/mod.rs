@@ -23,13 +23,15 @@ enum Section {
     Plans,
     Streams,
     Scaling,
+    Executors,
 }
 
-const SECTIONS: [(&str, Section); 4] = [
+const SECTIONS: [(&str, Section); 5] = [
     ("peers", Section::Peers),
     ("plans", Section::Plans),
     ("streams", Section::Streams),
     ("scaling", Section::Scaling),
+    ("executors", Section::Executors),
 ];
 
 #[derive(Debug, PartialEq)]
@@ -81,6 +83,7 @@ pub fn bench(workspace: &Workspace, options: &Options) -> Result<()> {
             Section::Peers => sections::peers(&runner()?, &timed),
             Section::Plans => sections::plans(&runner()?, &options.models),
             Section::Streams => sections::streams(&runner()?, &timed),
+            Section::Executors => sections::executors(workspace, &runner()?),
             Section::Scaling => sections::scaling(workspace)?,
         };
         measured.iter().for_each(|table| print!("{table}"));

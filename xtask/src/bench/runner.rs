@@ -51,15 +51,27 @@ pub struct Runner<'w> {
     seconds: f64,
 }
 
+/// Builds the binary and the examples that measure. One command does all, so that they share their dependencies.
+pub fn build(workspace: &Workspace) -> Result<()> {
+    let packages =
+        ["streamloom", "streamloom-cli", "streamloom-plan"].map(|name| ["--package", name]);
+    let examples = ["bench_pipeline", "bench_queue", "scaling"].map(|name| ["--example", name]);
+    let mut build = workspace.cargo();
+    build.args(["build", "--release", "--bins"]).args(packages.as_flattened());
+    build.args(examples.as_flattened()).run_aside()
+}
+
+/// One of the examples that [`build`] builds.
+pub fn example(workspace: &Workspace, name: &str) -> Command {
+    command(workspace.target.join("release/examples").join(name))
+}
+
 impl<'w> Runner<'w> {
     /// Installs the models and builds the binary.
     pub fn new(workspace: &'w Workspace, seconds: f64) -> Result<Self> {
         let tools = Tools::new()?;
         let (models, python) = (tools.models(workspace)?, tools.reference_python()?);
-        workspace
-            .cargo()
-            .args(["build", "--release", "--package", "streamloom-cli"])
-            .run_aside()?;
+        build(workspace)?;
         Ok(Self { workspace, tools, models, python, seconds })
     }
 
@@ -110,6 +122,7 @@ impl<'w> Runner<'w> {
     /// What one of our backends or a peer's providers needs.
     fn environment(&self, device: &str) -> Result<Environment> {
         let mut environment = Environment::default();
+        environment.set("STREAMLOOM_CACHE_DIR", self.workspace.scratch("bench-kernels"));
         if matches!(device, "wgpu" | "webgpu") {
             self.tools.add_lavapipe(&mut environment)?;
         }
@@ -132,7 +145,7 @@ impl<'w> Runner<'w> {
         python
     }
 
-    fn file(&self, model: &str, extension: &str) -> PathBuf {
+    pub fn file(&self, model: &str, extension: &str) -> PathBuf {
         self.models.join(format!("{model}.{extension}"))
     }
 }

@@ -1,13 +1,14 @@
 //! What is measured, and the targets.
 
+use std::ffi::OsStr;
+
 use anyhow::Result;
 
 use super::WIDE;
 use super::runner::Contender::{self, OnnxRuntime, Streamloom};
-use super::runner::{Report, Runner};
+use super::runner::{Report, Runner, build, example};
 use super::table::Table;
 use super::table::Target::{AtLeast, AtMost};
-use crate::process::{Run, command};
 use crate::workspace::Workspace;
 
 const MODELLED: &str = "Planned for a described H100. Nothing ran: these are modelled figures.";
@@ -98,9 +99,7 @@ pub fn streams(runner: &Runner, models: &[&str]) -> Vec<Table> {
 }
 
 pub fn scaling(workspace: &Workspace) -> Result<Vec<Table>> {
-    let build = ["build", "--release", "--package", "streamloom-plan", "--example", "scaling"];
-    workspace.cargo().args(build).run_aside()?;
-    let example = workspace.target.join("release/examples/scaling");
+    build(workspace)?;
 
     let mut time = Table::new("scaling: time to plan and verify", ["100,000 ms", "10,000 ms"]);
     let mut memory = Table::new("scaling: memory to do so", ["100,000 MiB", "10,000 MiB"]);
@@ -110,7 +109,7 @@ pub fn scaling(workspace: &Workspace) -> Result<Vec<Table>> {
     for shape in ["chain", "fan", "random"] {
         eprintln!("Planning {shape} graphs");
         let reports = interleave(["100000", "10000"], 5, |nodes| {
-            Report::of(command(&example).args([shape, nodes]), 0.0)
+            Report::of(example(workspace, "scaling").args([shape, nodes]), 0.0)
         });
         for (table, field, unit) in [(&mut time, "seconds", 1e-3), (&mut memory, "peak_bytes", MIB)]
         {
@@ -120,6 +119,34 @@ pub fn scaling(workspace: &Workspace) -> Result<Vec<Table>> {
         }
     }
     Ok(vec![time, memory])
+}
+
+/// Each example checks its results, and times both of its sides in alternating rounds.
+pub fn executors(workspace: &Workspace, runner: &Runner) -> Vec<Table> {
+    let measure = |name: &str, args: &[&OsStr]| {
+        eprintln!("Running {name} {}", args.first().map_or("".into(), |it| it.to_string_lossy()));
+        Report::of(example(workspace, name).args(args), 60.0)
+    };
+    let pipeline = measure("bench_pipeline", &[]);
+    let batching =
+        measure("bench_queue", &["batching".as_ref(), runner.file("minilm", "onnx").as_ref()]);
+    let tasks = measure("bench_queue", &["tasks".as_ref()]);
+    let pair = |report: &Result<Report>, [first, second]: [&str; 2]| {
+        Ok([shared(report)?.number(first)?, shared(report)?.number(second)?])
+    };
+
+    let mut rates = Table::new("executors: runs a second, on the CPU backend", ["with", "without"]);
+    let piped = pair(&pipeline, ["pipelined_per_second", "serial_per_second"]);
+    rates.row("two balanced stages, one thread for each kernel", piped, Some(AtLeast(1.7)));
+    let batched = pair(&batching, ["batched_per_second", "single_per_second"]);
+    rates.row("batching eight MiniLM requests", batched, Some(AtLeast(1.0)));
+    let mut runs = Table::new("executors: runs for eight waiting requests", ["runs", "allowed"]);
+    let count = shared(&batching).and_then(|report| Ok([report.number("runs_for_eight")?, 1.0]));
+    runs.row("minilm", count, Some(AtMost(1.0)));
+    let mut cost =
+        Table::new("executors: an empty task against a rayon spawn", ["task ns", "rayon ns"]);
+    cost.row("spawn and run", pair(&tasks, ["task_ns", "rayon_ns"]), Some(AtMost(3.0)));
+    vec![rates, runs, cost]
 }
 
 /// Checks two contenders, and returns the median time of each over an odd number of rounds. Their
