@@ -3,11 +3,13 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use streamloom_device_api::Device;
 use streamloom_graph::Bindings;
 use streamloom_plan::{Placement, Plan};
+use streamloom_tasks::aside;
 
 use crate::Result;
 
@@ -58,11 +60,13 @@ impl<D: Device> PlanCache<D> {
             *used = *clock;
             entry.clone()
         };
-        let mut ready = entry.lock();
+        // A task that plans, or waits for a plan, lets its pool run warm shapes meanwhile.
+        let mut ready =
+            entry.try_lock_for(Duration::from_millis(1)).unwrap_or_else(|| aside(|| entry.lock()));
         if let Some(ready) = &*ready {
             return Ok(ready.clone());
         }
-        let made = make().map(|made| ready.insert(Arc::new(made)).clone());
+        let made = aside(make).map(|made| ready.insert(Arc::new(made)).clone());
         // Only now is anything evicted, so that shapes which fail push out none that work.
         let entries = &mut self.0.lock().entries;
         let oldest = entries.iter().min_by_key(|(_, (used, _))| *used).map(|(key, _)| key.clone());

@@ -4,6 +4,7 @@
 //! addresses, which adds what reusing memory demands.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use streamloom_device_api::{Access, AccessKind};
 
@@ -26,44 +27,23 @@ pub(crate) fn find<A: Iterator<Item = Access>>(
     streams: Option<&[usize]>,
 ) -> Vec<Vec<TaskId>> {
     let mut dependencies = vec![Vec::new(); order.len()];
-    let mut slots: Vec<BTreeMap<u64, Stretch>> = Vec::new();
+    let mut slots: Vec<Slot> = Vec::new();
     for task in order {
         let found = &mut dependencies[task];
-        let join = |users: &mut Vec<TaskId>| {
-            if let Some(streams) = streams {
-                users.retain(|user| streams[*user] != streams[task]);
-            }
-            users.push(task);
-        };
         for Access { kind, region } in accesses(task) {
             let slot = region.first.slot.index();
-            let untouched =
-                || BTreeMap::from([(0, Stretch { end: u64::MAX, ..Stretch::default() })]);
-            slots.resize_with(slots.len().max(slot + 1), untouched);
-            let stretches = &mut slots[slot];
-            for start in (0..region.count).map(|run| region.first.offset + run * region.stride) {
-                let end = start + region.first.len;
-                cut(stretches, start);
-                cut(stretches, end);
-                if kind == AccessKind::Write {
-                    for (_, old) in stretches.extract_if(start..end, |_, _| true) {
-                        found.extend(old.writer.into_iter().chain(old.readers).chain(old.updaters));
-                    }
-                    stretches
-                        .insert(start, Stretch { end, writer: Some(task), ..Stretch::default() });
-                    continue;
-                }
-                for Stretch { writer, readers, updaters, .. } in
-                    stretches.range_mut(start..end).map(|entry| entry.1)
-                {
-                    let (alike, others) = if kind == AccessKind::Read {
-                        (readers, updaters)
-                    } else {
-                        (updaters, readers)
-                    };
-                    found.extend(writer.iter().chain(&*others));
-                    join(alike);
-                }
+            slots.resize_with(slots.len().max(slot + 1), || Slot::Untouched);
+            for start in (0..region.count)
+                .filter(|_| region.first.len > 0)
+                .map(|run| region.first.offset + run * region.stride)
+            {
+                slots[slot].visit(
+                    start..start + region.first.len,
+                    kind == AccessKind::Write,
+                    |stretch| {
+                        stretch.touch(task, kind, streams, found);
+                    },
+                );
             }
         }
         found.retain(|other| *other != task);
@@ -71,6 +51,78 @@ pub(crate) fn find<A: Iterator<Item = Access>>(
         found.dedup();
     }
     dependencies
+}
+
+impl Stretch {
+    /// Notes an access, and adds the tasks that it must follow to `found`.
+    fn touch(
+        &mut self,
+        task: TaskId,
+        kind: AccessKind,
+        streams: Option<&[usize]>,
+        found: &mut Vec<TaskId>,
+    ) {
+        let Self { writer, readers, updaters, .. } = self;
+        let (alike, others) = match kind {
+            AccessKind::Read => (readers, updaters),
+            AccessKind::Atomic => (updaters, readers),
+            _ => {
+                return found.extend(
+                    writer
+                        .replace(task)
+                        .into_iter()
+                        .chain(readers.drain(..))
+                        .chain(updaters.drain(..)),
+                );
+            }
+        };
+        found.extend(writer.iter().chain(&*others));
+        if let Some(streams) = streams {
+            alike.retain(|user| streams[*user] != streams[task]);
+        }
+        alike.push(task);
+    }
+}
+
+/// The stretches of one slot.
+enum Slot {
+    Untouched,
+    /// Most values are only ever touched whole, and need no map.
+    Whole(u64, Stretch),
+    /// By their starts. They cover every offset.
+    Cut(BTreeMap<u64, Stretch>),
+}
+
+impl Slot {
+    /// Visits the stretches that make up `bytes`. With `merge`, they are alike afterwards, and become one.
+    fn visit(&mut self, bytes: Range<u64>, merge: bool, mut visit: impl FnMut(&mut Stretch)) {
+        let until = |end| Stretch { end, ..Stretch::default() };
+        match self {
+            Self::Untouched => *self = Self::Whole(bytes.start, until(bytes.end)),
+            Self::Whole(start, only) if (*start..only.end) != bytes => {
+                let rest = [(0, until(*start)), (only.end, until(u64::MAX))];
+                *self =
+                    Self::Cut(rest.into_iter().chain([(*start, std::mem::take(only))]).collect());
+            }
+            _ => {}
+        }
+        let stretches = match self {
+            Self::Cut(stretches) => stretches,
+            Self::Whole(_, only) => return visit(only),
+            Self::Untouched => return,
+        };
+        if let Some(exact) =
+            stretches.get_mut(&bytes.start).filter(|stretch| stretch.end == bytes.end)
+        {
+            return visit(exact);
+        }
+        cut(stretches, bytes.start);
+        cut(stretches, bytes.end);
+        stretches.range_mut(bytes.clone()).for_each(|(_, stretch)| visit(stretch));
+        if merge && let Some((_, last)) = stretches.extract_if(bytes.clone(), |_, _| true).last() {
+            stretches.insert(bytes.start, last);
+        }
+    }
 }
 
 /// Makes `at` a boundary between stretches.

@@ -116,7 +116,7 @@ fn initials(pack: &Pack, inputs: &[(DType, &[Dim])]) -> Vec<Initial> {
 pub(crate) enum Prepared {
     Generated(Arc<Lowering>),
     Pack(Pack, Arc<CallSite>),
-    Sort(Sorter, Arc<CallSite>),
+    Sort(Box<Sorter>, Arc<CallSite>),
 }
 
 impl Prepared {
@@ -127,9 +127,10 @@ impl Prepared {
             return Ok(Self::Pack(pack.clone(), site.clone()));
         }
         match kernel.downcast_ref::<Argsort>() {
-            Some(sort) => {
-                Ok(Self::Sort(Sorter::new(sort, site.inputs[0].0, device.clone())?, site.clone()))
-            }
+            Some(sort) => Ok(Self::Sort(
+                Sorter::new(sort, site.inputs[0].0, device.clone())?.into(),
+                site.clone(),
+            )),
             None => {
                 Err(Error::Unsupported(format!("kernel `{}` is not a pack", site.kernel.name())))
             }

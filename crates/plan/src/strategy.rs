@@ -3,7 +3,7 @@
 use streamloom_device_api::{Access, DeviceInfo, Region};
 
 use crate::memory::Packing;
-use crate::schedule::{MultiStreamPlan, StaticPlan, Timeline, Waits, simulate};
+use crate::schedule::{MultiStreamPlan, StaticPlan, Timeline, Waits, peak_live_bytes, simulate};
 use crate::workload::{TaskId, Workload};
 use crate::{Error, MAX_STREAMS, Options, Result, Streams, hazards};
 
@@ -89,10 +89,22 @@ impl Chooser<'_> {
         self.frame_bytes(candidate) <= self.budget
     }
 
+    /// Taking the longest path first goes through a wide graph breadth first, which can keep far more
+    /// alive than each stream running its own part would. Then the one-stream order is tried too.
     fn listed(&self, cap: usize) -> MultiStreamPlan {
-        let spread = (cap > 1)
-            .then(|| MultiStreamPlan::listed(self.workload, cap, self.device.rates.wait_us));
-        spread.filter(|plan| plan.streams > 1).unwrap_or_else(|| (&self.serial).into())
+        let (workload, serial) = (self.workload, &self.serial);
+        let list =
+            |priority| MultiStreamPlan::listed(workload, cap, self.device.rates.wait_us, priority);
+        let Some(plan) = (cap > 1).then(|| list(None)).filter(|plan| plan.streams > 1) else {
+            return serial.into();
+        };
+        if peak_live_bytes(workload, &plan.order) <= serial.peak_live_bytes * plan.streams as u64 {
+            return plan;
+        }
+        let deep = list(Some(&serial.order));
+        let [wide_us, deep_us] =
+            [&plan, &deep].map(|it| self.predict(it, &workload.dependencies).1.makespan_us);
+        if deep_us <= wide_us * AUTO_GAIN { deep } else { plan }
     }
 
     fn predict(&self, plan: &MultiStreamPlan, dependencies: &[Vec<TaskId>]) -> (Waits, Timeline) {

@@ -214,7 +214,11 @@ impl Builder {
             result.shape.insert(0, None);
             results.push(result);
         }
-        self.control(Control::While { condition, body, state: state.len() }, &all, results)
+        self.control(
+            Control::While { condition, body: Box::new(body), state: state.len() },
+            &all,
+            results,
+        )
     }
 
     fn condition(&mut self, value: Value) -> Result<Dim> {

@@ -71,9 +71,16 @@ impl Builder {
 
     /// A size: compiled in if it is constant, and an argument otherwise.
     pub fn size(&self, dim: &Dim) -> Val<'_> {
-        if let Some(value) = dim.constant() {
-            return self.index(value as u32);
-        }
+        dim.constant().map_or_else(|| self.argument(dim), |value| self.index(value as u32))
+    }
+
+    /// An operand's offset. Any but 0 is an argument, so that the kernels for the parts of a
+    /// concatenation, or for the slices of a tensor, are one kernel.
+    pub fn offset(&self, dim: &Dim) -> Val<'_> {
+        if *dim == 0 { self.index(0) } else { self.argument(dim) }
+    }
+
+    fn argument(&self, dim: &Dim) -> Val<'_> {
         let position = {
             let scalars = &mut self.0.borrow_mut().function.scalars;
             scalars.iter().position(|known| known == dim).unwrap_or_else(|| {

@@ -70,7 +70,7 @@ impl<'b> Context<'b> {
     }
 
     fn address(self, layout: &Layout, point: &Point<'b>) -> Val<'b> {
-        point.groups.iter().fold(self.b.size(&layout.offset), |sum, (axes, position)| {
+        point.groups.iter().fold(self.b.offset(&layout.offset), |sum, (axes, position)| {
             sum + self.distance(
                 *position,
                 &self.problem.shape[axes.clone()],

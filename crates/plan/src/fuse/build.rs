@@ -184,7 +184,7 @@ impl Writer<'_> {
         let fused = Fused { operands: dtypes, shape, core, formula: self.formula, result, store };
         FusedKernel {
             label: nodes[named].name.clone(),
-            body: Body::Fused(fused),
+            body: Body::Fused(Box::new(fused)),
             writes: [(self.operands[0], group.destination.part.clone())]
                 .into_iter()
                 .chain(words)

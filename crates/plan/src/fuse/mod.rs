@@ -54,7 +54,7 @@ pub(crate) struct FusedKernel {
 
 #[derive(Debug)]
 pub(crate) enum Body {
-    Fused(Fused),
+    Fused(Box<Fused>),
     Call(Arc<CallSite>),
 }
 

@@ -11,7 +11,7 @@ use crate::workload::TaskId;
 use crate::{Error, MAX_STREAMS, Result};
 
 /// The reduction takes memory and time that grow with the square of the tasks.
-const MAX_TASKS: usize = 8192;
+const MAX_TASKS: usize = 4096;
 
 /// For each task, one bit for each task that it depends on, however indirectly.
 struct Ancestors(Vec<Vec<u64>>);

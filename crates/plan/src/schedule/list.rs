@@ -15,7 +15,13 @@ struct Booking {
 
 impl MultiStreamPlan {
     /// Spreads the tasks over at most `cap` streams. Work that crosses streams starts `wait_us` later.
-    pub fn listed(workload: &Workload, cap: usize, wait_us: f64) -> Self {
+    /// With `priority`, tasks are taken in that order instead.
+    pub fn listed(
+        workload: &Workload,
+        cap: usize,
+        wait_us: f64,
+        priority: Option<&[TaskId]>,
+    ) -> Self {
         let (tasks, dependencies) = (&workload.tasks, &workload.dependencies);
         // A measured time may be zero, and a task must still end after it starts.
         let time = |task: TaskId| tasks[task].estimate.time_us.max(1e-3);
@@ -26,8 +32,12 @@ impl MultiStreamPlan {
                 ahead[*earlier] = ahead[*earlier].max(ahead[task]);
             }
         }
-        let mut order: Vec<TaskId> = (0..tasks.len()).collect();
-        order.sort_by(|a, b| ahead[*b].total_cmp(&ahead[*a]));
+        let by_path = || {
+            let mut order: Vec<TaskId> = (0..tasks.len()).collect();
+            order.sort_by(|a, b| ahead[*b].total_cmp(&ahead[*a]));
+            order
+        };
+        let mut order = priority.map_or_else(by_path, <[TaskId]>::to_vec);
 
         // The run ends on stream 0, so its final chain of tasks costs one more wait on any other.
         let follows = |pair: &[TaskId]| dependencies[pair[1]].contains(&pair[0]);

@@ -11,7 +11,7 @@ use streamloom_device_api::Command;
 use crate::workload::{TaskId, Workload};
 use crate::{Error, KernelInfo, Partition, Result};
 
-pub(crate) use serial::StaticPlan;
+pub(crate) use serial::{StaticPlan, peak_live_bytes};
 pub(crate) use simulate::{Timeline, critical_path_us, simulate};
 pub(crate) use waits::Waits;
 

@@ -35,7 +35,8 @@ impl StaticPlan {
             depth_first(dependencies, sinks(), |task| task),
             depth_first(dependencies, sinks(), |task| Reverse(depth[task])),
         ];
-        let plans = orders.map(|order| Self { peak_live_bytes: peak(workload, &order), order });
+        let plans =
+            orders.map(|order| Self { peak_live_bytes: peak_live_bytes(workload, &order), order });
         plans.into_iter().min_by_key(|plan| plan.peak_live_bytes).expect("there are three")
     }
 }
@@ -70,7 +71,8 @@ fn depth_first<K: Ord>(
     order
 }
 
-fn peak(workload: &Workload, order: &[TaskId]) -> u64 {
+/// The most bytes of intermediates alive at once, if the tasks run one by one in `order`.
+pub(crate) fn peak_live_bytes(workload: &Workload, order: &[TaskId]) -> u64 {
     let mut position = vec![0; order.len()];
     order.iter().enumerate().for_each(|(at, task)| position[*task] = at);
     let mut changes = vec![0i64; order.len() + 1];

@@ -193,3 +193,29 @@ fn a_partition_keeps_its_streams_under_a_budget_and_waits_more() {
     let error = within(least - 1, &streams).unwrap_err();
     assert_eq!(error, Error::OverBudget { needed: least, allowed: least - 1 });
 }
+
+#[test]
+fn several_streams_do_not_cross_a_wide_tree_breadth_first() {
+    let (mut net, x) = Net::new(64);
+    let mut level: Vec<Value> = (0..512).map(|_| net.layer("leaf", x)).collect();
+    while level.len() > 1 {
+        level = level.chunks(2).map(|pair| net.product("join", pair[0], pair[1])).collect();
+    }
+    let summary = plan(net.finish(&level), Streams::AtMost(4)).summary().clone();
+    assert!(summary.arena_bytes <= 4 * summary.peak_live_bytes, "{summary:?}");
+    assert!(summary.makespan_us <= 1.1 * summary.bound_us, "{summary:?}");
+}
+
+#[test]
+fn the_parts_of_a_concatenation_share_their_kernel() {
+    let (mut net, x) = Net::new(64);
+    let parts: Vec<Value> = (0..20).map(|_| net.layer("part", x)).collect();
+    let all = net.g.concat(&parts, 0).unwrap();
+    let plan = plan(net.finish(&[all]), Streams::AtMost(1));
+    let sources = plan.program().kernels.iter().map(|kernel| kernel.code.source());
+    assert_eq!(
+        sources.collect::<std::collections::HashSet<_>>().len(),
+        2,
+        "offset 0, and any other"
+    );
+}

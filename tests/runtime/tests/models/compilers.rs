@@ -12,7 +12,7 @@ use streamloom_runtime_tests::{MODELS, Outcome, is_full, is_present, path_from, 
 
 use crate::plan_for;
 
-/// Between them these have every template.
+/// The models that ptxas checks in every run. Between them they have every template.
 const QUICK: [&str; 2] = ["minilm", "resnet18"];
 
 pub fn trials() -> Vec<Trial> {
@@ -23,8 +23,7 @@ pub fn trials() -> Vec<Trial> {
         let name = format!("{model} for sm_{}{}", target.0, target.1);
         let compiled = Arc::new(LazyLock::new(move || compile(model, target)));
         let (shared, ptxas) = (compiled.clone(), path_from("STREAMLOOM_TEST_PTXAS"));
-        let (wanted, has_ptxas) =
-            (has_nvrtc && (QUICK.contains(&model) || is_full()), ptxas.is_some());
+        let assembles = ptxas.is_some() && (QUICK.contains(&model) || is_full());
         let compiles = Trial::test(format!("nvrtc::{name}"), move || (**shared).clone().map(drop));
         let spills = Trial::test(format!("ptxas::{name} has no spills"), move || {
             let ptxas = ptxas.ok_or("STREAMLOOM_TEST_PTXAS is not set")?;
@@ -35,7 +34,7 @@ pub fn trials() -> Vec<Trial> {
             }
             Ok(())
         });
-        trials.extend([when(wanted, compiles), when(wanted && has_ptxas, spills)]);
+        trials.extend([when(has_nvrtc, compiles), when(has_nvrtc && assembles, spills)]);
     }
     trials
 }

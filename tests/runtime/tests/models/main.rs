@@ -9,19 +9,13 @@ use streamloom::plan::Plan;
 use streamloom::{Backend, DeviceInfo, Session, Streams, onnx};
 use streamloom_runtime_tests::{Case, MODELS, Outcome, has_zoo, is_full, run, slow, trial, when};
 
-/// Models and stream counts. A software device takes seconds over each.
-const QUICK_ON_WGPU: [(&str, usize); 4] =
-    [("minilm", 4), ("resnet18", 1), ("cellnet", 4), ("chain1000", 1)];
-
 fn main() -> ExitCode {
     let mut trials = compilers::trials();
     for backend in [Backend::Cpu, Backend::Wgpu] {
         for (model, streams) in MODELS.into_iter().flat_map(|model| [(model, 1), (model, 4)]) {
             let name = format!("{model}, streams {streams}");
             let runs = if backend == Backend::Cpu || is_full() { 2 } else { 1 };
-            let trial = trial(backend, &name, move |it| matches(it, model, streams, runs));
-            let quick = backend == Backend::Cpu || QUICK_ON_WGPU.contains(&(model, streams));
-            trials.push(if quick { trial } else { slow(trial) });
+            trials.push(trial(backend, &name, move |it| matches(it, model, streams, runs)));
         }
         trials.push(trial(backend, "minilm at many shapes", minilm_at_many_shapes));
     }
