@@ -7,11 +7,11 @@ use streamloom::graph::{Builder, Graph};
 use streamloom::pipeline::Stages;
 use streamloom::{Backend, DType, Result, Session, Streams, Tensor};
 
-const ROWS: usize = 128;
-const WIDTH: usize = 256;
+const ROWS: usize = 512;
+const WIDTH: usize = 512;
 const LAYERS: usize = 16;
-const ITERATIONS: u64 = 60;
-const ROUNDS: usize = 7;
+const ITERATIONS: u64 = 40;
+const ROUNDS: usize = 5;
 
 /// Values within `scale` of zero that depend only on `seed`.
 fn made_up(shape: [usize; 2], seed: usize, scale: f32) -> Result<Tensor> {
