@@ -61,8 +61,9 @@ pub use backend::Backend;
 pub use builder::SessionBuilder;
 pub use session::Session;
 pub use streamloom_device_api::{DType, DeviceClass, DeviceInfo};
-pub use streamloom_executor::{Allocator, AnyTensor, Call, DeviceTensor, 
-    Error, ErrorKind, KernelEvent, Listener, Outputs, Result, Span, Stats, Trace,
+pub use streamloom_executor::{
+    Allocator, AnyTensor, Call, DeviceTensor, Error, ErrorKind, KernelEvent, Listener, Outputs,
+    Result, Span, Stats, Trace,
 };
 pub use streamloom_graph::{Element, Port, Tensor};
 pub use streamloom_plan::{NodeInfo, Primitive, Provider, Streams};
