@@ -4,9 +4,9 @@ use streamloom_plan::WeightSlot;
 use crate::heap::Heap;
 
 /// Weights pass through this much pinned memory at a time.
-const WINDOW: u64 = 8 << 20;
+const WINDOW: u64 = 4 << 20;
 
-/// Puts each slot's contents on the device.
+/// Puts each slot's contents on the device, freeing them as it goes, so that no weight is held twice.
 pub(crate) fn upload<D: Device>(heap: &Heap<D>, slots: Vec<WeightSlot>) -> Result<Vec<D::Memory>> {
     let Some(largest) = slots.iter().map(|slot| slot.bytes).max() else { return Ok(Vec::new()) };
     let _span =
@@ -14,9 +14,10 @@ pub(crate) fn upload<D: Device>(heap: &Heap<D>, slots: Vec<WeightSlot>) -> Resul
             .entered();
     let staging = heap.allocate(MemoryKind::Upload, largest.min(WINDOW))?;
     let mut stream = heap.device.create_stream()?;
-    let upload = |slot: WeightSlot| {
+    let upload = |mut slot: WeightSlot| {
         let memory = heap.allocate(MemoryKind::Device, slot.bytes)?;
-        for start in (0..slot.bytes).step_by(WINDOW as usize) {
+        // From the end, since an allocation can only give back its tail.
+        for start in (0..slot.bytes.div_ceil(WINDOW)).rev().map(|window| window * WINDOW) {
             let end = slot.bytes.min(start + WINDOW);
             let pieces = slot.parts.iter().filter_map(|(offset, bytes)| {
                 let (from, to) = (start.max(*offset), end.min(offset + bytes.len() as u64));
@@ -36,9 +37,25 @@ pub(crate) fn upload<D: Device>(heap: &Heap<D>, slots: Vec<WeightSlot>) -> Resul
                     Slice::new(&memory, start, end - start)?,
                 )?;
             }
+            release_from(&mut slot, start);
             stream.synchronize()?;
         }
         Ok(memory)
     };
     slots.into_iter().map(upload).collect()
+}
+
+/// Frees what the slot holds from `start` on, as far as nothing else shares it.
+fn release_from(slot: &mut WeightSlot, start: u64) {
+    slot.parts.truncate(slot.parts.partition_point(|(offset, _)| *offset < start));
+    let Some((offset, bytes)) = slot.parts.last_mut().filter(|(_, bytes)| bytes.is_unique()) else {
+        return;
+    };
+    let mut rest = Vec::from(std::mem::take(bytes));
+    rest.truncate((start - *offset) as usize);
+    // Some allocators copy to shrink. Shrinking by a fraction keeps the sum of those copies linear.
+    if rest.len() < rest.capacity() - rest.capacity() / 8 {
+        rest.shrink_to_fit();
+    }
+    *bytes = rest.into();
 }

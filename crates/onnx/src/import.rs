@@ -1,23 +1,21 @@
 //! Walks a model's nodes and hands each to its operator.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::ops::RangeInclusive;
 use std::path::Path;
 use std::sync::Arc;
 
 use streamloom_graph::{Builder, Custom, Dim, Graph, Value};
 
 use crate::attributes::Attributes;
+use crate::limits::{MAX_BODIES, MAX_NODES, too_many_nodes};
 use crate::node::Node;
 use crate::operators::{self, Operator};
-use crate::order::{captured_names, name, needed_nodes, subgraphs};
+use crate::opset::{self, domain, is_standard};
+use crate::order::{
+    captured_names, defined_names, initializer_names, name, needed_nodes, subgraphs,
+};
 use crate::tensor::{self, Reader};
-use crate::{Result, invalid, proto, unsupported};
-
-/// A later opset may change what an operator means.
-const OPSETS: RangeInclusive<i64> = 7..=27;
-/// A loop's body may be read more than once, so nested ones multiply. This bounds the total.
-const MAX_BODIES: usize = 10_000;
+use crate::{Result, functions, invalid, proto, unsupported};
 
 /// Values by their names in the file.
 pub(crate) type Names = BTreeMap<String, Value>;
@@ -25,10 +23,13 @@ pub(crate) type Names = BTreeMap<String, Value>;
 /// What all the graphs of one model share.
 pub(crate) struct Context<'m> {
     pub reader: Reader<'m>,
-    opset: i64,
+    /// The model's version of the standard operators.
+    opset: Option<i64>,
     standard: HashMap<&'static str, Operator>,
     kernels: &'m [Arc<dyn Custom>],
+    /// What has been read so far.
     bodies: usize,
+    nodes: usize,
 }
 
 enum Importer<'m> {
@@ -36,53 +37,44 @@ enum Importer<'m> {
     Kernel(&'m Arc<dyn Custom>),
 }
 
-fn is_standard(domain: &str) -> bool {
-    matches!(domain, "" | "ai.onnx")
-}
-
+/// `path` is the model's, if it has one.
 pub(crate) fn import(
     model: proto::Model,
-    folder: Option<&Path>,
+    path: Option<&Path>,
     kernels: &[Arc<dyn Custom>],
 ) -> Result<Graph> {
-    let graph = model.graph.unwrap_or_default();
-    let standard = operators::all().copied().collect();
-    let mut context =
-        Context { reader: Reader::new(folder), opset: 0, standard, kernels, bodies: 0 };
-    context.check_operators(&graph)?;
-    context.opset = match model.opsets.iter().find(|opset| is_standard(&opset.domain)) {
-        Some(opset) if OPSETS.contains(&opset.version) => opset.version,
-        Some(opset) => unsupported!(
-            "the model uses opset {}, and only {} to {} are supported",
-            opset.version,
-            OPSETS.start(),
-            OPSETS.end()
-        ),
-        None if !model.opsets.is_empty()
-            && !graph.nodes.iter().any(|node| is_standard(&node.domain)) =>
-        {
-            *OPSETS.end()
-        }
-        None => {
-            invalid!("the model names no version of the standard operators, so it may be cut off")
-        }
+    let mut graph = model.graph.unwrap_or_default();
+    graph.initializers.iter_mut().for_each(tensor::make_raw);
+    let mut context = Context {
+        reader: Reader::new(path),
+        opset: opset::standard_version(&model.opsets),
+        standard: operators::all().copied().collect(),
+        kernels,
+        bodies: 0,
+        nodes: 0,
     };
+    functions::expand(&mut graph, &model.functions, &|node| context.kernel(node).is_some())?;
+    context.check_operators(&graph)?;
+    if model.opsets.is_empty() {
+        return Err(opset::missing());
+    }
+    context.opset.map(opset::check).transpose()?;
     if graph.outputs.is_empty() {
         invalid!("the model has no outputs");
     }
     let (mut g, mut names) = (Builder::new(), Names::new());
     // Before IR version 4, every initializer had to be listed as an input too.
-    let constants: HashSet<&String> =
-        graph.initializers.iter().map(|tensor| &tensor.name).collect();
-    for input in graph.inputs.iter().filter(|input| !constants.contains(&input.name)) {
+    let constants: HashSet<&str> = initializer_names(&graph).collect();
+    for input in graph.inputs.iter().filter(|input| !constants.contains(&*input.name)) {
         let value = declare(&mut g, input)
             .map_err(|error| error.within(format_args!("input `{}`", input.name)))?;
         names.insert(input.name.clone(), value);
     }
-    for (output, value) in
-        graph.outputs.iter().zip(import_body(&mut g, &mut context, &graph, names)?)
-    {
-        g.output(&output.name, value)?;
+    let (values, mut seen) = (import_body(&mut g, &mut context, &graph, names)?, HashSet::new());
+    for (output, value) in graph.outputs.iter().zip(values) {
+        if seen.insert(&output.name) {
+            g.output(&output.name, value)?;
+        }
     }
     Ok(g.finish())
 }
@@ -98,19 +90,17 @@ pub(crate) fn import_body(
     if context.bodies > MAX_BODIES {
         unsupported!("the model has more than {MAX_BODIES} branches and loops");
     }
-    if !graph.sparse_initializers.is_empty() {
-        unsupported!("sparse initializers are not supported");
+    context.nodes += graph.nodes.len();
+    if context.nodes > MAX_NODES {
+        return Err(too_many_nodes());
     }
     // What a sibling branch captures may have the name of something of this graph's own.
-    let inputs: HashSet<&String> = graph.inputs.iter().map(|input| &input.name).collect();
-    let own = graph
-        .initializers
-        .iter()
-        .map(|tensor| &tensor.name)
-        .chain(graph.nodes.iter().flat_map(|node| &node.outputs));
-    own.filter(|name| !inputs.contains(name)).for_each(|name| _ = names.remove(name));
-    let initializers =
-        graph.initializers.iter().map(|tensor| (tensor.name.as_str(), tensor)).collect();
+    let inputs: HashSet<&str> = graph.inputs.iter().map(|input| &*input.name).collect();
+    let own = defined_names(graph).filter(|name| !inputs.contains(name));
+    own.for_each(|name| _ = names.remove(name));
+    let dense = graph.initializers.iter().map(|it| (&*it.name, Initializer::Dense(it)));
+    let sparse = graph.sparse.iter().map(|it| (&*it.values.name, Initializer::Sparse(it)));
+    let initializers = dense.chain(sparse).collect();
     let mut scope = Scope { g, context, names, initializers };
     for node in needed_nodes(graph)?.into_iter().map(|index| &graph.nodes[index]) {
         scope.apply(node).map_err(|error| {
@@ -125,7 +115,12 @@ fn declare(g: &mut Builder, input: &proto::ValueInfo) -> Result<Value> {
         unsupported!("only tensors are supported, not sequences, maps or optionals")
     };
     let dtype = tensor::dtype(kind.element.into())?;
-    let Some(shape) = &kind.shape else { unsupported!("the file does not give its rank") };
+    let Some(shape) = &kind.shape else {
+        unsupported!(
+            "the file does not give its rank; export the model with a shape for each input, in which \
+             any size may be a name, or add one with `onnx.helper.make_tensor_value_info`"
+        )
+    };
     let size = |(axis, dim): (usize, &proto::Dimension)| match (dim.value, dim.name.as_str()) {
         (Some(size @ 0..), _) => Dim::from(size),
         (_, "" | "?") => g.symbol(&format!("{}[{axis}]", input.name)),
@@ -136,15 +131,17 @@ fn declare(g: &mut Builder, input: &proto::ValueInfo) -> Result<Value> {
 }
 
 impl<'m> Context<'m> {
-    fn importer(&self, node: &proto::Node) -> Option<Importer<'m>> {
-        let stands_for = |(domain, operator): (&str, &str)| {
-            operator == node.op_type
-                && (domain == node.domain || (is_standard(domain) && is_standard(&node.domain)))
+    fn kernel(&self, node: &proto::Node) -> Option<&'m Arc<dyn Custom>> {
+        let stands_for = |(its_domain, operator): (&str, &str)| {
+            operator == node.op_type && domain(its_domain) == domain(&node.domain)
         };
+        self.kernels.iter().find(|kernel| kernel.operator().is_some_and(stands_for))
+    }
+
+    fn importer(&self, node: &proto::Node) -> Option<Importer<'m>> {
         let standard =
             self.standard.get(node.op_type.as_str()).filter(|_| is_standard(&node.domain));
-        let kernel = self.kernels.iter().find(|kernel| kernel.operator().is_some_and(stands_for));
-        kernel.map(Importer::Kernel).or(standard.copied().map(Importer::Standard))
+        self.kernel(node).map(Importer::Kernel).or(standard.copied().map(Importer::Standard))
     }
 
     /// Fails with a list of every needed operator that cannot be imported.
@@ -194,7 +191,12 @@ struct Scope<'a, 'm> {
     context: &'a mut Context<'m>,
     names: Names,
     /// Each is read when it is first used.
-    initializers: HashMap<&'a str, &'a proto::Tensor>,
+    initializers: HashMap<&'a str, Initializer<'a>>,
+}
+
+enum Initializer<'a> {
+    Dense(&'a proto::Tensor),
+    Sparse(&'a proto::SparseTensor),
 }
 
 impl Scope<'_, '_> {
@@ -202,10 +204,12 @@ impl Scope<'_, '_> {
         if let Some(value) = self.names.get(name) {
             return Ok(*value);
         }
-        let Some(tensor) = self.initializers.get(name) else {
-            invalid!("nothing defines `{name}`")
+        let contents = match self.initializers.get(name) {
+            Some(Initializer::Dense(tensor)) => self.context.reader.read(tensor),
+            Some(Initializer::Sparse(tensor)) => self.context.reader.read_sparse(tensor),
+            None => invalid!("nothing defines `{name}`"),
         };
-        let read = self.context.reader.read(tensor).and_then(|(dtype, shape, bytes)| {
+        let read = contents.and_then(|(dtype, shape, bytes)| {
             Ok(self.g.name(name).constant_bytes(dtype, &shape, bytes)?)
         });
         let value = read.map_err(|error| error.within(format_args!("initializer `{name}`")))?;
@@ -223,11 +227,19 @@ impl Scope<'_, '_> {
             .into_iter()
             .map(|name| Ok((name.into(), self.value(name)?)))
             .collect::<Result<_>>()?;
+        if let Some(it) = node.attributes.iter().find(|it| !it.reference.is_empty()) {
+            invalid!("attribute `{}` refers to `{}` outside any function", it.name, it.reference);
+        }
         let importer = self.context.importer(node);
+        let opset = match (node.opset.or(self.context.opset), &importer) {
+            (Some(version), _) => opset::check(version)?,
+            (None, Some(Importer::Standard(_))) => return Err(opset::missing()),
+            (None, _) => *opset::SUPPORTED.end(),
+        };
         let mut n = Node {
             g: self.g.name(name(node)),
             attributes: Attributes::new(node.attributes.clone()),
-            opset: self.context.opset,
+            opset,
             inputs,
             outputs: node.outputs.len(),
             name: name(node).into(),

@@ -5,12 +5,17 @@
 
 mod attributes;
 mod axes;
+mod external;
 mod file;
+mod functions;
 mod import;
+mod limits;
 mod node;
 mod operators;
+mod opset;
 mod order;
 mod proto;
+mod source;
 mod tensor;
 
 use std::path::{Path, PathBuf};
@@ -81,24 +86,22 @@ pub fn load(path: &Path) -> Result<Graph> {
 /// As [`load`], but the first of `kernels` that stands for a node's operator takes its place.
 pub fn load_with(path: &Path, kernels: &[Arc<dyn Custom>]) -> Result<Graph> {
     let _span = tracing::info_span!("import", path = %path.display()).entered();
-    let model = file::decode(file::read(path)?)
-        .map_err(|error| error.within(format_args!("`{}`", path.display())))?;
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
-    import::import(model, Some(folder.unwrap_or(Path::new("."))), kernels)
+    import::import(file::read(path, file::decode)?, Some(path), kernels)
 }
 
 /// Reads a model that holds its own weights.
 pub fn from_bytes(bytes: impl Into<Bytes>) -> Result<Graph> {
-    import::import(file::decode(bytes.into())?, None, &[])
+    import::import(file::decode(&mut bytes.into())?, None, &[])
 }
 
 /// Reads a file that holds one `TensorProto`, as ONNX's test data does.
 pub fn load_tensor(path: &Path) -> Result<Tensor> {
-    let tensor: proto::Tensor = prost::Message::decode(file::read(path)?).map_err(|error| {
-        Error::Invalid(format!("`{}` is not an ONNX tensor: {error}", path.display()))
-    })?;
-    let (dtype, shape, bytes) = tensor::Reader::new(None).read(&tensor)?;
-    Ok(Tensor::from_bytes(dtype, shape, &bytes)?)
+    file::read(path, |source| {
+        let tensor: proto::Tensor = prost::Message::decode(source)
+            .map_err(|error| Error::Invalid(format!("this is not an ONNX tensor: {error}")))?;
+        let (dtype, shape, bytes) = tensor::Reader::new(Some(path)).read(&tensor)?;
+        Ok(Tensor::from_bytes(dtype, shape, &bytes)?)
+    })
 }
 
 /// The names of the operators that can be imported, in alphabetical order.

@@ -17,19 +17,23 @@ pub(crate) fn subgraphs(node: &proto::Node) -> impl Iterator<Item = &proto::Grap
     node.attributes.iter().filter_map(|attribute| attribute.graph.as_deref())
 }
 
-/// The names that a node's subgraphs take from outside. The decoder bounds how deep they nest.
+pub(crate) fn initializer_names(graph: &proto::Graph) -> impl Iterator<Item = &str> {
+    let sparse = graph.sparse.iter().map(|tensor| &tensor.values);
+    graph.initializers.iter().chain(sparse).map(|tensor| tensor.name.as_str())
+}
+
+/// The names of a graph's own values, which hide any outside it.
+pub(crate) fn defined_names(graph: &proto::Graph) -> impl Iterator<Item = &str> {
+    let inputs = graph.inputs.iter().map(|input| &input.name);
+    let computed = graph.nodes.iter().flat_map(|node| &node.outputs);
+    inputs.chain(computed).map(String::as_str).chain(initializer_names(graph))
+}
+
+/// The names that a node's subgraphs take from outside. Expanding functions bounds how deep they nest.
 pub(crate) fn captured_names(node: &proto::Node) -> BTreeSet<&str> {
     let mut free = BTreeSet::new();
     for graph in subgraphs(node) {
-        let given = graph
-            .inputs
-            .iter()
-            .map(|input| &input.name)
-            .chain(graph.initializers.iter().map(|it| &it.name));
-        let own: HashSet<&str> = given
-            .chain(graph.nodes.iter().flat_map(|node| &node.outputs))
-            .map(String::as_str)
-            .collect();
+        let own: HashSet<&str> = defined_names(graph).collect();
         let used = graph
             .nodes
             .iter()

@@ -9,6 +9,28 @@ pub struct Model {
     pub graph: Option<Graph>,
     #[prost(message, repeated, tag = "8")]
     pub opsets: Vec<Opset>,
+    #[prost(message, repeated, tag = "25")]
+    pub functions: Vec<Function>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Function {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    #[prost(string, repeated, tag = "4")]
+    pub inputs: Vec<String>,
+    #[prost(string, repeated, tag = "5")]
+    pub outputs: Vec<String>,
+    #[prost(message, repeated, tag = "7")]
+    pub nodes: Vec<Node>,
+    #[prost(message, repeated, tag = "9")]
+    pub opsets: Vec<Opset>,
+    #[prost(string, tag = "10")]
+    pub domain: String,
+    #[prost(message, repeated, tag = "11")]
+    pub defaults: Vec<Attribute>,
+    #[prost(string, tag = "13")]
+    pub overload: String,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -29,8 +51,8 @@ pub struct Graph {
     pub inputs: Vec<ValueInfo>,
     #[prost(message, repeated, tag = "12")]
     pub outputs: Vec<ValueInfo>,
-    #[prost(bytes = "bytes", repeated, tag = "15")]
-    pub sparse_initializers: Vec<Bytes>,
+    #[prost(message, repeated, tag = "15")]
+    pub sparse: Vec<SparseTensor>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -47,6 +69,11 @@ pub struct Node {
     pub attributes: Vec<Attribute>,
     #[prost(string, tag = "7")]
     pub domain: String,
+    #[prost(string, tag = "8")]
+    pub overload: String,
+    /// The standard opset of the function that it was copied from. No file has this field.
+    #[prost(int64, optional, tag = "536870911")]
+    pub opset: Option<i64>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -67,8 +94,15 @@ pub struct Attribute {
     pub floats: Vec<f32>,
     #[prost(int64, repeated, tag = "8")]
     pub ints: Vec<i64>,
+    #[prost(bytes = "bytes", repeated, tag = "9")]
+    pub strings: Vec<Bytes>,
     #[prost(int32, tag = "20")]
     pub kind: i32,
+    /// In a function, the attribute of the call whose value this one takes.
+    #[prost(string, tag = "21")]
+    pub reference: String,
+    #[prost(message, optional, boxed, tag = "22")]
+    pub sparse: Option<Box<SparseTensor>>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -87,10 +121,25 @@ pub struct Tensor {
     pub name: String,
     #[prost(bytes = "bytes", optional, tag = "9")]
     pub raw: Option<Bytes>,
+    #[prost(double, repeated, tag = "10")]
+    pub doubles: Vec<f64>,
+    #[prost(uint64, repeated, tag = "11")]
+    pub uint64s: Vec<u64>,
     #[prost(message, repeated, tag = "13")]
     pub external: Vec<Entry>,
     #[prost(int32, tag = "14")]
     pub location: i32,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct SparseTensor {
+    /// Its name is the whole tensor's.
+    #[prost(message, required, tag = "1")]
+    pub values: Tensor,
+    #[prost(message, required, tag = "2")]
+    pub indices: Tensor,
+    #[prost(int64, repeated, tag = "3")]
+    pub dims: Vec<i64>,
 }
 
 #[derive(Clone, PartialEq, Message)]

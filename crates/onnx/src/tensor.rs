@@ -1,14 +1,18 @@
 //! The types and contents of a model's tensors.
 
-use std::collections::HashMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use bytes::Bytes;
-use streamloom_graph::DType;
+use streamloom_graph::{DType, show_shape};
 
-use crate::{Error, Result, file, invalid, proto, unsupported};
+use crate::external::External;
+use crate::limits::MAX_GROWTH;
+use crate::{Result, invalid, proto, unsupported};
 
 const EXTERNAL: i32 = 1;
+
+/// A type, a shape, and as many little-endian bytes as they need.
+pub(crate) type Contents = (DType, Vec<usize>, Bytes);
 
 /// The element type with this code.
 pub(crate) fn dtype(code: i64) -> Result<DType> {
@@ -19,86 +23,115 @@ pub(crate) fn dtype(code: i64) -> Result<DType> {
         "float8e4m3fnuz", "float8e5m2", "float8e5m2fnuz", "uint4", "int4", "float4e2m1", "float8e8m0",
         "uint2", "int2",
     ];
-    match (code, usize::try_from(code).ok().and_then(|code| NAMES.get(code))) {
-        (1, _) => Ok(DType::F32),
-        (6, _) => Ok(DType::I32),
-        (7, _) => Ok(DType::I64),
-        (9, _) => Ok(DType::Bool),
-        (_, Some(name)) => unsupported!("the element type {name} is not supported"),
-        (_, None) => unsupported!("the element type with code {code} is not supported"),
+    Ok(match code {
+        1 => DType::F32,
+        6 => DType::I32,
+        7 => DType::I64,
+        9 => DType::Bool,
+        _ => match usize::try_from(code).ok().and_then(|code| NAMES.get(code)) {
+            Some(name) => unsupported!("the element type {name} is not supported"),
+            None => unsupported!("the element type with code {code} is not supported"),
+        },
+    })
+}
+
+/// Moves elements from their typed field to the raw bytes, so that reading them makes no second copy.
+pub(crate) fn make_raw(tensor: &mut proto::Tensor) {
+    if let Ok(dtype) = dtype(tensor.data_type.into()) {
+        tensor.raw = Some(elements(tensor, dtype));
+        (tensor.floats, tensor.doubles) = Default::default();
+        (tensor.int32s, tensor.int64s, tensor.uint64s) = Default::default();
     }
 }
 
-/// Reads tensors, opening each file of external data once.
+/// The bytes of the elements that a tensor holds itself.
+fn elements(tensor: &proto::Tensor, dtype: DType) -> Bytes {
+    fn low<T: Copy, const N: usize>(values: &[T], size: usize, of: fn(T) -> [u8; N]) -> Bytes {
+        let mut bytes = Vec::with_capacity(values.len() * size);
+        values.iter().for_each(|value| bytes.extend_from_slice(&of(*value)[..size]));
+        bytes.into()
+    }
+    match (&tensor.raw, dtype, dtype.size()) {
+        (Some(raw), ..) if !raw.is_empty() => raw.clone(),
+        (_, DType::F32, size) => low(&tensor.floats, size, f32::to_le_bytes),
+        (_, DType::I64, size) => low(&tensor.int64s, size, i64::to_le_bytes),
+        (_, DType::Bool, size) => low(&tensor.int32s, size, |value| [u8::from(value != 0)]),
+        // The narrower integers, and the bits of a float16.
+        (_, _, size) => low(&tensor.int32s, size, i32::to_le_bytes),
+    }
+}
+
+/// A shape, and the bytes that it needs.
+fn measure(dims: &[i64], dtype: DType) -> Result<(Vec<usize>, usize)> {
+    let Ok(shape) = dims.iter().map(|size| usize::try_from(*size)).collect::<Result<Vec<_>, _>>()
+    else {
+        invalid!("the shape {dims:?} has a negative size")
+    };
+    let sizes = if shape.contains(&0) { &[0] } else { &shape[..] };
+    match sizes.iter().try_fold(dtype.size(), |len, size| len.checked_mul(*size)) {
+        Some(len) => Ok((shape, len)),
+        None => invalid!("the shape {dims:?} is too large"),
+    }
+}
+
+/// Reads the tensors of one model.
 pub(crate) struct Reader<'a> {
-    folder: Option<&'a Path>,
-    files: HashMap<PathBuf, Bytes>,
+    external: External<'a>,
+    /// The zeros that sparse tensors have been filled in with, in bytes.
+    filled: usize,
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(folder: Option<&'a Path>) -> Self {
-        Self { folder, files: HashMap::new() }
+    /// For the model at this path, if it has one.
+    pub fn new(model: Option<&'a Path>) -> Self {
+        Self { external: External::new(model), filled: 0 }
     }
 
-    /// The type, shape and little-endian bytes. Whoever makes a tensor of them checks that they agree.
-    pub fn read(&mut self, tensor: &proto::Tensor) -> Result<(DType, Vec<usize>, Bytes)> {
+    pub fn read(&mut self, tensor: &proto::Tensor) -> Result<Contents> {
         let dtype = dtype(tensor.data_type.into())?;
-        let Ok(shape) = tensor.dims.iter().map(|size| usize::try_from(*size)).collect() else {
-            invalid!("the shape {:?} has a negative size", tensor.dims)
+        let (shape, len) = measure(&tensor.dims, dtype)?;
+        let bytes = match tensor.location {
+            EXTERNAL => self.external.read(&tensor.external, len)?,
+            _ => elements(tensor, dtype),
         };
-        let bytes = match (&tensor.raw, dtype) {
-            _ if tensor.location == EXTERNAL => self.external(&tensor.external)?,
-            (Some(raw), _) if !raw.is_empty() => raw.clone(),
-            (_, DType::F32) => tensor.floats.iter().flat_map(|value| value.to_le_bytes()).collect(),
-            (_, DType::I64) => tensor.int64s.iter().flat_map(|value| value.to_le_bytes()).collect(),
-            (_, DType::I32) => tensor.int32s.iter().flat_map(|value| value.to_le_bytes()).collect(),
-            _ => tensor.int32s.iter().map(|value| u8::from(*value != 0)).collect(),
-        };
+        if bytes.len() != len {
+            invalid!("{dtype}{} needs {len} bytes, not {}", show_shape(&shape), bytes.len());
+        }
         Ok((dtype, shape, bytes))
     }
 
-    fn external(&mut self, entries: &[proto::Entry]) -> Result<Bytes> {
-        let entry = |key: &str| {
-            entries.iter().find(|entry| entry.key == key).map(|entry| entry.value.as_str())
-        };
-        let number = |key: &str| {
-            let parse = |text: &str| {
-                text.parse::<usize>()
-                    .map_err(|_| Error::Invalid(format!("its {key} `{text}` is not a number")))
+    /// A sparse tensor, with zeros where it has no element.
+    pub fn read_sparse(&mut self, tensor: &proto::SparseTensor) -> Result<Contents> {
+        let (dtype, _, values) = self.read(&tensor.values)?;
+        let (shape, len) = measure(&tensor.dims, dtype)?;
+        let count = values.len() / dtype.size();
+        self.filled = self.filled.saturating_add(len.saturating_sub(values.len()));
+        if self.filled > MAX_GROWTH {
+            unsupported!("the zeros of sparse tensors are over the limit of {MAX_GROWTH} bytes");
+        }
+        let mut dense = vec![0; len];
+        if count > 0 {
+            // An index is a row-major position, or a row of coordinates.
+            let (kind, layout, indices) = self.read(&tensor.indices)?;
+            let extents = match (kind, &layout[..]) {
+                (DType::I64, &[rows]) if rows == count => vec![len / dtype.size()],
+                (DType::I64, &[rows, rank]) if (rows, rank) == (count, shape.len()) && rank > 0 => {
+                    shape.clone()
+                }
+                _ => invalid!("its {count} values cannot have {kind}{layout:?} as their indices"),
             };
-            entry(key).map(parse).transpose()
-        };
-        let Some(location) = entry("location") else {
-            invalid!("it is external, but has no location")
-        };
-        let Some(folder) = self.folder else {
-            unsupported!("its data is in `{location}`, so the model must be loaded from a path")
-        };
-        let path = inside(folder, location)?;
-        if !self.files.contains_key(&path) {
-            self.files.insert(path.clone(), file::read(&path)?);
+            let rows = indices.as_chunks().0.chunks(extents.len());
+            for (row, value) in rows.zip(values.chunks(dtype.size())) {
+                let position = row.iter().zip(&extents).try_fold(0, |position, (at, extent)| {
+                    let at = usize::try_from(i64::from_le_bytes(*at)).ok()?;
+                    (at < *extent && len > 0).then(|| position * extent + at)
+                });
+                let Some(position) = position else {
+                    invalid!("one of its indices is outside the shape {}", show_shape(&shape))
+                };
+                dense[position * value.len()..][..value.len()].copy_from_slice(value);
+            }
         }
-        let (contents, start) = (&self.files[&path], number("offset")?.unwrap_or(0));
-        let end = number("length")?.map_or(contents.len(), |len| start.saturating_add(len));
-        if start > end || end > contents.len() {
-            invalid!("it needs bytes {start}..{end} of `{location}`, which has {}", contents.len());
-        }
-        Ok(contents.slice(start..end))
+        Ok((dtype, shape, dense.into()))
     }
-}
-
-/// The file at `location`, which neither `..`, a root nor a link may take outside `folder`.
-fn inside(folder: &Path, location: &str) -> Result<PathBuf> {
-    use std::path::Component;
-    let resolve = |path: PathBuf| path.canonicalize().map_err(|cause| Error::Io { path, cause });
-    if Path::new(location)
-        .components()
-        .all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
-    {
-        let path = resolve(folder.join(location))?;
-        if path.starts_with(resolve(folder.into())?) {
-            return Ok(path);
-        }
-    }
-    invalid!("its data is in `{location}`, which is outside the model's folder")
 }

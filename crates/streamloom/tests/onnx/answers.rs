@@ -2,8 +2,8 @@
 
 use streamloom::Tensor;
 
-use crate::writer::{FLOAT, INT64, floats, input, integers, model, node, tensor};
-use crate::{check, load, run};
+use crate::writer::{FLOAT, INT64, floats, graph, input, integers, model, model_of, node, tensor};
+use crate::{check, counting, load, open, run};
 
 #[test]
 fn softmax_with_no_axis_follows_its_opset() {
@@ -93,7 +93,7 @@ fn sizes_of_different_names_are_compared_on_each_run() {
     let inputs = [input("x", FLOAT, "m"), input("z", FLOAT, "n")];
     let session =
         load(model(13, &inputs, &[], &[node("Add", "x z", "y").named("sum")], "y")).unwrap();
-    let run = |m, n| session.run([("x", crate::counting(&[m])), ("z", crate::counting(&[n]))]);
+    let run = |m, n| session.run([("x", counting(&[m])), ("z", counting(&[n]))]);
     check(&run(2, 2).unwrap()["y"], &[2], &[0.0, 2.0]);
     crate::check_refused(run(2, 3), streamloom::ErrorKind::Invalid, &["`sum`", "2 (m)", "3 (n)"]);
 }
@@ -129,4 +129,69 @@ fn a_very_long_chain_does_not_overflow_the_stack() {
     let nodes: Vec<_> = (0..20_001).rev().map(negate).chain([node("Abs", "x", "v0")]).collect();
     let session = load(model(13, &[input("x", FLOAT, "2")], &[], &nodes, "v20001")).unwrap();
     check(&run(&session, &[2])["v20001"], &[2], &[0.0, -1.0]);
+}
+
+#[test]
+fn stale_annotations_are_ignored() {
+    let nodes = [node("Neg", "x", "a"), node("Abs", "a", "y")];
+    let graph = graph(&[input("x", FLOAT, "n")], &[], &nodes, "");
+    let stale = graph.field(13, input("a", INT64, "7 7")).field(12, input("y", FLOAT, "1 5"));
+    check(&run(&load(model_of(13, stale).0).unwrap(), &[3])["y"], &[3], &[0.0, 1.0, 2.0]);
+}
+
+#[test]
+fn an_output_may_be_an_input_a_constant_or_listed_twice() {
+    let (weights, nodes) = ([floats("w", &[2], &[5.0, 7.0])], [node("Identity", "x", "same")]);
+    let session =
+        load(model(13, &[input("x", FLOAT, "n")], &weights, &nodes, "x w same x")).unwrap();
+    let outputs = run(&session, &[2]);
+    assert_eq!(outputs.iter().map(|(name, _)| name).collect::<Vec<_>>(), ["x", "w", "same"]);
+    check(&outputs["w"], &[2], &[5.0, 7.0]);
+    ["x", "same"].iter().for_each(|name| check(&outputs[*name], &[2], &[0.0, 1.0]));
+}
+
+#[test]
+fn an_input_may_be_unused_empty_or_a_scalar() {
+    let inputs = [input("x", FLOAT, "-1 ?"), input("k", FLOAT, ""), input("spare", INT64, "m")];
+    let nodes = [node("Concat", "x none", "joined").with("axis", 0), node("Sub", "joined k", "y")];
+    let session = load(model(13, &inputs, &[floats("none", &[0, 2], &[])], &nodes, "y")).unwrap();
+    for (rows, expected) in [(0, &[][..]), (1, &[-3.0, -2.0])] {
+        let (k, spare) = (Tensor::scalar(3f32), Tensor::new([1], vec![9i64]).unwrap());
+        let outputs = session.run([("x", counting(&[rows, 2])), ("k", k), ("spare", spare)]);
+        check(&outputs.unwrap()["y"], &[rows, 2], expected);
+    }
+}
+
+/// Weights are uploaded in pieces, and each piece is freed once it is on the device.
+#[test]
+fn a_large_weight_arrives_whole_between_small_ones() {
+    let large = counting(&[2_300_001]);
+    let weights = [
+        floats("before", &[100], &[1.0; 100]),
+        tensor("large", FLOAT, &[2_300_001]).field(9, large.as_bytes()),
+        floats("after", &[100], &[2.0; 100]),
+    ];
+    let nodes = [
+        node("Gather", "before x", "a"),
+        node("Gather", "large x", "b"),
+        node("Gather", "after x", "c"),
+    ];
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let far = node("Gather", "large far", "d");
+    let inputs = [input("x", INT64, ""), input("far", INT64, "n")];
+    std::fs::write(&file, model(13, &inputs, &weights, &[&nodes[..], &[far]].concat(), "a b c d"))
+        .unwrap();
+    let graph = streamloom::onnx::load(&file).unwrap();
+    let places: Vec<i64> = (0..2_300_001).rev().step_by(61).collect();
+    let expected: Vec<f32> = places.iter().map(|at| *at as f32).collect();
+    let far = Tensor::new([places.len()], places).unwrap();
+    // The first shares its weights with the second, which has them to itself.
+    for graph in [graph.clone(), graph] {
+        let inputs = [("x", Tensor::scalar(99i64)), ("far", far.clone())];
+        let outputs = open(graph).unwrap().run(inputs).unwrap();
+        assert_eq!(outputs["d"].as_slice::<f32>().unwrap(), expected);
+        for (name, value) in [("a", 1.0), ("b", 99.0), ("c", 2.0)] {
+            check(&outputs[name], &[], &[value]);
+        }
+    }
 }

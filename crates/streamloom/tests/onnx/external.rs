@@ -36,9 +36,49 @@ fn load(root: &TempDir, entries: &[(&str, &str)]) -> Result<Session> {
 #[test]
 fn weights_are_read_from_beside_and_below_the_model() {
     let unaligned = [("location", "./data/padded.bin"), ("offset", "3"), ("length", "8")];
-    for entries in [&[("location", "whole.bin")][..], &unaligned] {
+    for entries in [&[("location", "whole.bin")][..], &unaligned, &unaligned[..2]] {
         check(&run(&load(&folder(), entries).unwrap(), &[2])["y"], &[2], &[5.0, 8.0]);
     }
+}
+
+#[test]
+fn paths_may_have_spaces_and_accents() {
+    let root = tempfile::tempdir().unwrap();
+    let folder = root.path().join("mes modèles");
+    fs::create_dir(&folder).unwrap();
+    fs::write(folder.join("poids réels.bin"), little_endian(&[5.0, 7.0])).unwrap();
+    fs::write(folder.join("résumé 1.onnx"), adding(&[("location", "poids réels.bin")])).unwrap();
+    let session = open(onnx::load(folder.join("résumé 1.onnx")).unwrap()).unwrap();
+    check(&run(&session, &[2])["y"], &[2], &[5.0, 8.0]);
+}
+
+/// The Hugging Face cache keeps its files like this.
+#[cfg(unix)]
+#[test]
+fn the_model_and_its_weights_may_be_links_into_one_folder() {
+    let root = folder();
+    let snapshot = root.path().join("snapshot");
+    fs::create_dir(&snapshot).unwrap();
+    fs::write(root.path().join("model/blob"), adding(&[("location", "weights")])).unwrap();
+    let link = |target, name| std::os::unix::fs::symlink(target, snapshot.join(name)).unwrap();
+    link("../model/blob", "model.onnx");
+    link("../model/whole.bin", "weights");
+    let session = open(onnx::load(snapshot.join("model.onnx")).unwrap()).unwrap();
+    check(&run(&session, &[2])["y"], &[2], &[5.0, 8.0]);
+
+    fs::remove_file(snapshot.join("weights")).unwrap();
+    link("../outside.bin", "weights");
+    check_refused(onnx::load(snapshot.join("model.onnx")), ErrorKind::Invalid, &["outside"]);
+}
+
+#[test]
+fn a_graph_does_not_depend_on_its_files_once_it_is_read() {
+    let root = folder();
+    let path = root.path().join("model/model.onnx");
+    fs::write(&path, adding(&[("location", "whole.bin")])).unwrap();
+    let graph = onnx::load(&path).unwrap();
+    [path, root.path().join("model/whole.bin")].iter().for_each(|it| fs::write(it, "").unwrap());
+    check(&run(&open(graph).unwrap(), &[2])["y"], &[2], &[5.0, 8.0]);
 }
 
 #[test]
@@ -61,6 +101,7 @@ fn weights_outside_the_folder_are_refused() {
 #[test]
 fn missing_and_short_files_are_named() {
     let (root, whole) = (folder(), ("location", "whole.bin"));
+    fs::write(root.path().join("model/pointer.bin"), "version https://git-lfs.github.com").unwrap();
     check_refused(load(&root, &[("location", "lost.bin")]), ErrorKind::Io, &["lost.bin"]);
     check_refused(load(&root, &[("location", "data")]), ErrorKind::Io, &["folder"]);
     for (entries, part) in [
@@ -68,7 +109,9 @@ fn missing_and_short_files_are_named() {
         (&[whole, ("length", "12")], "`whole.bin`, which has 8"),
         (&[whole, ("offset", "9")], "`whole.bin`, which has 8"),
         (&[whole, ("offset", "4"), ("length", "18446744073709551615")], "which has 8"),
-        (&[whole, ("offset", "4")], "needs 8 bytes, not 4"),
+        (&[whole, ("offset", "4")], "bytes 4..12"),
+        (&[whole, ("length", "4")], "needs 8 bytes, not 4"),
+        (&[("location", "pointer.bin"), ("offset", "4096")], "git lfs pull"),
         (&[whole, ("offset", "-1")], "`-1` is not a number"),
     ] {
         check_refused(load(&root, entries), ErrorKind::Invalid, &["`w`", part]);

@@ -3,8 +3,10 @@
 
 mod answers;
 mod external;
+mod functions;
 mod mutations;
 mod refusals;
+#[allow(dead_code, reason = "it is shared with the tests of the command line")]
 mod writer;
 
 use streamloom::graph::Graph;

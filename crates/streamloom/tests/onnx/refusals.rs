@@ -3,8 +3,8 @@
 use streamloom::ErrorKind::{Invalid, Io, Unsupported};
 use streamloom::onnx;
 
-use crate::writer::{FLOAT, Message, floats, input, integers, model, node};
-use crate::{check_refused, load};
+use crate::writer::{BOOL, FLOAT, Message, floats, graph, input, integers, model, node, tensor};
+use crate::{check, check_refused, load, run};
 
 fn of_nodes(nodes: &[Message]) -> Vec<u8> {
     model(13, &[input("x", FLOAT, "2 3")], &[], nodes, "y")
@@ -12,13 +12,17 @@ fn of_nodes(nodes: &[Message]) -> Vec<u8> {
 
 #[test]
 fn files_that_are_not_models_are_called_what_they_are() {
-    let files: [(&[u8], &str); 7] = [
+    let files: [(&[u8], &str); 11] = [
         (b"", "empty"),
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n", "git lfs pull"),
         (b"\n<!DOCTYPE html>\n<html></html>", "HTML"),
         (b"PK\x03\x04\0\0\0\0archive/data.pkl", "PyTorch"),
         (b"\x80\x02}q\0.", "pickle"),
         (b"\x02\0\0\0\0\0\0\0{}", "safetensors"),
+        (b"\x08\x01\0\0\0\0\0\0{\"weight\":", "safetensors"),
+        (b"\x1f\x8b\x08\0", "gzip"),
+        (b"GGUF\x03\0\0\0", "GGUF"),
+        (b"{\"error\": \"not found\"}", "JSON"),
         (b"just some words\n", "damaged"),
     ];
     let folder = tempfile::tempdir().unwrap();
@@ -60,11 +64,15 @@ fn every_unsupported_operator_is_listed_at_once() {
 #[test]
 fn what_is_sound_but_lacking_is_unsupported() {
     let relu = || [node("Relu", "x", "y")];
+    let of_floats = Message::default().field(1, Message::default().int(1, FLOAT));
+    let no_rank = Message::default().field(1, "x").field(2, of_floats);
     for (bytes, part) in [
         (of_nodes(&[node("Relu", "x", "y").with("novelty", 1)]), "attribute `novelty`"),
         (model(999, &[input("x", FLOAT, "2")], &[], &relu(), "y"), "opset 999"),
         (model(13, &[input("x", 8, "2")], &[], &relu(), "y"), "string"),
         (model(13, &[input("x", FLOAT, "65536 65536")], &[], &relu(), "y"), "limit"),
+        (model(13, &[input("x", FLOAT, &"1 ".repeat(17))], &[], &relu(), "y"), "limit of 16"),
+        (model(13, &[no_rank], &[], &relu(), "y"), "`x`: the file does not give its rank; export"),
     ] {
         check_refused(load(bytes), Unsupported, &[part]);
     }
@@ -89,5 +97,21 @@ fn what_breaks_the_standard_is_invalid() {
         (with(integers("w", &[2]), node("Gather", "x w", "y")), "in range"),
     ] {
         check_refused(load(bytes), Invalid, &[part]);
+    }
+}
+
+#[test]
+fn graphs_nest_only_so_deep() {
+    let nested = |depth| {
+        let nodes = (0..depth).fold(vec![node("Neg", "x", "y")], |inner, _| {
+            let choice =
+                node("If", "c", "y").with_graph("then_branch", graph(&[], &[], &inner, "y"));
+            vec![choice.with_graph("else_branch", graph(&[], &[], &[], "x"))]
+        });
+        load(model(13, &[input("x", FLOAT, "2")], &[tensor("c", BOOL, &[]).int(5, 1)], &nodes, "y"))
+    };
+    check(&run(&nested(32).unwrap(), &[2])["y"], &[2], &[0.0, -1.0]);
+    for depth in [33, 500] {
+        check_refused(nested(depth), Unsupported, &["limit of 32"]);
     }
 }

@@ -1,7 +1,17 @@
 //! Writes just enough of ONNX's protobuf to make small models. The numbers are its field tags.
 
 pub const FLOAT: i64 = 1;
+pub const UINT8: i64 = 2;
+pub const INT8: i64 = 3;
+pub const UINT16: i64 = 4;
+pub const INT16: i64 = 5;
+pub const INT32: i64 = 6;
 pub const INT64: i64 = 7;
+pub const BOOL: i64 = 9;
+pub const FLOAT16: i64 = 10;
+pub const DOUBLE: i64 = 11;
+pub const UINT32: i64 = 12;
+pub const UINT64: i64 = 13;
 
 /// An encoded message, to which fields are added.
 #[derive(Clone, Default)]
@@ -45,6 +55,36 @@ impl Message {
         self.field(5, new().field(1, name).ints(8, values).int(20, 7))
     }
 
+    /// Adds a float attribute to a node.
+    pub fn with_float(self, name: &str, value: f32) -> Self {
+        self.field(5, float_attribute(name, value))
+    }
+
+    /// Adds an attribute that is a list of floats to a node.
+    pub fn with_floats(self, name: &str, values: &[f32]) -> Self {
+        self.field(5, new().field(1, name).field(7, little_endian(values)).int(20, 6))
+    }
+
+    /// Adds a string attribute to a node.
+    pub fn with_text(self, name: &str, value: &str) -> Self {
+        self.field(5, new().field(1, name).field(4, value).int(20, 3))
+    }
+
+    /// Adds an attribute that is a list of strings to a node.
+    pub fn with_texts(self, name: &str, values: &[&str]) -> Self {
+        self.field(5, new().field(1, name).fields(9, values).int(20, 8))
+    }
+
+    /// Adds a tensor attribute to a node.
+    pub fn with_tensor(self, name: &str, tensor: Message) -> Self {
+        self.field(5, new().field(1, name).field(5, tensor).int(20, 4))
+    }
+
+    /// Adds a graph attribute to a node.
+    pub fn with_graph(self, name: &str, graph: Message) -> Self {
+        self.field(5, new().field(1, name).field(6, graph).int(20, 5))
+    }
+
     /// Names a node.
     pub fn named(self, name: &str) -> Self {
         self.field(3, name)
@@ -61,9 +101,17 @@ fn new() -> Message {
     Message::default()
 }
 
-/// A node, whose inputs and outputs are separated by spaces.
+pub fn float_attribute(name: &str, value: f32) -> Message {
+    let mut attribute = new().field(1, name).int(20, 1).varint(2 << 3 | 5);
+    attribute.0.extend(value.to_le_bytes());
+    attribute
+}
+
+/// A node, whose inputs and outputs are separated by spaces. One that is left out is written `-`.
 pub fn node(operator: &str, inputs: &str, outputs: &str) -> Message {
-    new().fields(1, inputs.split_whitespace()).fields(2, outputs.split(' ')).field(4, operator)
+    let name = |name| if name == "-" { "" } else { name };
+    let (inputs, outputs) = (inputs.split_whitespace().map(name), outputs.split(' ').map(name));
+    new().fields(1, inputs).fields(2, outputs).field(4, operator)
 }
 
 /// An input, whose sizes are numbers or names, separated by spaces.
@@ -93,6 +141,21 @@ pub fn integers(name: &str, values: &[i64]) -> Message {
     tensor(name, INT64, &[values.len() as i64]).ints(7, values)
 }
 
+/// A graph, whose outputs are separated by spaces.
+pub fn graph(
+    inputs: &[Message],
+    initializers: &[Message],
+    nodes: &[Message],
+    outputs: &str,
+) -> Message {
+    let outputs = outputs.split_whitespace().map(|name| new().field(1, name));
+    new().fields(1, nodes).fields(5, initializers).fields(11, inputs).fields(12, outputs)
+}
+
+pub fn model_of(opset: i64, graph: Message) -> Message {
+    new().int(1, 8).field(7, graph).field(8, new().int(2, opset))
+}
+
 /// A model, whose outputs are separated by spaces.
 pub fn model(
     opset: i64,
@@ -101,8 +164,5 @@ pub fn model(
     nodes: &[Message],
     outputs: &str,
 ) -> Vec<u8> {
-    let outputs = outputs.split_whitespace().map(|name| new().field(1, name));
-    let graph =
-        new().fields(1, nodes).fields(5, initializers).fields(11, inputs).fields(12, outputs);
-    new().int(1, 8).field(7, graph).field(8, new().int(2, opset)).0
+    model_of(opset, graph(inputs, initializers, nodes, outputs)).0
 }

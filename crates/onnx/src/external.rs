@@ -1,0 +1,100 @@
+//! Tensors whose bytes are in another file.
+
+use std::collections::HashMap;
+use std::io::{Seek, SeekFrom};
+use std::path::{Component, Path, PathBuf};
+
+use bytes::Bytes;
+
+use crate::limits::MAX_GROWTH;
+use crate::{Error, Result, invalid, proto, source, unsupported};
+
+/// The files beside one model.
+pub(crate) struct External<'a> {
+    model: Option<&'a Path>,
+    files: HashMap<PathBuf, Seen>,
+}
+
+/// What has been read of one file.
+#[derive(Default)]
+struct Seen {
+    /// By offset and length, so that tied weights are read once.
+    ranges: HashMap<(u64, usize), Bytes>,
+    bytes: u64,
+}
+
+impl<'a> External<'a> {
+    /// A model that has no path has no files.
+    pub fn new(model: Option<&'a Path>) -> Self {
+        Self { model, files: HashMap::new() }
+    }
+
+    /// The `len` bytes that `entries` locate, in an allocation of their own.
+    pub fn read(&mut self, entries: &[proto::Entry], len: usize) -> Result<Bytes> {
+        let entry = |key: &str| {
+            entries.iter().find(|entry| entry.key == key).map(|entry| entry.value.as_str())
+        };
+        let number = |key: &str| {
+            let parse = |text: &str| {
+                text.parse::<u64>()
+                    .map_err(|_| Error::Invalid(format!("its {key} `{text}` is not a number")))
+            };
+            entry(key).map(parse).transpose()
+        };
+        let Some(location) = entry("location") else {
+            invalid!("it is external, but has no location")
+        };
+        let Some(model) = self.model else {
+            unsupported!("its data is in `{location}`, so the model must be loaded from a path")
+        };
+        let path = beside(model, location)?;
+        let failed = |cause| Error::Io { path: path.clone(), cause };
+        let (mut file, size) = source::open(&path).map_err(failed)?;
+
+        // Some writers give a length of 0 for one that they leave to the shape.
+        let given = number("length")?.filter(|given| *given > 0).unwrap_or(len as u64);
+        let start = number("offset")?.unwrap_or(0);
+        let end = start.saturating_add(given);
+        if end > size {
+            let head = source::read_exactly(&file, size.min(64) as usize).unwrap_or_default();
+            if head.starts_with(b"version https://git-lfs") {
+                invalid!("its data is in `{location}`, a Git LFS pointer; run `git lfs pull`");
+            }
+            invalid!("it needs bytes {start}..{end} of `{location}`, which has {size}");
+        }
+        if given != len as u64 {
+            invalid!("its shape needs {len} bytes, not {given}");
+        }
+
+        let seen = self.files.entry(path.clone()).or_default();
+        if let Some(bytes) = seen.ranges.get(&(start, len)) {
+            return Ok(bytes.clone());
+        }
+        seen.bytes += given;
+        if seen.bytes > size + MAX_GROWTH as u64 {
+            invalid!(
+                "the tensors in `{location}` overlap, and need far more than its {size} bytes"
+            );
+        }
+        let read = file.seek(SeekFrom::Start(start)).and_then(|_| source::read_exactly(file, len));
+        Ok(seen.ranges.entry((start, len)).or_insert(read.map_err(failed)?).clone())
+    }
+}
+
+/// The file at `location`, which neither `..`, a root nor a link may take outside the model's folder.
+///
+/// If the model is itself a link, the folder of its target counts too: the Hugging Face cache makes
+/// every file a link into one folder.
+fn beside(model: &Path, location: &str) -> Result<PathBuf> {
+    let resolve =
+        |path: &Path| path.canonicalize().map_err(|cause| Error::Io { path: path.into(), cause });
+    let folder = model.parent().filter(|it| !it.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let descends = |part| matches!(part, Component::Normal(_) | Component::CurDir);
+    if Path::new(location).components().all(descends) {
+        let path = resolve(&folder.join(location))?;
+        if path.starts_with(resolve(folder)?) || path.parent() == resolve(model)?.parent() {
+            return Ok(path);
+        }
+    }
+    invalid!("its data is in `{location}`, which is outside the model's folder")
+}
