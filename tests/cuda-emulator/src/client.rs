@@ -7,6 +7,7 @@ use libloading::Library;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::counts::Counts;
 use crate::status::Status;
 
 /// `CUDA_ERROR_OUT_OF_MEMORY`
@@ -149,6 +150,14 @@ impl Emulator {
     /// The graph that was instantiated last.
     pub fn last_graph(&self) -> Option<Graph> {
         self.report(c"graph")
+    }
+
+    /// Calls `work`, and gives the counts of each kernel that ran meanwhile, in the order in which
+    /// they ran. `work` must wait for what it queues.
+    pub fn count<T>(&self, work: impl FnOnce() -> T) -> (T, Vec<Counts>) {
+        // SAFETY: this is the function's type.
+        unsafe { self.symbol::<extern "C" fn()>("cudaEmulatorCount")() };
+        (work(), self.report(c"counts"))
     }
 
     /// The faults reported so far. Once taken, they no longer fail the process.

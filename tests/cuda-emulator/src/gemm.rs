@@ -1,5 +1,7 @@
 //! cuBLAS's product, computed natively with every access shown to the detectors.
 
+use half::f16;
+
 use crate::fault::Fault;
 use crate::memory::{Memory, POISON};
 use crate::shadow::{Access, Actor};
@@ -25,9 +27,27 @@ pub struct Gemm {
     pub a: Matrix,
     pub b: Matrix,
     pub c: Matrix,
-    /// Whether the factors keep only the ten fraction bits of TF32.
-    pub tf32: bool,
+    pub factors: Format,
     pub workspace: Option<(u64, usize)>,
+}
+
+/// What the factors are rounded to. Their products are summed in float32.
+#[derive(Clone, Copy)]
+pub enum Format {
+    Single,
+    /// The range of a single, with ten bits of fraction. Ties go away from zero, as in `cvt.rna`.
+    Tf32,
+    Half,
+}
+
+impl Format {
+    fn round(self, x: f32) -> f32 {
+        match self {
+            Self::Tf32 if x.is_finite() => f32::from_bits((x.to_bits() + 0x1000) & !0x1fff),
+            Self::Single | Self::Tf32 => x,
+            Self::Half => f16::from_f32(x).to_f32(),
+        }
+    }
 }
 
 impl Matrix {
@@ -87,9 +107,7 @@ impl Gemm {
                 a = self.a.read(memory, batch, [m, k], by)?;
                 b = self.b.read(memory, batch, [k, n], by)?;
             }
-            if self.tf32 {
-                a.iter_mut().chain(&mut b).for_each(|x| *x = f32::from_bits(x.to_bits() & !0x1fff));
-            }
+            a.iter_mut().chain(&mut b).for_each(|x| *x = self.factors.round(*x));
             for j in 0..n {
                 if beta != 0.0 {
                     self.c.column(memory, (batch, j), m, Access::Read, by)?;

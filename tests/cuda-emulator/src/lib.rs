@@ -16,6 +16,7 @@
 mod api;
 mod client;
 mod config;
+mod counts;
 mod cubin;
 mod driver;
 mod fault;
@@ -29,3 +30,4 @@ mod status;
 pub use client::{
     Calls, Emulator, Graph, ILLEGAL_ADDRESS, Live, Node, NodeKind, OUT_OF_MEMORY, UNKNOWN,
 };
+pub use counts::{Banks, Counts, Traffic};

@@ -12,10 +12,11 @@ use crate::status::Status;
 #[unsafe(no_mangle)]
 unsafe extern "C" fn cudaEmulatorReport(topic: Text) -> *const c_char {
     thread_local!(static ANSWER: RefCell<CString> = RefCell::default());
-    let driver = lock();
+    let mut driver = lock();
     let json = match topic.get() {
         Ok("live") => serde_json::to_vec(&driver.live()),
         Ok("calls") => serde_json::to_vec(&driver.calls),
+        Ok("counts") => serde_json::to_vec(&driver.counts.take().unwrap_or_default()),
         Ok("graph") => serde_json::to_vec(&driver.last_graph),
         Ok("failed") => serde_json::to_vec(&driver.failed_call),
         Ok("faults") => serde_json::to_vec(&fault::take()),
@@ -40,4 +41,10 @@ unsafe extern "C" fn cudaEmulatorFail(function: Text, nth: u64, code: u32) {
 #[unsafe(no_mangle)]
 extern "C" fn cudaEmulatorSetSeed(seed: u64) {
     lock().random.seed(seed);
+}
+
+/// Counts what each kernel does, until the report `counts` is taken.
+#[unsafe(no_mangle)]
+extern "C" fn cudaEmulatorCount() {
+    lock().counts = Some(Vec::new());
 }

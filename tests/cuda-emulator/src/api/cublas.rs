@@ -3,13 +3,14 @@
 use super::pointers::{In, Out};
 use crate::driver::{Guard, Handle, Library, Work, synchronize_context};
 use crate::fault;
-use crate::gemm::{Gemm, Matrix};
+use crate::gemm::{Format, Gemm, Matrix};
 use crate::status::{Result, Status, require, valid};
 
 const VERSION: [u32; 3] = [12, 9, 0];
 const R_32F: u32 = 0;
 const COMPUTE_32F: u32 = 68;
 const COMPUTE_32F_PEDANTIC: u32 = 69;
+const COMPUTE_32F_FAST_16F: u32 = 74;
 const COMPUTE_32F_FAST_TF32: u32 = 77;
 const TF32_MATH: u32 = 3;
 const DISALLOW_REDUCED_PRECISION_REDUCTION: u32 = 16;
@@ -48,10 +49,14 @@ fn product(
     ([a_type, b_type, c_type], compute): ([u32; 3], u32),
 ) -> Result {
     let Library { context, stream, math_mode, workspace } = *driver.libraries.get(handle)?;
-    let tf32 = match ([a_type, b_type, c_type], compute) {
-        ([R_32F, R_32F, R_32F], COMPUTE_32F) => math_mode & 15 == TF32_MATH,
-        ([R_32F, R_32F, R_32F], COMPUTE_32F_PEDANTIC) => false,
-        ([R_32F, R_32F, R_32F], COMPUTE_32F_FAST_TF32) => true,
+    // These modes allow tensor cores, and do nothing on a GPU that lacks them.
+    let capability = driver.config.capability;
+    let tf32 = if capability >= 80 { Format::Tf32 } else { Format::Single };
+    let factors = match ([a_type, b_type, c_type] == [R_32F; 3], compute) {
+        (true, COMPUTE_32F) if math_mode & 15 == TF32_MATH => tf32,
+        (true, COMPUTE_32F_FAST_TF32) => tf32,
+        (true, COMPUTE_32F_FAST_16F) if capability >= 70 => Format::Half,
+        (true, COMPUTE_32F | COMPUTE_32F_PEDANTIC | COMPUTE_32F_FAST_16F) => Format::Single,
         _ => return Err(fault::unsupported("a cuBLAS product that is not float32")),
     };
     valid(m >= 0 && n >= 0 && k >= 0 && batch >= 0)?;
@@ -64,8 +69,8 @@ fn product(
     if m == 0 || n == 0 || batch == 0 {
         return Ok(());
     }
-    driver
-        .submit(stream, Work::Gemm(Gemm { m, n, k, batch, alpha, beta, a, b, c, tf32, workspace }))
+    let gemm = Gemm { m, n, k, batch, alpha, beta, a, b, c, factors, workspace };
+    driver.submit(stream, Work::Gemm(gemm))
 }
 
 const FLOAT32: ([u32; 3], u32) = ([R_32F; 3], COMPUTE_32F);

@@ -25,6 +25,7 @@ pub use work::{HostFunction, Place, Work, read_pageable};
 
 use crate::client::{Calls, Live};
 use crate::config::Config;
+use crate::counts::Counts;
 use crate::memory::{Kind, Memory};
 use crate::status::Status;
 use handles::Table;
@@ -48,6 +49,8 @@ pub struct Driver {
     pub executables: Table<graph::Executable>,
     pub libraries: Table<Library>,
     pub calls: Calls,
+    /// One for each kernel that has run, while a test wants them.
+    pub counts: Option<Vec<Counts>>,
     pub failure: Option<Failure>,
     pub failed_call: Option<String>,
     pub last_graph: Option<crate::client::Graph>,
@@ -104,6 +107,7 @@ impl Driver {
             executables: Table::new("instantiated graph"),
             libraries: Table::new("cuBLAS handle"),
             calls: Calls::default(),
+            counts: None,
             failure: None,
             failed_call: None,
             last_graph: None,

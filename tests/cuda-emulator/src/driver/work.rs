@@ -7,6 +7,7 @@ use std::time::Instant;
 
 use super::{Driver, Function};
 use crate::client::{Node, NodeKind};
+use crate::counts::Counts;
 use crate::fault::{self, Fault};
 use crate::gemm::Gemm;
 use crate::memory::{Allocation, Kind, POISON, is_device_address};
@@ -134,13 +135,17 @@ impl Driver {
                         "use after free: the module was unloaded",
                     )
                 })?;
-                function.kernel.run(
-                    launch,
-                    &module.variables,
-                    &mut self.memory,
-                    by,
-                    &mut self.random,
-                )?;
+                let counts = self.counts.as_mut().and_then(|all| {
+                    all.push(Counts {
+                        kernel: function.kernel.name.to_string(),
+                        blocks: launch.grid.map(u64::from).iter().product(),
+                        threads: launch.block.iter().product(),
+                        ..Counts::default()
+                    });
+                    all.last_mut()
+                });
+                let (memory, random) = (&mut self.memory, &mut self.random);
+                function.kernel.run(launch, &module.variables, memory, by, random, counts)?;
             }
             Work::Gemm(ref gemm) => gemm.run(&mut self.memory, by)?,
             Work::Copy { to, from, len } => self.copy(to, from, len, by)?,

@@ -3,6 +3,7 @@
 use super::lanes::{Mask, Registers, WARP, lanes};
 use super::shared::Shared;
 use super::{Direction, LOCAL_WINDOW, SHARED_WINDOW, Space, Transfer};
+use crate::counts::Counts;
 use crate::fault::Fault;
 use crate::memory::{Allocation, Memory};
 use crate::shadow::{Access, Actor};
@@ -17,10 +18,11 @@ pub struct Spaces<'a> {
     pub local: Vec<u8>,
     pub local_bytes: usize,
     pub arguments: Vec<u8>,
+    pub counts: Option<&'a mut Counts>,
 }
 
 impl Transfer {
-    fn len(&self) -> usize {
+    pub fn len(&self) -> usize {
         self.element.bytes() * self.values.len()
     }
 
@@ -35,6 +37,9 @@ impl Transfer {
         warp: usize,
         spaces: &mut Spaces,
     ) -> Result<(), Fault> {
+        if let Some(counts) = &mut spaces.counts {
+            self.count(file, mask, counts);
+        }
         // With the sizes as constants, moving an element is one instruction.
         match (self.element.bytes(), self.values.len()) {
             (4, 1) => self.sized(4, 1, file, mask, warp, spaces),
@@ -79,6 +84,9 @@ impl Transfer {
                         &mut spaces.local[thread * spaces.local_bytes..][..spaces.local_bytes];
                     part(own, start, len, "local memory")
                 }
+                Space::Parameter if access != Access::Read => {
+                    Err(Fault::new(Status::ILLEGAL_ADDRESS, "a store to a kernel's parameter"))
+                }
                 Space::Parameter => part(&mut spaces.arguments, start, len, "parameters"),
                 Space::Global | Space::Generic => {
                     let allocation = match recent {
@@ -117,10 +125,10 @@ impl Transfer {
 
 impl Space {
     #[inline(always)]
-    fn resolve(self, address: u64) -> Self {
+    pub fn resolve(self, address: u64) -> Self {
         match (self, address >> 32 << 32) {
             (Self::Generic, SHARED_WINDOW) => Self::Shared,
-            (Self::Generic, LOCAL_WINDOW) => Self::Local,
+            (Self::Generic | Self::Parameter, LOCAL_WINDOW) => Self::Local,
             _ => self,
         }
     }

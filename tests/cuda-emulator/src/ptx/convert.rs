@@ -14,6 +14,9 @@ pub fn decode(opcode: &mut Opcode, from: Type, r: &[Register]) -> Option<Compute
         return match (to.is_float(), to.bits, saturate) {
             (false, _, false) => lanewise(r, move |[a]| target.extend(source.extend(a))),
             (false, _, true) => lanewise(r, move |[a]| target.saturate(source.value(a))),
+            (true, 16, false) if opcode.take("rn") => {
+                lanewise(r, move |[a]| nearest_half(source.value(a) as f64))
+            }
             (true, 32, false) if from.bits <= 32 => {
                 let rounding = Rounding::take(opcode);
                 lanewise(r, move |[a]| rounding.narrow(source.extend(a) as i64 as f64, 0.0).put())
@@ -62,11 +65,17 @@ pub fn decode(opcode: &mut Opcode, from: Type, r: &[Register]) -> Option<Compute
         });
     }
     match (to.bits, Rounding::take(opcode)) {
-        (16, Rounding::Nearest) if from.bits <= 32 => {
-            lanewise(r, move |[a]| f16::from_f32(read(a) as f32).to_bits().into())
-        }
+        (16, Rounding::Nearest) => lanewise(r, move |[a]| nearest_half(read(a))),
         (32, rounding) => lanewise(r, move |[a]| single(rounding.narrow(read(a), 0.0)).put()),
         (64, _) => lanewise(r, move |[a]| read(a).put()),
         _ => None,
     }
+}
+
+/// Going by way of the nearest single would round twice. So an inexact single is made odd, which
+/// keeps it off the points halfway between two halves.
+fn nearest_half(x: f64) -> u64 {
+    let single = Rounding::Zero.narrow(x, 0.0);
+    let inexact = u32::from(f64::from(single) != x);
+    f16::from_f32(f32::from_bits(single.to_bits() | inexact)).to_bits().into()
 }

@@ -74,8 +74,7 @@ fn compute(opcode: &mut Opcode, operands: &[Operand]) -> Option<Compute> {
                 Space::Local => LOCAL_WINDOW,
                 Space::Generic | Space::Parameter => return None,
             };
-            let shift = if from_generic { window.wrapping_neg() } else { window };
-            lanewise(r, move |[a]| a.wrapping_add(shift))
+            lanewise(r, move |[a]| if from_generic { a.wrapping_sub(window) } else { a | window })
         }
         "activemask" => {
             let &[to] = &r[..] else { return None };
@@ -120,8 +119,8 @@ fn transfer(opcode: &mut Opcode, operands: &[Operand]) -> Option<Transfer> {
     let sink = &Operand::Value(SINK);
     let (address, data, direction) = match (opcode.name, operands) {
         ("ld" | "ldu", [data, address]) => (address, data, Direction::Load),
-        _ if space == Space::Parameter => return None,
         ("st", [address, data]) => (address, data, Direction::Store),
+        _ if space == Space::Parameter => return None,
         ("atom", [old, address, rest @ ..]) => (address, old, update(opcode, element, rest)?),
         ("red", [address, rest @ ..]) => (address, sink, update(opcode, element, rest)?),
         _ => return None,

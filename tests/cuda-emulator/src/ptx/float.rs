@@ -165,6 +165,8 @@ macro_rules! precision {
                         "finite" => T::is_finite,
                         "infinite" => T::is_infinite,
                         "number" => |a| !a.is_nan(),
+                        "normal" => |a| a.is_normal() || a == 0.0,
+                        "subnormal" => T::is_subnormal,
                         "notanumber" => T::is_nan,
                         _ => return None,
                     };

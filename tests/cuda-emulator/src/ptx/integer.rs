@@ -1,15 +1,20 @@
 //! Integer, bit and predicate instructions.
 
-use super::lanes::{Compute, Register, lanewise};
+use super::lanes::{CARRY, Compute, Register, SINK, lanes, lanewise};
 use super::types::{Class, Opcode, Type};
 
 pub fn decode(opcode: &mut Opcode, ty: Type, r: &[Register]) -> Option<Compute> {
     let (w, bits) = (ty.width(), u64::from(ty.bits));
     let signed = ty.class == Class::Signed;
+    let carries_out = opcode.take("cc");
     match opcode.name {
+        name if carries_out || matches!(name, "addc" | "subc" | "madc") => {
+            extended(opcode, ty, r, if carries_out { CARRY } else { SINK })
+        }
         "add" => lanewise(r, |[a, b]| a.wrapping_add(b)),
         "sub" => lanewise(r, |[a, b]| a.wrapping_sub(b)),
         "neg" => lanewise(r, |[a]| a.wrapping_neg()),
+        "cnot" => lanewise(r, move |[a]| (a & w.mask == 0).into()),
         "abs" => lanewise(r, move |[a]| (w.extend(a) as i64).unsigned_abs()),
         "mul" | "mad" => multiply(opcode, ty, r),
         "dp2a" | "dp4a" => dot_product(opcode, ty, r),
@@ -88,6 +93,32 @@ pub fn decode(opcode: &mut Opcode, ty: Type, r: &[Register]) -> Option<Compute> 
         },
         _ => None,
     }
+}
+
+/// One word of a longer sum or difference. The carry or borrow that comes out goes to `flag`.
+fn extended(opcode: &mut Opcode, ty: Type, r: &[Register], flag: Register) -> Option<Compute> {
+    let (w, carries_in) = (ty.width(), opcode.name.ends_with('c'));
+    let (to, a, factor, b, sign) = match (opcode.name.trim_end_matches('c'), r) {
+        ("add", &[to, a, b]) => (to, a, None, b, 1),
+        ("sub", &[to, a, b]) => (to, a, None, b, -1),
+        ("mad", &[to, a, b, c]) => {
+            let shift = if opcode.take_any(&["lo", "hi"])? == "hi" { ty.bits } else { 0 };
+            (to, a, Some((b, shift)), c, 1)
+        }
+        _ => return None,
+    };
+    Some(Box::new(move |file, mask| {
+        for lane in lanes(mask) {
+            let first = factor.map_or(file[a][lane], |(factor, shift)| {
+                (w.value(file[a][lane]).wrapping_mul(w.value(file[factor][lane])) >> shift) as u64
+            });
+            let carry = i128::from(carries_in && file[CARRY][lane] & 1 == 1);
+            let total =
+                i128::from(first & w.mask) + sign * (i128::from(file[b][lane] & w.mask) + carry);
+            file[to][lane] = total as u64;
+            file[flag][lane] = (total >> ty.bits != 0).into();
+        }
+    }))
 }
 
 /// Adds to `c` the products of `a`'s halves or bytes with as many of `b`'s bytes.

@@ -12,6 +12,8 @@ pub struct Register(pub u32);
 
 /// Takes results that nothing reads.
 pub const SINK: Register = Register(0);
+/// The flag through which extended arithmetic carries and borrows.
+pub const CARRY: Register = Register(1);
 
 #[derive(Clone, Copy)]
 #[repr(align(64))]

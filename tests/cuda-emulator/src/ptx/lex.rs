@@ -2,6 +2,7 @@
 
 use super::{Error, Result};
 
+#[derive(Clone)]
 pub struct Tokens<'a> {
     /// Each token and its line, last first.
     rest: Vec<(&'a str, u32)>,
@@ -58,6 +59,25 @@ impl<'a> Tokens<'a> {
 
     pub fn skip_line(&mut self) {
         while self.rest.pop_if(|token| token.1 == self.line).is_some() {}
+    }
+
+    /// Takes a kernel or function, up to the brace that closes its body. A declaration has no body,
+    /// and gives `None`.
+    pub fn definition(&mut self) -> Result<Option<Self>> {
+        let (mut rest, mut depth, line) = (Vec::new(), 0, self.line);
+        loop {
+            let token = self.next()?;
+            rest.push((token, self.line));
+            match (token, depth) {
+                (";", 0) => return Ok(None),
+                ("}", ..=1) => break,
+                ("}", _) => depth -= 1,
+                ("{", _) => depth += 1,
+                _ => {}
+            }
+        }
+        rest.reverse();
+        Ok(Some(Self { rest, line }))
     }
 
     /// An integer, or the bits of a float.

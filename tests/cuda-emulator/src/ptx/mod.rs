@@ -5,7 +5,9 @@
 //! and whatever reads it ignores the rest.
 
 mod access;
+mod body;
 mod convert;
+mod count;
 mod decode;
 mod float;
 mod integer;

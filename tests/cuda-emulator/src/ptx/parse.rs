@@ -1,16 +1,15 @@
-//! Reads a module's declarations and statements, and resolves their names.
+//! Reads a module's declarations.
 
 use std::collections::HashMap;
 
-use super::decode::{Operand, decode};
+use super::body::Builder;
 use super::lanes::{Register, SINK};
 use super::lex::Tokens;
 use super::types::Type;
-use super::{Instruction, Kernel, Module, Operation, Preset, Result};
-use crate::config::{MAX_LOCAL, MAX_PARAMETER_BYTES, MAX_SHARED};
+use super::{Module, Preset, Result};
 
 #[derive(Clone, Copy)]
-enum Symbol {
+pub enum Symbol {
     /// A register. It takes room only once it is used.
     Register(Option<Register>),
     Preset(Preset),
@@ -21,13 +20,21 @@ enum Symbol {
     },
 }
 
-type Scope = HashMap<String, Symbol>;
+pub type Scope = HashMap<String, Symbol>;
 
-struct Declaration<'a> {
-    name: &'a str,
+pub struct Declaration<'a> {
+    pub name: &'a str,
     element: Type,
-    alignment: u32,
-    bytes: u32,
+    pub alignment: u32,
+    pub bytes: u32,
+}
+
+/// A function that kernels call.
+pub struct Function<'a> {
+    /// The names of its results, and then of its arguments.
+    pub parameters: Vec<&'a str>,
+    /// What follows its opening brace.
+    pub body: Tokens<'a>,
 }
 
 pub fn parse(text: &str) -> Result<Module> {
@@ -42,13 +49,14 @@ pub fn parse(text: &str) -> Result<Module> {
 
     let mut module = Module { version, target, variables: Vec::new(), kernels: Vec::new() };
     let mut globals = special_registers();
+    let (mut entries, mut functions) = (Vec::new(), HashMap::new());
     while !t.peek().is_empty() {
         match t.next()? {
             ".address_size" => t.expect("64")?,
             ".file" => t.skip_line(),
             ".visible" | ".weak" | ".extern" => {}
             ".section" => while t.next()? != "}" {},
-            ".entry" => module.kernels.push(Builder::new(globals.clone()).entry(t)?),
+            ".entry" => entries.extend(t.definition()?),
             ".shared" => globals.extend([shared(t)?]),
             ".global" | ".const" => {
                 let Declaration { name, element, bytes, .. } = declaration(t)?;
@@ -65,9 +73,12 @@ pub fn parse(text: &str) -> Result<Module> {
                     .insert(name.into(), Symbol::Preset(Preset::Variable(module.variables.len())));
                 module.variables.push(contents);
             }
-            ".func" => return Err(t.unsupported("a function that is not inlined")),
+            ".func" => functions.extend(t.definition()?.map(function).transpose()?),
             other => return Err(t.invalid(format!("unexpected `{other}`"))),
         }
+    }
+    for mut entry in entries {
+        module.kernels.push(Builder::new(globals.clone(), &functions).entry(&mut entry)?);
     }
     Ok(module)
 }
@@ -88,7 +99,7 @@ fn special_registers() -> Scope {
 }
 
 /// What follows a state space: `.align 4 .b8 name[16]`.
-fn declaration<'a>(t: &mut Tokens<'a>) -> Result<Declaration<'a>> {
+pub fn declaration<'a>(t: &mut Tokens<'a>) -> Result<Declaration<'a>> {
     let alignment = if t.eat(".align") { t.size()? } else { 1 };
     let word = t.next()?;
     let element = word.strip_prefix('.').and_then(Type::parse);
@@ -108,215 +119,29 @@ fn declaration<'a>(t: &mut Tokens<'a>) -> Result<Declaration<'a>> {
     Ok(Declaration { name, element, alignment, bytes })
 }
 
-fn shared(t: &mut Tokens) -> Result<(String, Symbol)> {
+pub fn shared(t: &mut Tokens) -> Result<(String, Symbol)> {
     let Declaration { name, alignment, bytes, .. } = declaration(t)?;
     t.expect(";")?;
     let dynamic = Symbol::Preset(Preset::DynamicShared);
     Ok((name.into(), if bytes == 0 { dynamic } else { Symbol::Shared { bytes, alignment } }))
 }
 
-/// Takes room at the end of a space of `used` bytes, and returns where it starts.
-fn place(used: &mut u32, bytes: u32, alignment: u32) -> u32 {
-    let start = used.checked_next_multiple_of(alignment).unwrap_or(u32::MAX);
-    *used = start.saturating_add(bytes);
-    start
+/// A list of parameters in parentheses, if there is one.
+pub fn parameters<'a>(t: &mut Tokens<'a>) -> Result<Vec<Declaration<'a>>> {
+    if !t.eat("(") {
+        return Ok(Vec::new());
+    }
+    t.list(")", |t| match t.next()? {
+        ".param" => declaration(t),
+        other => Err(t.unsupported(format!("a parameter in `{other}`"))),
+    })
 }
 
-struct Builder {
-    kernel: Kernel,
-    /// Innermost last.
-    scopes: Vec<Scope>,
-    presets: HashMap<Preset, Register>,
-}
-
-impl Builder {
-    fn new(globals: Scope) -> Self {
-        let kernel = Kernel { registers: SINK.0 as usize + 1, ..Kernel::default() };
-        Self { kernel, scopes: vec![globals], presets: HashMap::new() }
-    }
-
-    fn entry(mut self, t: &mut Tokens) -> Result<Kernel> {
-        self.kernel.name = t.next()?.into();
-        t.expect("(")?;
-        let mut parameter_bytes = 0;
-        for parameter in t.list(")", |t| t.expect(".param").and_then(|()| declaration(t)))? {
-            let start = place(&mut parameter_bytes, parameter.bytes, parameter.alignment);
-            self.kernel.parameters.push(start as usize..parameter_bytes as usize);
-            self.define(parameter.name.into(), Symbol::Preset(Preset::Constant(start.into())));
-        }
-        while !t.eat("{") {
-            let directive = t.next()?;
-            let mut sizes = [t.size()?, 1, 1];
-            for size in &mut sizes[1..] {
-                *size = if t.eat(",") { t.size()? } else { 1 };
-            }
-            match directive {
-                ".maxntid" => {
-                    self.kernel.max_threads = sizes.into_iter().reduce(u32::saturating_mul)
-                }
-                ".reqntid" => self.kernel.required_block = Some(sizes),
-                ".minnctapersm" | ".maxnreg" => {}
-                _ => return Err(t.unsupported(format!("the directive `{directive}`"))),
-            }
-        }
-        self.body(t)?;
-        for (what, used, limit) in [
-            ("shared memory", self.kernel.shared_bytes, MAX_SHARED),
-            ("local memory", self.kernel.local_bytes, MAX_LOCAL),
-            ("parameters", parameter_bytes, MAX_PARAMETER_BYTES),
-        ] {
-            if used > limit {
-                return Err(
-                    t.invalid(format!("{used} bytes of {what} exceed the limit of {limit}"))
-                );
-            }
-        }
-        self.kernel.presets = self.presets.into_iter().map(|(preset, r)| (r, preset)).collect();
-        Ok(self.kernel)
-    }
-
-    fn body(&mut self, t: &mut Tokens) -> Result<()> {
-        let (mut labels, mut branches) = (HashMap::new(), Vec::new());
-        self.scopes.push(Scope::new());
-        while self.scopes.len() > 1 {
-            let mut guard = None;
-            if t.eat("@") {
-                let wanted = !t.eat("!");
-                guard = Some((self.value(t)?, wanted));
-            }
-            match t.next()? {
-                "{" => self.scopes.push(Scope::new()),
-                "}" => drop(self.scopes.pop()),
-                ".loc" | ".pragma" => t.skip_line(),
-                word if word == ".reg" || word.starts_with(".reg.") => {
-                    if word == ".reg" {
-                        t.next()?;
-                    }
-                    self.declare_registers(t)?;
-                }
-                ".shared" => {
-                    let (name, symbol) = shared(t)?;
-                    self.define(name, symbol);
-                }
-                ".local" => {
-                    let Declaration { name, alignment, bytes, .. } = declaration(t)?;
-                    t.expect(";")?;
-                    let start = place(&mut self.kernel.local_bytes, bytes, alignment);
-                    self.define(name.into(), Symbol::Preset(Preset::Constant(start.into())));
-                }
-                word if word.starts_with('.') => {
-                    return Err(t.unsupported(format!("the directive `{word}`")));
-                }
-                label if t.eat(":") => {
-                    if labels.insert(label, self.kernel.code.len()).is_some() || t.peek() == ":" {
-                        return Err(t.unsupported(format!("the label or qualifier `{label}:`")));
-                    }
-                }
-                "bra" | "bra.uni" => {
-                    branches.push((self.kernel.code.len(), t.next()?));
-                    t.expect(";")?;
-                    self.push(guard, Operation::Branch(0), t);
-                }
-                opcode => {
-                    let operands = self.operands(t)?;
-                    let operation = decode(opcode, &operands)
-                        .ok_or_else(|| t.unsupported(format!("the instruction `{opcode}`")))?;
-                    self.push(guard, operation, t);
-                }
-            }
-        }
-        self.push(None, Operation::Exit, t);
-        for (position, label) in branches {
-            let target =
-                labels.get(label).ok_or_else(|| t.invalid(format!("no label `{label}`")))?;
-            self.kernel.code[position].operation = Operation::Branch(*target);
-        }
-        Ok(())
-    }
-
-    fn push(&mut self, guard: Option<(Register, bool)>, operation: Operation, t: &Tokens) {
-        if let Operation::Memory(transfer) = &operation {
-            self.kernel.narrow_shared |= transfer.may_split_shared_word();
-        }
-        self.kernel.code.push(Instruction { guard, operation, line: t.line });
-    }
-
-    fn declare_registers(&mut self, t: &mut Tokens) -> Result<()> {
-        let names = t.list(";", |t| {
-            let name = t.next()?;
-            let count = if t.eat("<") { t.list(">", Tokens::size)?.pop() } else { None };
-            Ok(match count {
-                Some(count) => (0..count).map(|index| format!("{name}{index}")).collect(),
-                None => vec![name.to_owned()],
-            })
-        })?;
-        names.into_iter().flatten().for_each(|name| self.define(name, Symbol::Register(None)));
-        Ok(())
-    }
-
-    fn define(&mut self, name: String, symbol: Symbol) {
-        self.scopes.last_mut().expect("the module's scope stays").insert(name, symbol);
-    }
-
-    fn operands(&mut self, t: &mut Tokens) -> Result<Vec<Operand>> {
-        let mut operands = Vec::new();
-        while !t.eat(";") {
-            if !operands.is_empty() {
-                t.expect(",")?;
-            }
-            operands.push(if t.eat("[") {
-                let base = self.value(t)?;
-                let offset = if t.eat("+") { t.number()? } else { 0 };
-                t.expect("]")?;
-                Operand::Address(base, offset)
-            } else if t.eat("{") {
-                let mut elements = vec![self.value(t)?];
-                while t.eat(",") {
-                    elements.push(self.value(t)?);
-                }
-                t.expect("}")?;
-                Operand::Vector(elements)
-            } else {
-                let first = self.value(t)?;
-                if t.eat("|") {
-                    Operand::Pair(first, self.value(t)?)
-                } else {
-                    Operand::Value(first)
-                }
-            });
-        }
-        Ok(operands)
-    }
-
-    fn value(&mut self, t: &mut Tokens) -> Result<Register> {
-        if t.peek().starts_with(|c: char| c == '-' || c.is_ascii_digit()) {
-            return Ok(self.preset(Preset::Constant(t.number()?)));
-        }
-        let name = t.next()?;
-        let symbol = self.scopes.iter_mut().rev().find_map(|scope| scope.get_mut(name));
-        let symbol = symbol.ok_or_else(|| t.unsupported(format!("the operand `{name}`")))?;
-        let preset = match symbol {
-            Symbol::Register(register) => {
-                return Ok(*register.get_or_insert_with(|| self.kernel.new_register()));
-            }
-            Symbol::Preset(preset) => *preset,
-            Symbol::Shared { bytes, alignment } => {
-                let start = place(&mut self.kernel.shared_bytes, *bytes, *alignment);
-                *symbol = Symbol::Preset(Preset::Constant(start.into()));
-                Preset::Constant(start.into())
-            }
-        };
-        Ok(self.preset(preset))
-    }
-
-    fn preset(&mut self, preset: Preset) -> Register {
-        *self.presets.entry(preset).or_insert_with(|| self.kernel.new_register())
-    }
-}
-
-impl Kernel {
-    fn new_register(&mut self) -> Register {
-        self.registers += 1;
-        Register(self.registers as u32 - 1)
-    }
+/// What follows `.func`.
+fn function(mut t: Tokens<'_>) -> Result<(&str, Function<'_>)> {
+    let (results, name, arguments) = (parameters(&mut t)?, t.next()?, parameters(&mut t)?);
+    t.eat(".noreturn");
+    t.expect("{")?;
+    let parameters = results.iter().chain(&arguments).map(|it| it.name).collect();
+    Ok((name, Function { parameters, body: t }))
 }

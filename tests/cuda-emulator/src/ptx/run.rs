@@ -5,6 +5,7 @@ use super::lanes::{Mask, Registers, WARP};
 use super::shared::Shared;
 use super::warp::Warp;
 use super::{Kernel, Operation, Preset};
+use crate::counts::Counts;
 use crate::fault::Fault;
 use crate::memory::{Memory, POISON};
 use crate::shadow::Actor;
@@ -32,6 +33,7 @@ impl Kernel {
         global: &mut Memory,
         actor: &Actor,
         random: &mut fastrand::Rng,
+        counts: Option<&mut Counts>,
     ) -> Result<(), Fault> {
         let threads = launch.block.iter().product::<u32>() as usize;
         let shared_bytes = match launch.dynamic_shared {
@@ -45,6 +47,7 @@ impl Kernel {
             local: vec![POISON; threads * self.local_bytes as usize],
             local_bytes: self.local_bytes as usize,
             arguments: launch.arguments.clone(),
+            counts,
         };
         let mut warps: Vec<(Warp, Mask)> = (0..threads.div_ceil(WARP))
             .map(|index| {

@@ -84,6 +84,9 @@ impl Warp {
                 Some((predicate, true)) => group.mask & self.file.holds(predicate),
                 Some((predicate, false)) => group.mask & !self.file.holds(predicate),
             };
+            if let Some(counts) = &mut spaces.counts {
+                counts.instructions += 1;
+            }
             match operation {
                 _ if mask == 0 => {}
                 Operation::Compute(compute) => compute(&mut self.file, mask),

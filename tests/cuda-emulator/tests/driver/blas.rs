@@ -1,5 +1,6 @@
 //! cuBLAS.
 
+use cudarc::cublas::sys::cublasComputeType_t::{self, *};
 use cudarc::cublas::sys::cublasOperation_t::{CUBLAS_OP_N as N, CUBLAS_OP_T as T};
 use cudarc::cublas::sys::cublasStatus_t::*;
 use cudarc::cublas::sys::{
@@ -16,7 +17,8 @@ pub fn cases() -> Vec<Case> {
     vec![
         case!(products),
         case!(argument_checks),
-        case!(tf32_loses_precision),
+        case!(tensor_cores_round_their_factors),
+        case!(tf32_needs_a_gpu_that_has_it).with(&[("CUDA_EMULATOR_COMPUTE_CAPABILITY", "75")]),
         case!(capture_and_destroy),
         case!(matrix_out_of_bounds).reports("out of bounds"),
         case!(one_workspace_on_two_streams).reports("unordered access"),
@@ -76,35 +78,36 @@ fn argument_checks() {
     assert_eq!(status!(cublasDestroy_v2(std::ptr::null_mut())), CUBLAS_STATUS_NOT_INITIALIZED);
 }
 
-fn tf32_loses_precision() {
-    use cudarc::cublas::sys::{cublasComputeType_t, cublasGemmAlgo_t, cudaDataType};
-    let ([stream], a, c) = (start(), upload(&[1.0001f32]), allocate(8));
+/// `x × 1`, by a handle whose own mode is TF32.
+fn times_one(compute: cublasComputeType_t, x: f32) -> f32 {
+    use cudarc::cublas::sys::{cublasGemmAlgo_t, cudaDataType};
+    let ([stream], a, b, c) = (start(), upload(&[x]), upload(&[1f32]), allocate(4));
     let handle = handle(stream);
     ok!(cublasSetMathMode(handle, cublasMath_t::CUBLAS_TF32_TENSOR_OP_MATH));
-    square(handle, 1, a, c);
-    let (float, one, zero) = (cudaDataType::CUDA_R_32F, [1f32], [0f32]);
+    let (float, algorithm) = (cudaDataType::CUDA_R_32F, cublasGemmAlgo_t::CUBLAS_GEMM_DEFAULT);
+    let [one, zero] = [&1f32, &0f32].map(|it| std::ptr::from_ref(it).cast());
     ok!(cublasGemmEx(
-        handle,
-        N,
-        N,
-        1,
-        1,
-        1,
-        one.as_ptr().cast(),
-        a as _,
-        float,
-        1,
-        a as _,
-        float,
-        1,
-        zero.as_ptr().cast(),
-        (c + 4) as _,
-        float,
-        1,
-        cublasComputeType_t::CUBLAS_COMPUTE_32F_PEDANTIC,
-        cublasGemmAlgo_t::CUBLAS_GEMM_DEFAULT
+        handle, N, N, 1, 1, 1, one, a as _, float, 1, b as _, float, 1, zero, c as _, float, 1,
+        compute, algorithm
     ));
-    assert_eq!(download::<f32>(stream, c, 2), [1.0, 1.0001 * 1.0001]);
+    download(stream, c, 1)[0]
+}
+
+fn tensor_cores_round_their_factors() {
+    let (tie, next) = (1.0 + 1.0 / 2048.0, 1.0 + 1.0 / 1024.0);
+    for (compute, expected) in [
+        (CUBLAS_COMPUTE_32F_PEDANTIC, [1.0001, tie, 131_073.0]),
+        (CUBLAS_COMPUTE_32F, [1.0, next, 131_072.0]),
+        (CUBLAS_COMPUTE_32F_FAST_TF32, [1.0, next, 131_072.0]),
+        (CUBLAS_COMPUTE_32F_FAST_16F, [1.0, 1.0, f32::INFINITY]),
+    ] {
+        assert_eq!([1.0001, tie, 131_073.0].map(|x| times_one(compute, x)), expected);
+    }
+}
+
+fn tf32_needs_a_gpu_that_has_it() {
+    assert_eq!(times_one(CUBLAS_COMPUTE_32F_FAST_TF32, 1.0001), 1.0001);
+    assert_eq!(times_one(CUBLAS_COMPUTE_32F_FAST_16F, 1.0001), 1.0);
 }
 
 fn capture_and_destroy() {

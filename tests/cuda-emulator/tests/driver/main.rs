@@ -18,10 +18,12 @@ macro_rules! case {
 mod cuda;
 mod blas;
 mod controls;
+mod counts;
 mod detectors;
 mod graphs;
 mod nvrtc;
 mod ptx;
+mod ptx_types;
 mod rules;
 
 use std::path::{Path, PathBuf};
@@ -55,6 +57,8 @@ impl Case {
 fn main() -> ExitCode {
     let cases = [
         ptx::cases(),
+        ptx_types::cases(),
+        counts::cases(),
         detectors::cases(),
         rules::cases(),
         graphs::cases(),

@@ -6,9 +6,11 @@ use std::ptr::{null, null_mut};
 
 use libloading::Library;
 
-const SOURCES: [(&str, &str); 3] = [
+const SOURCES: [(&str, &str); 5] = [
     ("arithmetic", include_str!("../kernels/arithmetic.cu")),
     ("cooperation", include_str!("../kernels/cooperation.cu")),
+    ("counts", include_str!("../kernels/counts.cu")),
+    ("types", include_str!("../kernels/types.cu")),
     ("faults", include_str!("../kernels/faults.cu")),
 ];
 

@@ -27,27 +27,24 @@ pub fn cases() -> Vec<Case> {
             .reports("it is for sm_90"),
         case!(cubin_of_other_kernels).reports("it lacks `fill`"),
         case!(old_driver).with(&[("CUDA_EMULATOR_DRIVER_VERSION", "12040")]),
-        case!(unknown_instruction).reports("not emulated: the instruction `mad.lo.cc.s32`"),
+        case!(unknown_instruction).reports("not emulated: the instruction `mad.hi.sat.s32`"),
         case!(malformed_ptx),
     ]
 }
 
-/// Runs a kernel of `arithmetic.cu` on every pair of values, and compares its rows with `expected`.
-fn check<T: Pod + Debug, const ROWS: usize>(
-    name: &str,
+/// Runs the kernel `module::name` on every pair of values, and compares its rows with `expected`.
+pub fn check<T: Pod + Debug, const ROWS: usize>(
+    path: &str,
     values: &[T],
     expected: impl Fn(T, T) -> [T; ROWS],
     same: impl Fn(T, T) -> bool,
 ) {
-    let [stream] = start();
+    let ([stream], (module, name)) = (start(), path.split_once("::").unwrap());
     let (a, b): (Vec<T>, Vec<T>) =
         values.iter().flat_map(|&x| values.iter().map(move |&y| (x, y))).unzip();
     let (n, out) = (a.len(), allocate(ROWS * size_of_val(&a[..])));
     let (grid, arguments) = ([n.div_ceil(96) as u32, 1], [upload(&a), upload(&b), out, n as u64]);
-    assert_eq!(
-        try_launch(kernel("arithmetic", name), grid, 96, 0, stream, &arguments),
-        CUDA_SUCCESS
-    );
+    assert_eq!(try_launch(kernel(module, name), grid, 96, 0, stream, &arguments), CUDA_SUCCESS);
     let actual: Vec<T> = download(stream, out, ROWS * n);
     for (i, (&x, &y)) in a.iter().zip(&b).enumerate() {
         for (row, want) in expected(x, y).into_iter().enumerate() {
@@ -92,7 +89,7 @@ fn library_functions() {
     };
     // Four units in the last place is the largest error that CUDA documents for these.
     let close = |a: f32, b: f32| identical(a, b) || a.to_bits().abs_diff(b.to_bits()) <= 4;
-    check("functions", &floats(), expected, close);
+    check("arithmetic::functions", &floats(), expected, close);
 }
 
 fn exact_floats() {
@@ -118,7 +115,7 @@ fn exact_floats() {
         (f64::from(x) / f64::from(y) + 0.1) as f32, if x > 0.0 { x.min(1.0) } else { 0.0 },
         half::f16::from_f32(x).to_f32(),
     ];
-    check("exact", &floats(), expected, identical);
+    check("arithmetic::exact", &floats(), expected, identical);
 }
 
 fn directed_rounding() {
@@ -132,13 +129,13 @@ fn directed_rounding() {
         let up = around.into_iter().find(|&x| f64::from(x) >= exact).unwrap();
         [down, up, if exact > 0.0 { down } else { up }]
     };
-    check("directed", &values, expected, identical);
+    check("arithmetic::directed", &values, expected, identical);
     // And with these it is not.
     let tiny = |x: f32, y: f32| match x == y {
         true => [1.0, 1f32.next_up(), 1.0],
         false => [1f32.next_down(), 1.0, 1f32.next_down()],
     };
-    check("directed", &[1e-20, -1e-20], tiny, identical);
+    check("arithmetic::directed", &[1e-20, -1e-20], tiny, identical);
 }
 
 fn dot_products() {
@@ -154,7 +151,7 @@ fn dot_products() {
         ]
     };
     let mut random = fastrand::Rng::with_seed(7);
-    check("dots", &[(); 20].map(|()| random.i32(..)), expected, |a, b| a == b);
+    check("arithmetic::dots", &[(); 20].map(|()| random.i32(..)), expected, |a, b| a == b);
 }
 
 fn integers() {
@@ -180,9 +177,9 @@ fn integers() {
             check($name, &values.iter().map(|&x| x as T).collect::<Vec<_>>(), expected, |a, b| a == b);
         }};
     }
-    check!("int32", i32);
-    check!("uint32", u32);
-    check!("int64", i64);
+    check!("arithmetic::int32", i32);
+    check!("arithmetic::uint32", u32);
+    check!("arithmetic::int64", i64);
 }
 
 fn bools() {
@@ -199,7 +196,7 @@ fn bools() {
 fn local_memory_and_tables() {
     let expected =
         |x: i32, y: i32| [(y - x) & 15, [2, 3, 5, -7][x as usize % 4], [1, 3, -5][y as usize % 3]];
-    check("tables", &Vec::from_iter(0..20), expected, |a, b| a == b);
+    check("arithmetic::tables", &Vec::from_iter(0..20), expected, |a, b| a == b);
 }
 
 fn tiled_matmul() {
@@ -291,7 +288,7 @@ fn old_driver() {
 fn unknown_instruction() {
     open(0);
     let text =
-        String::from_utf8(image("faults.PTX")).unwrap().replace("mad.lo.s32", "mad.lo.cc.s32");
+        String::from_utf8(image("faults.PTX")).unwrap().replace("mad.lo.s32", "mad.hi.sat.s32");
     assert_eq!(load(text.as_bytes()), Err(CUDA_ERROR_INVALID_PTX));
 }
 

@@ -1,0 +1,79 @@
+//! What a warp's load or store would cost on a GPU of compute capability 7.0 or later.
+
+use super::lanes::{Mask, Registers, WARP, lanes};
+use super::{Direction, Space, Transfer};
+use crate::counts::{Banks, Counts, Traffic};
+
+const SECTOR: u64 = 32;
+const BANKS: usize = 32;
+const WORD: usize = 4;
+
+/// The address of each lane that takes part.
+type Addresses = [Option<u64>; WARP];
+
+impl Transfer {
+    pub fn count(&self, file: &Registers, mask: Mask, counts: &mut Counts) {
+        let (loads, traffic, banks) = match self.direction {
+            Direction::Load => (true, &mut counts.loads, &mut counts.shared_loads),
+            Direction::Store => (false, &mut counts.stores, &mut counts.shared_stores),
+            Direction::Update(..) => return,
+        };
+        let (mut global, mut shared) = ([None; WARP], [None; WARP]);
+        for lane in lanes(mask) {
+            let address = file[self.base][lane].wrapping_add(self.offset);
+            match self.space.resolve(address) {
+                Space::Global | Space::Generic => global[lane] = Some(address),
+                Space::Shared => shared[lane] = Some(u64::from(address as u32)),
+                Space::Local | Space::Parameter => {}
+            }
+        }
+        count_sectors(&global, self.len(), traffic);
+        count_passes(&shared, self.len(), loads, banks);
+    }
+}
+
+fn distinct(values: impl Iterator<Item = u64>) -> Vec<u64> {
+    let mut values: Vec<u64> = values.collect();
+    values.sort_unstable();
+    values.dedup();
+    values
+}
+
+/// An access is aligned to its length, so it lies in one sector.
+fn count_sectors(addresses: &Addresses, len: usize, traffic: &mut Traffic) {
+    let addresses = distinct(addresses.iter().flatten().copied());
+    if addresses.is_empty() {
+        return;
+    }
+    let (class, bytes) = (len.ilog2().min(4) as usize, (addresses.len() * len) as u64);
+    traffic.requests[class] += 1;
+    traffic.bytes[class] += bytes;
+    traffic.sectors += addresses.chunk_by(|a, b| a / SECTOR == b / SECTOR).count() as u64;
+    traffic.least_sectors += bytes.div_ceil(SECTOR);
+}
+
+/// Lanes are served in groups that move 128 bytes: the warp, its halves for 8-byte accesses, and its
+/// quarters for 16-byte ones. Only lanes of one group can conflict. A load's groups are twice as
+/// large if every lane wants the same address as the lane 1 away, or every lane as the one 2 away.
+fn count_passes(addresses: &Addresses, len: usize, loads: bool, banks: &mut Banks) {
+    if addresses.iter().all(Option::is_none) {
+        return;
+    }
+    let paired = |distance: usize| {
+        (0..WARP)
+            .all(|lane| addresses[lane].zip(addresses[lane ^ distance]).is_none_or(|(a, b)| a == b))
+    };
+    let words = len.div_ceil(WORD);
+    let group = (BANKS / words) << usize::from(loads && (paired(1) || paired(2)));
+    banks.requests += 1;
+    for group in addresses.chunks(group) {
+        // Aligned accesses of one length share all their banks or none, so the first word tells.
+        let mut wanted = [0; BANKS];
+        for word in distinct(group.iter().flatten().map(|address| address / WORD as u64)) {
+            wanted[word as usize % BANKS] += 1;
+        }
+        let passes: u64 = wanted.into_iter().fold(0, u64::max);
+        banks.passes += passes;
+        banks.conflicts += passes.saturating_sub(1);
+    }
+}
