@@ -86,6 +86,8 @@ pub(crate) fn describe(adapter: &Adapter) -> DeviceInfo {
     limits.max_shared_bytes = real.max_compute_workgroup_storage_size;
     limits.max_loop_trips = max_loop_trips(&identity.name, &identity.driver_info);
     limits.int64 = adapter.features().contains(Features::SHADER_INT64);
+    // The functions of float64 that WGSL lacks work on its bits.
+    limits.float64 = limits.int64 && adapter.features().contains(Features::SHADER_F64);
 
     // No API tells a GPU's size, so the baseline stands for a discrete one.
     let rates = &mut info.rates;

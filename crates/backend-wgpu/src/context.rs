@@ -29,7 +29,10 @@ pub(crate) struct Context {
 impl Context {
     pub(crate) fn open(adapter: &wgpu::Adapter) -> Result<Self> {
         let info = adapter::describe(adapter);
-        let mut wanted = Features::IMMEDIATES | Features::SHADER_INT64 | Features::TIMESTAMP_QUERY;
+        let mut wanted = Features::IMMEDIATES
+            | Features::SHADER_INT64
+            | Features::SHADER_F64
+            | Features::TIMESTAMP_QUERY;
         // Only SPIR-V keeps its bindings when it is passed through.
         wanted.set(
             Features::PASSTHROUGH_SHADERS,

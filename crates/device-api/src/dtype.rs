@@ -6,42 +6,79 @@ use std::fmt;
 pub enum DType {
     /// `bool`
     Bool,
+    /// `u8`
+    U8,
+    /// `i8`
+    I8,
+    /// `u16`
+    U16,
+    /// `i16`
+    I16,
+    /// `u32`
+    U32,
     /// `i32`
     I32,
+    /// `u64`
+    U64,
     /// `i64`
     I64,
+    /// IEEE 754 half precision.
+    F16,
     /// `f32`
     F32,
+    /// `f64`
+    F64,
 }
 
 impl DType {
+    /// Every type.
+    pub const ALL: &[Self] = {
+        use DType::*;
+        &[Bool, U8, I8, U16, I16, U32, I32, U64, I64, F16, F32, F64]
+    };
+
     /// The bytes in one element.
     pub const fn size(self) -> usize {
         match self {
-            Self::Bool => 1,
-            Self::I32 | Self::F32 => 4,
-            Self::I64 => 8,
+            Self::Bool | Self::U8 | Self::I8 => 1,
+            Self::U16 | Self::I16 | Self::F16 => 2,
+            Self::U32 | Self::I32 | Self::F32 => 4,
+            Self::U64 | Self::I64 | Self::F64 => 8,
         }
     }
 
     /// Whether this is a floating-point type.
     pub const fn is_float(self) -> bool {
-        matches!(self, Self::F32)
+        matches!(self, Self::F16 | Self::F32 | Self::F64)
     }
 
     /// Whether this is an integer type. Bool is not.
     pub const fn is_integer(self) -> bool {
-        matches!(self, Self::I32 | Self::I64)
+        !self.is_float() && !matches!(self, Self::Bool)
+    }
+
+    /// Whether it has negative values.
+    pub const fn is_signed(self) -> bool {
+        !matches!(self, Self::Bool | Self::U8 | Self::U16 | Self::U32 | Self::U64)
+    }
+
+    /// The least and the greatest value of bool or of an integer type.
+    #[doc(hidden)]
+    pub const fn int_range(self) -> (i128, i128) {
+        let count = if matches!(self, Self::Bool) { 2 } else { 1 << (8 * self.size()) };
+        if self.is_signed() { (-count / 2, count / 2 - 1) } else { (0, count - 1) }
     }
 }
 
+/// Writes NumPy's name for it, such as `float32`.
 impl fmt::Display for DType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Bool => "bool",
-            Self::I32 => "int32",
-            Self::I64 => "int64",
-            Self::F32 => "float32",
-        })
+        let family = match self {
+            Self::Bool => return f.write_str("bool"),
+            _ if self.is_float() => "float",
+            _ if self.is_signed() => "int",
+            _ => "uint",
+        };
+        write!(f, "{family}{}", 8 * self.size())
     }
 }

@@ -16,6 +16,21 @@ pub struct DeviceInfo {
     pub limits: Limits,
     /// Estimates for the cost model.
     pub rates: Rates,
+    /// How its library multiplies float32.
+    pub precision: Precision,
+}
+
+/// How exactly float32 products and convolutions are computed. Sums are float32 in every case.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Precision {
+    /// In float32 throughout.
+    #[default]
+    Float32,
+    /// Tensor cores may round the factors to TF32, which has float32's range and 11 significant bits.
+    Tf32,
+    /// Tensor cores may round the factors to float16.
+    Float16,
 }
 
 /// What kind of machine runs a device's kernels, which decides the variants that suit it.
@@ -76,8 +91,12 @@ pub struct Limits {
     pub concurrent_streams: bool,
     /// Whether kernels may use 64-bit integers.
     pub int64: bool,
+    /// Whether kernels may use float64.
+    pub float64: bool,
     /// The workspace in bytes that a library GEMM call takes, if the device has such a library.
     pub gemm_workspace: Option<u64>,
+    /// The precisions other than float32 in which that library can multiply.
+    pub gemm_precisions: &'static [Precision],
 }
 
 /// Estimated speeds. They rank schedules, and are not measurements.
@@ -121,8 +140,11 @@ impl DeviceInfo {
                 units_per_kernel: 132,
                 concurrent_streams: true,
                 int64: true,
+                float64: true,
                 gemm_workspace: Some(4 << 20),
+                gemm_precisions: &[Precision::Tf32, Precision::Float16],
             },
+            precision: Precision::Float32,
             rates: Rates {
                 flops_per_us: 40e6,
                 bytes_per_us: 2.5e6,
@@ -156,8 +178,11 @@ impl DeviceInfo {
                 units_per_kernel: 32,
                 concurrent_streams: false,
                 int64: false,
+                float64: false,
                 gemm_workspace: None,
+                gemm_precisions: &[],
             },
+            precision: Precision::Float32,
             rates: Rates {
                 flops_per_us: 4e6,
                 bytes_per_us: 200e3,
@@ -192,8 +217,11 @@ impl DeviceInfo {
                 units_per_kernel: threads.max(1),
                 concurrent_streams: cores > 1,
                 int64: true,
+                float64: true,
                 gemm_workspace: None,
+                gemm_precisions: &[],
             },
+            precision: Precision::Float32,
             rates: Rates {
                 flops_per_us: 60e3 * f64::from(cores),
                 bytes_per_us: 12e3 * f64::from(cores),

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
+use crate::Precision;
+
 /// A kernel that a device can compile.
 #[derive(Clone, Debug)]
 pub struct Kernel {
@@ -125,7 +127,7 @@ unsafe impl Send for HostBuffer {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for HostBuffer {}
 
-/// A batch of float32 products `c = a × b`, done by the device's library in full precision.
+/// A batch of float32 products `c = a × b`, done by the device's library.
 ///
 /// Its buffers are `a`, `b`, `c`, and a workspace of
 /// [`Limits::gemm_workspace`](crate::Limits::gemm_workspace) bytes whose contents do not matter.
@@ -144,6 +146,8 @@ pub struct Gemm {
     pub a: Matrix,
     /// Where the elements of `b` lie.
     pub b: Matrix,
+    /// How far the factors may be rounded.
+    pub precision: Precision,
 }
 
 /// The layout of a [`Gemm`] operand in its buffer, in elements.

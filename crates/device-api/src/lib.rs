@@ -11,11 +11,13 @@ mod info;
 mod kernel;
 mod program;
 mod resources;
+#[cfg(feature = "wgsl")]
+pub mod wgsl;
 
 pub use device::{Device, Event, Memory, MemoryKind, Slice, Stream, Timer};
 pub use dtype::DType;
 pub use error::{Error, Result};
-pub use info::{DeviceClass, DeviceInfo, Dialect, Limits, Rates};
+pub use info::{DeviceClass, DeviceInfo, Dialect, Limits, Precision, Rates};
 pub use kernel::{Code, Gemm, HostBuffer, HostKernel, Kernel, Matrix, Parameter};
 pub use program::{
     Access, AccessKind, ByteRange, Command, EventId, KernelId, Launch, Position, Program, Region,

@@ -19,7 +19,10 @@ pub trait Custom: Any + Send + Sync + Debug {
     }
 
     /// A copy that has a node's attributes, or none if it needs none. Unknown ones are refused.
-    fn with_attributes(&self, attributes: &[(String, Literal)]) -> Result<Option<Arc<dyn Custom>>>;
+    fn with_attributes(&self, attributes: &[(String, Literal)]) -> Result<Option<Arc<dyn Custom>>> {
+        crate::error::ensure!(attributes.is_empty(), "kernel `{}` has no attributes", self.name());
+        Ok(None)
+    }
 
     /// Checks the inputs, and gives the outputs, of which there is at least one.
     fn outputs(&self, g: &mut Builder, inputs: &[Value]) -> Result<Vec<CustomOutput>>;
@@ -54,33 +57,6 @@ pub struct Call {
     pub kernel: Arc<dyn Custom>,
     /// Its outputs.
     pub outputs: Vec<CustomOutput>,
-}
-
-/// Sorts each row of `[rows, items, width]`, and gives the int32 `[rows, items]` positions of its
-/// items in sorted order. Items compare element by element, NaN is greatest, and ties keep their order.
-#[derive(Clone, Debug)]
-pub struct Argsort {
-    /// Whether the greatest comes first.
-    pub descending: bool,
-}
-
-impl Custom for Argsort {
-    fn name(&self) -> &str {
-        "argsort"
-    }
-
-    fn with_attributes(&self, _: &[(String, Literal)]) -> Result<Option<Arc<dyn Custom>>> {
-        Ok(None)
-    }
-
-    fn outputs(&self, g: &mut Builder, inputs: &[Value]) -> Result<Vec<CustomOutput>> {
-        crate::error::ensure!(
-            inputs.len() == 1 && g.shape(inputs[0]).len() == 3,
-            "a sort takes one tensor of rank 3"
-        );
-        let shape = g.shape(inputs[0])[..2].to_vec();
-        Ok(vec![CustomOutput { dtype: DType::I32, shape, initial: Initial::Undefined }])
-    }
 }
 
 /// Something too large to compare, so that it equals only itself.

@@ -1,12 +1,12 @@
 //! Scalar computations, as lists of terms in which each refers to earlier ones.
 
 use crate::error::ensure;
-use crate::{DType, Dim, Result};
+use crate::{DType, Dim, Result, f16};
 
 /// A constant. Floats are kept as bits, so that formulas can be hashed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Literal {
-    /// An integer, or a bool as 0 or 1.
+    /// An integer, the bits of a uint64, or a bool as 0 or 1.
     Int(i64),
     /// The bits of an `f64`.
     Float(u64),
@@ -34,38 +34,50 @@ impl Literal {
         }
     }
 
-    /// The value converted as [`Term::Cast`] does it.
+    /// The value converted as [`Term::Cast`] does it. An integer counts as signed.
     pub fn cast(self, to: DType) -> Self {
+        let single = match self {
+            Self::Int(value) => value as f32,
+            Self::Float(_) => self.as_f64() as f32,
+        };
+        let ((least, most), unused) = (to.int_range(), 64 - 8 * to.size());
         match (self, to) {
             (_, DType::Bool) => Self::Int(i64::from(self.as_f64() != 0.0)),
-            (Self::Int(value), DType::I32) => Self::Int(i64::from(value as i32)),
-            (Self::Int(value), DType::F32) => Self::float(f64::from(value as f32)),
-            (_, DType::I32) => Self::Int(i64::from(self.as_f64() as i32)),
-            (_, DType::F32) => Self::float(f64::from(self.as_f64() as f32)),
-            _ => Self::Int(self.as_i64()),
+            (_, DType::F16) => Self::float(f16::from_f32(single).into()),
+            (_, DType::F32) => Self::float(single.into()),
+            (_, DType::F64) => Self::float(self.as_f64()),
+            (Self::Int(value), _) if to.is_signed() => Self::Int(value << unused >> unused),
+            (Self::Int(value), _) => Self::Int(value & most as i64),
+            (Self::Float(_), _) => Self::Int((self.as_f64() as i128).clamp(least, most) as i64),
         }
     }
 
     /// Decodes one little-endian element.
     pub fn from_bytes(dtype: DType, bytes: &[u8]) -> Self {
+        let mut word = [0; 8];
+        word[..dtype.size()].copy_from_slice(&bytes[..dtype.size()]);
+        let bits = u64::from_le_bytes(word);
         match dtype {
-            DType::Bool => Self::Int(i64::from(bytes[0] != 0)),
-            DType::I32 => Self::Int(bytemuck::pod_read_unaligned::<i32>(bytes).into()),
-            DType::F32 => Self::float(bytemuck::pod_read_unaligned::<f32>(bytes).into()),
-            _ => Self::Int(bytemuck::pod_read_unaligned(bytes)),
+            DType::F16 => Self::float(f16::from_bits(bits as u16).into()),
+            DType::F32 => Self::float(f32::from_bits(bits as u32).into()),
+            DType::F64 => Self::Float(bits),
+            _ => Self::Int(bits as i64).cast(dtype),
         }
     }
 
     /// Appends the value as one little-endian element.
     pub fn write_bytes(self, dtype: DType, out: &mut Vec<u8>) {
         match dtype {
+            DType::F16 => out.extend(f16::from_f32(self.as_f64() as f32).to_le_bytes()),
             DType::F32 => out.extend((self.as_f64() as f32).to_le_bytes()),
+            DType::F64 => out.extend(self.as_f64().to_le_bytes()),
             _ => out.extend(&self.as_i64().to_le_bytes()[..dtype.size()]),
         }
     }
 }
 
-/// A function of one scalar. `Neg` and `Abs` take any number, `Not` a bool, and the rest floats.
+/// A function of one scalar. `Neg` and `Abs` take any number, `Not` a bool or an integer, and the
+/// rest floats.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs, reason = "the names are those of mathematics")]
 pub enum UnaryOp {
@@ -79,6 +91,7 @@ pub enum UnaryOp {
     Erf,
     Sin,
     Cos,
+    Atan,
     Floor,
     Ceil,
     /// To the nearest integer, and halves to the even one.
@@ -97,6 +110,8 @@ pub enum BinaryOp {
     /// Integers round towards zero, and dividing one by zero gives zero. Arithmetic on sizes is done
     /// on the host, where dividing by a size of zero may instead cancel out or fail the run.
     Div,
+    /// With the sign of the dividend. An integer's remainder by zero is zero.
+    Rem,
     /// Of floats.
     Pow,
     /// NaN if either is.
@@ -108,6 +123,11 @@ pub enum BinaryOp {
     LessOrEqual,
     And,
     Or,
+    Xor,
+    /// Of integers. An amount that is negative, or the width or more, shifts every bit out.
+    ShiftLeft,
+    /// As `ShiftLeft`. A signed integer keeps its sign.
+    ShiftRight,
 }
 
 impl BinaryOp {
@@ -228,7 +248,7 @@ impl<L: PartialEq> Formula<L> {
                     let dtype = self.dtype(a);
                     let fits = match op {
                         UnaryOp::Neg | UnaryOp::Abs => dtype != DType::Bool,
-                        UnaryOp::Not => dtype == DType::Bool,
+                        UnaryOp::Not => !dtype.is_float(),
                         _ => dtype.is_float(),
                     };
                     ensure!(fits, "{op:?} does not take {dtype}");
@@ -238,7 +258,8 @@ impl<L: PartialEq> Formula<L> {
                     ensure!(dtype == other, "{op:?} needs one type, not {dtype} and {other}");
                     let fits = match op {
                         BinaryOp::Equal => true,
-                        BinaryOp::And | BinaryOp::Or => dtype == DType::Bool,
+                        BinaryOp::And | BinaryOp::Or | BinaryOp::Xor => !dtype.is_float(),
+                        BinaryOp::ShiftLeft | BinaryOp::ShiftRight => dtype.is_integer(),
                         BinaryOp::Pow => dtype.is_float(),
                         _ => dtype != DType::Bool,
                     };

@@ -17,6 +17,12 @@ impl Value {
     pub fn index(self) -> usize {
         self.0
     }
+
+    /// The value of the node at this position.
+    #[doc(hidden)]
+    pub fn at(index: usize) -> Self {
+        Self(index)
+    }
 }
 
 /// How a reduction combines elements. The minimum and maximum are NaN if any element is.
@@ -133,6 +139,20 @@ pub enum Op {
         /// One for each spatial axis.
         windows: Vec<Window>,
     },
+    /// A 3x3 convolution of `[batch, channels, height, width]` with no stride, dilation or groups, by
+    /// Winograd's F(2x2, 3x3). The weights are already transformed, to `[16, filters, channels]`. Only
+    /// the planner makes one.
+    Winograd(Vec<Window>),
+    /// `softmax(scores(q × k)) × v`, over the inputs `[batch.., m, depth]`, `[batch.., depth, keys]` and
+    /// `[batch.., keys, n]`, and then any of `[batch.., m, keys]`. Only the planner makes one.
+    Attention {
+        /// Leaf 0 is `q × k`, and leaves from 3 on are those inputs.
+        scores: Formula<usize>,
+        /// The term that is the score.
+        result: TermId,
+        /// Whether a row whose softmax is NaN, such as one that is wholly masked, gives zeros.
+        zeroes_nan: bool,
+    },
     /// The value of the variable of this index at the start of a run.
     Variable(usize),
     /// A kernel that is not fused. The node is its first output.
@@ -194,13 +214,13 @@ impl Node {
                         .chain((0..self.shape.len()).filter_map(|axis| Some(&map.step(axis)?.1))),
                 );
             }
-            Op::Map { formula, .. } => {
+            Op::Map { formula, .. } | Op::Attention { scores: formula, .. } => {
                 dims.extend(formula.terms().iter().filter_map(|term| match &term.0 {
                     Term::Dim(dim) => Some(dim),
                     _ => None,
                 }))
             }
-            Op::Conv { windows, .. } | Op::Pool { windows, .. } => {
+            Op::Conv { windows, .. } | Op::Pool { windows, .. } | Op::Winograd(windows) => {
                 dims.extend(windows.iter().flat_map(|it| &it.pads))
             }
             Op::Call(call) => dims.extend(call.outputs.iter().flat_map(|output| &output.shape)),

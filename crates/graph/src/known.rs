@@ -51,7 +51,9 @@ pub(crate) fn elements(node: &Node) -> Option<Vec<Known>> {
         Op::Dims(dims) => Some(dims.iter().cloned().map(Known::Int).collect()),
         Op::Constant(bytes) if bytes.len() <= MAX_LEN * node.dtype.size() => {
             let items = bytes.chunks_exact(node.dtype.size());
-            Some(items.map(|item| Literal::from_bytes(node.dtype, item).into()).collect())
+            items
+                .map(|item| wrap(Literal::from_bytes(node.dtype, item).into(), node.dtype))
+                .collect()
         }
         _ => None,
     }
@@ -93,8 +95,9 @@ pub(crate) fn evaluate(node: &Node, nodes: &[Node]) -> Option<Vec<Known>> {
             })
             .collect(),
         Op::Reduce { reduction, .. } if positions.len() == 1 => {
-            let start = reduction.identity(node.dtype).into();
-            let join = |a, b: &Known| wrap(binary(reduction.operator(), &a, b)?, node.dtype);
+            let (op, dtype) = (reduction.operator(), node.dtype);
+            let start = wrap(reduction.identity(dtype).into(), dtype)?;
+            let join = |a, b: &Known| wrap(binary(op, &a, b, dtype)?, dtype);
             Some(vec![inputs[0].iter().try_fold(start, join)?])
         }
         _ => None,
@@ -128,8 +131,8 @@ fn run(formula: &Formula<usize>, input: impl Fn(usize) -> Known) -> Option<Vec<K
             Term::Leaf(index) => input(*index),
             Term::Literal(literal) => (*literal).into(),
             Term::Dim(dim) => Known::Int(dim.clone()),
-            Term::Unary(op, a) => unary(*op, &values[a.0])?,
-            Term::Binary(op, a, b) => binary(*op, &values[a.0], &values[b.0])?,
+            Term::Unary(op, a) => unary(*op, &values[a.0], *dtype)?,
+            Term::Binary(op, a, b) => binary(*op, &values[a.0], &values[b.0], *dtype)?,
             Term::Select(condition, a, b) => match (values[condition.0].int()?, a.0, b.0) {
                 (flag, a, _) if *flag == 1 => values[a].clone(),
                 (flag, _, b) if *flag == 0 => values[b].clone(),
@@ -147,21 +150,22 @@ fn run(formula: &Formula<usize>, input: impl Fn(usize) -> Known) -> Option<Vec<K
     Some(values)
 }
 
-/// Rounds or wraps a constant to its type. An expression that overflowed is left to the device,
-/// whose arithmetic wraps.
+/// Rounds or wraps a constant to its type. What may not fit in a size is left to the device, whose
+/// arithmetic wraps.
 fn wrap(value: Known, dtype: DType) -> Option<Known> {
-    match (value.literal(), &value) {
-        (Some(literal), _) => Some(literal.cast(dtype).into()),
+    match (value.literal().map(|literal| literal.cast(dtype)), &value) {
+        (Some(Literal::Int(..0)), _) if dtype == DType::U64 => None,
+        (Some(literal), _) => Some(literal.into()),
         (None, Known::Int(dim)) if dim.overflowed() => None,
-        (None, _) => Some(value),
+        (None, _) => matches!(dtype, DType::Bool | DType::I32 | DType::I64).then_some(value),
     }
 }
 
-fn unary(op: UnaryOp, a: &Known) -> Option<Known> {
+fn unary(op: UnaryOp, a: &Known, dtype: DType) -> Option<Known> {
     Some(match (a, op) {
         (Known::Int(a), UnaryOp::Neg) => Known::Int(a * -1),
         (Known::Int(a), UnaryOp::Abs) => Known::Int(a.maximum(a * -1)),
-        (Known::Int(a), UnaryOp::Not) => Known::Int(Dim::ONE - a),
+        (Known::Int(a), UnaryOp::Not) if dtype == DType::Bool => Known::Int(Dim::ONE - a),
         (Known::Float(a), UnaryOp::Neg) => Known::Float(-a),
         (Known::Float(a), UnaryOp::Abs) => Known::Float(a.abs()),
         (Known::Float(a), UnaryOp::Sqrt) => Known::Float(a.sqrt()),
@@ -172,22 +176,23 @@ fn unary(op: UnaryOp, a: &Known) -> Option<Known> {
     })
 }
 
-fn binary(op: BinaryOp, a: &Known, b: &Known) -> Option<Known> {
+fn binary(op: BinaryOp, a: &Known, b: &Known, dtype: DType) -> Option<Known> {
     let flag = |flag: bool| Known::Int(i64::from(flag).into());
     Some(match (a, b) {
         (Known::Int(a), Known::Int(b)) => Known::Int(match op {
             BinaryOp::Add => a + b,
             BinaryOp::Sub => a - b,
             BinaryOp::Mul => a * b,
-            BinaryOp::Div => {
-                a.is_less(0).is_equal(b.is_less(0)).select(a.floor_div(b), a.ceil_div(b))
-            }
+            BinaryOp::Div => quotient(a, b),
+            BinaryOp::Rem if b.constant() == Some(0) => Dim::ZERO,
+            BinaryOp::Rem => a - quotient(a, b) * b,
+            BinaryOp::And | BinaryOp::Or if dtype != DType::Bool => return None,
             BinaryOp::Min | BinaryOp::And => a.minimum(b),
             BinaryOp::Max | BinaryOp::Or => a.maximum(b),
             BinaryOp::Equal => a.is_equal(b),
             BinaryOp::Less => a.is_less(b),
             BinaryOp::LessOrEqual => Dim::ONE - b.is_less(a),
-            BinaryOp::Pow => return None,
+            _ => return None,
         }),
         (&Known::Float(a), &Known::Float(b)) if !a.is_nan() && !b.is_nan() => match op {
             BinaryOp::Add => Known::Float(a + b),
@@ -200,8 +205,14 @@ fn binary(op: BinaryOp, a: &Known, b: &Known) -> Option<Known> {
             BinaryOp::Equal => flag(a == b),
             BinaryOp::Less => flag(a < b),
             BinaryOp::LessOrEqual => flag(a <= b),
-            BinaryOp::And | BinaryOp::Or => return None,
+            BinaryOp::Rem => Known::Float(a % b),
+            _ => return None,
         },
         _ => return None,
     })
+}
+
+/// Rounded towards zero.
+fn quotient(a: &Dim, b: &Dim) -> Dim {
+    a.is_less(0).is_equal(b.is_less(0)).select(a.floor_div(b), a.ceil_div(b))
 }

@@ -17,6 +17,7 @@
 //! ```
 
 mod builder;
+mod builtin;
 mod custom;
 mod dim;
 mod error;
@@ -32,11 +33,13 @@ pub mod stages;
 mod tensor;
 
 pub use builder::Builder;
-pub use custom::{Argsort, Call, Custom, CustomOutput, Initial, Unique};
+pub use builtin::{Argsort, Scan, Scatter};
+pub use custom::{Call, Custom, CustomOutput, Initial, Unique};
 pub use dim::{Bindings, Dim, Symbol};
 pub use error::{Error, Result};
 pub use formula::{BinaryOp, Formula, Literal, Term, TermId, UnaryOp};
 pub use graph::{Control, Graph, Node, Op, Parts, Reduction, Value, Window};
+pub use half::f16;
 pub use index_map::IndexMap;
 pub use scalar::{IntoScalar, Scalar};
 pub use signature::{Guard, Port, Signature, Variable};

@@ -7,6 +7,9 @@ use crate::{BinaryOp, DType, Dim, Formula, Literal, Term, TermId, UnaryOp};
 
 /// One element inside [`Builder::map`](crate::Builder::map). Operations on it are recorded, not
 /// done, and their types are checked when the map is complete.
+///
+/// Integer arithmetic wraps, and an integer divided by zero gives zero, as does its remainder. A shift
+/// by the width or more shifts every bit out. Each operation on float16 rounds its result.
 #[derive(Clone, Copy)]
 pub struct Scalar<'a> {
     pub(crate) formula: &'a RefCell<Formula<usize>>,
@@ -74,6 +77,7 @@ impl<'a> Scalar<'a> {
         erf Erf "The error function.",
         sin Sin "The sine.",
         cos Cos "The cosine.",
+        atan Atan "The inverse tangent.",
         floor Floor "The nearest integer that is not greater.",
         ceil Ceil "The nearest integer that is not less.",
         round Round "The nearest integer, with halves going to the even one.",
@@ -147,7 +151,8 @@ macro_rules! operators {
         }
     )*};
 }
-operators!(Add add Add, Sub sub Sub, Mul mul Mul, Div div Div, BitAnd bitand And, BitOr bitor Or);
+operators!(Add add Add, Sub sub Sub, Mul mul Mul, Div div Div, Rem rem Rem);
+operators!(BitAnd bitand And, BitOr bitor Or, BitXor bitxor Xor, Shl shl ShiftLeft, Shr shr ShiftRight);
 
 macro_rules! float_first {
     ($($trait:ident $method:ident),*) => {$(

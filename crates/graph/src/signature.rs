@@ -99,6 +99,12 @@ pub struct Signature {
 }
 
 impl Signature {
+    /// Whether two sizes are equal in every run that the guards let through.
+    pub fn requires_equal(&self, a: &Dim, b: &Dim) -> bool {
+        let says_so = |guard: &Guard| [(a, b), (b, a)].contains(&(&guard.left, &guard.right));
+        a == b || self.guards.iter().any(|guard| guard.equal && says_so(guard))
+    }
+
     /// Gives the symbols their values from the shape of each input, in order, and checks the guards.
     pub fn bind(&self, shapes: &[&[usize]]) -> Result<Bindings> {
         let expected = self.inputs.len();

@@ -54,7 +54,7 @@ pub enum Leaf {
     Position(Layout),
     /// A term reduced over the row. See [`Core::Rows`].
     Reduce(Reduction, TermId),
-    /// The result of the product, convolution or pool.
+    /// The result of the [`Core`].
     Core,
 }
 
@@ -89,6 +89,19 @@ pub enum Core {
         /// One for each spatial axis.
         windows: Vec<Window>,
     },
+    /// See [`Op::Winograd`](streamloom_graph::Op::Winograd). The space is `[batch, filters, height, width]`.
+    Winograd {
+        /// The input.
+        x: View,
+        /// The input's shape.
+        input: Vec<Dim>,
+        /// Over `[16, filters, channels]`.
+        weights: View,
+        /// The padding above and to the left.
+        pads: [Dim; 2],
+    },
+    /// See [`Op::Attention`](streamloom_graph::Op::Attention). The space is `[batch.., m, n]`.
+    Attention(Box<Attention>),
     /// A reduction over windows. The space is `[batch, channels, spatial..]`.
     Pool {
         /// The input.
@@ -100,6 +113,72 @@ pub enum Core {
         /// One for each spatial axis.
         windows: Vec<Window>,
     },
+}
+
+/// `softmax(scores(q × k)) × v`, in float32.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Attention {
+    /// Over `[batch.., m, depth]`.
+    pub q: View,
+    /// Over `[batch.., depth, keys]`.
+    pub k: View,
+    /// Over `[batch.., keys, n]`.
+    pub v: View,
+    /// The inner size of the first product, which like `n` is a constant.
+    pub depth: u32,
+    /// That of the second.
+    pub keys: Dim,
+    /// Over `[batch.., m, keys]`. Its leaves are loads, and the first product as the core.
+    pub scores: Formula<Leaf>,
+    /// The term that is the score.
+    pub result: TermId,
+    /// Whether a row whose softmax is NaN gives zeros.
+    pub zeroes_nan: bool,
+}
+
+impl Attention {
+    /// The shape of the scores, given that of the result.
+    pub(crate) fn score_shape(&self, shape: &[Dim]) -> Vec<Dim> {
+        [&shape[..shape.len() - 1], std::slice::from_ref(&self.keys)].concat()
+    }
+}
+
+impl Core {
+    /// Each view that it reads, with the shape that the view spans when the space is `shape`.
+    pub fn views(&self, shape: &[Dim]) -> Vec<(&View, Vec<Dim>)> {
+        let matrix = |rows: &Dim, columns: &Dim| {
+            [&shape[..shape.len() - 2], &[rows.clone(), columns.clone()]].concat()
+        };
+        let sides = || (&shape[shape.len() - 2], &shape[shape.len() - 1]);
+        match self {
+            Self::None | Self::Rows(_) => Vec::new(),
+            Self::MatMul { a, b, k } => vec![(a, matrix(sides().0, k)), (b, matrix(k, sides().1))],
+            Self::Conv { x, input, weights, groups, windows } => {
+                let taps = windows.iter().map(|window| window.size.into());
+                let sizes = [shape[1].clone(), input[1].floor_div(*groups)].into_iter().chain(taps);
+                vec![(x, input.clone()), (weights, sizes.collect())]
+            }
+            Self::Winograd { x, input, weights, .. } => {
+                vec![
+                    (x, input.clone()),
+                    (weights, vec![16.into(), shape[1].clone(), input[1].clone()]),
+                ]
+            }
+            Self::Attention(it) => {
+                let ((m, n), depth) = (sides(), &it.depth.into());
+                let factors = [(&it.q, m, depth), (&it.k, depth, &it.keys), (&it.v, &it.keys, n)];
+                let loads = loads(&it.scores).map(|view| (view, m, &it.keys));
+                let all = factors.into_iter().chain(loads);
+                all.map(|(view, rows, columns)| (view, matrix(rows, columns))).collect()
+            }
+            Self::Pool { x, input, .. } => vec![(x, input.clone())],
+        }
+    }
+}
+
+/// The views that a formula loads through.
+pub(crate) fn loads(formula: &Formula<Leaf>) -> impl Iterator<Item = &View> {
+    formula.leaves().filter_map(|leaf| if let Leaf::Load(view) = leaf { Some(view) } else { None })
 }
 
 impl View {

@@ -5,6 +5,7 @@
 //! printed as CUDA C or WGSL. For the CPU it builds a host function, written apart from the
 //! templates so that each checks the other.
 
+mod builtin;
 mod fused;
 mod host;
 mod ir;
@@ -14,14 +15,14 @@ mod pack;
 mod print;
 mod problem;
 mod sizes;
-mod sort;
 mod stages;
 mod template;
 
-pub use fused::{Core, Fused, Leaf, View};
+pub use builtin::Builtin;
+pub use fused::{Attention, Core, Fused, Leaf, View};
 pub use layout::Layout;
 pub use lowering::{Cost, Lowering, Resized, Step, StepWork};
 pub use pack::*;
 pub use problem::Use;
-pub use sort::Sorter;
 pub use streamloom_graph::{Error, Result};
+pub use template::attention_fits;

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use streamloom_device_api::{DeviceInfo, Dialect, Gemm, Kernel};
-use streamloom_graph::{Bindings, DType, Dim, MAX_ELEMENTS, Term};
+use streamloom_graph::{Bindings, DType, Dim, Formula, MAX_ELEMENTS, Term, UnaryOp};
 
-use crate::problem::{Kind, Problem};
+use crate::problem::{Kind, Phase, Problem};
 use crate::sizes::{Conditions, Sizes};
 use crate::stages::{LibraryCall, Stage, stages};
 use crate::template::{self, Generated};
@@ -91,7 +91,7 @@ pub struct Cost {
 impl Lowering {
     /// Prepares `fused` for `device`. Nothing is generated until a shape is known.
     pub fn new(fused: &Fused, device: Arc<DeviceInfo>) -> Result<Self> {
-        fused.formula.terms().iter().try_for_each(|(_, dtype)| check_dtype(*dtype, &device))?;
+        formulas(fused).try_for_each(|formula| check_formula(formula, &device))?;
         Ok(Self {
             device,
             operands: fused.operands.clone(),
@@ -125,7 +125,9 @@ impl Lowering {
     fn check(&self, bindings: &Bindings, bytes: &[u64]) -> Result<()> {
         elements(&Dim::product(&self.problem.shape), bindings)?;
         elements(&Dim::product(self.problem.factors().0), bindings)?;
-        for (term, _) in self.problem.formula.terms() {
+        let scores =
+            if let Kind::Attention(it) = &self.problem.kind { it.scores.terms() } else { &[] };
+        for (term, _) in self.problem.formula.terms().iter().chain(scores) {
             if let Term::Dim(dim) = term {
                 i32::try_from(dim.eval(bindings)?).map_err(|_| {
                     Error::Unsupported(format!("it computes with {dim}, which is beyond int32"))
@@ -160,7 +162,7 @@ impl Lowering {
             return Ok(known.clone());
         }
         let sizes = Sizes::new(bindings);
-        let staged = stages(&self.problem, self.operands.len(), &self.device, &sizes);
+        let staged = stages(&self.problem, &self.operands, &self.device, &sizes);
         let launches = staged.stages.into_iter().map(|stage| match stage {
             Stage::Library(call) => Ok(Recipe::Library(call)),
             Stage::Kernel(problem) if self.device.dialect == Dialect::Host => {
@@ -244,6 +246,28 @@ impl Lowering {
                 _ => {}
             }
         }
+        let count = |dims: &[Dim]| Ok(Dim::product(dims).eval(bindings)? as f64);
+        let points = count(&problem.shape)?;
+        match &problem.kind {
+            Kind::Attention(it) => {
+                let (batch, sides) = problem.shape.split_at(problem.shape.len() - 2);
+                let ([m, n], depth) =
+                    ([count(&sides[..1])?, count(&sides[1..])?], f64::from(it.depth));
+                let (batch, keys) = (count(batch)?, it.keys.eval(bindings)? as f64);
+                let flops = batch * m * keys * (2.0 * (depth + n) + 20.0);
+                return Ok((flops, bytes + 4.0 * batch * (m * depth + keys * (depth + n))));
+            }
+            Kind::Winograd(it) if it.phase == Phase::Whole => {
+                let (filters, channels) = (count(&it.output[1..2])?, count(&it.input[1..2])?);
+                let read = count(&it.input)? + 16.0 * filters * channels;
+                return Ok((points * (8.0 * channels + 40.0), bytes + 4.0 * read));
+            }
+            Kind::Winograd(it) if it.phase == Phase::Input => {
+                return Ok((points * 4.0, bytes * 1.25));
+            }
+            Kind::Winograd(_) => return Ok((points * 12.0, bytes + points * 16.0)),
+            _ => {}
+        }
         let (depth, factors) = problem.factors();
         for factor in &factors {
             // Overlapping windows read the same elements again.
@@ -257,20 +281,41 @@ impl Lowering {
         // A stencil has no register tile, so its loads, not its arithmetic, set its pace.
         let per_tap = if matches!(problem.kind, Kind::Stencil(_)) { 6 } else { factors.len() };
         let per_point = Dim::product(depth) * per_tap + problem.formula.terms().len();
-        let points = Dim::product(&problem.shape).eval(bindings)?;
-        Ok((points as f64 * per_point.eval(bindings)? as f64, bytes))
+        Ok((points * per_point.eval(bindings)? as f64, bytes))
     }
 }
 
-pub(crate) fn check_dtype(dtype: DType, device: &DeviceInfo) -> Result<()> {
-    match dtype {
-        DType::Bool | DType::I32 | DType::F32 => Ok(()),
-        DType::I64 if device.limits.int64 => Ok(()),
-        _ => Err(Error::Unsupported(format!(
-            "it computes with {dtype}, which {} lacks",
-            device.name
-        ))),
+fn formulas(fused: &Fused) -> impl Iterator<Item = &Formula<Leaf>> {
+    let scores = if let Core::Attention(it) = &fused.core { Some(&it.scores) } else { None };
+    [&fused.formula].into_iter().chain(scores)
+}
+
+fn check_formula(formula: &Formula<Leaf>, device: &DeviceInfo) -> Result<()> {
+    for (term, dtype) in formula.terms() {
+        check_dtype(*dtype, device)?;
+        if let Term::Unary(op @ (UnaryOp::Sin | UnaryOp::Cos | UnaryOp::Atan | UnaryOp::Erf), _) =
+            term
+            && (*dtype, device.dialect) == (DType::F64, Dialect::Wgsl)
+        {
+            let backend = device.backend;
+            return Err(Error::Unsupported(format!(
+                "{op:?} of float64 is not supported on the {backend} backend"
+            )));
+        }
     }
+    Ok(())
+}
+
+pub(crate) fn check_dtype(dtype: DType, device: &DeviceInfo) -> Result<()> {
+    let present = match dtype {
+        DType::I64 | DType::U64 => device.limits.int64,
+        DType::F64 => device.limits.float64,
+        _ => true,
+    };
+    let name = &device.name;
+    present
+        .then_some(())
+        .ok_or_else(|| Error::Unsupported(format!("it computes with {dtype}, which {name} lacks")))
 }
 
 fn library_step(call: &LibraryCall, gemm: Gemm) -> Step {
@@ -309,21 +354,6 @@ fn footprints(fused: &Fused) -> Vec<(View, Vec<Dim>)> {
             _ => {}
         }
     }
-    match &fused.core {
-        Core::None | Core::Rows(_) => {}
-        Core::MatMul { a, b, k } => {
-            for (view, from_end) in [(a, 1), (b, 2)] {
-                let mut sizes = shape.clone();
-                sizes[shape.len() - from_end] = k.clone();
-                all.push((view.clone(), sizes));
-            }
-        }
-        Core::Conv { x, input, weights, groups, windows } => {
-            let taps = windows.iter().map(|window| window.size.into());
-            let sizes = [shape[1].clone(), input[1].floor_div(*groups)].into_iter().chain(taps);
-            all.extend([(x.clone(), input.clone()), (weights.clone(), sizes.collect())]);
-        }
-        Core::Pool { x, input, .. } => all.push((x.clone(), input.clone())),
-    }
+    all.extend(fused.core.views(shape).into_iter().map(|(view, sizes)| (view.clone(), sizes)));
     all
 }

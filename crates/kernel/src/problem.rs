@@ -1,4 +1,4 @@
-//! The four kinds of loop nest to which every [`Fused`] comes down.
+//! The few kinds of loop nest to which every [`Fused`] comes down.
 //!
 //! Matrix products and convolutions are one kind here: a convolution is a product whose second
 //! factor is read through sliding windows.
@@ -7,8 +7,9 @@ use std::ops::Range;
 
 use streamloom_graph::{DType, Dim, Formula, IndexMap, Reduction, Term, TermId, Window};
 
+use crate::fused::loads;
 use crate::layout::collapse;
-use crate::{Core, Fused, Layout, Leaf, View};
+use crate::{Attention, Core, Fused, Layout, Leaf, View};
 
 /// A convolution with fewer filters than this in a group has too little reuse to be tiled.
 const FEWEST_TILED_FILTERS: i64 = 4;
@@ -32,6 +33,37 @@ pub(crate) enum Kind {
     },
     Product(Product),
     Stencil(Stencil),
+    Attention(Box<Attention>),
+    Winograd(Box<Winograd>),
+}
+
+/// A convolution by F(2x2, 3x3), or one end of it. Each 2x2 tile of the result comes from a 4x4 tile
+/// of the input, by way of 16 products of `[filters, channels]` and `[channels, tiles]`.
+#[derive(Clone, Debug)]
+pub(crate) struct Winograd {
+    pub phase: Phase,
+    /// What this phase reads: the input, or the products as `[16, filters, tiles]`.
+    pub x: View,
+    pub weights: View,
+    /// The shapes of the whole convolution.
+    pub input: Vec<Dim>,
+    pub output: Vec<Dim>,
+    pub pads: [Dim; 2],
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Phase {
+    Whole,
+    /// The space is the transformed input, `[16, channels, tiles]`, with the tiles rounded up.
+    Input,
+    Output,
+}
+
+impl Winograd {
+    /// The images, and the tiles down and across each.
+    pub fn tiles(&self) -> [Dim; 3] {
+        [self.output[0].clone(), self.output[2].ceil_div(2), self.output[3].ceil_div(2)]
+    }
 }
 
 /// The sum over `depth` of `a × b`. The space's axes are the batch, then `m`, then `n`; `a` does not
@@ -108,7 +140,17 @@ impl Problem {
                 Self { kind, ..plain }
             }
             Core::Conv { x, input, weights, groups, windows } => {
-                plain.conv(x, input, weights, *groups, windows)
+                let in_float32 = fused.operands[x.operand] == DType::F32;
+                plain.conv(x, input, weights, (*groups, in_float32), windows)
+            }
+            Core::Winograd { x, input, weights, pads } => {
+                let (x, weights, pads) = (x.clone(), weights.clone(), pads.clone());
+                let (phase, input, output) = (Phase::Whole, input.clone(), shape.clone());
+                let winograd = Winograd { phase, x, weights, input, output, pads };
+                Self { kind: Kind::Winograd(winograd.into()), ..plain }
+            }
+            Core::Attention(attention) => {
+                Self { kind: Kind::Attention(attention.clone()), ..plain }
             }
             Core::Pool { x, input, reduction, windows } => {
                 let depth = windows.iter().map(|window| window.size.into()).collect();
@@ -119,13 +161,13 @@ impl Problem {
         }
     }
 
-    /// The space becomes `[groups, filters in a group, batch, spatial..]`.
+    /// The space becomes `[groups, filters in a group, batch, spatial..]`. A stencil takes only float32.
     fn conv(
         &self,
         x: &View,
         input: &[Dim],
         weights: &View,
-        groups: u32,
+        (groups, in_float32): (u32, bool),
         windows: &[Window],
     ) -> Self {
         let (filters, channels) = (self.shape[1].floor_div(groups), input[1].floor_div(groups));
@@ -147,7 +189,7 @@ impl Problem {
         (strides[0], strides[1]) = (&of_weights[0] * &filters * grouped, of_weights[0].clone());
         let a = Factor::plain(weights, strides, of_weights[1..].to_vec());
         let kind = match filters.constant() {
-            Some(..FEWEST_TILED_FILTERS) => {
+            Some(..FEWEST_TILED_FILTERS) if in_float32 => {
                 Kind::Stencil(Stencil { reduction: Reduction::Sum, depth, x: b, weights: Some(a) })
             }
             _ => Kind::Product(Product { m: 1..2, n: 2..shape.len(), depth, a, b }),
@@ -203,9 +245,9 @@ impl Problem {
     /// The depth, and the operands that move with it.
     pub fn factors(&self) -> (&[Dim], Vec<&Factor>) {
         match &self.kind {
-            Kind::Pointwise | Kind::Rows { .. } => (&[], Vec::new()),
             Kind::Product(product) => (&product.depth, vec![&product.a, &product.b]),
             Kind::Stencil(it) => (&it.depth, [&it.x].into_iter().chain(&it.weights).collect()),
+            _ => (&[], Vec::new()),
         }
     }
 
@@ -213,8 +255,16 @@ impl Problem {
     pub fn uses(&self) -> Vec<Use> {
         let mut uses = Vec::new();
         Use::of(&mut uses, self.store.operand).writes = true;
-        for factor in self.factors().1 {
-            Use::of(&mut uses, factor.view.operand).reads = true;
+        let read: Vec<&View> = match &self.kind {
+            Kind::Attention(it) => {
+                [&it.q, &it.k, &it.v].into_iter().chain(loads(&it.scores)).collect()
+            }
+            Kind::Winograd(it) if it.phase == Phase::Whole => vec![&it.x, &it.weights],
+            Kind::Winograd(it) => vec![&it.x],
+            _ => self.factors().1.into_iter().map(|factor| &factor.view).collect(),
+        };
+        for view in read {
+            Use::of(&mut uses, view.operand).reads = true;
         }
         for leaf in self.formula.leaves() {
             if let Leaf::Load(view) | Leaf::Gather { view, .. } = leaf {
@@ -227,6 +277,15 @@ impl Problem {
         uses
     }
 
+    /// The scores of `attention`, which is this problem's kind, as a problem that stores them densely
+    /// to `operand`.
+    pub fn scores(&self, attention: &Attention, operand: usize) -> Self {
+        let shape = attention.score_shape(&self.shape);
+        let store = View { operand, layout: Layout::dense(&shape) };
+        let (formula, result) = (attention.scores.clone(), attention.result);
+        Self { shape, kind: Kind::Pointwise, formula, result, store }
+    }
+
     /// A word for the kernel's name.
     pub fn name(&self) -> &'static str {
         match &self.kind {
@@ -236,6 +295,8 @@ impl Problem {
             Kind::Product(_) => "conv",
             Kind::Stencil(Stencil { weights: None, .. }) => "pool",
             Kind::Stencil(_) => "depthwise",
+            Kind::Attention(_) => "attention",
+            Kind::Winograd(_) => "winograd",
         }
     }
 }
@@ -265,7 +326,7 @@ impl Product {
 }
 
 impl Factor {
-    fn plain(view: &View, strides: Vec<Dim>, depth_strides: Vec<Dim>) -> Self {
+    pub fn plain(view: &View, strides: Vec<Dim>, depth_strides: Vec<Dim>) -> Self {
         let layout = Layout { offset: view.layout.offset.clone(), strides };
         Self { view: View { operand: view.operand, layout }, depth_strides, slides: Vec::new() }
     }

@@ -1,10 +1,11 @@
-//! Decides whether a product is one launch or two: a library call or partial sums, then the rest.
+//! Decides whether a problem is one launch or several: a library call or partial sums and then the
+//! rest, or the phases of a Winograd convolution.
 
-use streamloom_device_api::{DeviceClass, DeviceInfo, Gemm, Matrix};
+use streamloom_device_api::{DeviceClass, DeviceInfo, Dialect, Gemm, Matrix, Precision};
 use streamloom_graph::{Bindings, DType, Dim, Formula, IndexMap, Reduction, Term};
 
 use crate::layout::single_stride;
-use crate::problem::{Factor, Kind, Problem, Product};
+use crate::problem::{Factor, Kind, Phase, Problem, Product, Winograd};
 use crate::sizes::Sizes;
 use crate::{Layout, Leaf, Result, View, template};
 
@@ -26,6 +27,7 @@ pub(crate) struct LibraryCall {
     pub operands: [usize; 4],
     extents: [Dim; 4],
     factors: [Operand; 2],
+    precision: Precision,
 }
 
 #[derive(Debug)]
@@ -42,14 +44,22 @@ pub(crate) struct Stages {
     pub scratch: Vec<Dim>,
 }
 
-/// Scratch buffers are numbered from `spare`.
+/// Scratch buffers are numbered after the `operands`.
 pub(crate) fn stages(
     problem: &Problem,
-    spare: usize,
+    operands: &[DType],
     device: &DeviceInfo,
     sizes: &Sizes,
 ) -> Stages {
-    if let Kind::Product(product) = &problem.kind {
+    let spare = operands.len();
+    if let Kind::Winograd(winograd) = &problem.kind
+        && device.dialect != Dialect::Host
+    {
+        return in_phases(problem, winograd, operands, device, sizes);
+    }
+    if let Kind::Product(product) = &problem.kind
+        && operands[product.a.view.operand] == DType::F32
+    {
         if let Some(stages) = by_library(problem, product, spare, device, sizes) {
             return stages;
         }
@@ -106,7 +116,12 @@ fn by_library(
     let direct = problem.stores_core() && problem.store.layout == dense;
     let c = if direct { problem.store.operand } else { spare + 1 };
     let operands = [product.a.view.operand, product.b.view.operand, c, spare];
-    let call = LibraryCall { operands, extents: extents.clone(), factors: [a, b] };
+    let call = LibraryCall {
+        operands,
+        extents: extents.clone(),
+        factors: [a, b],
+        precision: device.precision,
+    };
     let workspace = Dim::from(workspace.div_ceil(4) as i64);
     let mut result = Stages { stages: vec![Stage::Library(call)], scratch: vec![workspace] };
     if !direct {
@@ -137,7 +152,7 @@ impl LibraryCall {
         let [batch, m, n, k] =
             self.extents.each_ref().map(|it| it.eval(bindings).map(|it| it as u32));
         let [a, b] = self.factors.each_ref().map(matrix);
-        Ok(Gemm { batch: batch?, m: m?, n: n?, k: k?, a: a?, b: b? })
+        Ok(Gemm { batch: batch?, m: m?, n: n?, k: k?, a: a?, b: b?, precision: self.precision })
     }
 }
 
@@ -197,4 +212,48 @@ fn in_parts(problem: &Problem, product: &Product, spare: usize, parts: u32) -> S
     let scratch = vec![Dim::product(&shape)];
     let partial = Problem { shape, kind: Kind::Product(partial), formula, result, store };
     Stages { stages: vec![Stage::Kernel(partial), Stage::Kernel(rest)], scratch }
+}
+
+/// Transforms the input, multiplies as any batch of products does, and transforms back.
+fn in_phases(
+    problem: &Problem,
+    winograd: &Winograd,
+    operands: &[DType],
+    device: &DeviceInfo,
+    sizes: &Sizes,
+) -> Stages {
+    // Whole runs of 4 let the products load and store 16 bytes at a time.
+    let tiles = Dim::product(&winograd.tiles()).ceil_div(4) * 4;
+    let (channels, filters) = (&winograd.input[1], &winograd.output[1]);
+    let plain = |operand, rows: &Dim, kind| {
+        let (shape, mut formula) =
+            (vec![16.into(), rows.clone(), tiles.clone()], Formula::default());
+        let result = formula.push(Term::Leaf(Leaf::Core), DType::F32);
+        Problem {
+            store: View { operand, layout: Layout::dense(&shape) },
+            shape,
+            kind,
+            formula,
+            result,
+        }
+    };
+    let phase = |phase, x: &View| {
+        Kind::Winograd(Winograd { phase, x: x.clone(), ..winograd.clone() }.into())
+    };
+    let first = plain(operands.len(), channels, phase(Phase::Input, &winograd.x));
+    let factor = |view: &View, depth: usize| {
+        let mut strides = view.layout.strides.clone();
+        let along_depth = std::mem::replace(&mut strides[depth], Dim::ZERO);
+        Factor::plain(view, strides, vec![along_depth])
+    };
+    let (a, b) = (factor(&winograd.weights, 2), factor(&first.store, 1));
+    let product = Product { m: 1..2, n: 2..3, depth: vec![channels.clone()], a, b };
+    let middle = plain(operands.len() + 1, filters, Kind::Product(product));
+    let last = Problem { kind: phase(Phase::Output, &middle.store), ..problem.clone() };
+
+    let mut all = stages(&middle, &[operands, &[DType::F32; 2]].concat(), device, sizes);
+    all.scratch.splice(..0, [&first, &middle].map(|it| Dim::product(&it.shape)));
+    all.stages.insert(0, Stage::Kernel(first));
+    all.stages.push(Stage::Kernel(last));
+    all
 }

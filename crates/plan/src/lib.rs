@@ -17,6 +17,7 @@ mod plan;
 mod planner;
 mod profile;
 mod provider;
+mod rewrite;
 mod schedule;
 mod staging;
 mod strategy;

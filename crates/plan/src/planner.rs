@@ -9,7 +9,9 @@ use crate::error::at_node;
 use crate::fuse::{Body, FusedGraph, fuse};
 use crate::provider::{self, Prepared};
 use crate::workload::{Workload, binding_len};
-use crate::{Error, Options, Plan, Provider, Result, Staging, WeightSlot, fold, strategy, weights};
+use crate::{
+    Error, Options, Plan, Provider, Result, Staging, WeightSlot, fold, rewrite, strategy, weights,
+};
 
 /// Plans one static graph for one device, at any shape. The same shapes and options give the same plan.
 #[derive(Debug)]
@@ -44,11 +46,12 @@ impl Planner {
             return Err(Error::Unsupported(Self::NOT_STATIC.into()));
         }
         let Parts { mut nodes, outputs, assignments, signature } = graph.into_parts();
-        let roots: Vec<usize> =
+        let mut roots: Vec<usize> =
             outputs.iter().chain(assignments.iter().map(|it| &it.1)).map(|it| it.index()).collect();
         let assigned: Vec<usize> = assignments.iter().map(|it| it.0).collect();
         fold::fold(&mut nodes, &roots)?;
         provider::offer(&mut nodes, providers, device);
+        rewrite::rewrite(&mut nodes, &mut roots, &signature, device);
         let mut graph = fuse(&nodes, &roots, &assigned, device.limits.max_bindings as usize);
 
         let (weights, mut constants) = weights::pack(&mut graph, &device.limits)?;

@@ -8,9 +8,9 @@ use std::sync::Arc;
 
 use streamloom_device_api::DeviceInfo;
 use streamloom_graph::{
-    Argsort, Bindings, Call, CustomOutput, DType, Dim, Initial, Node, Op, Reduction, Window,
+    Bindings, Call, CustomOutput, DType, Dim, Initial, Node, Op, Reduction, Window,
 };
-use streamloom_kernel::{Error, Lowering, Pack, Resized, Result, Sorter};
+use streamloom_kernel::{Builtin, Lowering, Pack, Resized, Result};
 
 use crate::fuse::CallSite;
 
@@ -116,7 +116,7 @@ fn initials(pack: &Pack, inputs: &[(DType, &[Dim])]) -> Vec<Initial> {
 pub(crate) enum Prepared {
     Generated(Arc<Lowering>),
     Pack(Pack, Arc<CallSite>),
-    Sort(Box<Sorter>, Arc<CallSite>),
+    Builtin(Box<Builtin>, Arc<CallSite>),
 }
 
 impl Prepared {
@@ -126,15 +126,8 @@ impl Prepared {
             pack.check(device)?;
             return Ok(Self::Pack(pack.clone(), site.clone()));
         }
-        match kernel.downcast_ref::<Argsort>() {
-            Some(sort) => Ok(Self::Sort(
-                Sorter::new(sort, site.inputs[0].0, device.clone())?.into(),
-                site.clone(),
-            )),
-            None => {
-                Err(Error::Unsupported(format!("kernel `{}` is not a pack", site.kernel.name())))
-            }
-        }
+        let builtin = Builtin::new(&*site.kernel, site.inputs[0].0, device.clone())?;
+        Ok(Self::Builtin(builtin.into(), site.clone()))
     }
 
     /// `bytes` holds the size of each operand's buffer.
@@ -155,7 +148,7 @@ impl Prepared {
             Self::Pack(pack, site) => {
                 pack.resize(device, &sizes(&site.inputs)?, &sizes(&site.outputs)?)
             }
-            Self::Sort(sorter, site) => sorter.resize(&sizes(&site.inputs)?[0].1),
+            Self::Builtin(builtin, site) => builtin.resize(&sizes(&site.inputs)?),
         }
     }
 }

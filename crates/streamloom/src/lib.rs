@@ -1,16 +1,20 @@
 //! A GPU graph runtime. It spreads a model over streams, proves the schedule free of races, packs its
 //! memory, records it once and replays it, at any shape and for many callers.
 //!
-//! ```no_run
-//! # #[cfg(feature = "onnx")] {
+//! ```
 //! use streamloom::{Session, Tensor};
+//! # let folder = tempfile::tempdir()?;
+//! # std::env::set_current_dir(&folder)?;
+//! # std::fs::write("relu.onnx", b"\x08\x08:7\n\x15\n\x05input\x12\x06output\"\x04ReluZ\x14\n\x05input\
+//! # \x12\x0b\n\t\x08\x01\x12\x05\n\x03\x12\x01nb\x08\n\x06outputB\x02\x10\r")?;
 //!
-//! let session = Session::builder().load("model.onnx")?;
-//! let image = Tensor::new([1, 3, 224, 224], vec![0.5f32; 3 * 224 * 224])?;
-//! let outputs = session.run([("input", image)])?;
-//! let scores: &[f32] = outputs["output"].as_slice()?;
-//! # }
-//! # Ok::<(), streamloom::Error>(())
+//! let session = Session::builder().load("relu.onnx")?;
+//! let outputs = session.run([("input", Tensor::new([3], vec![-1.0f32, 0.5, 2.0])?)])?;
+//! assert_eq!(outputs["output"].as_slice::<f32>()?, [0.0, 0.5, 2.0]);
+//!
+//! streamloom::npy::write_npz("outputs.npz", outputs.iter())?;
+//! assert_eq!(streamloom::npy::read_npz("outputs.npz")?[0].1, outputs["output"]);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
 //! A graph can also be built in Rust. This one takes any number of rows:
@@ -32,27 +36,46 @@
 //! # Ok::<(), streamloom::Error>(())
 //! ```
 //!
+//! # Where to look
+//!
+//! | To | See |
+//! | --- | --- |
+//! | Choose a device, streams or a memory budget | [`SessionBuilder`] |
+//! | Keep tensors on the device between runs | [`Session::call`] |
+//! | Serve many callers, with deadlines and batching | [`queue`] |
+//! | Overlap the iterations of a long sequence | [`pipeline`] |
+//! | Run kernels of your own | [`pack`] |
+//! | See how a model will run, or how it ran | [`plan`], [`Session::trace`] |
+//!
+//! What is documented here keeps to semantic versioning. Hidden items, the `streamloom-*` crates, the
+//! wording of messages and the choices of the planner may change in any release.
+//!
 //! # Features
 //!
-//! All are on by default.
+//! All but `ndarray` are on by default.
 //!
 //! | Feature | Adds |
 //! | --- | --- |
-//! | `cuda`, `wgpu`, `cpu` | That backend |
+//! | `cuda`, `vulkan`, `wgpu`, `cpu` | That backend |
 //! | `onnx` | Reading ONNX files |
 //! | `npy` | Reading and writing NumPy's files |
 //! | `hub` | Downloading from the Hugging Face hub |
+//! | `ndarray` | Conversions to and from that crate's arrays |
 
 mod backend;
 mod builder;
+pub mod graph;
 #[cfg(feature = "hub")]
 pub mod hub;
+#[cfg(feature = "ndarray")]
+pub mod ndarray;
 #[cfg(feature = "npy")]
 pub mod npy;
 #[cfg(feature = "onnx")]
 pub mod onnx;
 pub mod pack;
 pub mod pipeline;
+pub mod plan;
 pub mod queue;
 mod session;
 pub mod tasks;
@@ -65,24 +88,9 @@ pub use streamloom_executor::{
     Allocator, AnyTensor, Call, DeviceTensor, Error, ErrorKind, KernelEvent, Listener, Outputs,
     Result, Span, Stats, Trace,
 };
-pub use streamloom_graph::{Element, Port, Tensor};
+pub use streamloom_graph::{Element, Port, Tensor, f16};
 pub use streamloom_plan::{NodeInfo, Primitive, Provider, Streams};
 
-/// Building graphs in Rust.
-pub mod graph {
-    pub use streamloom_graph::{
-        Builder, Dim, Error, Graph, IntoScalar, Reduction, Scalar, Symbol, Value, Window,
-    };
-}
-
-/// Looking at plans, and verifying programs.
-pub mod plan {
-    pub use streamloom_device_api::{
-        Access, AccessKind, ByteRange, Code, Command, EventId, Gemm, Kernel, KernelId, Launch,
-        Matrix, MemoryKind, Position, Program, Region, Slot, SlotId, StreamId, Work,
-    };
-    pub use streamloom_plan::{
-        Culprit, Error, KernelInfo, MAX_STREAMS, Partition, Plan, Profile, Summary, Violation,
-        verify,
-    };
-}
+#[cfg(doctest)]
+#[doc = include_str!(concat!("../", env!("CARGO_PKG_README")))]
+struct Readme;

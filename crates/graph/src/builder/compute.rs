@@ -4,8 +4,8 @@ use std::cell::RefCell;
 
 use crate::error::ensure;
 use crate::{
-    Builder, DType, Dim, Error, Formula, Op, Reduction, Result, Scalar, Term, Value, Window,
-    show_shape,
+    Builder, DType, Dim, Error, Formula, IndexMap, Op, Reduction, Result, Scalar, Scan, Scatter,
+    Term, Value, Window, show_shape,
 };
 
 impl Builder {
@@ -32,6 +32,26 @@ impl Builder {
         }
     }
 
+    /// `x` converted to `dtype`, as by [`Scalar::cast`].
+    pub fn cast(&mut self, x: Value, dtype: DType) -> Result<Value> {
+        self.map([x], |[x]| x.cast(dtype))
+    }
+
+    /// Applies `function` to `inputs` converted to `wide`, and converts its result back.
+    fn computed_in<const N: usize>(
+        &mut self,
+        wide: DType,
+        mut inputs: [Value; N],
+        function: impl FnOnce(&mut Self, [Value; N]) -> Result<Value>,
+    ) -> Result<Value> {
+        let dtype = self.dtype(inputs[0]);
+        for input in inputs.iter_mut().filter(|_| wide != dtype) {
+            *input = self.cast(*input, wide)?;
+        }
+        let result = function(self, inputs)?;
+        if wide == dtype { Ok(result) } else { self.cast(result, dtype) }
+    }
+
     /// Reduces `x` along `axes`, which stay in the result with size 1.
     pub fn reduce(&mut self, x: Value, reduction: Reduction, axes: &[usize]) -> Result<Value> {
         let (dtype, mut shape) = (self.dtype(x), self.shape(x).to_vec());
@@ -43,22 +63,102 @@ impl Builder {
             return Ok(x);
         }
         axes.iter().for_each(|axis| shape[*axis] = Dim::ONE);
-        self.add(Op::Reduce { reduction, axes }, vec![x], dtype, shape)
+        self.computed_in(widened(dtype), [x], |g, [x]| {
+            g.add(Op::Reduce { reduction, axes }, vec![x], g.dtype(x), shape)
+        })
+    }
+
+    /// The running reduction of `x` along `axis`: each element joined with all those before it.
+    pub fn scan(&mut self, x: Value, reduction: Reduction, axis: usize) -> Result<Value> {
+        let (dtype, shape) = (self.dtype(x), self.shape(x).to_vec());
+        ensure!(dtype != DType::Bool, "{reduction:?} does not take bool");
+        self.check_axis(x, axis)?;
+        self.computed_in(widened(dtype), [x], |g, [x]| {
+            let parts = [&shape[..axis], &shape[axis..=axis], &shape[axis + 1..]];
+            let lines = g.reshape(x, parts.map(Dim::product))?;
+            let running = g.call(&Scan { reduction }, &[lines])?[0];
+            g.reshape(running, &shape)
+        })
+    }
+
+    /// `data` with the entries along its first axis that the vector `indices` picks replaced by those of
+    /// `updates`, or joined with them. Updates of one entry apply in order. Indices are as for
+    /// [`gather`](Self::gather).
+    pub fn scatter(
+        &mut self,
+        data: Value,
+        indices: Value,
+        updates: Value,
+        reduction: Option<Reduction>,
+    ) -> Result<Value> {
+        let (dtype, shape, given) =
+            (self.dtype(data), self.shape(data).to_vec(), self.shape(updates).to_vec());
+        ensure!(dtype == self.dtype(updates), "the data and its updates differ in type");
+        let ([rows, entry @ ..], [count]) = (&shape[..], &self.shape(indices).to_vec()[..]) else {
+            return Err(Error::Invalid(
+                "a scatter takes data with an axis, and a vector of indices".into(),
+            ));
+        };
+        ensure!(given.len() == shape.len(), "the data and its updates must have the same rank");
+        for (size, wanted) in given.iter().zip([count].into_iter().chain(entry)) {
+            self.require_equal(size, wanted, "the updates must match the indices and the data")?;
+        }
+        let indices = self.checked_indices(indices, rows)?;
+        let (order, width) = (self.argsort(indices, false)?, Dim::product(entry));
+        let wide = if reduction.is_some() { widened(dtype) } else { dtype };
+        self.computed_in(wide, [data, updates], |g, [data, updates]| {
+            let (data, updates) =
+                (g.reshape(data, [rows, &width])?, g.reshape(updates, [count, &width])?);
+            let updated = g.call(&Scatter { reduction }, &[data, indices, order, updates])?[0];
+            g.reshape(updated, &shape)
+        })
     }
 
     /// The mean of `x` along `axes`, which stay in the result with size 1.
     pub fn mean(&mut self, x: Value, axes: &[usize]) -> Result<Value> {
-        let sum = self.reduce(x, Reduction::Sum, axes)?;
         let sizes = self.shape(x).iter().enumerate();
         let count =
             Dim::product(sizes.filter(|(axis, _)| axes.contains(axis)).map(|(_, size)| size));
-        self.map([sum], |[sum]| sum / &count)
+        ensure!(self.dtype(x) != DType::Bool, "a mean does not take bool");
+        self.computed_in(widened(self.dtype(x)), [x], |g, [x]| {
+            let sum = g.reduce(x, Reduction::Sum, axes)?;
+            g.map([sum], |[sum]| sum / &count)
+        })
     }
 
     /// Reduces sliding windows of `x`, which is `[batch, channels, spatial..]`.
     pub fn pool(&mut self, x: Value, reduction: Reduction, windows: &[Window]) -> Result<Value> {
-        let shape = self.slide(x, windows)?;
-        self.add(Op::Pool { reduction, windows: windows.to_vec() }, vec![x], self.dtype(x), shape)
+        let (dtype, shape) = (self.dtype(x), self.slide(x, windows)?);
+        let picks = matches!(reduction, Reduction::Min | Reduction::Max);
+        if matches!(dtype, DType::F16 | DType::F32) || (picks && dtype.size() <= 2) {
+            return self.computed_in(DType::F32, [x], |g, [x]| {
+                g.add(Op::Pool { reduction, windows: windows.to_vec() }, vec![x], DType::F32, shape)
+            });
+        }
+        // What float32 cannot hold is padded in memory, and reduced over a view of every window.
+        let (mut identity, mut padded, rank) = (Vec::new(), x, shape.len());
+        reduction.identity(dtype).write_bytes(dtype, &mut identity);
+        let identity = self.constant_bytes(dtype, &[], identity.into())?;
+        for (axis, window) in (2..).zip(windows) {
+            let [before, after] = window.pads.each_ref().map(|pad| {
+                let mut sizes = self.shape(padded).to_vec();
+                sizes[axis] = pad.clone();
+                self.broadcast(identity, &sizes)
+            });
+            padded = self.concat(&[before?, padded, after?], axis)?;
+        }
+        let space: Vec<Dim> =
+            shape.iter().cloned().chain(windows.iter().map(|it| it.size.into())).collect();
+        let map =
+            IndexMap::new(&space, vec![Dim::ZERO; rank], |axis| match axis.checked_sub(rank) {
+                Some(tap) => Some((tap + 2, windows[tap].dilation.into())),
+                None if axis < 2 => Some((axis, Dim::ONE)),
+                None => Some((axis, windows[axis - 2].stride.into())),
+            });
+        let taps: Vec<usize> = (rank..space.len()).collect();
+        let all = self.view(padded, map, space)?;
+        let reduced = self.reduce(all, reduction, &taps)?;
+        self.reshape(reduced, shape)
     }
 
     /// Correlates `x`, which is `[batch, channels, spatial..]`, with `weights`, which are
@@ -89,14 +189,16 @@ impl Builder {
         self.require_equal(&filter[0], &whole, "the filters must divide into the groups")?;
         shape[1] = filter[0].clone();
         let op = Op::Conv { groups, windows: windows.to_vec() };
-        self.add(op, vec![x, weights], self.dtype(x), shape)
+        self.computed_in(multiplied(self.dtype(x)), [x, weights], |g, factors| {
+            g.add(op, factors.to_vec(), g.dtype(factors[0]), shape)
+        })
     }
 
     /// The matrix product, by the rules of NumPy's `matmul`.
     pub fn matmul(&mut self, a: Value, b: Value) -> Result<Value> {
         let (left, right) = (self.shape(a).to_vec(), self.shape(b).to_vec());
         ensure!(self.dtype(a) == self.dtype(b), "the factors of a product differ in type");
-        self.require_float(a, "a matrix product")?;
+        ensure!(self.dtype(a) != DType::Bool, "a matrix product does not take bool");
         let (left_batch, m, k) = match &left[..] {
             [] => return Err(Error::Invalid("a matrix product does not take a scalar".into())),
             [k] => (&[][..], None, k),
@@ -113,16 +215,18 @@ impl Builder {
             [&batch[..], &sizes.map(|size| size.cloned().unwrap_or(Dim::ONE))].concat()
         };
         let b = if n.is_none() { self.reshape(b, [other_k, &Dim::ONE])? } else { b };
-        let a = self.broadcast(a, &with([m, Some(&k)]))?;
-        let b = self.broadcast(b, &with([Some(&k), n]))?;
-        let product = self.add(Op::MatMul, vec![a, b], self.dtype(a), with([m, n]))?;
+        let product = self.computed_in(multiplied(self.dtype(a)), [a, b], |g, [a, b]| {
+            let a = g.broadcast(a, &with([m, Some(&k)]))?;
+            let b = g.broadcast(b, &with([Some(&k), n]))?;
+            g.add(Op::MatMul, vec![a, b], g.dtype(a), with([m, n]))
+        })?;
         self.reshape(product, batch.iter().chain(m).chain(n))
     }
 
     /// The shape that sliding `windows` over `x` gives.
     fn slide(&mut self, x: Value, windows: &[Window]) -> Result<Vec<Dim>> {
         let mut shape = self.shape(x).to_vec();
-        self.require_float(x, "a sliding window")?;
+        ensure!(self.dtype(x) != DType::Bool, "a sliding window does not take bool");
         ensure!(
             !windows.is_empty() && shape.len() == windows.len() + 2,
             "a window of {} axes does not suit an input of shape {}",
@@ -147,11 +251,22 @@ impl Builder {
         }
         Ok(shape)
     }
+}
 
-    fn require_float(&self, x: Value, what: &str) -> Result<()> {
-        match self.dtype(x) {
-            dtype if dtype.is_float() => Ok(()),
-            dtype => Err(Error::Unsupported(format!("{what} of {dtype} is not supported"))),
-        }
+/// The type in which many elements are joined, so that only the result is rounded or wrapped.
+fn widened(dtype: DType) -> DType {
+    match dtype {
+        DType::F16 => DType::F32,
+        _ if dtype.size() < 4 => DType::I32,
+        _ => dtype,
+    }
+}
+
+/// The type in which sums of products are computed. Where they wrap, the sign makes no difference.
+fn multiplied(dtype: DType) -> DType {
+    match dtype {
+        DType::U32 => DType::I32,
+        DType::U64 => DType::I64,
+        _ => widened(dtype),
     }
 }

@@ -20,12 +20,8 @@ impl Builder {
     /// If they depend on data, a run stops here for the host to read them, unless the tensor is an
     /// input. The stretches before and after keep their own plans and recordings.
     pub fn read_ints(&mut self, value: Value) -> Result<Vec<Dim>> {
-        let range = match self.dtype(value) {
-            DType::Bool => (0, 1),
-            DType::I32 => (i32::MIN.into(), i32::MAX.into()),
-            _ => (i64::MIN, i64::MAX),
-        };
-        self.read(value, range)
+        let (least, most) = self.dtype(value).int_range();
+        self.read(value, (least as i64, most.min(i64::MAX.into()) as i64))
     }
 
     /// As [`read_ints`](Self::read_ints), for a tensor of one element that must be a valid size.

@@ -1,7 +1,7 @@
 //! Nodes that move elements without computing.
 
 use crate::error::ensure;
-use crate::{Builder, Dim, Error, IndexMap, Op, Result, Value, show_shape};
+use crate::{Builder, DType, Dim, Error, IndexMap, Op, Result, Value, show_shape};
 
 impl Builder {
     /// Reorders axes: axis `i` of the result is axis `order[i]` of `x`.
@@ -145,9 +145,10 @@ impl Builder {
         }
     }
 
-    /// Replaces `axis` of `data` by the axes of `indices`, like NumPy's `take`.
+    /// Replaces `axis` of `data` by the axes of `indices`, like NumPy's `take`. Negative indices
+    /// count from the end, and one out of range makes the run fail.
     pub fn gather(&mut self, data: Value, indices: Value, axis: usize) -> Result<Value> {
-        self.check_indices(data, indices, axis)?;
+        let indices = self.indices_into(data, indices, axis)?;
         let (from, picks) = (self.shape(data).to_vec(), self.shape(indices).to_vec());
         let shape = [&from[..axis], &picks, &from[axis + 1..]].concat();
         if let Some([index]) = self.known_ints(indices).as_deref() {
@@ -171,7 +172,7 @@ impl Builder {
 
     /// Picks one element of `data` for each of `indices`, like NumPy's `take_along_axis`.
     pub fn gather_elements(&mut self, data: Value, indices: Value, axis: usize) -> Result<Value> {
-        self.check_indices(data, indices, axis)?;
+        let indices = self.indices_into(data, indices, axis)?;
         let (from, shape) = (self.shape(data).to_vec(), self.shape(indices).to_vec());
         ensure!(from.len() == shape.len(), "the data and its indices must have the same rank");
         for other in (0..from.len()).filter(|other| *other != axis) {
@@ -181,14 +182,30 @@ impl Builder {
         self.add(Op::Gather { axis, map }, vec![data, indices], self.dtype(data), shape)
     }
 
-    fn check_indices(&mut self, data: Value, indices: Value, axis: usize) -> Result<()> {
+    /// `indices` into an axis of `extent` entries, as int32 counted from the start. One that is out of
+    /// range makes the run fail.
+    #[doc(hidden)]
+    pub fn checked_indices(&mut self, indices: Value, extent: &Dim) -> Result<Value> {
+        let positions = self.iota(extent)?;
+        self.gather(positions, indices, 0)
+    }
+
+    /// `indices` as int32 or int64.
+    fn indices_into(&mut self, data: Value, indices: Value, axis: usize) -> Result<Value> {
         self.check_axis(data, axis)?;
         let dtype = self.dtype(indices);
         ensure!(dtype.is_integer(), "indices must be integers, not {dtype}");
         // A bad index is clamped, which needs an element to clamp it to.
         let (any, size) =
             (Dim::product(self.shape(indices)).minimum(1), self.shape(data)[axis].clone());
-        self.require_at_most(&any, &size, "an empty axis cannot be indexed")
+        self.require_at_most(&any, &size, "an empty axis cannot be indexed")?;
+        match dtype {
+            DType::I32 | DType::I64 => Ok(indices),
+            DType::U32 | DType::U64 => {
+                self.map([indices], |[index]| index.min(crate::MAX_ELEMENTS).cast(DType::I32))
+            }
+            _ => self.cast(indices, DType::I32),
+        }
     }
 
     /// The caller has made sure that the elements exist.
@@ -207,7 +224,9 @@ impl Builder {
         self.view(x, IndexMap::new(&shape, start, step), shape)
     }
 
-    fn view(&mut self, mut x: Value, mut map: IndexMap, shape: Vec<Dim>) -> Result<Value> {
+    /// `x` seen through `map` from a space of `shape`. A run in which that leaves its buffer is refused.
+    #[doc(hidden)]
+    pub fn view(&mut self, mut x: Value, mut map: IndexMap, shape: Vec<Dim>) -> Result<Value> {
         let node = &self.graph.nodes[x.0];
         if let Op::View(inner) = &node.op {
             (x, map) = (node.inputs[0], map.then(inner));

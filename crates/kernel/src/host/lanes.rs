@@ -1,9 +1,10 @@
-//! The scalar functions, applied to whole slices. Floats are `f32`; integers and bools are `i64`.
+//! The scalar functions, applied to whole slices. A lane of float16 is an `f32`, and one of a bool
+//! or of any integer is an `i64`, or for uint64 its bits.
 
 use std::mem::MaybeUninit;
 
-use rten_simd::SimdUnaryOp;
-use streamloom_graph::{BinaryOp, DType, Reduction, UnaryOp};
+use rten_simd::{SimdOp, SimdUnaryOp};
+use streamloom_graph::{BinaryOp, DType, Reduction, UnaryOp, f16};
 
 #[inline(always)]
 pub(super) fn min(a: f32, b: f32) -> f32 {
@@ -58,6 +59,7 @@ pub(super) fn float_unary(op: UnaryOp, out: &mut [f32], a: &[f32]) {
         UnaryOp::Log => map(out, a, f32::ln),
         UnaryOp::Sin => map(out, a, f32::sin),
         UnaryOp::Cos => map(out, a, f32::cos),
+        UnaryOp::Atan => map(out, a, f32::atan),
         UnaryOp::Floor => map(out, a, f32::floor),
         UnaryOp::Ceil => map(out, a, f32::ceil),
         UnaryOp::Round => map(out, a, f32::round_ties_even),
@@ -65,12 +67,33 @@ pub(super) fn float_unary(op: UnaryOp, out: &mut [f32], a: &[f32]) {
     }
 }
 
+pub(super) fn double_unary(op: UnaryOp, out: &mut [f64], a: &[f64]) {
+    let function = match op {
+        UnaryOp::Neg => std::ops::Neg::neg,
+        UnaryOp::Abs => f64::abs,
+        UnaryOp::Sqrt => f64::sqrt,
+        UnaryOp::Exp => f64::exp,
+        UnaryOp::Tanh => f64::tanh,
+        UnaryOp::Erf => libm::erf,
+        UnaryOp::Log => f64::ln,
+        UnaryOp::Sin => f64::sin,
+        UnaryOp::Cos => f64::cos,
+        UnaryOp::Atan => f64::atan,
+        UnaryOp::Floor => f64::floor,
+        UnaryOp::Ceil => f64::ceil,
+        UnaryOp::Round => f64::round_ties_even,
+        UnaryOp::Not | UnaryOp::IsNan => unreachable!("formulas are type-checked"),
+    };
+    map(out, a, function)
+}
+
 #[inline(always)]
-pub(super) fn int_unary(op: UnaryOp, out: &mut [i64], a: &[i64]) {
+pub(super) fn int_unary(op: UnaryOp, dtype: DType, out: &mut [i64], a: &[i64]) {
     match op {
         UnaryOp::Neg => map(out, a, i64::wrapping_neg),
-        UnaryOp::Abs => map(out, a, i64::wrapping_abs),
-        UnaryOp::Not => map(out, a, |a| a ^ 1),
+        UnaryOp::Abs if dtype.is_signed() => map(out, a, i64::wrapping_abs),
+        UnaryOp::Abs => out.copy_from_slice(a),
+        UnaryOp::Not => map(out, a, |a| !a),
         _ => unreachable!("formulas are type-checked"),
     }
 }
@@ -82,6 +105,7 @@ pub(super) fn float_binary(op: BinaryOp, out: &mut [f32], a: &[f32], b: &[f32]) 
         BinaryOp::Sub => zip(out, a, b, |a, b| a - b),
         BinaryOp::Mul => zip(out, a, b, |a, b| a * b),
         BinaryOp::Div => zip(out, a, b, |a, b| a / b),
+        BinaryOp::Rem => zip(out, a, b, |a, b| a % b),
         BinaryOp::Pow => zip(out, a, b, f32::powf),
         BinaryOp::Min => zip(out, a, b, min),
         BinaryOp::Max => zip(out, a, b, max),
@@ -89,17 +113,48 @@ pub(super) fn float_binary(op: BinaryOp, out: &mut [f32], a: &[f32], b: &[f32]) 
     }
 }
 
-pub(super) fn int_binary(op: BinaryOp, out: &mut [i64], a: &[i64], b: &[i64]) {
+fn on_doubles(op: BinaryOp) -> fn(f64, f64) -> f64 {
     match op {
-        BinaryOp::Add => zip(out, a, b, i64::wrapping_add),
-        BinaryOp::Sub => zip(out, a, b, i64::wrapping_sub),
-        BinaryOp::Mul => zip(out, a, b, i64::wrapping_mul),
-        BinaryOp::Div => zip(out, a, b, |a, b| if b == 0 { 0 } else { a.wrapping_div(b) }),
-        BinaryOp::Min | BinaryOp::And => zip(out, a, b, i64::min),
-        BinaryOp::Max | BinaryOp::Or => zip(out, a, b, i64::max),
+        BinaryOp::Add => |a, b| a + b,
+        BinaryOp::Sub => |a, b| a - b,
+        BinaryOp::Mul => |a, b| a * b,
+        BinaryOp::Div => |a, b| a / b,
+        BinaryOp::Rem => |a, b| a % b,
+        BinaryOp::Pow => f64::powf,
+        BinaryOp::Min => |a, b| if a < b || a.is_nan() { a } else { b },
+        BinaryOp::Max => |a, b| if a > b || a.is_nan() { a } else { b },
         _ => unreachable!("formulas are type-checked"),
     }
 }
+
+pub(super) fn double_binary(op: BinaryOp, out: &mut [f64], a: &[f64], b: &[f64]) {
+    zip(out, a, b, on_doubles(op))
+}
+
+macro_rules! integer_binary {
+    ($name:ident, $type:ty) => {
+        pub(super) fn $name(op: BinaryOp, out: &mut [$type], a: &[$type], b: &[$type]) {
+            let amount = |b: $type| u32::try_from(b).unwrap_or(u32::MAX);
+            match op {
+                BinaryOp::Add => zip(out, a, b, <$type>::wrapping_add),
+                BinaryOp::Sub => zip(out, a, b, <$type>::wrapping_sub),
+                BinaryOp::Mul => zip(out, a, b, <$type>::wrapping_mul),
+                BinaryOp::Div => zip(out, a, b, |a, b| if b == 0 { 0 } else { a.wrapping_div(b) }),
+                BinaryOp::Rem => zip(out, a, b, |a, b| a.checked_rem(b).unwrap_or(0)),
+                BinaryOp::Min => zip(out, a, b, <$type>::min),
+                BinaryOp::Max => zip(out, a, b, <$type>::max),
+                BinaryOp::And => zip(out, a, b, |a, b| a & b),
+                BinaryOp::Or => zip(out, a, b, |a, b| a | b),
+                BinaryOp::Xor => zip(out, a, b, |a, b| a ^ b),
+                BinaryOp::ShiftLeft => zip(out, a, b, |a, b| a.unbounded_shl(amount(b))),
+                BinaryOp::ShiftRight => zip(out, a, b, |a, b| a.unbounded_shr(amount(b))),
+                _ => unreachable!("formulas are type-checked"),
+            }
+        }
+    };
+}
+integer_binary!(signed_binary, i64);
+integer_binary!(unsigned_binary, u64);
 
 #[inline(always)]
 pub(super) fn compare<T: Copy + PartialOrd>(op: BinaryOp, out: &mut [i64], a: &[T], b: &[T]) {
@@ -121,20 +176,32 @@ pub(super) fn select<T: Copy>(out: &mut [T], condition: &[i64], a: &[T], b: &[T]
 /// Brings results computed in 64 bits into the range of their type.
 #[inline(always)]
 pub(super) fn wrap(values: &mut [i64], dtype: DType) {
-    match dtype {
-        DType::Bool => values.iter_mut().for_each(|value| *value = i64::from(*value != 0)),
-        DType::I32 => values.iter_mut().for_each(|value| *value = i64::from(*value as i32)),
-        _ => {}
-    }
+    let (least, most) = dtype.int_range();
+    let (least, mask) = (least as i64, (most - least) as i64);
+    values.iter_mut().for_each(|value| *value = (value.wrapping_sub(least) & mask) + least);
 }
 
 #[inline(always)]
-pub(super) fn float_to_int(out: &mut [i64], a: &[f32], dtype: DType) {
-    match dtype {
-        DType::Bool => map(out, a, |a| i64::from(a != 0.0)),
-        DType::I32 => map(out, a, |a| i64::from(a as i32)),
-        _ => map(out, a, |a| a as i64),
+pub(super) fn saturate(values: &mut [i64], dtype: DType) {
+    let (least, most) = dtype.int_range();
+    values.iter_mut().for_each(|value| *value = (*value).max(least as i64).min(most as i64));
+}
+
+pub(super) fn round_to_half(values: &mut [f32]) {
+    values.iter_mut().for_each(|value| *value = f16::from_f32(*value).into());
+}
+
+/// Replaces each score by the exponential of its distance below the greatest, and returns their sum.
+/// That is NaN if the greatest is not finite.
+#[inline(always)]
+pub(super) fn exponentiate(scores: &mut [f32]) -> f32 {
+    let greatest = float_reduce(Reduction::Max, f64::NEG_INFINITY, scores) as f32;
+    if !greatest.is_finite() {
+        return f32::NAN;
     }
+    scores.iter_mut().for_each(|score| *score -= greatest);
+    rten_vecmath::Exp {}.map_mut(scores);
+    rten_vecmath::Sum::new(scores).dispatch()
 }
 
 /// Joins `values` onto `total`, which is wider so that long sums stay accurate.
@@ -160,11 +227,17 @@ pub(super) fn float_reduce(reduction: Reduction, total: f64, values: &[f32]) -> 
     }
 }
 
-pub(super) fn int_reduce(reduction: Reduction, total: i64, values: &[i64]) -> i64 {
-    let join = match reduction.operator() {
-        BinaryOp::Add => i64::wrapping_add,
-        BinaryOp::Mul => i64::wrapping_mul,
-        BinaryOp::Min => i64::min,
+pub(super) fn double_reduce(reduction: Reduction, total: f64, values: &[f64]) -> f64 {
+    values.iter().copied().fold(total, on_doubles(reduction.operator()))
+}
+
+pub(super) fn int_reduce(reduction: Reduction, dtype: DType, total: i64, values: &[i64]) -> i64 {
+    let join: fn(i64, i64) -> i64 = match (reduction.operator(), dtype) {
+        (BinaryOp::Add, _) => i64::wrapping_add,
+        (BinaryOp::Mul, _) => i64::wrapping_mul,
+        (BinaryOp::Min, DType::U64) => |a, b| (a as u64).min(b as u64) as i64,
+        (BinaryOp::Min, _) => i64::min,
+        (_, DType::U64) => |a, b| (a as u64).max(b as u64) as i64,
         _ => i64::max,
     };
     values.iter().copied().fold(total, join)

@@ -1,9 +1,13 @@
 //! Kernels for the CPU, built for one shape. They share nothing with the templates but the problem.
 
+mod attention;
 mod epilogue;
 mod lanes;
+mod machine;
+mod matrix;
 mod product;
 mod stencil;
+mod winograd;
 
 use std::cell::RefCell;
 use std::sync::Arc;
@@ -14,7 +18,8 @@ use streamloom_graph::{Bindings, DType, Dim};
 
 use crate::problem::{Factor, Kind, Problem};
 use crate::{Layout, Result};
-use epilogue::{Epilogue, Registers};
+use epilogue::Epilogue;
+use machine::Registers;
 
 /// The least work, in elements visited, that is worth handing to another thread.
 const GRAIN: usize = 16 << 10;
@@ -33,6 +38,8 @@ pub(crate) fn build(
     let (len, row) = match &problem.kind {
         Kind::Product(it) => return product::build(problem, it, epilogue, shape, threads),
         Kind::Stencil(it) => return stencil::build(problem, it, epilogue, shape, threads),
+        Kind::Attention(it) => return attention::build(problem, it, epilogue, shape, threads),
+        Kind::Winograd(it) => return winograd::build(it, epilogue, shape, threads),
         Kind::Pointwise => (shape.count(&problem.shape)?, None),
         Kind::Rows { first } => {
             (shape.count(&problem.shape[..*first])?, Some(shape.count(&problem.shape[*first..])?))
@@ -71,7 +78,12 @@ impl HostKernel for Sweep {
             unsafe {
                 match self.by_rows {
                     true => self.epilogue.rows(items, buffers, &mut scratch.registers),
-                    false => self.epilogue.points(items, None, buffers, &mut scratch.registers),
+                    false => self.epilogue.points(
+                        items,
+                        std::ptr::null::<f32>(),
+                        buffers,
+                        &mut scratch.registers,
+                    ),
                 }
             }
         });
@@ -177,21 +189,28 @@ fn distance(mut position: usize, sizes: &[usize], strides: &[isize]) -> isize {
 #[derive(Default)]
 struct Scratch {
     registers: Registers,
-    tile: Vec<f32>,
-    packed: [Vec<f32>; 2],
+    tile: Room,
+    packed: [Room; 2],
     runs: Vec<product::Run>,
+    buffers: Vec<HostBuffer>,
 }
 
 thread_local! {
     static SCRATCH: RefCell<Scratch> = RefCell::default();
 }
 
-/// The first `len` elements of `buffer`, grown if need be.
-fn room(buffer: &mut Vec<f32>, len: usize) -> &mut [f32] {
-    if buffer.len() < len {
-        buffer.resize(len, 0.0);
+/// Memory for elements of any type, which starts at a cache line.
+#[derive(Default)]
+struct Room(Vec<u64>);
+
+impl Room {
+    /// Its first `len` elements, grown if need be.
+    fn take<T: bytemuck::Pod>(&mut self, len: usize) -> &mut [T] {
+        let words = (len * size_of::<T>()).div_ceil(8);
+        self.0.resize(self.0.len().max(words + 8), 0);
+        let skipped = self.0.as_ptr().align_offset(64).min(8);
+        &mut bytemuck::cast_slice_mut(&mut self.0[skipped..])[..len]
     }
-    &mut buffer[..len]
 }
 
 /// Runs `body`, which must be `#[inline(always)]`, compiled for the widest vectors that this CPU has.

@@ -5,9 +5,11 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use streamloom_device_api::{HostBuffer, HostKernel};
+use streamloom_graph::DType;
 
 use super::epilogue::Epilogue;
-use super::{SCRATCH, Scratch, Shape, Source, distance, room, vectorized};
+use super::matrix::{Matrix, Number};
+use super::{Room, SCRATCH, Scratch, Shape, Source, distance, vectorized};
 use crate::Result;
 use crate::problem::{Problem, Product};
 
@@ -34,7 +36,11 @@ pub(super) struct Run {
     from: Option<isize>,
 }
 
+/// [`Kernel::run`] for one type of element.
+type Runner = unsafe fn(&Kernel, usize, &[HostBuffer], &mut Scratch);
+
 struct Kernel {
+    runner: Runner,
     epilogue: Epilogue,
     shape: Vec<usize>,
     depth: Vec<usize>,
@@ -76,8 +82,24 @@ pub(super) fn build(
 
     let tile = choose_tile([batch, m, n, k], sides[1].in_place.is_none(), threads);
     let blocks = batch * m.div_ceil(tile[0]) * n.div_ceil(tile[1]);
+    let runner = match numbers.buffers[sides[0].source.buffer].1 {
+        DType::F32 => Kernel::run::<f32>,
+        DType::F64 => Kernel::run::<f64>,
+        DType::I32 => Kernel::run::<i32>,
+        DType::I64 => Kernel::run::<i64>,
+        other => unreachable!("the builder widens a product of {other}"),
+    };
     Ok((
-        Arc::new(Kernel { epilogue, shape, depth, sides, extents: [m, n, k], tile, direct }),
+        Arc::new(Kernel {
+            runner,
+            epilogue,
+            shape,
+            depth,
+            sides,
+            extents: [m, n, k],
+            tile,
+            direct,
+        }),
         blocks,
     ))
 }
@@ -120,30 +142,33 @@ fn even_stride(sizes: &[usize], strides: &[isize]) -> Option<isize> {
 }
 
 impl Kernel {
-    /// The `places` of one side as a matrix: its first element, and its strides along the places and
-    /// along the depth.
+    /// The `places` of one side as the rows of a matrix, whose columns are the depth.
     ///
     /// # Safety
     ///
     /// As for [`HostKernel::run`].
-    unsafe fn matrix(
+    unsafe fn matrix<T: Number>(
         &self,
         side: &Side,
         item: usize,
         places: Range<usize>,
         buffers: &[HostBuffer],
-        (packed, runs): (&mut Vec<f32>, &mut Vec<Run>),
-    ) -> (*const f32, isize, isize) {
+        (packed, runs): (&mut Room, &mut Vec<Run>),
+    ) -> Matrix<T> {
         let (source, batch) = (&side.source, ..self.sides[0].axes.start);
         let start =
             source.space.offset + distance(item, &self.shape[batch], &source.space.strides[batch]);
-        let base = buffers[source.buffer].ptr.cast::<f32>().cast_const().wrapping_offset(start);
+        let base = buffers[source.buffer].ptr.cast::<T>().cast_const().wrapping_offset(start);
         if let Some((outer, depth)) = side.in_place {
-            return (base.wrapping_offset(places.start as isize * outer), outer, depth);
+            return Matrix {
+                first: base.wrapping_offset(places.start as isize * outer),
+                down: outer,
+                across: depth,
+            };
         }
         let (width, taps) = (places.len(), self.depth[1..].iter().product::<usize>());
         let (packed, step) =
-            (room(packed, width * self.extents[2]), source.space.strides[side.axes.end - 1]);
+            (packed.take::<T>(width * self.extents[2]), source.space.strides[side.axes.end - 1]);
         for tap in 0..taps {
             self.find_runs(side, places.clone(), tap, runs);
             vectorized(
@@ -159,14 +184,14 @@ impl Kernel {
                                 Some(from) => unsafe {
                                     read_run(out, base.wrapping_offset(from), step)
                                 },
-                                None => out.iter_mut().for_each(|out| *out = 0.0),
+                                None => out.iter_mut().for_each(|out| *out = T::default()),
                             }
                         }
                     }
                 },
             );
         }
-        (packed.as_ptr(), 1, width as isize)
+        Matrix::rows(packed.as_ptr(), width).transposed()
     }
 
     /// Cuts `places` into runs along the innermost axis, for one tap of the window.
@@ -216,7 +241,7 @@ impl Kernel {
 ///
 /// `out.len()` elements, `step` apart, can be read from `from`.
 #[inline(always)]
-pub(super) unsafe fn read_run(out: &mut [f32], from: *const f32, step: isize) {
+pub(super) unsafe fn read_run<T>(out: &mut [T], from: *const T, step: isize) {
     // SAFETY: the caller's promise.
     let read = |index: isize| unsafe { from.offset(index).read() };
     // Constant steps let the compiler use vector loads.
@@ -229,52 +254,52 @@ pub(super) unsafe fn read_run(out: &mut [f32], from: *const f32, step: isize) {
 
 impl HostKernel for Kernel {
     unsafe fn run(&self, block: [u32; 3], buffers: &[HostBuffer], _: &[u32]) {
+        // SAFETY: the caller's promise, and the runner is the one for the factors' type.
+        SCRATCH.with_borrow_mut(|scratch| unsafe {
+            (self.runner)(self, block[0] as usize, buffers, scratch)
+        });
+    }
+}
+
+impl Kernel {
+    /// # Safety
+    ///
+    /// As for [`HostKernel::run`], and the factors hold `T`s.
+    unsafe fn run<T: Number>(&self, block: usize, buffers: &[HostBuffer], scratch: &mut Scratch) {
+        let Scratch { registers, tile, packed: [for_a, for_b], runs, .. } = scratch;
         let ([m, n, k], [height, width]) = (self.extents, self.tile);
-        let (block, down, across) = (block[0] as usize, m.div_ceil(height), n.div_ceil(width));
+        let (down, across) = (m.div_ceil(height), n.div_ceil(width));
         let (item, top, left) =
             (block / (down * across), block / across % down * height, block % across * width);
         let (rows, columns) = (top..m.min(top + height), left..n.min(left + width));
-        SCRATCH.with_borrow_mut(|Scratch { registers, tile, packed: [for_a, for_b], runs }| {
-            let (out, pitch) = match &self.direct {
-                Some((offset, strides, pitch)) => {
-                    let batch = ..self.sides[0].axes.start;
-                    let start = offset + distance(item, &self.shape[batch], &strides[batch]);
-                    let corner = start + top as isize * pitch + left as isize;
-                    (buffers[0].ptr.cast::<f32>().wrapping_offset(corner), *pitch)
-                }
-                None => {
-                    (room(tile, rows.len() * columns.len()).as_mut_ptr(), columns.len() as isize)
-                }
-            };
-            // SAFETY: the caller supplies the buffers that the factors and the store were checked
-            // against; `out` is this block's own tile of the result, or this thread's scratch.
+        let out = match &self.direct {
+            Some((offset, strides, pitch)) => {
+                let batch = ..self.sides[0].axes.start;
+                let start = offset + distance(item, &self.shape[batch], &strides[batch]);
+                let corner = start + top as isize * pitch + left as isize;
+                (buffers[0].ptr.cast::<T>().wrapping_offset(corner), *pitch)
+            }
+            None => (tile.take(rows.len() * columns.len()).as_mut_ptr(), columns.len() as isize),
+        };
+        // SAFETY: the caller supplies the buffers that the factors and the store were checked
+        // against; `out` is this block's own tile of the result, or this thread's scratch.
+        unsafe {
+            let a = self.matrix(&self.sides[0], item, rows.clone(), buffers, (for_a, runs));
+            let b = self.matrix(&self.sides[1], item, columns.clone(), buffers, (for_b, runs));
+            T::multiply([rows.len(), columns.len(), k], out, a, b.transposed());
+        }
+        if self.direct.is_some() {
+            return;
+        }
+        // Whole rows follow each other in the space, so they are one stretch of points.
+        let step = if columns.len() == n { rows.len() } else { 1 };
+        for row in rows.step_by(step) {
+            let first = (item * m + row) * n + left;
+            // SAFETY: the caller's promise; the tile holds these points, and no other block has them.
             unsafe {
-                let (a, a_down, a_depth) =
-                    self.matrix(&self.sides[0], item, rows.clone(), buffers, (for_a, runs));
-                let (b, b_across, b_depth) =
-                    self.matrix(&self.sides[1], item, columns.clone(), buffers, (for_b, runs));
-                #[rustfmt::skip]
-                gemm::gemm(
-                    rows.len(), columns.len(), k,
-                    out, 1, pitch, false,
-                    a, a_depth, a_down,
-                    b, b_across, b_depth,
-                    0.0, 1.0, false, false, false, gemm::Parallelism::None,
-                );
-            }
-            if self.direct.is_some() {
-                return;
-            }
-            // Whole rows follow each other in the space, so they are one stretch of points.
-            let stretch = if columns.len() == n { rows.len() * n } else { columns.len() };
-            for (row, core) in rows.clone().zip(tile[..rows.len() * columns.len()].chunks(stretch))
-            {
-                let first = (item * m + row) * n + left;
-                // SAFETY: the caller's promise; no other block has these points.
-                unsafe {
-                    self.epilogue.points(first..first + stretch, Some(core), buffers, registers)
-                };
-            }
-        });
+                let core = out.0.add((row - top) * columns.len());
+                self.epilogue.points(first..first + step * columns.len(), core, buffers, registers)
+            };
+        }
     }
 }

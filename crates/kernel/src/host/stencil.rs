@@ -10,7 +10,7 @@ use streamloom_graph::{BinaryOp, DType, Reduction};
 
 use super::epilogue::Epilogue;
 use super::product::read_run;
-use super::{SCRATCH, Scratch, Shape, Source, distance, lanes, room, share, vectorized};
+use super::{SCRATCH, Scratch, Shape, Source, distance, lanes, share, vectorized};
 use crate::problem::{Problem, Stencil};
 use crate::{Error, Result};
 
@@ -174,9 +174,11 @@ impl HostKernel for Kernel {
         };
         SCRATCH.with_borrow_mut(
             |Scratch { registers, tile, packed: [bordered, weights], .. }| {
-                let (out, weights) =
-                    (room(tile, pitch * self.starts.len()), room(weights, self.taps.len()));
-                let bordered = room(bordered, self.bordered_len);
+                let (out, weights) = (
+                    tile.take::<f32>(pitch * self.starts.len()),
+                    weights.take::<f32>(self.taps.len()),
+                );
+                let bordered = bordered.take::<f32>(self.bordered_len);
                 bordered.fill(identity);
                 for plane in planes {
                     vectorized(
@@ -238,9 +240,7 @@ impl HostKernel for Kernel {
                     }
                     let points = plane * plane_len..(plane + 1) * plane_len;
                     // SAFETY: the caller's promise; no other block has this plane.
-                    unsafe {
-                        self.epilogue.points(points, Some(&out[..plane_len]), buffers, registers)
-                    };
+                    unsafe { self.epilogue.points(points, out.as_ptr(), buffers, registers) };
                 }
             },
         );

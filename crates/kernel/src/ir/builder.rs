@@ -1,7 +1,7 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 
-use streamloom_graph::{Dim, Literal};
+use streamloom_graph::{DType, Dim, Literal};
 
 use super::{Array, ArrayId, Expr, Function, Id, Stmt, Type, Val};
 
@@ -40,8 +40,12 @@ impl<'b> Var<'b> {
 }
 
 impl Builder {
-    pub fn new(buffers: impl IntoIterator<Item = Type>) -> Self {
-        let arrays = buffers.into_iter().map(|element| array(element, None)).collect();
+    pub fn new(buffers: impl IntoIterator<Item = DType>) -> Self {
+        let buffer = |dtype: DType| Array {
+            packed: (dtype.size() < 4).then_some(dtype),
+            ..array(dtype.into(), None)
+        };
+        let arrays = buffers.into_iter().map(buffer).collect();
         let function = Function { arrays, ..Function::default() };
         Self(RefCell::new(State {
             function,
@@ -62,7 +66,11 @@ impl Builder {
     }
 
     pub fn zero(&self, ty: Type) -> Val<'_> {
-        self.literal(if ty == Type::F32 { Literal::float(0.0) } else { Literal::Int(0) }, ty)
+        self.literal(if ty.is_float() { Literal::float(0.0) } else { Literal::Int(0) }, ty)
+    }
+
+    pub fn float(&self, value: f32) -> Val<'_> {
+        self.literal(Literal::float(value.into()), Type::F32)
     }
 
     pub fn index(&self, value: u32) -> Val<'_> {
@@ -200,6 +208,16 @@ impl Builder {
         Var(var)
     }
 
+    /// Leaves the innermost loop where `condition` holds.
+    pub fn leave_if(&self, condition: Val<'_>) {
+        self.when(Some(condition), || self.push(Stmt::Break));
+    }
+
+    /// Counts loop trips that a printer's own function may make.
+    pub fn spend(&self, trips: u32) {
+        self.count(Some(trips.into()));
+    }
+
     pub fn barrier(&self) {
         self.push(Stmt::Barrier);
     }
@@ -296,5 +314,13 @@ impl Builder {
 }
 
 fn array(element: Type, shared: Option<u32>) -> Array {
-    Array { element, shared, written: false, atomic: false, narrow: false, wide: false }
+    Array {
+        element,
+        packed: None,
+        shared,
+        written: false,
+        atomic: false,
+        narrow: false,
+        wide: false,
+    }
 }

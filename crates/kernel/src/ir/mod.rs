@@ -16,20 +16,31 @@ pub(crate) enum Type {
     Bool,
     U32,
     I32,
+    U64,
     I64,
     F32,
+    F64,
     /// Four `F32`s, which only a load gives and only [`Expr::Lane`] takes.
     F32x4,
 }
 
+impl Type {
+    pub fn is_float(self) -> bool {
+        matches!(self, Self::F32 | Self::F64)
+    }
+}
+
+/// The type that holds an element in a register. Those of under 32 bits are widened.
 impl From<DType> for Type {
     fn from(dtype: DType) -> Self {
         match dtype {
             DType::Bool => Self::Bool,
-            DType::I32 => Self::I32,
+            DType::U32 => Self::U32,
+            DType::U64 => Self::U64,
             DType::I64 => Self::I64,
-            DType::F32 => Self::F32,
-            other => unreachable!("`Lowering::new` refuses {other}"),
+            DType::F16 | DType::F32 => Self::F32,
+            DType::F64 => Self::F64,
+            _ => Self::I32,
         }
     }
 }
@@ -54,13 +65,16 @@ pub(crate) enum Expr {
     /// The present value of a variable.
     Read(Id),
     Unary(UnaryOp, Id),
+    /// A remainder is of floats or of unsigned integers, which are never divided by zero. A shift is
+    /// by a `U32` below the width.
     Binary(BinaryOp, Id, Id),
-    /// Of `U32`s.
-    Remainder(Id, Id),
     MulAdd(Id, Id, Id),
     Select(Id, Id, Id),
+    /// Between integers it changes the width or the sign, and not both.
     Cast(Id),
-    /// The bits of an `F32`, as an `I32`.
+    /// An `F32` rounded to float16's precision and range.
+    RoundToHalf(Id),
+    /// The bits of a float, as a signed integer.
     Bits(Id),
     /// Zero where `when` is false, in which case the index may be anything.
     Load {
@@ -97,6 +111,8 @@ pub(crate) enum Stmt {
         step: u32,
         body: Vec<Stmt>,
     },
+    /// Leaves the innermost loop.
+    Break,
     Barrier,
 }
 
@@ -104,6 +120,8 @@ pub(crate) enum Stmt {
 #[derive(Debug)]
 pub(crate) struct Array {
     pub element: Type,
+    /// What memory holds, if that is under 32 bits. Loads widen it, and stores wrap or round.
+    pub packed: Option<DType>,
     /// The length, if it is shared memory.
     pub shared: Option<u32>,
     pub written: bool,

@@ -82,9 +82,20 @@ impl<'b> Val<'b> {
         self.binary(BinaryOp::Min, other)
     }
 
+    pub fn max(self, other: impl Operand<'b>) -> Self {
+        self.binary(BinaryOp::Max, other)
+    }
+
+    pub fn equal(self, other: impl Operand<'b>) -> Self {
+        self.binary(BinaryOp::Equal, other)
+    }
+
     /// `self × factor + addend`, rounded once where the device can.
     pub fn mul_add(self, factor: Self, addend: Self) -> Self {
-        self.builder.pure(Expr::MulAdd(self.id, factor.id, addend.id), self.ty())
+        match self.ty().is_float() {
+            true => self.builder.pure(Expr::MulAdd(self.id, factor.id, addend.id), self.ty()),
+            false => self * factor + addend,
+        }
     }
 
     pub fn select(self, then: Self, otherwise: Self) -> Self {
@@ -92,11 +103,23 @@ impl<'b> Val<'b> {
     }
 
     pub fn cast(self, to: Type) -> Self {
-        if self.ty() == to { self } else { self.builder.pure(Expr::Cast(self.id), to) }
+        match (self.ty(), to) {
+            (from, to) if from == to => self,
+            (Type::I32, Type::U64) => self.cast(Type::I64).cast(to),
+            (Type::U32, Type::I64) => self.cast(Type::U64).cast(to),
+            (Type::I64, Type::U32) => self.cast(Type::I32).cast(to),
+            (Type::U64, Type::I32) => self.cast(Type::U32).cast(to),
+            _ => self.builder.pure(Expr::Cast(self.id), to),
+        }
+    }
+
+    pub fn round_to_half(self) -> Self {
+        self.builder.pure(Expr::RoundToHalf(self.id), Type::F32)
     }
 
     pub fn bits(self) -> Self {
-        self.builder.pure(Expr::Bits(self.id), Type::I32)
+        let ty = if self.ty() == Type::F64 { Type::I64 } else { Type::I32 };
+        self.builder.pure(Expr::Bits(self.id), ty)
     }
 
     pub fn shuffle_xor(self, bits: u32) -> Self {
@@ -116,7 +139,7 @@ impl<'b, T: Operand<'b>> ops::Rem<T> for Val<'b> {
         match (self.constant(), other.constant()) {
             (_, Some(0 | 1)) | (Some(0), _) => self.builder.index(0),
             (Some(a), Some(b)) => self.builder.index(a % b),
-            _ => self.builder.pure(Expr::Remainder(self.id, other.id), Type::U32),
+            _ => self.builder.pure(Expr::Binary(BinaryOp::Rem, self.id, other.id), Type::U32),
         }
     }
 }

@@ -1,9 +1,9 @@
 //! CUDA C that includes no header.
 
-use streamloom_graph::{BinaryOp, Literal, UnaryOp};
+use streamloom_graph::{BinaryOp, DType, Literal, UnaryOp};
 
 use super::{LANES, Printer, Syntax, array_name, infix};
-use crate::ir::{ArrayId, Expr, Type};
+use crate::ir::{Array, ArrayId, Expr, Type};
 
 pub(crate) struct Cuda;
 
@@ -12,10 +12,27 @@ fn type_name(ty: Type) -> &'static str {
         Type::Bool => "bool",
         Type::U32 => "unsigned",
         Type::I32 => "int",
+        Type::U64 => "unsigned long long",
         Type::I64 => "long long",
         Type::F32 => "float",
+        Type::F64 => "double",
         Type::F32x4 => "float4",
     }
+}
+
+fn stored_name(array: &Array) -> &'static str {
+    match array.packed {
+        Some(DType::U8) => "unsigned char",
+        Some(DType::I8) => "signed char",
+        Some(DType::U16 | DType::F16) => "unsigned short",
+        Some(DType::I16) => "short",
+        _ => type_name(array.element),
+    }
+}
+
+/// A call of the library's function, which for `float` has a suffix.
+fn call(function: &str, ty: Type, arguments: &str) -> String {
+    format!("{function}{}({arguments})", if ty == Type::F32 { "f" } else { "" })
 }
 
 /// Signed overflow is undefined in C, so wrapping arithmetic goes through the unsigned type.
@@ -26,24 +43,26 @@ fn wrapping(ty: Type, a: &str, op: &str, b: &str) -> String {
 
 fn unary(op: UnaryOp, a: &str, ty: Type) -> String {
     let function = match (op, ty) {
-        (UnaryOp::Not, _) => return format!("!{a}"),
+        (UnaryOp::Not, Type::Bool) => return format!("!{a}"),
+        (UnaryOp::Not, _) => return format!("~{a}"),
         (UnaryOp::IsNan, _) => return format!("{a} != {a}"),
-        (UnaryOp::Neg, Type::F32) => return format!("-{a}"),
+        (UnaryOp::Neg, Type::F32 | Type::F64) => return format!("-{a}"),
         (UnaryOp::Neg, _) => return wrapping(ty, "0", "-", a),
-        (UnaryOp::Abs, Type::F32) => "fabsf",
+        (UnaryOp::Abs, Type::F32 | Type::F64) => "fabs",
         (UnaryOp::Abs, _) => return format!("{a} < 0 ? {} : {a}", wrapping(ty, "0", "-", a)),
-        (UnaryOp::Sqrt, _) => "sqrtf",
-        (UnaryOp::Exp, _) => "expf",
-        (UnaryOp::Log, _) => "logf",
-        (UnaryOp::Tanh, _) => "tanhf",
-        (UnaryOp::Erf, _) => "erff",
-        (UnaryOp::Sin, _) => "sinf",
-        (UnaryOp::Cos, _) => "cosf",
-        (UnaryOp::Floor, _) => "floorf",
-        (UnaryOp::Ceil, _) => "ceilf",
-        (UnaryOp::Round, _) => "rintf",
+        (UnaryOp::Sqrt, _) => "sqrt",
+        (UnaryOp::Exp, _) => "exp",
+        (UnaryOp::Log, _) => "log",
+        (UnaryOp::Tanh, _) => "tanh",
+        (UnaryOp::Erf, _) => "erf",
+        (UnaryOp::Sin, _) => "sin",
+        (UnaryOp::Cos, _) => "cos",
+        (UnaryOp::Atan, _) => "atan",
+        (UnaryOp::Floor, _) => "floor",
+        (UnaryOp::Ceil, _) => "ceil",
+        (UnaryOp::Round, _) => "rint",
     };
-    format!("{function}({a})")
+    call(function, ty, a)
 }
 
 fn binary(op: BinaryOp, a: &str, b: &str, ty: Type) -> String {
@@ -51,26 +70,52 @@ fn binary(op: BinaryOp, a: &str, b: &str, ty: Type) -> String {
         (BinaryOp::Div, _, Type::I32 | Type::I64) => {
             format!("{b} == 0 ? 0 : {b} == -1 ? {} : {a} / {b}", wrapping(ty, "0", "-", a))
         }
+        (BinaryOp::Rem, _, Type::F32 | Type::F64) => call("fmod", ty, &format!("{a}, {b}")),
+        (BinaryOp::ShiftRight, ..) => format!("{a} >> {b}"),
         (_, Some(symbol), Type::I32 | Type::I64) => wrapping(ty, a, symbol, b),
         (_, Some(symbol), _) => format!("{a} {symbol} {b}"),
-        (BinaryOp::Pow, ..) => format!("powf({a}, {b})"),
+        (BinaryOp::Pow, ..) => call("pow", ty, &format!("{a}, {b}")),
         (_, None, _) => {
             let order = if op == BinaryOp::Min { '<' } else { '>' };
-            let nan = if ty == Type::F32 { format!(" || {a} != {a}") } else { String::new() };
+            let nan = if ty.is_float() { format!(" || {a} != {a}") } else { String::new() };
             format!("{a} {order} {b}{nan} ? {a} : {b}")
         }
     }
 }
 
+fn cast(a: &str, from: Type, to: Type) -> String {
+    let target = match to {
+        Type::U32 => "uint",
+        Type::I32 => "int",
+        Type::U64 => "ull",
+        Type::I64 => "ll",
+        _ => "",
+    };
+    match from.is_float() && !target.is_empty() {
+        // These saturate, but only some of them take NaN to zero.
+        true => format!("{a} == {a} ? __{}2{target}_rz({a}) : 0", type_name(from)),
+        false => format!("({}){a}", type_name(to)),
+    }
+}
+
 impl Syntax for Cuda {
-    const HELPERS: &[(&str, &str)] = &[];
+    const HELPERS: &[(&str, &str)] = &[
+        (
+            "from_half",
+            r#"__device__ inline float from_half(unsigned short h) { float x; asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(h)); return x; }"#,
+        ),
+        (
+            "to_half",
+            r#"__device__ inline unsigned short to_half(float x) { unsigned short h; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(h) : "f"(x)); return h; }"#,
+        ),
+    ];
     const BARRIER: &str = "__syncthreads();";
 
     fn header(printer: &Printer<Self>, name: &str) -> String {
         let function = printer.function;
         let (mut parameters, mut shared) = (Vec::new(), String::new());
         for (index, array) in function.arrays.iter().enumerate() {
-            let (name, element) = (array_name(ArrayId(index)), type_name(array.element));
+            let (name, element) = (array_name(ArrayId(index)), stored_name(array));
             match array.shared {
                 Some(len) => {
                     shared += &format!("  __shared__ __align__(16) {element} {name}[{len}];\n")
@@ -92,6 +137,8 @@ impl Syntax for Cuda {
             (Type::Bool, value, _) => (value != 0).to_string(),
             (Type::U32, value, _) => format!("{}u", value as u32),
             (Type::I32, value, _) => format!("(int){}u", value as u32),
+            (Type::U64, value, _) => format!("{}ull", value as u64),
+            (Type::F64, ..) => format!("__longlong_as_double({:#x}ull)", value.as_f64().to_bits()),
             (Type::I64, value, _) => format!("(long long){}ull", value as u64),
             (_, _, value) if value.is_finite() => format!("({value:?}f)"),
             (_, _, value) => format!("__uint_as_float({:#x}u)", value.to_bits()),
@@ -110,22 +157,22 @@ impl Syntax for Cuda {
             Expr::Block(axis) => format!("blockIdx.{}", LANES[axis]),
             Expr::Unary(op, a) => unary(op, &name(a), ty),
             Expr::Binary(op, a, b) => binary(op, &name(a), &name(b), ty),
-            Expr::Remainder(a, b) => format!("{} % {}", name(a), name(b)),
-            Expr::MulAdd(a, b, c) => format!("fmaf({}, {}, {})", name(a), name(b), name(c)),
+            Expr::MulAdd(a, b, c) => call("fma", ty, &[a, b, c].map(name).join(", ")),
             Expr::Select(a, b, c) => format!("{} ? {} : {}", name(a), name(b), name(c)),
-            Expr::Cast(a) => match (printer.ty(a), ty, name(a)) {
-                (Type::F32, Type::I32, a) => format!("__float2int_rz({a})"),
-                (Type::F32, Type::I64, a) => format!("{a} == {a} ? __float2ll_rz({a}) : 0"),
-                (_, _, a) => format!("({}){a}", type_name(ty)),
-            },
+            Expr::Cast(a) => cast(&name(a), printer.ty(a), ty),
+            Expr::RoundToHalf(a) => format!("from_half(to_half({}))", name(a)),
             Expr::Load { array, index, when } => {
                 let element = format!("{}[{}]", array_name(array), name(index));
                 let (load, zero) = match ty {
                     Type::F32x4 => (format!("*(const float4*)&{element}"), "float4{}".into()),
+                    _ if printer.function.arrays[array.0].packed == Some(DType::F16) => {
+                        (format!("from_half({element})"), "0.0f".into())
+                    }
                     _ => (element, format!("({})0", type_name(ty))),
                 };
                 when.map_or(load.clone(), |when| format!("{} ? {load} : {zero}", name(when)))
             }
+            Expr::Bits(a) if ty == Type::I64 => format!("__double_as_longlong({})", name(a)),
             Expr::Bits(a) => format!("__float_as_int({})", name(a)),
             Expr::Lane(a, lane) => format!("{}.{}", name(a), LANES[lane]),
             Expr::ShuffleXor(a, bits) => {
@@ -135,8 +182,10 @@ impl Syntax for Cuda {
         }
     }
 
-    fn store(_: &Printer<Self>, array: ArrayId, index: &str, values: &[String]) -> String {
+    fn store(printer: &Printer<Self>, array: ArrayId, index: &str, values: &[String]) -> String {
+        let is_half = printer.function.arrays[array.0].packed == Some(DType::F16);
         match (array_name(array), values) {
+            (array, [value]) if is_half => format!("{array}[{index}] = to_half({value});"),
             (array, [value]) => format!("{array}[{index}] = {value};"),
             (array, _) => format!("*(float4*)&{array}[{index}] = float4{{{}}};", values.join(", ")),
         }

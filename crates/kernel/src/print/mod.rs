@@ -2,6 +2,7 @@
 
 mod cuda;
 mod wgsl;
+mod wgsl_library;
 
 use std::fmt::Write;
 
@@ -15,7 +16,7 @@ pub(crate) use wgsl::Wgsl;
 /// What differs between languages.
 pub(crate) trait Syntax: Sized {
     /// Functions that a kernel may call, by name. Each is included only if it is called, and calls
-    /// only ones that come before it.
+    /// only ones that come before it. One with `$T` in it stands for one for `f32` and one for `f64`.
     const HELPERS: &[(&str, &str)];
     const BARRIER: &str;
 
@@ -42,8 +43,10 @@ pub(crate) fn print<S: Syntax>(function: &Function, name: &str) -> String {
     printer.block(&function.body, 1, &mut source);
     source.push_str("}\n");
     for (name, definition) in S::HELPERS.iter().rev() {
-        if source.contains(&format!("{name}(")) {
-            source.insert_str(0, &format!("{definition}\n"));
+        for float in &["f32", "f64"][..1 + usize::from(name.contains("$T"))] {
+            if source.contains(&format!("{}(", name.replace("$T", float))) {
+                source.insert_str(0, &format!("{}\n", definition.replace("$T", float)));
+            }
         }
     }
     source
@@ -94,6 +97,7 @@ impl<S: Syntax> Printer<'_, S> {
             Stmt::AtomicMax { array, index, value } => {
                 S::atomic_max(&array_name(*array), &name(index), &name(value))
             }
+            Stmt::Break => "break;".into(),
             Stmt::Barrier => S::BARRIER.into(),
             Stmt::If(condition, body) => {
                 return (format!("if ({}) {{", name(condition)), Some(body));
@@ -122,11 +126,15 @@ fn infix(op: BinaryOp) -> Option<&'static str> {
         BinaryOp::Sub => "-",
         BinaryOp::Mul => "*",
         BinaryOp::Div => "/",
+        BinaryOp::Rem => "%",
         BinaryOp::Equal => "==",
         BinaryOp::Less => "<",
         BinaryOp::LessOrEqual => "<=",
         BinaryOp::And => "&",
         BinaryOp::Or => "|",
+        BinaryOp::Xor => "^",
+        BinaryOp::ShiftLeft => "<<",
+        BinaryOp::ShiftRight => ">>",
         BinaryOp::Pow | BinaryOp::Min | BinaryOp::Max => return None,
     })
 }

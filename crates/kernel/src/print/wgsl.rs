@@ -1,6 +1,6 @@
 //! WGSL, which has no bytes, no infinite literal, no `erf`, and little to say about NaN.
 
-use streamloom_graph::{BinaryOp, Literal, UnaryOp};
+use streamloom_graph::{BinaryOp, DType, Literal, UnaryOp};
 
 use super::{LANES, Printer, Syntax, array_name, infix};
 use crate::ir::{Array, ArrayId, Expr, Id, Type};
@@ -12,8 +12,10 @@ fn type_name(ty: Type) -> &'static str {
         Type::Bool => "bool",
         Type::U32 => "u32",
         Type::I32 => "i32",
+        Type::U64 => "u64",
         Type::I64 => "i64",
         Type::F32 => "f32",
+        Type::F64 => "f64",
         Type::F32x4 => "vec4<f32>",
     }
 }
@@ -34,19 +36,23 @@ fn opaque(printer: &Printer<Wgsl>, id: Id) -> String {
     }
 }
 
-fn unary(op: UnaryOp, a: &str) -> String {
+fn unary(op: UnaryOp, a: &str, ty: Type) -> String {
+    let own = |function: &str| format!("{function}_{}({a})", type_name(ty));
     let function = match op {
-        UnaryOp::Not => return format!("!{a}"),
-        UnaryOp::Neg => return format!("-{a}"),
-        UnaryOp::IsNan => "is_nan",
+        UnaryOp::Not if ty == Type::Bool => "!",
+        UnaryOp::Not => "~",
+        UnaryOp::Neg => "-",
+        UnaryOp::IsNan => return own("is_nan"),
         UnaryOp::Abs => "abs",
         UnaryOp::Sqrt => "sqrt",
-        UnaryOp::Exp => "exp_f32",
+        UnaryOp::Exp => return own("exp"),
+        UnaryOp::Log if ty == Type::F64 => return own("log"),
         UnaryOp::Log => "log",
-        UnaryOp::Tanh => "tanh_f32",
-        UnaryOp::Erf => "erf_f32",
+        UnaryOp::Tanh => return own("tanh"),
+        UnaryOp::Erf => return own("erf"),
         UnaryOp::Sin => "sin",
         UnaryOp::Cos => "cos",
+        UnaryOp::Atan => return own("atan"),
         UnaryOp::Floor => "floor",
         UnaryOp::Ceil => "ceil",
         UnaryOp::Round => "round",
@@ -61,94 +67,71 @@ fn binary(printer: &Printer<Wgsl>, op: BinaryOp, a: Id, b: Id, ty: Type) -> Stri
     let (a, zero) = (printer.name(a), Wgsl::literal(Literal::Int(0), ty));
     // A driver that sees a zero folds `x * 0` and `x / 0` as if nothing were NaN or infinite.
     let [a, b] = [a, b].map(|operand| match (op, &*operand) {
-        (BinaryOp::Mul | BinaryOp::Div, "(0.0f)" | "same_f32((0.0f))") => {
+        (BinaryOp::Mul | BinaryOp::Div, zero) if zero.contains("(0.0f)") => {
             "from_bits(block_id.z)".into()
         }
-        (BinaryOp::Mul | BinaryOp::Div, "(-0.0f)" | "same_f32((-0.0f))") => {
+        (BinaryOp::Mul | BinaryOp::Div, zero) if zero.contains("(-0.0f)") => {
             "from_bits(block_id.z | 0x80000000u)".into()
         }
         _ => operand,
     });
-    let suffix = if ty == Type::F32 { "_f32" } else { "" };
+    let suffix = if ty.is_float() { format!("_{}", type_name(ty)) } else { String::new() };
     match (op, infix(op)) {
         _ if divides_integers => format!("select({a} / {b}, {zero}, {b} == {zero})"),
+        (BinaryOp::Rem, _) if ty.is_float() => format!("remainder{suffix}({a}, {b})"),
+        (BinaryOp::Xor, _) if ty == Type::Bool => format!("({a} != {b})"),
         (_, Some(symbol)) => format!("({a} {symbol} {b})"),
-        (BinaryOp::Pow, None) => format!("pow_f32({a}, {b})"),
+        (BinaryOp::Pow, None) => format!("pow{suffix}({a}, {b})"),
         (BinaryOp::Min, None) => format!("min{suffix}({a}, {b})"),
         (_, None) => format!("max{suffix}({a}, {b})"),
     }
 }
 
+fn cast(a: &str, from: Type, to: Type) -> String {
+    let (name, is_nan) = (type_name(to), unary(UnaryOp::IsNan, a, from));
+    let most = match to {
+        Type::Bool if from.is_float() => return format!("({a} != 0.0 || {is_nan})"),
+        _ if to.is_float() || !from.is_float() => return format!("{name}({a})"),
+        Type::U32 => u32::MAX.into(),
+        Type::I32 => i32::MAX as u64,
+        Type::I64 => i64::MAX as u64,
+        _ => u64::MAX,
+    };
+    // The conversion itself stops at the greatest integer that the float can hold.
+    let (beyond, most) = (u128::from(most) + 1, Wgsl::literal(Literal::Int(most as i64), to));
+    format!("select(select({name}({a}), {most}, {a} >= {beyond}.0), {name}(), {is_nan})")
+}
+
+/// The word that holds a packed element, where in it the element starts, and the mask of its width.
+fn packed_place(dtype: DType, name: &str, index: &str) -> (String, String, u32) {
+    let (per_word, bits) = (4 / dtype.size(), 8 * dtype.size());
+    let word = format!("{name}[{index} / {per_word}u]");
+    (word, format!("({index} % {per_word}u * {bits}u)"), (1 << bits) - 1)
+}
+
 fn load(array: &Array, name: &str, index: &str, ty: Type) -> String {
-    match ty {
-        Type::F32x4 if holds_vectors(array) => format!("{name}[{index} >> 2u]"),
-        Type::F32x4 => {
+    match (ty, array.packed) {
+        (Type::F32x4, _) if holds_vectors(array) => format!("{name}[{index} >> 2u]"),
+        (Type::F32x4, _) => {
             format!("vec4({})", [0, 1, 2, 3].map(|i| format!("{name}[{index} + {i}u]")).join(", "))
         }
-        Type::Bool if array.written => {
-            format!("byte_of(atomicLoad(&{name}[{index} >> 2u]), {index})")
+        (_, None) => format!("{name}[{index}]"),
+        (_, Some(dtype)) => {
+            let (word, shift, mask) = packed_place(dtype, name, index);
+            let word = if array.written { format!("atomicLoad(&{word})") } else { word };
+            let (bits, unused) = (format!("(({word} >> {shift}) & {mask}u)"), mask.leading_zeros());
+            match dtype {
+                DType::Bool => format!("({bits} != 0u)"),
+                DType::F16 => format!("from_half({bits})"),
+                _ if dtype.is_signed() => format!("(i32({bits} << {unused}u) >> {unused}u)"),
+                _ => format!("i32({bits})"),
+            }
         }
-        Type::Bool => format!("byte_of({name}[{index} >> 2u], {index})"),
-        _ => format!("{name}[{index}]"),
     }
 }
 
 impl Syntax for Wgsl {
-    const HELPERS: &[(&str, &str)] = &[
-        ("same_u32", "fn same_u32(x: u32) -> u32 { return x; }"),
-        ("same_i32", "fn same_i32(x: i32) -> i32 { return x; }"),
-        ("same_i64", "fn same_i64(x: i64) -> i64 { return x; }"),
-        ("same_f32", "fn same_f32(x: f32) -> f32 { return x; }"),
-        ("from_bits", "fn from_bits(x: u32) -> f32 { return bitcast<f32>(x); }"),
-        ("is_nan", "fn is_nan(x: f32) -> bool { return (bitcast<u32>(x) & 0x7fffffffu) > 0x7f800000u; }"),
-        ("byte_of", "fn byte_of(word: u32, i: u32) -> bool { return ((word >> (i % 4u * 8u)) & 0xffu) != 0u; }"),
-        ("min_f32", "fn min_f32(a: f32, b: f32) -> f32 { return select(select(min(a, b), b, is_nan(b)), a, is_nan(a)); }"),
-        ("max_f32", "fn max_f32(a: f32, b: f32) -> f32 { return select(select(max(a, b), b, is_nan(b)), a, is_nan(a)); }"),
-        ("exp_f32", "fn exp_f32(x: f32) -> f32 { return select(exp(x), x, is_nan(x)); }"),
-        (
-            "to_i32",
-            "fn to_i32(x: f32) -> i32 { return select(select(i32(x), 2147483647i, x >= 2147483648.0), 0i, is_nan(x)); }",
-        ),
-        (
-            "to_i64",
-            "fn to_i64(x: f32) -> i64 {
-  return select(select(i64(x), 9223372036854775807li, x >= 9223372036854775808.0), 0li, is_nan(x));
-}",
-        ),
-        // Drivers compute tanh from exponentials, which overflow far out and cancel near zero.
-        (
-            "tanh_f32",
-            "fn tanh_f32(x: f32) -> f32 {
-  let s = x * x;
-  let near = x * (1.0 + s * (-1.0 / 3.0 + s * (2.0 / 15.0 - s * (17.0 / 315.0))));
-  return select(tanh(clamp(x, -10.0, 10.0)), near, abs(x) < 0.2 || is_nan(x));
-}",
-        ),
-        // The Taylor series near zero, and formula 7.1.26 of Abramowitz and Stegun elsewhere.
-        (
-            "erf_f32",
-            "fn erf_f32(x: f32) -> f32 {
-  let s = x * x;
-  let near = 1.1283792 * x * (1.0 + s * (-1.0 / 3.0 + s * (0.1 + s * (-1.0 / 42.0 + s / 216.0))));
-  let t = 1.0 / (1.0 + 0.3275911 * abs(x));
-  let p = t * (0.254829592 + t * (-0.284496736 + t * (1.421413741 + t * (-1.453152027 + t * 1.061405429))));
-  return select(sign(x) * (1.0 - p * exp(-s)), near, abs(x) < 0.4 || is_nan(x));
-}",
-        ),
-        // The built-in is undefined for a base that is not positive.
-        (
-            "pow_f32",
-            "fn pow_f32(a: f32, b: f32) -> f32 {
-  let infinity = from_bits(0x7f800000u);
-  if (is_nan(a) || is_nan(b)) { return select(from_bits(0x7fc00000u), 1.0, (bitcast<u32>(b) << 1u) == 0u || bitcast<u32>(a) == 0x3f800000u); }
-  if (b == 0.0 || a == 1.0 || (a == -1.0 && abs(b) == infinity)) { return 1.0; }
-  if (a < 0.0 && a != -infinity && floor(b) != b) { return from_bits(0x7fc00000u); }
-  let size = select(pow(abs(a), b), select(0.0, infinity, (b < 0.0) == (a == 0.0)), a == 0.0 || abs(a) == infinity);
-  let odd = floor(b) == b && floor(b / 2.0) * 2.0 != b;
-  return bitcast<f32>(bitcast<u32>(size) | select(0u, bitcast<u32>(a) & 0x80000000u, odd));
-}",
-        ),
-    ];
+    const HELPERS: &[(&str, &str)] = super::wgsl_library::FUNCTIONS;
     const BARRIER: &str = "workgroupBarrier();";
 
     fn header(printer: &Printer<Self>, name: &str) -> String {
@@ -156,8 +139,8 @@ impl Syntax for Wgsl {
         let mut header = String::new();
         for (index, array) in function.arrays.iter().enumerate() {
             let (element, lanes) = match array.element {
-                Type::Bool if !array.written => ("u32", 1),
-                element if array.atomic || element == Type::Bool => ("atomic<u32>", 1),
+                _ if array.packed.is_some() && !array.written => ("u32", 1),
+                _ if array.atomic || array.packed.is_some() => ("atomic<u32>", 1),
                 _ if holds_vectors(array) => ("vec4<f32>", 4),
                 element => (type_name(element), 1),
             };
@@ -190,6 +173,11 @@ impl Syntax for Wgsl {
             (Type::Bool, value, _) => (value != 0).to_string(),
             (Type::U32, value, _) => format!("{}u", value as u32),
             (Type::I32, value, _) => format!("i32({value})"),
+            (Type::U64, value, _) => format!("{}lu", value as u64),
+            // The driver must not see a zero, or it folds `x * 0` as if nothing were NaN.
+            (Type::F64, ..) => {
+                format!("from_bits64({:#x}lu | u64(block_id.z))", value.as_f64().to_bits())
+            }
             (Type::I64, i64::MIN, _) => format!("i64({} - 1)", -i64::MAX),
             (Type::I64, value, _) => format!("i64({value})"),
             (_, _, value) if value.is_finite() => format!("({value:?}f)"),
@@ -207,18 +195,14 @@ impl Syntax for Wgsl {
             Expr::Scalar(index) => format!("sizes.s{index}"),
             Expr::Thread => "thread_id".into(),
             Expr::Block(axis) => format!("block_id.{}", LANES[axis]),
-            Expr::Unary(op, a) => unary(op, &opaque(printer, a)),
+            Expr::Unary(op, a) => unary(op, &opaque(printer, a), printer.ty(a)),
             Expr::Binary(op, a, b) => binary(printer, op, a, b, ty),
-            Expr::Remainder(a, b) => format!("{} % {}", name(a), name(b)),
             Expr::MulAdd(a, b, c) => format!("fma({}, {}, {})", name(a), name(b), name(c)),
             Expr::Select(a, b, c) => {
                 format!("select({}, {}, {})", name(c), opaque(printer, b), name(a))
             }
-            Expr::Cast(a) => match (printer.ty(a), ty, opaque(printer, a)) {
-                (Type::F32, Type::I32 | Type::I64, a) => format!("to_{}({a})", type_name(ty)),
-                (Type::F32, Type::Bool, a) => format!("({a} != 0.0 || is_nan({a}))"),
-                (_, _, a) => format!("{}({a})", type_name(ty)),
-            },
+            Expr::Cast(a) => cast(&opaque(printer, a), printer.ty(a), ty),
+            Expr::RoundToHalf(a) => format!("from_half(to_half({}))", name(a)),
             Expr::Load { array, index, when } => {
                 let load = |index: &str| {
                     load(&printer.function.arrays[array.0], &array_name(array), index, ty)
@@ -229,7 +213,7 @@ impl Syntax for Wgsl {
                     format!("select({}(), {}, {when})", type_name(ty), load(&index))
                 })
             }
-            Expr::Bits(a) => format!("bitcast<i32>({})", name(a)),
+            Expr::Bits(a) => format!("bitcast<{}>({})", type_name(ty), name(a)),
             Expr::Lane(a, lane) => format!("{}.{}", name(a), LANES[lane]),
             Expr::ShuffleXor(..) => unreachable!("templates shuffle only for CUDA"),
             Expr::Literal(_) | Expr::Named | Expr::Read(_) => unreachable!("printed by name"),
@@ -238,16 +222,20 @@ impl Syntax for Wgsl {
 
     fn store(printer: &Printer<Self>, id: ArrayId, index: &str, values: &[String]) -> String {
         let (array, name) = (&printer.function.arrays[id.0], array_name(id));
-        match values {
+        match (values, array.packed) {
             // Other threads, even of other kernels, own the word's other bytes.
-            [value] if array.element == Type::Bool => {
-                let (word, shift) =
-                    (format!("&{name}[{index} >> 2u]"), format!("({index} % 4u * 8u)"));
+            ([value], Some(dtype)) => {
+                let (word, shift, mask) = packed_place(dtype, &name, index);
+                let bits = match dtype {
+                    DType::Bool => format!("u32({value})"),
+                    DType::F16 => format!("to_half({value})"),
+                    _ => format!("(u32(same_i32({value})) & {mask}u)"),
+                };
                 format!(
-                    "atomicAnd({word}, ~(0xffu << {shift})); atomicOr({word}, u32({value}) << {shift});"
+                    "atomicAnd(&{word}, ~({mask}u << {shift})); atomicOr(&{word}, {bits} << {shift});"
                 )
             }
-            [value] => format!("{name}[{index}] = {value};"),
+            ([value], None) => format!("{name}[{index}] = {value};"),
             _ if holds_vectors(array) => {
                 format!("{name}[{index} >> 2u] = vec4({});", values.join(", "))
             }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use streamloom_graph::{BinaryOp, Dim, Literal, Term, TermId, UnaryOp};
 
-use super::Context;
+use super::{Context, scalars};
 use crate::fused::needed;
 use crate::ir::{Type, Val};
 use crate::layout::collapse;
@@ -69,7 +69,7 @@ impl<'b> Context<'b> {
         })
     }
 
-    fn address(self, layout: &Layout, point: &Point<'b>) -> Val<'b> {
+    pub(super) fn address(self, layout: &Layout, point: &Point<'b>) -> Val<'b> {
         point.groups.iter().fold(self.b.offset(&layout.offset), |sum, (axes, position)| {
             sum + self.distance(
                 *position,
@@ -151,18 +151,21 @@ impl<'b> Context<'b> {
         let formula = &self.problem.formula;
         let mut values: Vec<Vec<Val<'b>>> = vec![Vec::new(); target.0 + 1];
         for id in needed(formula, target) {
-            let (term, ty) = (&formula.terms()[id.0].0, Type::from(formula.dtype(id)));
+            let (term, dtype) = (&formula.terms()[id.0].0, formula.dtype(id));
+            let ty = Type::from(dtype);
             let each =
                 |lane: &dyn Fn(usize) -> Val<'b>| (0..point.width as usize).map(lane).collect();
             values[id.0] = match term {
                 Term::Literal(value) => each(&|_| self.b.literal(*value, ty)),
                 Term::Dim(dim) => each(&|_| self.b.size(dim).cast(ty)),
-                Term::Unary(op, a) => each(&|i| values[a.0][i].unary(*op)),
-                Term::Binary(op, a, b) => each(&|i| values[a.0][i].binary(*op, values[b.0][i])),
+                Term::Unary(op, a) => each(&|i| scalars::unary(self.b, *op, values[a.0][i], dtype)),
+                Term::Binary(op, a, b) => {
+                    each(&|i| scalars::binary(self.b, *op, [a, b].map(|id| values[id.0][i]), dtype))
+                }
                 Term::Select(a, b, c) => {
                     each(&|i| values[a.0][i].select(values[b.0][i], values[c.0][i]))
                 }
-                Term::Cast(a) => each(&|i| values[a.0][i].cast(ty)),
+                Term::Cast(a) => each(&|i| scalars::cast(self.b, values[a.0][i], dtype)),
                 Term::Leaf(Leaf::Core) => given.core.to_vec(),
                 Term::Leaf(Leaf::Reduce(..)) => {
                     let done = given.reduced.iter().find(|(term, _)| *term == id);

@@ -3,24 +3,28 @@
 //! A template decides how the work is spread over threads. What is loaded and stored at each point
 //! comes from the hooks in [`hooks`], through which views, bias and activations are fused.
 
+mod attention;
 mod hooks;
 mod pointwise;
 mod register_tiles;
 mod rows;
+mod scalars;
 mod shared_tiles;
 mod stencil;
+mod winograd;
 
 use std::sync::Arc;
 
 use streamloom_device_api::{Code, DeviceClass, DeviceInfo, Dialect, Kernel};
 use streamloom_graph::{Bindings, DType, Dim};
 
-use crate::ir::{ArrayId, Builder, Val};
+use crate::ir::{ArrayId, Builder, Type, Val};
 use crate::print::{Cuda, Wgsl, print};
-use crate::problem::{Kind, Problem};
+use crate::problem::{Kind, Phase, Problem};
 use crate::sizes::{Sizes, always_multiple_of};
 use crate::{Error, Result, View};
 
+pub use attention::attention_fits;
 pub(crate) use shared_tiles::smallest_tile_count;
 
 /// The threads in a block, for templates that have no reason to choose.
@@ -56,7 +60,7 @@ pub(crate) fn generate(
     device: &DeviceInfo,
     sizes: &Sizes,
 ) -> Result<Generated> {
-    let b = Builder::new(buffers.iter().map(|(_, dtype)| (*dtype).into()));
+    let b = Builder::new(buffers.iter().map(|(_, dtype)| *dtype));
     let mut first = 0;
     for pages in buffers.chunk_by(|a, b| a.0 == b.0) {
         b.page(ArrayId(first), pages.len(), page_bytes(device) / pages[0].1.size() as u64);
@@ -69,6 +73,12 @@ pub(crate) fn generate(
         Kind::Product(product) if cx.is_gpu() => shared_tiles::build(cx, product),
         Kind::Product(product) => register_tiles::build(cx, product),
         Kind::Stencil(stencil) => stencil::build(cx, stencil),
+        Kind::Attention(attention) => attention::build(cx, attention),
+        Kind::Winograd(it) => match it.phase {
+            Phase::Input => winograd::input(cx, it),
+            Phase::Output => winograd::output(cx, it),
+            Phase::Whole => unreachable!("a device runs it in stages"),
+        },
     };
     print_kernel(&b, problem.name(), threads, grid, device)
 }
@@ -141,6 +151,11 @@ impl<'b> Context<'b> {
     fn array(self, operand: usize) -> ArrayId {
         let position = self.buffers.iter().position(|buffer| buffer.0 == operand);
         ArrayId(position.expect("every operand of a problem is among its uses"))
+    }
+
+    /// The type of a view's elements in a register.
+    fn element(self, view: &View) -> Type {
+        self.b.element(self.array(view.operand))
     }
 
     fn holds_floats(self, view: &View) -> bool {

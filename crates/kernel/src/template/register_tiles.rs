@@ -9,7 +9,7 @@ use streamloom_graph::Dim;
 
 use super::hooks::{Given, Point};
 use super::{Context, Geometry, below};
-use crate::ir::{Type, Val, Var};
+use crate::ir::{Val, Var};
 use crate::problem::Product;
 use crate::sizes::always_multiple_of;
 
@@ -48,7 +48,8 @@ pub(super) fn build<'b>(cx: Context<'b>, product: &'b Product) -> Geometry {
         let of_b: Vec<Point> = (0..columns)
             .map(|column| at(&product.n, clamped(left + column * LANES, &n, LANES * columns)))
             .collect();
-        let sums: Vec<Var> = (0..rows * columns).map(|_| b.var(b.zero(Type::F32))).collect();
+        let sums: Vec<Var> =
+            (0..rows * columns).map(|_| b.var(b.zero(cx.element(&product.a.view)))).collect();
 
         // Taps go outside, so that the inner loop only adds a stride to each address.
         let (channels, taps) = (&product.depth[0], &product.depth[1..]);

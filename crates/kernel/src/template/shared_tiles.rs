@@ -64,7 +64,10 @@ pub(super) fn build<'b>(cx: Context<'b>, product: &'b Product) -> Geometry {
         [&m, &n].iter().all(|size| cx.sizes.less(tile.side * 3 / 4 - 1, *size))
             && !cx.sizes.less(tile.count(&batch, &m, &n), units)
     };
-    let tile = TILES[..2].iter().copied().find(fills).unwrap_or(TILES[2]);
+    // Larger tiles of 8-byte elements would outgrow the registers.
+    let ty = cx.element(&product.a.view);
+    let larger = if matches!(ty, Type::F32 | Type::I32) { &TILES[..2] } else { &[] };
+    let tile = larger.iter().copied().find(fills).unwrap_or(TILES[2]);
     let (down, across) = (m.ceil_div(tile.side), n.ceil_div(tile.side));
     cx.launch(tile.threads(), tile.count(&batch, &m, &n), |block| {
         let item = (0..product.m.start, block / &(&down * &across));
@@ -82,7 +85,7 @@ pub(super) fn build<'b>(cx: Context<'b>, product: &'b Product) -> Geometry {
         let (rows, columns) =
             (starts(b.thread() / tile.across()), starts(b.thread() % tile.across()));
         let side = 4 * tile.runs as usize;
-        let sums: Vec<Var> = (0..side * side).map(|_| b.var(b.zero(Type::F32))).collect();
+        let sums: Vec<Var> = (0..side * side).map(|_| b.var(b.zero(ty))).collect();
 
         let fetched = stages.each_ref().map(|stage| {
             stage.fetch(b.index(0)).into_iter().map(|value| b.var(value)).collect::<Vec<_>>()
@@ -174,7 +177,8 @@ impl<'b> Stage<'b> {
             point.valid = below(origin + place, &extent, tile.side);
             (point, place, step)
         });
-        let (loads, shared) = (loads.collect(), cx.b.shared(Type::F32, tile.depth * tile.pitch()));
+        let (loads, shared) =
+            (loads.collect(), cx.b.shared(cx.element(view), tile.depth * tile.pitch()));
         Self { cx, tile, factor, depth, shared, along_depth, width, loads }
     }
 
@@ -207,8 +211,10 @@ impl<'b> Stage<'b> {
 
     /// The runs of 4 at `starts` in one step of the slice.
     fn read(&self, step: u32, starts: &[Val<'b>]) -> Vec<Val<'b>> {
+        let (b, width) = (self.cx.b, if self.cx.holds_floats(&self.factor.view) { 4 } else { 1 });
         let load = |start: &Val<'b>| {
-            self.cx.b.load(self.shared, *start + step * self.tile.pitch(), 4, None)
+            let first = *start + step * self.tile.pitch();
+            (0..4 / width).flat_map(move |lane| b.load(self.shared, first + lane, width, None))
         };
         starts.iter().flat_map(load).collect()
     }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use streamloom_graph::{BinaryOp, DType, Dim, Formula, IndexMap, Literal, Node, Op, Term, TermId};
-use streamloom_kernel::{Core, Fused, Layout, Leaf, View};
+use streamloom_kernel::{Attention, Core, Fused, Layout, Leaf, View};
 
 use super::groups::{Group, Groups, Unit, behind_view, is_free};
 use super::in_place::Reuse;
@@ -202,6 +202,26 @@ impl Writer<'_> {
                 Core::Conv { x: view(0), input, weights: view(1), groups, windows }
             }
             Op::Pool { reduction, windows } => Core::Pool { x: view(0), input, reduction, windows },
+            Op::Winograd(windows) => {
+                let pads = [0, 1].map(|axis| windows[axis].pads[0].clone());
+                Core::Winograd { x: view(0), input, weights: view(1), pads }
+            }
+            Op::Attention { scores: formula, result, zeroes_nan } => {
+                let (q, k, v, mut scores) = (view(0), view(1), view(2), Formula::default());
+                let ids = scores.inline(&formula, |scores, position, dtype, _| {
+                    let leaf =
+                        if *position == 0 { Leaf::Core } else { Leaf::Load(view(*position)) };
+                    scores.push(Term::Leaf(leaf), dtype)
+                });
+                let [.., depth, keys] = &self.nodes[node.inputs[1].index()].shape[..] else {
+                    unreachable!("a factor is a matrix")
+                };
+                let depth = depth.constant().expect("attention is fused only at constant widths");
+                let (depth, keys, result) = (depth as u32, keys.clone(), ids[result.0]);
+                Core::Attention(
+                    Attention { q, k, v, depth, keys, scores, result, zeroes_nan }.into(),
+                )
+            }
             _ => Core::MatMul { a: view(0), b: view(1), k: input[input.len() - 1].clone() },
         }
     }

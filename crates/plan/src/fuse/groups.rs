@@ -25,7 +25,7 @@ pub(super) struct Group {
     /// Last first, each with the map from the group's space to its inputs.
     pub members: Vec<(usize, IndexMap)>,
     pub rows: Vec<usize>,
-    /// The product, convolution or pool, and the map from its coordinates to the group's.
+    /// The product, convolution, pool or attention, and the map from its coordinates to the group's.
     pub core: Option<(usize, IndexMap)>,
     /// The nodes that it reads from outside, and whether it also needs the status words.
     frontier: HashSet<usize>,

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use streamloom_kernel::{Core, Leaf};
+use streamloom_kernel::Leaf;
 
 use super::{Body, BufferId, FusedGraph, FusedKernel, Part};
 
@@ -50,12 +50,8 @@ impl<'a> Reuse<'a> {
         };
         let (id, [result, buffer]) =
             (operands[operand], [0, operand].map(|at| &self.graph.buffers[operands[at]]));
-        let in_core = match &fused.core {
-            Core::None | Core::Rows(_) => false,
-            Core::MatMul { a, b, .. } => a.operand == operand || b.operand == operand,
-            Core::Conv { x, weights, .. } => x.operand == operand || weights.operand == operand,
-            Core::Pool { x, .. } => x.operand == operand,
-        };
+        let in_core =
+            fused.core.views(&fused.shape).iter().any(|(view, _)| view.operand == operand);
         let read_only_where_stored = fused.formula.leaves().all(|leaf| match leaf {
             Leaf::Load(view) => view.operand != operand || view.layout == fused.store.layout,
             Leaf::Gather { view, .. } => view.operand != operand,

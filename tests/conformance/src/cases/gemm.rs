@@ -1,6 +1,6 @@
 //! Library products.
 
-use streamloom_device_api::{Device, Gemm, Matrix, Result};
+use streamloom_device_api::{Device, Gemm, Matrix, Precision, Result};
 
 use crate::{Mode, Outcome, Rig, Sketch};
 
@@ -51,16 +51,40 @@ pub(super) fn layouts<D: Device>(rig: Rig<D>, mode: Mode) -> Outcome {
     // Small integers make every order of summation exact.
     let mut random = fastrand::Rng::with_seed(1);
     let [a, b] = [(); 2].map(|()| Vec::from_iter((0..400).map(|_| f32::from(random.i8(-9..10)))));
-    let mut gemms = vec![Gemm { batch: 1, m: 1, n: 1, k: 1, a: dense(1), b: dense(1) }];
+    let mut gemms = vec![Gemm {
+        batch: 1,
+        m: 1,
+        n: 1,
+        k: 1,
+        a: dense(1),
+        b: dense(1),
+        precision: Precision::Float32,
+    }];
     for (left, right) in [(false, false), (false, true), (true, false), (true, true)] {
         let (m, n, k) = (5, 7, 3);
         let a = Matrix { column_major: left, ..dense(if left { m } else { k }) };
         let b = Matrix { column_major: right, ..dense(if right { k } else { n }) };
         let padded =
             |matrix, offset, batch_stride| Matrix { offset, leading: 9, batch_stride, ..matrix };
-        gemms.push(Gemm { batch: 1, m, n, k, a, b });
-        gemms.push(Gemm { batch: 3, m, n, k, a: padded(a, 1, 70), b: padded(b, 6, 83) });
-        gemms.push(Gemm { batch: 2, m, n, k, a: padded(a, 0, 64), b: padded(b, 3, 0) });
+        gemms.push(Gemm { batch: 1, m, n, k, a, b, precision: Precision::Float32 });
+        gemms.push(Gemm {
+            batch: 3,
+            m,
+            n,
+            k,
+            a: padded(a, 1, 70),
+            b: padded(b, 6, 83),
+            precision: Precision::Float32,
+        });
+        gemms.push(Gemm {
+            batch: 2,
+            m,
+            n,
+            k,
+            a: padded(a, 0, 64),
+            b: padded(b, 3, 0),
+            precision: Precision::Float32,
+        });
     }
     for (&gemm, got) in gemms.iter().zip(multiply(&rig, mode, &gemms, [&a, &b])?) {
         assert_eq!(got, reference(gemm, &a, &b), "{gemm:?}");
@@ -70,7 +94,15 @@ pub(super) fn layouts<D: Device>(rig: Rig<D>, mode: Mode) -> Outcome {
 
 /// TF32 would round away the last bits of `a`, on a shape that suits tensor cores.
 pub(super) fn full_precision<D: Device>(rig: Rig<D>, mode: Mode) -> Outcome {
-    let gemm = Gemm { batch: 1, m: 128, n: 128, k: 128, a: dense(128), b: dense(128) };
+    let gemm = Gemm {
+        batch: 1,
+        m: 128,
+        n: 128,
+        k: 128,
+        a: dense(128),
+        b: dense(128),
+        precision: Precision::Float32,
+    };
     let a = Vec::from_iter((0..128 * 128).map(|i| 1.0 + i as f32 * f32::EPSILON));
     let identity = Vec::from_iter((0..128 * 128).map(|i| f32::from(i % 129 == 0)));
     assert_eq!(multiply(&rig, mode, &[gemm], [&a, &identity])?, [a]);
@@ -78,7 +110,15 @@ pub(super) fn full_precision<D: Device>(rig: Rig<D>, mode: Mode) -> Outcome {
 }
 
 pub(super) fn short_buffers_are_refused<D: Device>(rig: Rig<D>, mode: Mode) -> Outcome {
-    let good = Gemm { batch: 1, m: 2, n: 2, k: 2, a: dense(2), b: dense(2) };
+    let good = Gemm {
+        batch: 1,
+        m: 2,
+        n: 2,
+        k: 2,
+        a: dense(2),
+        b: dense(2),
+        precision: Precision::Float32,
+    };
     for gemm in [
         Gemm { a: Matrix { offset: 1, ..good.a }, ..good },
         Gemm { b: Matrix { offset: u64::MAX, ..good.b }, ..good },
@@ -92,7 +132,15 @@ pub(super) fn short_buffers_are_refused<D: Device>(rig: Rig<D>, mode: Mode) -> O
 }
 
 pub(super) fn refused_with_no_library<D: Device>(rig: Rig<D>, mode: Mode) -> Outcome {
-    let gemm = Gemm { batch: 1, m: 1, n: 1, k: 1, a: dense(1), b: dense(1) };
+    let gemm = Gemm {
+        batch: 1,
+        m: 1,
+        n: 1,
+        k: 1,
+        a: dense(1),
+        b: dense(1),
+        precision: Precision::Float32,
+    };
     refused!(multiply(&rig, mode, &[gemm], [&[1.0]; 2]), Unsupported);
     Ok(())
 }

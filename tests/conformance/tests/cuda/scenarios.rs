@@ -184,7 +184,12 @@ fn chain(rig: &Rig<CudaDevice>, links: u32) -> (Sketch, [ByteRange; 2]) {
     let (input, x) = sketch.input(1);
     let matrix = Matrix { offset: 0, column_major: false, leading: 1, batch_stride: 0 };
     sketch.order(0, 1);
-    let square = sketch.gemm(1, Gemm { batch: 1, m: 1, n: 1, k: 1, a: matrix, b: matrix }, x, x);
+    let square = sketch.gemm(
+        1,
+        Gemm { batch: 1, m: 1, n: 1, k: 1, a: matrix, b: matrix, precision: Default::default() },
+        x,
+        x,
+    );
     let last = (0..links).fold(square, |value, _| sketch.mix(1, value, 1, 1));
     sketch.order(1, 0);
     let output = sketch.output(last);

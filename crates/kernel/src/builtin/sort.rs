@@ -6,20 +6,20 @@
 use std::sync::Arc;
 
 use streamloom_device_api::{DeviceInfo, Dialect, HostBuffer, HostKernel};
-use streamloom_graph::{Argsort, BinaryOp, Bindings, DType, Dim, Literal, UnaryOp};
+use streamloom_graph::{Argsort, BinaryOp, DType, Dim, Literal, UnaryOp, f16};
 
+use super::{device_step, host_step, is_nan, per_item, reading, writing};
 use crate::ir::{ArrayId, Builder, Type, Val};
-use crate::template::{self, Generated};
-use crate::{Cost, Error, Resized, Result, Step, StepWork, Use, host};
+use crate::template::Generated;
+use crate::{Resized, Result};
 
-const THREADS: u32 = 256;
 const KEYS: usize = 0;
 const ORDER: usize = 1;
 const SCRATCH: usize = 2;
 
 /// An [`Argsort`] made ready for one device and one type of key.
 #[derive(Debug)]
-pub struct Sorter {
+pub(super) struct Sorter {
     device: Arc<DeviceInfo>,
     dtype: DType,
     descending: bool,
@@ -30,7 +30,6 @@ pub struct Sorter {
 impl Sorter {
     /// Prepares `sort` for keys of `dtype`.
     pub fn new(sort: &Argsort, dtype: DType, device: Arc<DeviceInfo>) -> Result<Self> {
-        crate::lowering::check_dtype(dtype, &device)?;
         let pass = |first| merge_pass(dtype, sort.descending, first, &device);
         let passes =
             if device.dialect == Dialect::Host { None } else { Some([pass(true)?, pass(false)?]) };
@@ -38,57 +37,26 @@ impl Sorter {
     }
 
     /// The launches for keys of `shape`. The operands are the keys and then the order.
-    pub fn resize(&self, shape: &[usize]) -> Result<Resized> {
-        let &[rows, items, width] = shape else {
-            return Err(Error::Invalid("a sort takes a tensor of rank 3".into()));
-        };
+    pub fn resize(&self, [rows, items, width]: [usize; 3]) -> Result<Resized> {
         let total = rows * items;
-        let largest = (total * width * self.dtype.size()).max(total * 4) as u64;
-        if largest > self.device.limits.max_binding {
-            return Err(Error::Unsupported(format!(
-                "it sorts {largest} bytes, which is more than this device binds at once"
-            )));
-        }
         if total == 0 {
             return Ok(Resized::default());
         }
         let count = items.next_power_of_two().ilog2().max(1);
-        let reading = |operand| Use { reads: true, ..Use::new(operand) };
-        let writing = |operand| Use { writes: true, ..Use::new(operand) };
-        let cost = |steps: u32, blocks: u32, threads: u32| {
-            let (flops, blocks) = (total as f64 * f64::from(16 * steps), f64::from(blocks));
-            Cost { flops, bytes: flops, blocks, threads: blocks * f64::from(threads) }
-        };
+        let work = |steps: u32| total * 16 * steps as usize;
         let Some(passes) = &self.passes else {
             let function =
-                Arc::new(HostSort { dtype: self.dtype, descending: self.descending, items, width });
-            let work = StepWork::Kernel {
-                kernel: host::kernel("sort", function, 2),
-                grid: [rows as u32, 1, 1],
-                scalars: Vec::new(),
-            };
-            let step = Step {
-                work,
-                uses: vec![reading(KEYS), writing(ORDER)],
-                cost: cost(count, rows as u32, 1),
-            };
-            return Ok(Resized { scratch: Vec::new(), steps: vec![step] });
+                HostSort { dtype: self.dtype, descending: self.descending, items, width };
+            let uses = vec![reading(KEYS), writing(ORDER)];
+            return Ok(host_step("sort", function, rows, uses, work(count)));
         };
         // The passes take turns between two buffers, and the last one writes the result.
         let target = |pass: u32| if (count - pass) % 2 == 1 { ORDER } else { SCRATCH };
         let step = |pass: u32| {
-            let generated = &passes[usize::from(pass > 0)];
-            let sizes = [total, items, width, 1 << pass, pass as usize + 1].map(|size| size as i64);
-            let (grid, scalars) =
-                generated.arguments(&Bindings::of_parameters(&sizes), &self.device)?;
+            let sizes = [total, items, width, 1 << pass, pass as usize + 1];
             let earlier = pass.checked_sub(1).map(|earlier| reading(target(earlier)));
             let uses = [reading(KEYS), writing(target(pass))].into_iter().chain(earlier).collect();
-            let cost = cost(pass + 1, grid[0] * grid[1], THREADS);
-            Ok(Step {
-                work: StepWork::Kernel { kernel: generated.kernel.clone(), grid, scalars },
-                uses,
-                cost,
-            })
+            device_step(&passes[usize::from(pass > 0)], &sizes, uses, work(pass + 1), &self.device)
         };
         let scratch = if count > 1 { vec![total as u64 * 4] } else { Vec::new() };
         Ok(Resized { scratch, steps: (0..count).map(step).collect::<Result<_>>()? })
@@ -104,12 +72,9 @@ fn merge_pass(
     device: &DeviceInfo,
 ) -> Result<Generated> {
     let [total, items, width, run, bisections] = std::array::from_fn(Dim::parameter);
-    let b =
-        &Builder::new([dtype.into(), Type::I32].into_iter().chain((!first).then_some(Type::I32)));
+    let b = &Builder::new([dtype, DType::I32].into_iter().chain((!first).then_some(DType::I32)));
     let (keys, target, source) = (ArrayId(0), ArrayId(1), ArrayId(2));
-    let (blocks, limit) = (total.ceil_div(THREADS), device.limits.max_grid[0].min(1 << 15));
-    let thread = (b.block(1) * limit + b.block(0)) * THREADS + b.thread();
-    b.when(Some(thread.less(&total)), || {
+    per_item(b, "sort", &total, device, |thread| {
         let (row, at) = (thread - thread % &items, thread % &items);
         let item = |at, when| {
             if first { at } else { b.load(source, row + at, 1, when)[0].cast(Type::U32) }
@@ -147,26 +112,21 @@ fn merge_pass(
             });
         });
         b.store(target, row + pair + (at - own) + (low.get() - other), &[me.cast(Type::I32)]);
-    });
-    template::print_kernel(
-        b,
-        "sort",
-        THREADS,
-        [blocks.minimum(limit), blocks.ceil_div(limit)],
-        device,
-    )
+    })
 }
 
 /// An integer that orders keys totally. Comparing floats would not, given NaN.
 fn rank<'b>(b: &'b Builder, key: Val<'b>) -> Val<'b> {
-    let int = |value: i32| b.literal(Literal::Int(value.into()), Type::I32);
     match key.ty() {
-        Type::F32 => {
+        Type::F32 | Type::F64 => {
             let bits = key.bits();
-            let signed = bits.less(int(0)).select(int(i32::MIN) - bits, bits);
-            int(f32::INFINITY.to_bits() as i32)
-                .less(signed.unary(UnaryOp::Abs))
-                .select(int(i32::MAX), signed)
+            let int = |value: i64| b.literal(Literal::Int(value), bits.ty());
+            let (most, infinity) = match key.ty() {
+                Type::F32 => (i32::MAX.into(), f32::INFINITY.to_bits().into()),
+                _ => (i64::MAX, f64::INFINITY.to_bits() as i64),
+            };
+            let signed = bits.less(int(0)).select(int(!most) - bits, bits);
+            int(infinity).less(signed.unary(UnaryOp::Abs)).select(int(most), signed)
         }
         Type::Bool => key.cast(Type::I32),
         _ => key,
@@ -190,7 +150,6 @@ impl HostSort {
         // SAFETY: the caller's promise.
         let keys = unsafe { std::slice::from_raw_parts(keys.ptr.cast::<T>().add(row * len), len) };
         let item = |position: &i32| &keys[*position as usize * self.width..][..self.width];
-        let is_nan = |key: &T| key.partial_cmp(key).is_none();
         let compare =
             |(a, b): (&T, &T)| a.partial_cmp(b).unwrap_or_else(|| is_nan(a).cmp(&is_nan(b)));
         order.sort_unstable_by(|a, b| {
@@ -215,12 +174,20 @@ impl HostKernel for HostSort {
                 self.items,
             );
             order.iter_mut().zip(0..).for_each(|(slot, position)| *slot = position);
-            match self.dtype {
-                DType::F32 => self.sort::<f32>(buffers[KEYS], row, order),
-                DType::I64 => self.sort::<i64>(buffers[KEYS], row, order),
-                DType::I32 => self.sort::<i32>(buffers[KEYS], row, order),
-                _ => self.sort::<u8>(buffers[KEYS], row, order),
-            }
+            let sort = match self.dtype {
+                DType::I8 => Self::sort::<i8>,
+                DType::U16 => Self::sort::<u16>,
+                DType::I16 => Self::sort::<i16>,
+                DType::U32 => Self::sort::<u32>,
+                DType::I32 => Self::sort::<i32>,
+                DType::U64 => Self::sort::<u64>,
+                DType::I64 => Self::sort::<i64>,
+                DType::F16 => Self::sort::<f16>,
+                DType::F32 => Self::sort::<f32>,
+                DType::F64 => Self::sort::<f64>,
+                _ => Self::sort::<u8>,
+            };
+            sort(self, buffers[KEYS], row, order);
         }
     }
 }

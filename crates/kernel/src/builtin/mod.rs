@@ -1,0 +1,173 @@
+//! The primitives that are not fused. Each takes its operands whole and dense, and every size as an
+//! argument, so it is compiled once for each element type.
+
+mod scan;
+mod scatter;
+mod sort;
+
+use std::any::Any;
+use std::sync::Arc;
+
+use streamloom_device_api::{DeviceInfo, HostKernel};
+use streamloom_graph::{Bindings, Custom, DType, Dim, Reduction};
+
+use crate::ir::{Builder, Val};
+use crate::template::{self, Generated};
+use crate::{Cost, Error, Resized, Result, Step, StepWork, Use, host};
+
+const THREADS: u32 = 256;
+
+/// A sort, scan or scatter made ready for one device and one element type.
+#[derive(Debug)]
+pub struct Builtin {
+    device: Arc<DeviceInfo>,
+    kind: Kind,
+}
+
+#[derive(Debug)]
+enum Kind {
+    Sort(sort::Sorter),
+    Scan(scan::Scanner),
+    Scatter(scatter::Scatterer),
+}
+
+impl Builtin {
+    /// Prepares `kernel`, whose first input holds `dtype`.
+    pub fn new(kernel: &dyn Custom, dtype: DType, device: Arc<DeviceInfo>) -> Result<Self> {
+        crate::lowering::check_dtype(dtype, &device)?;
+        let any: &dyn Any = kernel;
+        let kind = if let Some(sort) = any.downcast_ref() {
+            Kind::Sort(sort::Sorter::new(sort, dtype, device.clone())?)
+        } else if let Some(scan) = any.downcast_ref() {
+            Kind::Scan(scan::Scanner::new(scan, dtype, &device)?)
+        } else if let Some(scatter) = any.downcast_ref() {
+            Kind::Scatter(scatter::Scatterer::new(scatter, dtype, &device)?)
+        } else {
+            return Err(Error::Unsupported(format!("kernel `{}` is not a pack", kernel.name())));
+        };
+        Ok(Self { device, kind })
+    }
+
+    /// The launches for inputs of these types and shapes. The operands are those and then the output.
+    pub fn resize(&self, inputs: &[(DType, Vec<usize>)]) -> Result<Resized> {
+        let shapes: Vec<&[usize]> = inputs.iter().map(|input| &input.1[..]).collect();
+        match (&self.kind, &shapes[..]) {
+            (Kind::Sort(it), &[&[rows, items, width]]) => it.resize([rows, items, width]),
+            (Kind::Scan(it), &[&[outer, items, inner]]) => {
+                it.resize([outer, items, inner], &self.device)
+            }
+            (Kind::Scatter(it), &[.., &[count, width]]) => it.resize(count, width, &self.device),
+            _ => Err(Error::Invalid("its inputs have the wrong ranks".into())),
+        }
+    }
+}
+
+fn reading(operand: usize) -> Use {
+    Use { reads: true, ..Use::new(operand) }
+}
+
+fn writing(operand: usize) -> Use {
+    Use { writes: true, ..Use::new(operand) }
+}
+
+/// A kernel that runs `body` in one thread for each of `count` items, given the item's number.
+fn per_item<'b>(
+    b: &'b Builder,
+    name: &str,
+    count: &Dim,
+    device: &DeviceInfo,
+    body: impl FnOnce(Val<'b>),
+) -> Result<Generated> {
+    let (blocks, limit) = (count.ceil_div(THREADS), device.limits.max_grid[0].min(1 << 15));
+    let item = (b.block(1) * limit + b.block(0)) * THREADS + b.thread();
+    b.when(Some(item.less(count)), || body(item));
+    template::print_kernel(
+        b,
+        name,
+        THREADS,
+        [blocks.minimum(limit), blocks.ceil_div(limit)],
+        device,
+    )
+}
+
+/// `sizes` are the values of the kernel's parameters, and `work` is about the bytes that it visits.
+fn device_step(
+    generated: &Generated,
+    sizes: &[usize],
+    uses: Vec<Use>,
+    work: usize,
+    device: &DeviceInfo,
+) -> Result<Step> {
+    let sizes: Vec<i64> = sizes.iter().map(|size| *size as i64).collect();
+    let (grid, scalars) = generated.arguments(&Bindings::of_parameters(&sizes), device)?;
+    let cost = cost(work, (grid[0] * grid[1]) as usize, THREADS);
+    Ok(Step {
+        work: StepWork::Kernel { kernel: generated.kernel.clone(), grid, scalars },
+        uses,
+        cost,
+    })
+}
+
+fn host_step(
+    name: &str,
+    function: impl HostKernel + 'static,
+    blocks: usize,
+    uses: Vec<Use>,
+    work: usize,
+) -> Resized {
+    let (kernel, cost) =
+        (host::kernel(name, Arc::new(function), uses.len()), cost(work, blocks, 1));
+    let work = StepWork::Kernel { kernel, grid: [blocks as u32, 1, 1], scalars: Vec::new() };
+    Resized { scratch: Vec::new(), steps: vec![Step { work, uses, cost }] }
+}
+
+fn cost(work: usize, blocks: usize, threads: u32) -> Cost {
+    let (work, blocks) = (work as f64, blocks as f64);
+    Cost { flops: work, bytes: work, blocks, threads: blocks * f64::from(threads) }
+}
+
+/// Sets `len` elements at the first address to those at the second joined with those at the third,
+/// one after another.
+///
+/// # Safety
+///
+/// Each address is aligned and valid for that many elements. They may overlap.
+type Join = unsafe fn(*mut u8, *const u8, *const u8, usize);
+
+/// How the host joins elements of 32 bits or more.
+fn host_join(reduction: Reduction, dtype: DType) -> Result<Join> {
+    macro_rules! each {
+        ($type:ty, $function:expr) => {
+            |out: *mut u8, a: *const u8, b: *const u8, len: usize| {
+                let (out, a, b) = (out.cast::<$type>(), a.cast::<$type>(), b.cast::<$type>());
+                // SAFETY: the conditions on `Join`.
+                (0..len).for_each(|at| unsafe { *out.add(at) = $function(*a.add(at), *b.add(at)) });
+            }
+        };
+    }
+    macro_rules! table {
+        ($type:ty, $add:expr, $multiply:expr) => {
+            match reduction {
+                Reduction::Sum => each!($type, $add),
+                Reduction::Product => each!($type, $multiply),
+                Reduction::Min => {
+                    each!($type, |a: $type, b| if a < b || is_nan(&a) { a } else { b })
+                }
+                _ => each!($type, |a: $type, b| if a > b || is_nan(&a) { a } else { b }),
+            }
+        };
+    }
+    Ok(match dtype {
+        DType::U32 => table!(u32, u32::wrapping_add, u32::wrapping_mul),
+        DType::I32 => table!(i32, i32::wrapping_add, i32::wrapping_mul),
+        DType::U64 => table!(u64, u64::wrapping_add, u64::wrapping_mul),
+        DType::I64 => table!(i64, i64::wrapping_add, i64::wrapping_mul),
+        DType::F32 => table!(f32, std::ops::Add::add, std::ops::Mul::mul),
+        DType::F64 => table!(f64, std::ops::Add::add, std::ops::Mul::mul),
+        _ => return Err(Error::Invalid(format!("{reduction:?} does not take {dtype}"))),
+    })
+}
+
+fn is_nan<T: PartialOrd>(value: &T) -> bool {
+    value.partial_cmp(value).is_none()
+}

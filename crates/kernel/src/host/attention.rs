@@ -1,0 +1,115 @@
+//! Attention on the CPU. A block takes a few queries, whose scores never leave the cache.
+
+use std::sync::Arc;
+
+use streamloom_device_api::{HostBuffer, HostKernel};
+use streamloom_graph::DType;
+
+use super::epilogue::Epilogue;
+use super::matrix::{Matrix, Number};
+use super::{SCRATCH, Scratch, Shape, Strided, distance, lanes, share, vectorized};
+use crate::problem::Problem;
+use crate::{Attention, Result, View};
+
+/// The most scores that a block holds, unless that is under [`FEWEST_QUERIES`] rows of them.
+const SCORES: usize = 96 << 10;
+const FEWEST_QUERIES: usize = 12;
+
+struct Kernel {
+    epilogue: Epilogue,
+    /// Turns products into scores in place, in a buffer after the launch's own.
+    scoring: Epilogue,
+    /// The buffers and layouts of `q`, `k` and `v`.
+    factors: [(usize, Strided); 3],
+    batch: Vec<usize>,
+    /// The queries, their width, the keys, and the width of a value.
+    sizes: [usize; 4],
+    per_block: usize,
+    zeroes_nan: bool,
+}
+
+pub(super) fn build(
+    problem: &Problem,
+    it: &Attention,
+    epilogue: Epilogue,
+    numbers: Shape,
+    threads: usize,
+) -> Result<(Arc<dyn HostKernel>, usize)> {
+    let buffers = [numbers.buffers, &[(usize::MAX, DType::F32)]].concat();
+    let scoring =
+        Epilogue::new(&problem.scores(it, usize::MAX), Shape { buffers: &buffers, ..numbers })?;
+    let factor = |view: &View| Ok((numbers.buffer(view.operand), numbers.strided(&view.layout)?));
+    let factors = [factor(&it.q)?, factor(&it.k)?, factor(&it.v)?];
+    let mut batch = numbers.sizes(&problem.shape)?;
+    let sides = batch.split_off(batch.len() - 2);
+    let (heads, m, keys) =
+        (batch.iter().product::<usize>(), sides[0], numbers.signed(&it.keys)? as usize);
+    let most = (SCORES / keys.max(1)).min(share(heads * m, keys * 4, threads)).max(FEWEST_QUERIES);
+    let (sizes, per_block) = ([m, it.depth as usize, keys, sides[1]], m.div_ceil(m.div_ceil(most)));
+    let kernel =
+        Kernel { epilogue, scoring, factors, batch, sizes, per_block, zeroes_nan: it.zeroes_nan };
+    Ok((Arc::new(kernel), heads * m.div_ceil(per_block)))
+}
+
+impl HostKernel for Kernel {
+    unsafe fn run(&self, block: [u32; 3], buffers: &[HostBuffer], _: &[u32]) {
+        let ([m, depth, keys, n], rank) = (self.sizes, self.batch.len());
+        let (block, per_head) = (block[0] as usize, m.div_ceil(self.per_block));
+        let (head, top) = (block / per_head, block % per_head * self.per_block);
+        let (first, rows) = (head * m + top, self.per_block.min(m - top));
+        let [mut q, k, v] = self.factors.each_ref().map(|(buffer, Strided { offset, strides })| {
+            let start = offset + distance(head, &self.batch, &strides[..rank]);
+            let first = buffers[*buffer].ptr.cast::<f32>().cast_const().wrapping_offset(start);
+            Matrix { first, down: strides[rank], across: strides[rank + 1] }
+        });
+        q.first = q.first.wrapping_offset(top as isize * q.down);
+        SCRATCH.with_borrow_mut(
+            |Scratch { registers, tile, packed, buffers: extended, .. }| {
+                let ([scores, totals], out) = (packed, tile.take::<f32>(rows * n));
+                let (scores, totals) = (scores.take::<f32>(rows * keys), totals.take::<f32>(rows));
+                // The scoring stores at a point's position in the whole, so its buffer starts that far back.
+                let own = scores.as_mut_ptr();
+                extended.clear();
+                extended.extend(buffers);
+                extended.push(HostBuffer { ptr: own.wrapping_sub(first * keys).cast(), len: 0 });
+                // SAFETY: the caller supplies the buffers that the views were checked against, and the scores
+                // and the sums are this thread's scratch. No other block has these queries.
+                unsafe {
+                    f32::multiply([rows, keys, depth], (own, keys as isize), q, k);
+                    self.scoring.points(
+                        first * keys..(first + rows) * keys,
+                        own,
+                        extended,
+                        registers,
+                    );
+                    totals.fill(1.0);
+                    vectorized(
+                        #[inline(always)]
+                        || {
+                            for (row, total) in
+                                scores.chunks_exact_mut(keys.max(1)).zip(&mut *totals)
+                            {
+                                *total = lanes::exponentiate(row);
+                            }
+                        },
+                    );
+                    let weights = Matrix::rows(scores.as_ptr(), keys);
+                    f32::multiply([rows, n, keys], (out.as_mut_ptr(), n as isize), weights, v);
+                    for (row, total) in out.chunks_exact_mut(n).zip(&*totals) {
+                        let inverse = total.recip();
+                        match self.zeroes_nan && total.is_nan() {
+                            true => row.fill(0.0),
+                            false => row.iter_mut().for_each(|sum| *sum *= inverse),
+                        }
+                    }
+                    self.epilogue.points(
+                        first * n..(first + rows) * n,
+                        out.as_ptr(),
+                        buffers,
+                        registers,
+                    );
+                }
+            },
+        );
+    }
+}

@@ -1,0 +1,406 @@
+//! Steps through the segments of an [`Epilogue`]: loads, terms, reductions and stores.
+
+use std::ops::Range;
+use std::slice;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use streamloom_device_api::HostBuffer;
+use streamloom_graph::{DType, Literal, Term, TermId, UnaryOp, f16};
+
+use super::epilogue::{Epilogue, Input, Pass, Step};
+use super::{lanes, vectorized};
+
+#[derive(Default)]
+pub(super) struct Registers {
+    /// A segment of 8-byte lanes for each step.
+    storage: Vec<i64>,
+    /// Where each step's lanes are: in `storage`, or in place in a buffer.
+    lanes: Vec<*const u8>,
+    /// The position of each walk at the start of the segment.
+    positions: Vec<isize>,
+}
+
+/// An epilogue at work.
+///
+/// Its unsafe methods need the buffers to be those that the epilogue was built for, which
+/// `Lowering::resize` has checked every walk to stay inside, and the points to lie in the space.
+pub(super) struct Machine<'a> {
+    epilogue: &'a Epilogue,
+    buffers: &'a [HostBuffer],
+    storage: *mut i64,
+    lanes: &'a mut [*const u8],
+    positions: &'a mut [isize],
+    /// The points in the present segment.
+    len: usize,
+}
+
+impl<'a> Machine<'a> {
+    pub fn new(
+        epilogue: &'a Epilogue,
+        buffers: &'a [HostBuffer],
+        registers: &'a mut Registers,
+    ) -> Self {
+        let Registers { storage, lanes, positions } = registers;
+        storage.resize(storage.len().max(epilogue.steps.len() * epilogue.segment + 8), 0);
+        lanes.resize(epilogue.steps.len(), std::ptr::null());
+        positions.resize(epilogue.walks.len(), 0);
+        let skipped = storage.as_ptr().align_offset(64).min(8);
+        Self {
+            epilogue,
+            buffers,
+            storage: storage[skipped..].as_mut_ptr(),
+            lanes,
+            positions,
+            len: 0,
+        }
+    }
+
+    /// Moves to the segment at the start of `points`, which loses those points.
+    #[inline(always)]
+    fn advance(&mut self, points: &mut Range<usize>) {
+        let Epilogue { sizes, walks, segment, .. } = self.epilogue;
+        self.positions.iter_mut().zip(walks).for_each(|(position, walk)| *position = walk.offset);
+        let mut rest = points.start;
+        for (axis, size) in sizes.iter().enumerate().rev() {
+            let coordinate = if rest < *size {
+                std::mem::take(&mut rest)
+            } else {
+                (rest % size, rest /= size).0
+            };
+            if axis + 1 == sizes.len() {
+                self.len = points.len().min(size - coordinate).min(*segment);
+            }
+            for (position, walk) in self.positions.iter_mut().zip(walks) {
+                *position += coordinate as isize * walk.strides[axis];
+            }
+        }
+        points.start += self.len;
+    }
+
+    #[inline(always)]
+    fn width(&self, id: TermId) -> usize {
+        if self.epilogue.steps[id.0].uniform { 1 } else { self.len }
+    }
+
+    /// The lanes of a step that has been computed for this segment, as [`lanes`] holds its type.
+    #[inline(always)]
+    unsafe fn read<T>(&self, id: TermId) -> &'a [T] {
+        // SAFETY: computing the step made `lanes` point at this many values of its type.
+        unsafe { slice::from_raw_parts(self.lanes[id.0].cast(), self.width(id)) }
+    }
+
+    /// The step's own lanes, which no other slice may refer to.
+    #[inline(always)]
+    unsafe fn write<T>(&mut self, id: TermId) -> &'a mut [T] {
+        // SAFETY: `storage` has a segment of 8-byte lanes for each step, and `len` is at most a segment.
+        unsafe {
+            let own = self.storage.add(id.0 * self.epilogue.segment);
+            self.lanes[id.0] = own.cast();
+            slice::from_raw_parts_mut(own.cast(), self.width(id))
+        }
+    }
+
+    /// The first element of a walk in this segment, and the distance to the next.
+    #[inline(always)]
+    fn walk<T>(&self, buffer: usize, walk: usize) -> (*mut T, isize) {
+        (
+            self.buffers[buffer].ptr.cast::<T>().wrapping_offset(self.positions[walk]),
+            self.stride(walk),
+        )
+    }
+
+    #[inline(always)]
+    fn stride(&self, walk: usize) -> isize {
+        self.epilogue.walks[walk].strides[self.epilogue.sizes.len() - 1]
+    }
+
+    #[inline(always)]
+    pub unsafe fn reduce(&mut self, pass: &Pass, mut points: Range<usize>) {
+        let (dtype, reduction) = (self.epilogue.steps[pass.into.0].dtype, pass.reduction);
+        let identity = reduction.identity(dtype);
+        let (mut float, mut int) = (identity.as_f64(), identity.as_i64());
+        // SAFETY: the conditions on `Machine`; `pass.of` is computed before it is read.
+        unsafe {
+            while !points.is_empty() {
+                self.advance(&mut points);
+                pass.steps.iter().for_each(|id| self.compute(*id, std::ptr::null()));
+                for _ in 0..self.len / self.width(pass.of) {
+                    match dtype {
+                        DType::F32 => {
+                            float = lanes::float_reduce(reduction, float, self.read(pass.of))
+                        }
+                        DType::F64 => {
+                            float = lanes::double_reduce(reduction, float, self.read(pass.of))
+                        }
+                        _ => int = lanes::int_reduce(reduction, dtype, int, self.read(pass.of)),
+                    }
+                }
+            }
+            match dtype {
+                DType::F32 => self.write(pass.into).fill(float as f32),
+                DType::F64 => self.write(pass.into).fill(float),
+                _ => self.write(pass.into).fill(Literal::Int(int).cast(dtype).as_i64()),
+            }
+        }
+    }
+
+    /// As [`finish`](Self::finish), compiled once for each width of vector.
+    pub unsafe fn points(&mut self, points: Range<usize>, core: *const u8, size: usize) {
+        vectorized(
+            #[inline(always)]
+            // SAFETY: the caller's promise.
+            || unsafe { self.finish(points, core, size) },
+        );
+    }
+
+    /// Computes and stores `points`, whose results from the core are at `core` and take `size` bytes each.
+    #[inline(always)]
+    pub unsafe fn finish(&mut self, mut points: Range<usize>, mut core: *const u8, size: usize) {
+        let (result, target) = (self.epilogue.result, self.epilogue.target);
+        while !points.is_empty() {
+            self.advance(&mut points);
+            // SAFETY: the conditions on `Machine`; the result is computed before it is stored.
+            unsafe {
+                for id in &self.epilogue.last_pass {
+                    self.compute(*id, core);
+                }
+                match self.epilogue.steps[result.0].dtype {
+                    DType::F32 if self.stride(0) == 1 && self.width(result) == self.len => {
+                        self.lanes[result.0]
+                            .cast::<f32>()
+                            .copy_to(self.walk(target, 0).0, self.len);
+                    }
+                    DType::F32 => self.scatter(|value: f32| value),
+                    DType::F16 => self.scatter(f16::from_f32),
+                    dtype => match dtype.size() {
+                        8 => self.scatter(|bits: i64| bits),
+                        4 => self.scatter(|value: i64| value as i32),
+                        2 => self.scatter(|value: i64| value as i16),
+                        _ => self.scatter(|value: i64| value as u8),
+                    },
+                }
+            }
+            core = core.wrapping_add(self.len * size);
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn scatter<T: Copy, U>(&self, narrow: impl Fn(T) -> U) {
+        let (result, (first, stride)) =
+            (self.epilogue.result, self.walk::<U>(self.epilogue.target, 0));
+        let (values, last) = (self.lanes[result.0].cast::<T>(), self.width(result) - 1);
+        for lane in 0..self.len {
+            // SAFETY: the store's walk is inside its buffer, and the result has `last + 1` lanes.
+            unsafe {
+                first
+                    .offset(lane as isize * stride)
+                    .write(narrow(values.add(lane.min(last)).read()))
+            };
+        }
+    }
+
+    /// Loads each lane of `id` from `extra(lane)` elements past its place on a walk.
+    #[inline(always)]
+    unsafe fn load(
+        &mut self,
+        id: TermId,
+        buffer: usize,
+        walk: usize,
+        extra: impl Fn(usize) -> isize,
+    ) {
+        let (base, start, stride) =
+            (self.buffers[buffer].ptr, self.positions[walk], self.stride(walk));
+        let at = |lane: usize| start + lane as isize * stride + extra(lane);
+        macro_rules! widen {
+            ($from:ty => $to:ty) => {
+                for (lane, out) in self.write::<$to>(id).iter_mut().enumerate() {
+                    *out = base.cast::<$from>().offset(at(lane)).read().into();
+                }
+            };
+        }
+        // SAFETY: the walk, plus any index within its extent, is inside the buffer.
+        unsafe {
+            match self.epilogue.steps[id.0].dtype {
+                DType::F32 => widen!(f32 => f32),
+                DType::F16 => widen!(f16 => f32),
+                DType::F64 | DType::I64 | DType::U64 => widen!(i64 => i64),
+                DType::I32 => widen!(i32 => i64),
+                DType::U32 => widen!(u32 => i64),
+                DType::I16 => widen!(i16 => i64),
+                DType::U16 => widen!(u16 => i64),
+                DType::I8 => widen!(i8 => i64),
+                _ => widen!(u8 => i64),
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn compute(&mut self, id: TermId, core: *const u8) {
+        let steps = &self.epilogue.steps;
+        let Step { term, dtype, .. } = &steps[id.0];
+        // SAFETY: the conditions on `Machine`. Operands come earlier, so they are computed and are not
+        // the step being written, and each is read as the type that it has.
+        unsafe {
+            match *term {
+                Term::Leaf(Input::Reduced) => {}
+                _ if *dtype != DType::F32 => self.compute_any(id, core),
+                Term::Leaf(Input::Core) => self.lanes[id.0] = core,
+                Term::Leaf(Input::Load { buffer, walk }) if matches!(self.stride(walk), 0 | 1) => {
+                    self.lanes[id.0] = self.walk::<f32>(buffer, walk).0.cast()
+                }
+                Term::Literal(value) => self.write(id).fill(value.as_f64() as f32),
+                Term::Unary(op, a) => lanes::float_unary(op, self.write(id), self.read(a)),
+                Term::Binary(op, a, b) => {
+                    lanes::float_binary(op, self.write(id), self.read(a), self.read(b))
+                }
+                _ => self.compute_any(id, core),
+            }
+        }
+    }
+
+    /// Computes any term. It is kept apart so that the loops for float32 arithmetic stay small.
+    unsafe fn compute_any(&mut self, id: TermId, core: *const u8) {
+        vectorized(
+            #[inline(always)]
+            // SAFETY: the caller's promise.
+            || unsafe { self.compute_here(id, core) },
+        )
+    }
+
+    #[inline(always)]
+    unsafe fn compute_here(&mut self, id: TermId, core: *const u8) {
+        let steps = &self.epilogue.steps;
+        let (Step { term, dtype, .. }, of) = (&steps[id.0], |id: &TermId| steps[id.0].dtype);
+        let (dtype, is_single) = (*dtype, |dtype| matches!(dtype, DType::F16 | DType::F32));
+        // SAFETY: as in `compute`.
+        unsafe {
+            match term {
+                Term::Leaf(Input::Reduced) => {}
+                Term::Leaf(Input::Core) if dtype == DType::I32 => {
+                    let sums = slice::from_raw_parts(core.cast::<i32>(), self.len);
+                    lanes::map(self.write(id), sums, i64::from)
+                }
+                Term::Leaf(Input::Core) => self.lanes[id.0] = core,
+                &Term::Leaf(Input::Load { buffer, walk }) => self.load(id, buffer, walk, |_| 0),
+                &Term::Leaf(Input::Gather { buffer, walk, index, extent, stride, status }) => {
+                    let indices = self.read::<i64>(index);
+                    let word =
+                        AtomicU32::from_ptr(self.buffers[status.0].ptr.cast::<u32>().add(status.1));
+                    let moved = |index: i64| {
+                        if (-extent..extent).contains(&index) {
+                            return (index + if index < 0 { extent } else { 0 }) as isize * stride;
+                        }
+                        word.fetch_max(
+                            index.clamp(i32::MIN.into(), i32::MAX.into()) as u32,
+                            Ordering::Relaxed,
+                        );
+                        0
+                    };
+                    match indices {
+                        &[index] => {
+                            let moved = moved(index);
+                            self.load(id, buffer, walk, |_| moved);
+                        }
+                        _ => self.load(id, buffer, walk, |lane| moved(indices[lane])),
+                    }
+                }
+                &Term::Leaf(Input::Position { walk }) => {
+                    let (start, stride) = (self.positions[walk] as i64, self.stride(walk) as i64);
+                    (0..).zip(self.write(id)).for_each(|(lane, out)| *out = start + lane * stride);
+                }
+                Term::Literal(value) if is_single(dtype) => {
+                    self.write(id).fill(value.as_f64() as f32)
+                }
+                Term::Literal(value) if dtype.is_float() => self.write(id).fill(value.as_f64()),
+                Term::Literal(value) => self.write(id).fill(value.as_i64()),
+                Term::Dim(_) => unreachable!("sizes became literals"),
+                Term::Unary(UnaryOp::IsNan, a) => match is_single(of(a)) {
+                    true => {
+                        lanes::map(self.write(id), self.read(*a), |a: f32| i64::from(a.is_nan()))
+                    }
+                    false => {
+                        lanes::map(self.write(id), self.read(*a), |a: f64| i64::from(a.is_nan()))
+                    }
+                },
+                Term::Unary(op, a) => match dtype {
+                    DType::F16 | DType::F32 => {
+                        lanes::float_unary(*op, self.write(id), self.read(*a))
+                    }
+                    DType::F64 => lanes::double_unary(*op, self.write(id), self.read(*a)),
+                    _ => lanes::int_unary(*op, dtype, self.write(id), self.read(*a)),
+                },
+                &Term::Binary(op, a, b) if op.compares() => match of(&a) {
+                    DType::F16 | DType::F32 => {
+                        lanes::compare::<f32>(op, self.write(id), self.read(a), self.read(b))
+                    }
+                    DType::F64 => {
+                        lanes::compare::<f64>(op, self.write(id), self.read(a), self.read(b))
+                    }
+                    DType::U64 => {
+                        lanes::compare::<u64>(op, self.write(id), self.read(a), self.read(b))
+                    }
+                    _ => lanes::compare::<i64>(op, self.write(id), self.read(a), self.read(b)),
+                },
+                &Term::Binary(op, a, b) => match dtype {
+                    DType::F16 | DType::F32 => {
+                        lanes::float_binary(op, self.write(id), self.read(a), self.read(b))
+                    }
+                    DType::F64 => {
+                        lanes::double_binary(op, self.write(id), self.read(a), self.read(b))
+                    }
+                    DType::U64 => {
+                        lanes::unsigned_binary(op, self.write(id), self.read(a), self.read(b))
+                    }
+                    _ => lanes::signed_binary(op, self.write(id), self.read(a), self.read(b)),
+                },
+                &Term::Select(a, b, c) => match is_single(dtype) {
+                    true => lanes::select::<f32>(
+                        self.write(id),
+                        self.read(a),
+                        self.read(b),
+                        self.read(c),
+                    ),
+                    false => lanes::select::<i64>(
+                        self.write(id),
+                        self.read(a),
+                        self.read(b),
+                        self.read(c),
+                    ),
+                },
+                Term::Cast(a) => {
+                    macro_rules! cast {
+                        ($from:ty) => {{
+                            let from = self.read::<$from>(*a);
+                            match dtype {
+                                DType::F16 | DType::F32 => {
+                                    lanes::map(self.write(id), from, |a| a as f32)
+                                }
+                                DType::F64 => lanes::map(self.write(id), from, |a| a as f64),
+                                DType::Bool => {
+                                    lanes::map(self.write(id), from, |a| i64::from(a != 0 as $from))
+                                }
+                                DType::U64 => lanes::map(self.write(id), from, |a| a as u64),
+                                _ => lanes::map(self.write(id), from, |a| a as i64),
+                            }
+                        }};
+                    }
+                    match of(a) {
+                        DType::F16 | DType::F32 => cast!(f32),
+                        DType::F64 => cast!(f64),
+                        DType::U64 => cast!(u64),
+                        _ => cast!(i64),
+                    }
+                    if of(a).is_float() && dtype.is_integer() && dtype.size() < 8 {
+                        lanes::saturate(self.write(id), dtype);
+                    }
+                }
+            }
+            match dtype {
+                _ if !matches!(term, Term::Unary(..) | Term::Binary(..) | Term::Cast(_)) => {}
+                DType::F16 => lanes::round_to_half(self.write(id)),
+                _ if dtype.is_float() || dtype.size() == 8 => {}
+                _ => lanes::wrap(self.write(id), dtype),
+            }
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! Finds the maps after a convolution that only scale and shift each filter's result, as a bias and a
+//! batch normalisation do.
+
+use streamloom_graph::{BinaryOp, DType, Formula, IndexMap, Op, Term, Value};
+
+use super::{Patch, floats};
+
+/// `scale × x + shift`, where `x` is the convolution's result.
+#[derive(Clone, Copy)]
+struct Line {
+    /// There is none if it does not depend on `x`.
+    scale: Option<f64>,
+    shift: f64,
+}
+
+/// Replaces such maps after `conv` by one addition, if they scale. Returns each filter's scale, which
+/// the caller must apply to the weights.
+pub(super) fn extract(patch: &mut Patch, conv: usize, filters: usize) -> Option<Vec<f64>> {
+    let (mut last, mut lines) = (conv, vec![Line { scale: Some(1.0), shift: 0.0 }; filters]);
+    while let Some(user) = patch.sole_user(last)
+        && let Some(next) = through(patch, user, last, &lines)
+    {
+        (last, lines) = (user, next);
+    }
+    let scales: Vec<f64> = lines.iter().filter_map(|line| line.scale).collect();
+    if scales.iter().all(|scale| *scale == 1.0) {
+        return None;
+    }
+    let shape = patch.nodes[last].shape.clone();
+    let shifts = patch.constant(
+        last,
+        vec![filters.into()],
+        lines.iter().map(|it| it.shift as f32).collect(),
+    );
+    let along_filters = Op::View(IndexMap::along(&shape, 1, |axis| (axis == 1).then_some(0)));
+    let shifts = patch.add(last, along_filters, vec![shifts], shape);
+    let mut formula = Formula::default();
+    let [x, shift] = [0, 1].map(|position| formula.push(Term::Leaf(position), DType::F32));
+    let result = formula.push(Term::Binary(BinaryOp::Add, x, shift), DType::F32);
+    let node = &mut patch.nodes[last];
+    (node.op, node.inputs) = (Op::Map { formula, result }, vec![Value::at(conv), shifts]);
+    Some(scales)
+}
+
+/// What node `index` gives for each filter, if its input `from` is `lines`.
+fn through(patch: &Patch, index: usize, from: usize, lines: &[Line]) -> Option<Vec<Line>> {
+    let node = &patch.nodes[index];
+    let Op::Map { formula, result } = &node.op else { return None };
+    let input = |input: &Value| match input.index() == from {
+        true => Some(lines.to_vec()),
+        false => per_filter(patch, input.index(), lines.len()),
+    };
+    let inputs: Vec<Vec<Line>> = node.inputs.iter().map(input).collect::<Option<_>>()?;
+    // A scale far from 1 could take weights out of float32's range, where the results are not.
+    let is_tame = |line: &Line| {
+        line.scale.is_some_and(|it| it == 0.0 || (1e-18..1e18).contains(&it.abs()))
+            && line.shift.abs() < 1e18
+    };
+    let of_filter = |filter: usize| {
+        let mut terms: Vec<Line> = Vec::new();
+        for (term, dtype) in formula.terms() {
+            terms.push(match term {
+                _ if *dtype != DType::F32 => return None,
+                Term::Leaf(position) => inputs[*position][filter],
+                Term::Literal(value) => Line { scale: None, shift: value.as_f64() },
+                Term::Binary(op, a, b) => combine(*op, terms[a.0], terms[b.0])?,
+                _ => return None,
+            });
+        }
+        Some(terms[result.0]).filter(is_tame)
+    };
+    (0..lines.len()).map(of_filter).collect()
+}
+
+fn combine(op: BinaryOp, a: Line, b: Line) -> Option<Line> {
+    let times = |line: Line, factor: f64| Line {
+        scale: line.scale.map(|it| it * factor),
+        shift: line.shift * factor,
+    };
+    Some(match (op, a.scale, b.scale) {
+        (BinaryOp::Add, _, None) | (BinaryOp::Add, None, _) => {
+            Line { scale: a.scale.or(b.scale), shift: a.shift + b.shift }
+        }
+        (BinaryOp::Sub, ..) => combine(BinaryOp::Add, a, times(b, -1.0))?,
+        (BinaryOp::Mul, _, None) => times(a, b.shift),
+        (BinaryOp::Mul, None, _) => times(b, a.shift),
+        (BinaryOp::Div, _, None) => times(a, b.shift.recip()),
+        _ => return None,
+    })
+}
+
+/// The value for each filter of a view of a constant that varies along no other axis.
+fn per_filter(patch: &Patch, index: usize, filters: usize) -> Option<Vec<Line>> {
+    let node = &patch.nodes[index];
+    let Op::View(map) = &node.op else { return None };
+    let source = &patch.nodes[patch.input(index, 0)];
+    let (Op::Constant(bytes), DType::F32) = (&source.op, source.dtype) else { return None };
+    let layout = streamloom_kernel::Layout::dense(&source.shape).through(map, node.shape.len());
+    if layout.strides.iter().enumerate().any(|(axis, stride)| axis != 1 && *stride != 0) {
+        return None;
+    }
+    let (offset, stride) = (layout.offset.constant()?, layout.strides[1].constant()?);
+    let value = |filter: i64| {
+        let shift = floats(bytes).nth(usize::try_from(offset + filter * stride).ok()?)?.into();
+        Some(Line { scale: None, shift })
+    };
+    (0..filters as i64).map(value).collect()
+}
