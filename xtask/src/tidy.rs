@@ -38,8 +38,8 @@ const LAYERS: &[(&str, &[&str])] = &[
             "backend-cpu",
         ],
     ),
-    ("cli", &["streamloom"]),
     ("serve", &["streamloom"]),
+    ("cli", &["streamloom", "serve"]),
 ];
 
 /// Each crate that speaks to a driver, and the one folder of `crates/` that may depend on it.

@@ -1,11 +1,15 @@
 //! The options that several commands share.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use streamloom::pack::Pack;
 use streamloom::plan::{MAX_STREAMS, Profile};
 use streamloom::{Backend, Session, SessionBuilder, Streams};
+
+use crate::progress;
 
 #[derive(clap::Args)]
 pub struct Model {
@@ -29,8 +33,8 @@ impl Model {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Device and plan")]
 pub struct Runtime {
-    /// auto (a real GPU if there is one, else the CPU), cuda, wgpu or cpu
-    #[arg(long, default_value = "auto")]
+    /// auto takes a real GPU if there is one, else the CPU. Any other never falls back
+    #[arg(long, default_value = "auto", value_parser = backend())]
     backend: Backend,
     /// Which of the backend's devices, as `streamloom devices` numbers them
     #[arg(long, value_name = "N", default_value_t = 0)]
@@ -95,7 +99,7 @@ impl Timings {
     /// Makes one more run, with timestamps, if any file was asked for. The session should be warm.
     pub fn save(&self, session: &Session, inputs: &crate::inputs::Named) -> Result<()> {
         if self.trace.is_some() || self.save_profile.is_some() {
-            let (_, trace) = session.trace(inputs.iter().cloned())?;
+            let (_, trace) = progress::during("tracing", || session.trace(inputs.iter().cloned()))?;
             self.trace.iter().try_for_each(|path| crate::save(path, &trace.to_json()))?;
             self.save_profile
                 .iter()
@@ -103,6 +107,16 @@ impl Timings {
         }
         Ok(())
     }
+}
+
+fn backend() -> impl TypedValueParser<Value = Backend> {
+    let names = [Backend::Auto].iter().chain(Backend::ALL).map(|backend| backend.name());
+    PossibleValuesParser::new(names).try_map(|name| name.parse())
+}
+
+pub fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let duration = text.parse().ok().and_then(|it| Duration::try_from_secs_f64(it).ok());
+    duration.ok_or("give a number of seconds")
 }
 
 fn streams(text: &str) -> Result<Streams, String> {
@@ -114,7 +128,7 @@ fn streams(text: &str) -> Result<Streams, String> {
     }
 }
 
-fn size(text: &str) -> Result<u64, String> {
+pub fn size(text: &str) -> Result<u64, String> {
     let (number, unit) =
         text.split_at(text.find(|it: char| it.is_ascii_alphabetic()).unwrap_or(text.len()));
     let unit = unit.to_ascii_lowercase();

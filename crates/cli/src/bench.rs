@@ -2,18 +2,22 @@ use std::io::Write;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
-use indicatif::{ProgressBar, ProgressStyle};
 use streamloom::Session;
 
-use crate::args::{Model, Runtime, Timings};
-use crate::devices;
+use crate::args::{Model, Runtime, Timings, seconds};
 use crate::inputs::{self, Inputs, Named};
+use crate::{devices, progress};
 
 /// After the first run: one that records, and one that replays.
 const WARM_UP_RUNS: usize = 2;
 const FEWEST_RUNS: usize = 3;
 
 #[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  streamloom bench model.onnx --dim batch=8
+  streamloom bench model.onnx --inputs inputs.npz --clients 4 --json
+  streamloom bench model.onnx --trace trace.json")]
 pub struct Args {
     #[command(flatten)]
     model: Model,
@@ -34,32 +38,28 @@ pub struct Args {
     timings: Timings,
 }
 
-fn seconds(text: &str) -> Result<Duration, &'static str> {
-    text.parse()
-        .ok()
-        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
-        .ok_or("give a number of seconds")
-}
-
 pub fn main(args: &Args, out: &mut impl Write) -> Result<()> {
     let (builder, path) = (args.runtime.builder()?, args.model.path()?);
-    let progress = ProgressBar::new_spinner()
-        .with_style(ProgressStyle::with_template("{msg}")?)
-        .with_finish(indicatif::ProgressFinish::AndClear);
-    progress.set_message("loading and compiling");
-    let started = Instant::now();
-    let session = builder.load(path)?;
-    let loading = started.elapsed();
+    let (session, loading) = progress::during("loading", || {
+        let started = Instant::now();
+        builder.load(path).map(|session| (session, started.elapsed()))
+    })?;
     let inputs = args.inputs.tensors(session.inputs())?;
-    let first_result = loading + time(&session, &inputs)?;
+    let first_result = progress::during("compiling and warming up", || {
+        let first_run = time(&session, &inputs)?;
+        measure(&session, &inputs, args.clients, WARM_UP_RUNS, Duration::ZERO)?;
+        anyhow::Ok(loading + first_run)
+    })?;
 
-    progress.set_message(format!("measuring for {:?}", args.seconds));
-    measure(&session, &inputs, args.clients, WARM_UP_RUNS, Duration::ZERO)?;
-    let (before, started) = (session.stats(), Instant::now());
-    let mut times = measure(&session, &inputs, args.clients, FEWEST_RUNS, args.seconds)?;
-    let (elapsed, stats) = (started.elapsed(), session.stats());
+    let before = session.stats();
+    let (mut times, elapsed) =
+        progress::during(&format!("measuring for {:?}", args.seconds), || {
+            let started = Instant::now();
+            let times = measure(&session, &inputs, args.clients, FEWEST_RUNS, args.seconds)?;
+            anyhow::Ok((times, started.elapsed()))
+        })?;
+    let stats = session.stats();
     args.timings.save(&session, &inputs)?;
-    drop(progress);
 
     times.sort_unstable();
     let (runs, ms) = (times.len(), |time: Duration| time.as_secs_f64() * 1e3);

@@ -2,10 +2,13 @@
 
 mod args;
 mod bench;
+mod completions;
 mod devices;
 mod inputs;
 mod plan;
+mod progress;
 mod run;
+mod serve;
 mod test;
 
 use std::io::{self, IsTerminal, Write};
@@ -17,11 +20,19 @@ use clap::Parser;
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::fmt::format::FmtSpan;
 
-/// Runs ONNX models on CUDA, wgpu or the CPU, through verified multi-stream plans.
-///
-/// Set RUST_LOG=info to see how long loading, planning, compiling and running take.
+/// Runs ONNX models on CUDA, Vulkan, wgpu or the CPU, through verified multi-stream plans.
 #[derive(Parser)]
-#[command(name = "streamloom", version)]
+#[command(name = "streamloom", version, after_help = "\
+Examples:
+  streamloom devices
+  streamloom run hf:Xenova/all-MiniLM-L6-v2/onnx/model.onnx
+  streamloom serve model.onnx --port 8000
+
+Environment:
+  RUST_LOG=info         Show how long loading, planning, compiling and running take
+  STREAMLOOM_CACHE_DIR  The folder for compiled kernels [default: one in the user's cache]
+
+The exit status is 0, 1 for a failure, or 2 for wrong usage.")]
 enum Command {
     /// List each backend's devices, or why it has none
     Devices,
@@ -33,6 +44,10 @@ enum Command {
     Bench(bench::Args),
     /// Run folders in the layout of ONNX's test data
     Test(test::Args),
+    /// Serve a model over HTTP, with the Open Inference Protocol
+    Serve(serve::Args),
+    /// Print the script that completes these commands in a shell
+    Completions(completions::Args),
 }
 
 fn main() -> ExitCode {
@@ -52,6 +67,8 @@ fn main() -> ExitCode {
         Command::Plan(args) => plan::main(&args, out),
         Command::Bench(args) => bench::main(&args, out),
         Command::Test(args) => test::main(&args, out),
+        Command::Serve(args) => serve::main(&args, out),
+        Command::Completions(args) => completions::main(&args, out),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,

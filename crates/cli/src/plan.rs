@@ -6,7 +6,7 @@ use streamloom::DeviceInfo;
 
 use crate::args::{Model, Runtime};
 use crate::inputs::Inputs;
-use crate::save;
+use crate::{progress, save};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Target {
@@ -15,6 +15,10 @@ enum Target {
 }
 
 #[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  streamloom plan model.onnx --dim batch=8
+  streamloom plan model.onnx --target h100 --streams 4 --svg plan.svg")]
 pub struct Args {
     #[command(flatten)]
     model: Model,
@@ -37,14 +41,15 @@ pub struct Args {
 }
 
 pub fn main(args: &Args, out: &mut impl Write) -> Result<()> {
-    let builder = args.runtime.builder()?;
-    let graph = builder.import(args.model.path()?)?;
+    let (builder, path) = (args.runtime.builder()?, args.model.path()?);
+    let graph = progress::during("loading", || builder.import(path))?;
     let shapes = args.inputs.shapes(graph.inputs())?;
     let device = match args.target {
         Some(Target::H100) => DeviceInfo::h100(),
         None => builder.device_info()?,
     };
-    let plan = builder.plan_for(&device, graph, shapes.iter().cloned())?;
+    let plan =
+        progress::during("planning", || builder.plan_for(&device, graph, shapes.iter().cloned()))?;
     args.svg.iter().try_for_each(|path| save(path, &plan.to_svg()))?;
     args.dot.iter().try_for_each(|path| save(path, &plan.to_dot()))?;
     if args.json {

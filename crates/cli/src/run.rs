@@ -5,10 +5,15 @@ use anyhow::Result;
 use streamloom::Tensor;
 
 use crate::args::{Model, Runtime, Timings};
-use crate::devices;
 use crate::inputs::{self, Inputs};
+use crate::{devices, progress};
 
 #[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  streamloom run model.onnx --dim batch=2
+  streamloom run model.onnx --inputs inputs.npz --output outputs.npz
+  streamloom run model.onnx --input image=cat.npy --backend cuda")]
 pub struct Args {
     #[command(flatten)]
     model: Model,
@@ -24,9 +29,11 @@ pub struct Args {
 }
 
 pub fn main(args: &Args, out: &mut impl Write) -> Result<()> {
-    let session = args.runtime.builder()?.load(args.model.path()?)?;
+    let (builder, path) = (args.runtime.builder()?, args.model.path()?);
+    let session = progress::during("loading", || builder.load(path))?;
     let inputs = args.inputs.tensors(session.inputs())?;
-    let outputs = session.run(inputs.iter().cloned())?;
+    let outputs =
+        progress::during("compiling and running", || session.run(inputs.iter().cloned()))?;
     if let Some(path) = &args.output {
         streamloom::npy::write_npz(path, outputs.iter())?;
     }

@@ -1,6 +1,8 @@
 //! The version of everything that is installed. Changing a line installs that tool afresh.
 
 pub const CONDA_VULKAN: &[&str] = &["mesa-lavapipe=26.2.3", "libvulkan-loader=1.4.357.0"];
+pub const CONDA_VALIDATION: &str = "vulkan-validation-layers=1.4.341.0";
+pub const APT_VALIDATION: &[&str] = &["vulkan-validationlayers"];
 pub const APT_VULKAN: &[&str] = &["mesa-vulkan-drivers", "libvulkan1"];
 
 pub const CONDA_PYTHON: &[&str] = &["python=3.12.15", "pip=26.2.1"];
@@ -18,7 +20,13 @@ pub const REFERENCE: &[&str] = &[
     "timm==1.0.32",
     "transformers==5.27.1",
 ];
+/// What PyTorch's newer exporter needs besides `REFERENCE`.
+pub const ONNX_SCRIPT: [(&str, &str); 2] =
+    [("onnxscript", "onnxscript==0.7.2"), ("onnx-ir", "onnx-ir==1.2.0")];
 pub const WEBGPU_PLUGIN: &str = "onnxruntime-ep-webgpu==0.4.0";
+pub const NCNN: &[&str] = &["ncnn==1.0.20261020", "pnnx==20261020"];
+
+pub const TRITON_CLIENT: &[&str] = &["tritonclient[http]==2.73.0"];
 
 pub const NVRTC12: &str = "nvidia-cuda-nvrtc-cu12==12.9.86";
 pub const NVRTC13: &str = "nvidia-cuda-nvrtc==13.5.79";

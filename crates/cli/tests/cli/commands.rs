@@ -83,6 +83,48 @@ fn rust_log_shows_a_span_for_each_stage() {
     }
 }
 
+#[test]
+fn every_example_in_the_help_is_right_usage() {
+    let folder = Folder::new();
+    for command in ["", "run", "plan", "bench", "serve", "completions"] {
+        let help = folder.run(&format!("{command} --help"));
+        let examples = help.success().split_once("Examples:\n").expect(command).1.lines();
+        for example in examples.filter_map(|line| line.strip_prefix("  streamloom ")) {
+            // Each is parsed in full, and then fails on a model that is not there, or has no need of one.
+            let line = example.split('>').next().unwrap().replace(" model.onnx", " lost.onnx");
+            let ran =
+                folder.run(&line.replace("8000", "0").replace("0.0.0.0", "127.0.0.1 --port 0"));
+            assert_ne!(ran.status, Some(2), "`{example}` said: {}", ran.err);
+        }
+    }
+}
+
+#[cfg(unix)]
+#[test]
+fn bash_completes_commands_options_and_backends() {
+    let folder = Folder::new();
+    folder.write("complete.bash", folder.run("completions bash").success());
+    for (words, completion) in
+        [("se", "serve"), ("serve --max-q", "--max-queue"), ("run --backend cu", "cuda")]
+    {
+        let script = format!(
+            "source complete.bash; COMP_WORDS=(streamloom {words}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1))
+             _streamloom streamloom ${{COMP_WORDS[COMP_CWORD]}} ${{COMP_WORDS[COMP_CWORD - 1]}}; echo ${{COMPREPLY[@]}}"
+        );
+        let mut bash = std::process::Command::new("bash");
+        let output = bash.args(["-c", &script]).current_dir(&folder.0).output().unwrap();
+        assert_eq!(String::from_utf8_lossy(&output.stdout).trim(), completion);
+    }
+}
+
+#[test]
+fn no_progress_is_shown_to_a_pipe() {
+    for command in ["run", "plan", "bench --seconds 0"] {
+        let ran = Folder::new().run(&format!("{command} model.onnx --backend cpu"));
+        assert!(!ran.success().contains(['\r', '\x1b']) && ran.err.is_empty(), "{}", ran.err);
+    }
+}
+
 #[track_caller]
 fn numbers<const N: usize>(json: &Value, names: [&str; N]) -> [f64; N] {
     names.map(|name| json[name].as_f64().unwrap_or_else(|| panic!("no `{name}` in {json:#}")))

@@ -3,6 +3,7 @@
 mod commands;
 mod failures;
 mod node_tests;
+mod serve;
 #[expect(dead_code, reason = "the importer's tests use more of it")]
 #[path = "../../../streamloom/tests/onnx/writer.rs"]
 mod writer;
@@ -72,12 +73,16 @@ impl Folder {
         self.run_with(line, |command| command)
     }
 
-    fn run_with(&self, line: &str, adjust: impl FnOnce(&mut Command) -> &mut Command) -> Ran {
+    fn command(&self, line: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_streamloom"));
         command.args(line.split_whitespace()).current_dir(&self.0).env_remove("RUST_LOG");
         command.env("HF_HUB_OFFLINE", "1").env("HF_HUB_CACHE", self.path("hub"));
         command.env("STREAMLOOM_CACHE_DIR", self.path("cache"));
-        let output = adjust(&mut command).output().unwrap();
+        command
+    }
+
+    fn run_with(&self, line: &str, adjust: impl FnOnce(&mut Command) -> &mut Command) -> Ran {
+        let output = adjust(&mut self.command(line)).output().unwrap();
         let [out, err] = [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
         Ran { line: line.into(), status: output.status.code(), out, err }
     }

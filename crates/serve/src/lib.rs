@@ -1,0 +1,88 @@
+//! Puts a request queue behind the Open Inference Protocol (KServe v2), over HTTP.
+//!
+//! This is the server of `streamloom serve`. It knows a model only through the public interface of
+//! `streamloom`, and names no backend.
+
+mod connection;
+mod datatype;
+mod failure;
+mod infer;
+mod metrics;
+mod model;
+mod number;
+mod request;
+mod response;
+mod routes;
+
+use std::io;
+use std::net::TcpListener;
+use std::sync::Arc;
+use std::time::Duration;
+
+use streamloom::Session;
+use streamloom::queue::Queue;
+use tokio::runtime::Runtime;
+
+use crate::connection::Signals;
+use crate::model::Model;
+
+/// What a model is called, and what its clients are allowed.
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// The model's name in URLs.
+    pub name: String,
+    /// The most bytes in the body of a request.
+    pub max_body: usize,
+    /// How long a client may take to send a request's headers, to send its body, or to read the answer.
+    pub client_timeout: Duration,
+}
+
+/// A server that is ready to [run](Self::run).
+pub struct Server {
+    listener: tokio::net::TcpListener,
+    signals: Signals,
+    model: Arc<Model>,
+    runtime: Runtime,
+}
+
+impl Server {
+    /// A server for `queue`, which is one of `session`'s. It catches SIGTERM and SIGINT from now on.
+    pub fn new(
+        listener: TcpListener,
+        session: Session,
+        queue: Queue,
+        options: Options,
+    ) -> io::Result<Self> {
+        // Blocking threads convert tensors, which takes a core each, and one more drains the queue.
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .max_blocking_threads(cores + 1)
+            .thread_name("http")
+            .enable_all()
+            .build()?;
+        listener.set_nonblocking(true)?;
+        let (listener, signals) = {
+            let _context = runtime.enter();
+            (tokio::net::TcpListener::from_std(listener)?, Signals::catch()?)
+        };
+        let model = Arc::new(Model::new(session, queue, options));
+        Ok(Self { listener, signals, model, runtime })
+    }
+
+    /// Serves until a signal comes, and then finishes the requests that it has taken. A second signal
+    /// gives them up, which is an error.
+    pub fn run(self) -> io::Result<()> {
+        let Self { listener, mut signals, model, runtime } = self;
+        let result = runtime.block_on(async {
+            let connections = connection::accept(listener, &model, signals.next()).await;
+            tracing::info!(pending = model.queue.stats().pending, "stopping");
+            let finish = async { tokio::join!(connections.shutdown(), model.drain()) };
+            tokio::select! {
+                _ = finish => Ok(()),
+                () = signals.next() => Err(io::Error::other("stopped by a second signal")),
+            }
+        });
+        runtime.shutdown_background();
+        result
+    }
+}
