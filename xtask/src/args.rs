@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use anyhow::{Context, Result, bail, ensure};
 use lexopt::prelude::*;
 
-use crate::{bench, gpu_kit};
+use crate::{bench, fuzz, gpu_kit};
 
 pub const USAGE: &str = "\
 Usage: cargo xtask TASK
@@ -20,8 +20,15 @@ Usage: cargo xtask TASK
       Run rustfmt, clippy, rustdoc, ruff and mypy, and check each feature alone
   tidy
       Check the layer rules and the layout of the repository
-  bench [--models A,B] [--only peers|plans|streams|scaling|executors] [--seconds S]
-      Measure Streamloom and its peers in turn, and print ratios
+  bench [--models A,B] [--only SECTION,...] [--seconds S] [--save NAME] [--baseline NAME] [--profile NAME]
+      Measure Streamloom and its peers in turn, and print ratios beside those of a saved run. The
+      sections are peers, start, replay, cpu, memory, gpu, plans, streams, scaling, executors and serve
+  fuzz [onnx|pack|npy] [--seconds S]
+      Fuzz one reader of files, or each in turn, for ten minutes unless told otherwise
+  outside
+      Build and run a crate outside the workspace, and install the command, from git and from packages
+  semver COMMIT
+      Check that the interface of `streamloom` keeps every promise that it made at COMMIT
   gpu-kit [--out FOLDER] [--profile NAME]
       Build a folder that checks and times the GPU backends on a machine with no Rust
 
@@ -35,7 +42,10 @@ pub enum Task {
     Emulate { program: OsString, args: Vec<OsString> },
     Lint,
     Tidy,
+    Outside,
+    Semver { commit: String },
     Bench(bench::Options),
+    Fuzz(fuzz::Options),
     GpuKit(gpu_kit::Options),
 }
 
@@ -57,7 +67,13 @@ pub fn parse(args: impl Iterator<Item = OsString>) -> Result<Task> {
             }
             "lint" => Task::Lint,
             "tidy" => Task::Tidy,
+            "outside" => Task::Outside,
+            "semver" => match parser.next()? {
+                Some(Value(commit)) => Task::Semver { commit: commit.string()? },
+                _ => bail!("`semver` needs a commit to compare with"),
+            },
             "bench" => Task::Bench(bench::Options::default()),
+            "fuzz" => Task::Fuzz(fuzz::Options::default()),
             "gpu-kit" => Task::GpuKit(gpu_kit::Options::default()),
             other => bail!("there is no task named `{other}`"),
         },
@@ -73,11 +89,20 @@ pub fn parse(args: impl Iterator<Item = OsString>) -> Result<Task> {
                 options.set_models(&parser.value()?.string()?)?;
             }
             (Task::Bench(options), Long("only")) => {
-                options.set_section(&parser.value()?.string()?)?;
+                options.set_sections(&parser.value()?.string()?)?;
+            }
+            (Task::Bench(options), Long("save")) => options.set_save(&parser.value()?.string()?)?,
+            (Task::Bench(options), Long("baseline")) => {
+                options.set_baseline(&parser.value()?.string()?)?;
+            }
+            (Task::Bench(options), Long("profile")) => {
+                options.profile = parser.value()?.string()?
             }
             (Task::Bench(options), Long("seconds")) => {
                 options.set_seconds(parser.value()?.parse()?)?;
             }
+            (Task::Fuzz(options), Value(name)) => options.set_target(&name.string()?)?,
+            (Task::Fuzz(options), Long("seconds")) => options.seconds = parser.value()?.parse()?,
             (Task::GpuKit(options), Long("out")) => options.folder = Some(parser.value()?.into()),
             (Task::GpuKit(options), Long("profile")) => {
                 options.profile = parser.value()?.string()?
@@ -116,9 +141,12 @@ mod tests {
             ("lint --full", "--full"),
             ("tidy -- x", "after `--`"),
             ("emulate", "needs a command"),
+            ("semver", "needs a commit"),
             ("bench --models minilm,vgg", "`vgg`"),
+            ("fuzz everything", "`everything`"),
             ("gpu-kit --out", "--out"),
             ("bench --only speed", "`speed`"),
+            ("bench --save a/b", "`a/b`"),
             ("bench --seconds 0", "--seconds"),
             ("bench --seconds nan", "--seconds"),
         ] {

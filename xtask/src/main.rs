@@ -6,9 +6,14 @@
 mod args;
 mod bench;
 mod environment;
+mod fuzz;
 mod gpu_kit;
 mod lint;
+mod outside;
 mod process;
+mod readme;
+mod semver;
+mod snapshot;
 mod test;
 mod tidy;
 mod tools;
@@ -44,8 +49,11 @@ fn run(task: Task) -> Result<ExitCode> {
             return test::emulate(&Workspace::load()?, &program, &args);
         }
         Task::GpuKit(options) => _ = gpu_kit::build(&Workspace::load()?, &options)?,
+        Task::Fuzz(options) => fuzz::fuzz(&Workspace::load()?, &options)?,
         Task::Lint => lint::lint(&Workspace::load()?)?,
         Task::Tidy => tidy::tidy(&Workspace::load()?)?,
+        Task::Outside => test::from_outside(&Workspace::load()?)?,
+        Task::Semver { commit } => semver::semver(&Workspace::load()?, &commit)?,
         Task::Bench(options) => bench::bench(&Workspace::load()?, &options)?,
     }
     Ok(ExitCode::SUCCESS)

@@ -1,17 +1,16 @@
 //! The test environment, and the tasks that run in it.
 
 use std::ffi::{OsStr, OsString};
-use std::fs;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 
 use crate::environment::{Environment, link_library};
-use crate::gpu_kit;
 use crate::process::{Run, command};
-use crate::tools::{Tools, python_command};
+use crate::tools::{EXTRA_MODELS, Tools, python_command};
 use crate::workspace::Workspace;
+use crate::{gpu_kit, outside, readme, snapshot};
 
 /// Where tests cache compiled kernels, in place of the user's own folder.
 const KERNEL_CACHE: &str = "kernel-cache";
@@ -30,11 +29,9 @@ const QUICK_KERNEL_PASSES: usize = 2;
 pub fn test(workspace: &Workspace, full: bool, cargo_args: &[OsString]) -> Result<()> {
     let tools = Tools::new()?;
     let mut environment = test_environment(workspace, &tools)?;
-    let cache = workspace.scratch(KERNEL_CACHE);
-    if cache.exists() {
-        fs::remove_dir_all(&cache).with_context(|| format!("cannot empty {}", cache.display()))?;
-    }
+    snapshot::clear(&workspace.scratch(KERNEL_CACHE))?;
     if full {
+        tools.extra_models(workspace, EXTRA_MODELS)?;
         environment.set("STREAMLOOM_TEST_FULL", "1");
     }
     let mut test = workspace.cargo();
@@ -50,8 +47,10 @@ pub fn test(workspace: &Workspace, full: bool, cargo_args: &[OsString]) -> Resul
     environment.apply(&mut test)?.args(cargo_args).run()?;
     if cargo_args.is_empty() {
         repeat_kernel_tests(workspace, &environment, full)?;
+        readme::check(workspace, &tools.models(workspace)?, full)?;
         if full {
             try_gpu_kit(workspace, &tools, &environment)?;
+            outside::check(workspace, &tools, &environment)?;
         }
     }
     Ok(())
@@ -79,8 +78,17 @@ fn try_gpu_kit(workspace: &Workspace, tools: &Tools, environment: &Environment) 
     let options = gpu_kit::Options { profile: "dev".into(), folder: Some(folder.clone()) };
     let mut check = python_command(&tools.reference_python()?);
     check.arg(gpu_kit::build(workspace, &options)?).current_dir(folder);
-    check.args("--backends cuda wgpu --models cell --seconds 0.01 --limit 3600".split(' '));
+    check.args("--backends cuda vulkan wgpu --models cell --seconds 0.01 --limit 3600".split(' '));
     environment.apply(&mut check)?.run()
+}
+
+pub fn from_outside(workspace: &Workspace) -> Result<()> {
+    let tools = Tools::new()?;
+    let environment = test_environment(workspace, &tools)?;
+    if !emulator_path(workspace)?.exists() {
+        build_emulator(workspace, &["--package", EMULATOR])?;
+    }
+    outside::check(workspace, &tools, &environment)
 }
 
 pub fn print_environment(workspace: &Workspace) -> Result<()> {
@@ -110,12 +118,14 @@ fn cuda_environment(workspace: &Workspace, tools: &Tools) -> Result<Environment>
 fn test_environment(workspace: &Workspace, tools: &Tools) -> Result<Environment> {
     let mut environment = cuda_environment(workspace, tools)?;
     tools.add_lavapipe(&mut environment)?;
+    tools.add_validation_layer(&mut environment)?;
     environment.set("STREAMLOOM_CACHE_DIR", workspace.scratch(KERNEL_CACHE));
-    environment.set("STREAMLOOM_TEST_REQUIRE", "cpu,wgpu,cuda");
+    environment.set("STREAMLOOM_TEST_REQUIRE", "cpu,vulkan,wgpu,cuda");
     environment.set("STREAMLOOM_TEST_NVRTC12", tools.nvrtc12()?);
     environment.set("STREAMLOOM_TEST_NVRTC13", tools.nvrtc13()?);
     environment.set("STREAMLOOM_TEST_PTXAS", tools.ptxas()?);
     environment.set("STREAMLOOM_TEST_PYTHON", tools.reference_python()?);
+    environment.set("STREAMLOOM_TEST_TRITON_PYTHON", tools.triton_python()?);
     environment.set("STREAMLOOM_TEST_ONNX_DATA", tools.onnx_test_data()?);
     environment.set("STREAMLOOM_TEST_MODELS", tools.models(workspace)?);
     Ok(environment)

@@ -25,13 +25,19 @@ pub struct Package {
     /// Normal and build dependencies, by package name, whatever feature or target needs them.
     pub dependencies: Vec<String>,
     pub features: Vec<String>,
+    pub default_features: Vec<String>,
     /// The name of its `cdylib` target.
     pub shared_library: Option<String>,
 }
 
 impl Workspace {
     pub fn load() -> Result<Self> {
-        let text = cargo().args(["metadata", "--format-version=1", "--no-deps"]).read()?;
+        Self::load_with(cargo())
+    }
+
+    /// The workspace that `cargo`, which has no arguments yet, finds.
+    pub fn load_with(mut cargo: Command) -> Result<Self> {
+        let text = cargo.args(["metadata", "--format-version=1", "--no-deps"]).read()?;
         Self::from_metadata(&serde_json::from_str(&text)?)
             .context("`cargo metadata` printed something unexpected")
     }
@@ -49,6 +55,11 @@ impl Workspace {
     pub fn package(&self, name: &str) -> Result<&Package> {
         let found = self.packages.iter().find(|package| package.name == name);
         found.with_context(|| format!("the workspace has no package named `{name}`"))
+    }
+
+    /// Whether a feature of `streamloom` is that of a backend.
+    pub fn is_backend(&self, feature: &str) -> bool {
+        self.package(&format!("streamloom-backend-{feature}")).is_ok()
     }
 
     /// Cargo, run in the root.
@@ -83,6 +94,8 @@ impl Package {
             published: package["publish"].as_array().is_none_or(|to| !to.is_empty()),
             dependencies: dependencies.filter(|d| d["kind"] != "dev").filter_map(name).collect(),
             features: package["features"].as_object()?.keys().cloned().collect(),
+            default_features: serde_json::from_value(package["features"]["default"].clone())
+                .unwrap_or_default(),
             shared_library: package["targets"].as_array()?.iter().find(is_cdylib).and_then(name),
         })
     }

@@ -14,6 +14,25 @@ use crate::plan::{Plan, Profile};
 use crate::{Allocator, Backend, DeviceInfo, Listener, Provider, Result, Session, Streams};
 
 /// Chooses a [`Session`]'s device, and how it plans and runs.
+///
+/// ```
+/// use streamloom::{Backend, Streams};
+/// # use streamloom::{DType, Session, Tensor, graph::Builder};
+/// # let mut g = Builder::new();
+/// # let n = g.symbol("n");
+/// # let x = g.input("x", DType::F32, [n])?;
+/// # let y = g.map([x], |[x]| x * 2.0)?;
+/// # g.output("doubled", y)?;
+/// # let graph = g.finish();
+///
+/// for backend in Backend::ALL {
+///     println!("{backend}: {:?}", backend.devices().map(|devices| devices.len()));
+/// }
+/// let builder = Session::builder().backend(Backend::Cpu).streams(Streams::AtMost(2));
+/// let session = builder.memory_budget(64 << 20).build(graph)?;
+/// assert_eq!(session.device().backend, "cpu");
+/// # Ok::<(), streamloom::Error>(())
+/// ```
 #[derive(Clone, Default)]
 #[must_use]
 pub struct SessionBuilder {

@@ -23,6 +23,8 @@ use ureq::http::{Method, Response, Uri};
 use ureq::tls::{RootCerts, TlsConfig};
 use ureq::{Agent, Body, Proxy};
 
+use crate::ErrorKind;
+
 const COMMIT_HEADER: &str = "x-repo-commit";
 const MAX_REDIRECTS: usize = 10;
 /// How long a server may stay silent. A download as a whole has no limit.
@@ -37,31 +39,52 @@ type Cause = Box<dyn std::error::Error + Send + Sync>;
 pub enum Error {
     /// The repository or the file is not a name that the hub could hold.
     #[error("`{name}` is not of the form OWNER/REPO/FILE, with FILE a path inside the repository")]
+    #[non_exhaustive]
     InvalidName { name: String },
     /// An environment variable is missing or unusable.
     #[error("{variable} must be {expected}")]
+    #[non_exhaustive]
     Setting { variable: &'static str, expected: &'static str },
     /// Downloads are turned off, and the file is not cached.
     #[error("`{name}` is not in the cache, and HF_HUB_OFFLINE forbids downloading it")]
+    #[non_exhaustive]
     Offline { name: String },
     /// The hub answered 401 or 403, as it also does for a repository that does not exist.
     #[error(
         "the hub refused `{name}` (HTTP {status}); check the name, and for a private or gated \
          repository set HF_TOKEN to a token that has access"
     )]
+    #[non_exhaustive]
     Denied { name: String, status: u16 },
     /// The hub answered 404.
     #[error("the hub has no `{name}` (HTTP 404); check the repository's name and the file's path")]
+    #[non_exhaustive]
     NotFound { name: String },
     /// The hub could not be reached, or the connection broke.
     #[error("cannot download `{name}` from {endpoint}; check the network and the proxy settings")]
+    #[non_exhaustive]
     Network { name: String, endpoint: String, source: Cause },
     /// The answer was not the file.
     #[error("cannot download `{name}`: the server {problem}")]
+    #[non_exhaustive]
     Server { name: String, problem: String },
     /// The cache could not be written.
     #[error("cannot write {}", path.display())]
+    #[non_exhaustive]
     Cache { path: PathBuf, source: io::Error },
+}
+
+impl From<Error> for crate::Error {
+    fn from(error: Error) -> Self {
+        let kind = match error {
+            Error::InvalidName { .. } | Error::Setting { .. } => ErrorKind::Invalid,
+            _ => ErrorKind::Io,
+        };
+        match std::error::Error::source(&error) {
+            Some(cause) => Self::new(kind, format!("{error}: {cause}")),
+            None => Self::new(kind, error.to_string()),
+        }
+    }
 }
 
 /// Returns the path of `file` from the main branch of the model repository `repo`, which is of the
@@ -69,6 +92,13 @@ pub enum Error {
 ///
 /// A file that is cached is returned with no use of the network, even if the repository has changed
 /// since. Otherwise it is downloaded, with a progress bar if standard error is a terminal.
+///
+/// ```
+/// let path = streamloom::hub::download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")?;
+/// let graph = streamloom::onnx::load(path)?;
+/// assert_eq!(graph.outputs()[0].name, "last_hidden_state");
+/// # Ok::<(), streamloom::Error>(())
+/// ```
 pub fn download(repo: &str, file: &str) -> Result<PathBuf, Error> {
     let hub = Hub::configure(|name| std::env::var(name).ok(), Proxy::try_from_env())?;
     hub.download(repo, file)

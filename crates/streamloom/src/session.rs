@@ -11,6 +11,25 @@ use crate::{
 ///
 /// The first run at a shape plans it and compiles any kernel not yet seen. The second records it, and
 /// later ones replay that. Clones share everything.
+///
+/// ```
+/// # use streamloom::{DType, Session, Tensor, graph::Builder};
+/// # let mut g = Builder::new();
+/// # let n = g.symbol("n");
+/// # let x = g.input("x", DType::F32, [n])?;
+/// # let y = g.map([x], |[x]| x * 2.0)?;
+/// # g.output("doubled", y)?;
+/// let session = Session::builder().build(g.finish())?;
+/// let double = |values: Vec<f32>| session.run([("x", Tensor::new([values.len()], values)?)]);
+/// let (short, long) = std::thread::scope(|scope| {
+///     let short = scope.spawn(|| double(vec![1.0]));
+///     let long = double(vec![2.0, 3.0]);
+///     (short.join().unwrap(), long)
+/// });
+/// assert_eq!(short?["doubled"].as_slice::<f32>()?, [2.0]);
+/// assert_eq!(long?["doubled"].as_slice::<f32>()?, [4.0, 6.0]);
+/// # Ok::<(), streamloom::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Session(pub(crate) Arc<streamloom_executor::Session>);
 
@@ -29,6 +48,23 @@ impl Session {
     }
 
     /// Like [`run`](Self::run), but times every kernel on the device. Such a run is never a replay.
+    ///
+    /// ```
+    /// # use streamloom::{DType, Session, Tensor, graph::Builder};
+    /// # let mut g = Builder::new();
+    /// # let n = g.symbol("n");
+    /// # let x = g.input("x", DType::F32, [n])?;
+    /// # let y = g.map([x], |[x]| x * 2.0)?;
+    /// # g.output("doubled", y)?;
+    /// # let session = Session::builder().build(g.finish())?;
+    /// let (_outputs, trace) = session.trace([("x", Tensor::new([2], vec![1.0f32, 2.0])?)])?;
+    /// for span in trace.spans() {
+    ///     println!("{} took {:?} on stream {}", span.label, span.duration, span.stream);
+    /// }
+    /// let better_informed = Session::builder().profile(trace.profile());
+    /// # assert!(!trace.spans().is_empty());
+    /// # Ok::<(), streamloom::Error>(())
+    /// ```
     pub fn trace(
         &self,
         inputs: impl IntoIterator<Item = (impl AsRef<str>, Tensor)>,
@@ -87,6 +123,22 @@ impl Session {
     }
 
     /// The value of a [variable](crate::graph::Builder::variable), after the runs that are under way.
+    ///
+    /// ```
+    /// # use streamloom::{DType, Session, Tensor, graph::Builder};
+    /// let mut g = Builder::new();
+    /// let x = g.input("x", DType::F32, [0; 0])?;
+    /// let total = g.variable("total", Tensor::scalar(0.0f32))?;
+    /// let sum = g.map([total, x], |[total, x]| total + x)?;
+    /// g.assign(total, sum)?;
+    ///
+    /// let session = Session::builder().build(g.finish())?;
+    /// for x in [1.0f32, 2.0] {
+    ///     session.run([("x", Tensor::scalar(x))])?;
+    /// }
+    /// assert_eq!(session.variable("total")?, Tensor::scalar(3.0f32));
+    /// # Ok::<(), streamloom::Error>(())
+    /// ```
     pub fn variable(&self, name: &str) -> Result<Tensor> {
         self.0.variable(name)
     }

@@ -33,6 +33,7 @@ pub enum Error {
     Taken,
     /// A pool cannot be made, or cannot start a thread.
     #[error("pool `{name}`: {reason}")]
+    #[non_exhaustive]
     Pool {
         /// The pool's name.
         name: String,

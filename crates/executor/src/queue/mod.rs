@@ -78,6 +78,7 @@ impl Request {
 
 /// What stopping does with accepted requests whose runs have not begun.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Stop {
     /// Runs them, without waiting for batches to fill.
     Drain,
