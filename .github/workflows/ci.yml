@@ -13,7 +13,7 @@ concurrency:
   cancel-in-progress: ${{ github.event_name == 'pull_request' }}
 
 jobs:
-  # The runner has no GPU: wgpu runs on lavapipe, and CUDA on the emulated driver.
+  # The runner has no GPU: Vulkan and wgpu run on lavapipe, and CUDA on the emulated driver.
   ci:
     runs-on: ubuntu-24.04
     timeout-minutes: 45
@@ -31,5 +31,5 @@ jobs:
         uses: actions/cache@v4
         with:
           path: ~/.cache/streamloom-tools
-          key: tools-${{ runner.os }}-${{ runner.arch }}-${{ hashFiles('xtask/src/tools/*.rs', 'tests/python/zoo.py') }}
+          key: tools-${{ runner.os }}-${{ runner.arch }}-${{ hashFiles('xtask/src/tools/*.rs', 'tests/python/zoo*.py', 'tests/python/networks.py') }}
       - run: .ci/run

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use streamloom_device_api::wgsl::{self, Shader};
 use streamloom_device_api::{
     Code, Device, DeviceInfo, Error, Kernel, MemoryKind, Program, Resources, Result,
 };
@@ -9,7 +10,6 @@ use streamloom_device_api::{
 use crate::callbacks::Callbacks;
 use crate::context::Context;
 use crate::op::Op;
-use crate::shader::{self, Shader};
 use crate::{WgpuEvent, WgpuKernel, WgpuMemory, WgpuReplay, WgpuStream, WgpuTimer, adapter};
 
 /// A GPU, or a software device, driven through wgpu.
@@ -66,7 +66,7 @@ impl Device for WgpuDevice {
 
     fn toolchain(&self, kernel: &Kernel) -> Option<String> {
         let splits = self.context.takes_spirv() && matches!(kernel.code, Code::Wgsl(_));
-        splits.then(|| shader::toolchain(kernel, &self.info().limits))
+        splits.then(|| wgsl::toolchain(kernel, &self.info().limits))
     }
 
     fn translate(&self, kernel: &Kernel) -> Result<Vec<u8>> {

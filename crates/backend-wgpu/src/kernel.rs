@@ -4,10 +4,10 @@ use std::cell::OnceCell;
 use std::sync::Arc;
 
 use streamloom_device_api::check::Signature;
+use streamloom_device_api::wgsl::Shader;
 use streamloom_device_api::{Error, Kernel, Result};
 
 use crate::context::Context;
-use crate::shader::Shader;
 
 /// A kernel compiled by a [`WgpuDevice`](crate::WgpuDevice).
 #[derive(Clone, Debug)]

@@ -11,7 +11,6 @@ mod device;
 mod kernel;
 mod memory;
 mod op;
-mod shader;
 mod stream;
 mod timer;
 

@@ -8,10 +8,10 @@ pub fn main(out: &mut impl Write) -> Result<()> {
         match backend.devices() {
             Ok(devices) => {
                 for (index, device) in devices.iter().enumerate() {
-                    writeln!(out, "{backend:<5} {index}  {}", name(device))?;
+                    writeln!(out, "{backend:<6} {index}  {}", name(device))?;
                 }
             }
-            Err(error) => writeln!(out, "{backend:<5} none: {error}")?,
+            Err(error) => writeln!(out, "{backend:<6} none: {error}")?,
         }
     }
     Ok(())

@@ -1,6 +1,6 @@
 //! Runs a kernel of our own beside generated ones, at several sizes, and checks the results.
 //!
-//! `cargo run --example custom_kernel [cuda|wgpu|cpu]`
+//! `cargo run --example custom_kernel [cuda|vulkan|wgpu|cpu]`
 
 use anyhow::{Result, ensure};
 use streamloom::graph::Builder;

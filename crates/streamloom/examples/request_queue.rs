@@ -1,6 +1,6 @@
 //! Serves several client threads through one queue, with batching, and checks every answer.
 //!
-//! `cargo run --example request_queue [cuda|wgpu|cpu]`
+//! `cargo run --example request_queue [cuda|vulkan|wgpu|cpu]`
 
 use std::sync::mpsc;
 use std::time::{Duration, Instant};

@@ -11,11 +11,13 @@ use crate::{DeviceClass, DeviceInfo, Error, ErrorKind, Result};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Backend {
-    /// A real GPU if there is one, through CUDA or else wgpu. Otherwise the CPU.
+    /// A real GPU if there is one, through CUDA, or else Vulkan, or else wgpu. Otherwise the CPU.
     #[default]
     Auto,
     /// NVIDIA's driver, with kernels compiled by NVRTC.
     Cuda,
+    /// Vulkan 1.2 or later, directly. It replays a plan with one submission.
+    Vulkan,
     /// Vulkan, Metal or Direct3D 12, through wgpu.
     Wgpu,
     /// Threads of this process.
@@ -26,19 +28,23 @@ pub enum Backend {
 pub(crate) trait WithDevice {
     type Output;
 
-    #[cfg_attr(not(any(feature = "cpu", feature = "cuda", feature = "wgpu")), expect(dead_code))]
+    #[cfg_attr(
+        not(any(feature = "cpu", feature = "cuda", feature = "vulkan", feature = "wgpu")),
+        expect(dead_code)
+    )]
     fn with<D: Device>(self, device: D) -> Result<Self::Output>;
 }
 
 impl Backend {
     /// Every backend but [`Auto`](Self::Auto), best first, whether or not its feature is on.
-    pub const ALL: &[Self] = &[Self::Cuda, Self::Wgpu, Self::Cpu];
+    pub const ALL: &[Self] = &[Self::Cuda, Self::Vulkan, Self::Wgpu, Self::Cpu];
 
     /// The name that [`FromStr`] reads, which is also that of its feature.
     pub fn name(self) -> &'static str {
         match self {
             Self::Auto => "auto",
             Self::Cuda => "cuda",
+            Self::Vulkan => "vulkan",
             Self::Wgpu => "wgpu",
             Self::Cpu => "cpu",
         }
@@ -50,6 +56,8 @@ impl Backend {
             Self::Auto => Self::best()?.devices(),
             #[cfg(feature = "cuda")]
             Self::Cuda => Ok(streamloom_backend_cuda::devices()?),
+            #[cfg(feature = "vulkan")]
+            Self::Vulkan => Ok(streamloom_backend_vulkan::devices()?),
             #[cfg(feature = "wgpu")]
             Self::Wgpu => Ok(streamloom_backend_wgpu::devices()?),
             #[cfg(feature = "cpu")]
@@ -70,6 +78,8 @@ impl Backend {
             Self::Auto => Self::best()?.open(index, threads, task),
             #[cfg(feature = "cuda")]
             Self::Cuda => task.with(streamloom_backend_cuda::CudaDevice::open(index)?),
+            #[cfg(feature = "vulkan")]
+            Self::Vulkan => task.with(streamloom_backend_vulkan::VulkanDevice::open(index)?),
             #[cfg(feature = "wgpu")]
             Self::Wgpu => task.with(streamloom_backend_wgpu::WgpuDevice::open(index)?),
             #[cfg(feature = "cpu")]
@@ -96,7 +106,9 @@ impl Backend {
         let (mut software, mut reasons) = (None, Vec::new());
         for &backend in Self::ALL {
             match backend.devices().as_deref() {
-                Ok([first, ..]) if first.class == DeviceClass::Software => software = Some(backend),
+                Ok([first, ..]) if first.class == DeviceClass::Software => {
+                    software.get_or_insert(backend);
+                }
                 Ok([_, ..]) => return Ok(backend),
                 Ok([]) => {}
                 Err(error) => {

@@ -83,7 +83,7 @@ pub mod tasks;
 pub use backend::Backend;
 pub use builder::SessionBuilder;
 pub use session::Session;
-pub use streamloom_device_api::{DType, DeviceClass, DeviceInfo};
+pub use streamloom_device_api::{DType, DeviceClass, DeviceInfo, Precision};
 pub use streamloom_executor::{
     Allocator, AnyTensor, Call, DeviceTensor, Error, ErrorKind, KernelEvent, Listener, Outputs,
     Result, Span, Stats, Trace,

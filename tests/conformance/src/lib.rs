@@ -7,6 +7,7 @@ mod cases;
 mod kernels;
 mod rig;
 mod sketch;
+mod validation;
 
 use libtest_mimic::{Failed, Trial};
 use streamloom_backend_cpu::CpuDevice;
@@ -15,12 +16,15 @@ use streamloom_device_api::{Device, DeviceInfo, Error, Result};
 pub use kernels::{Sample, mixed};
 pub use rig::{Outcome, Rig};
 pub use sketch::{Loaded, Mode, Sketch};
+pub use validation::clean_under_validation;
 
 /// Every case on every backend.
 pub fn trials() -> Vec<Trial> {
     let mut trials = suite("cpu", || CpuDevice::open(None));
     trials.extend(suite("cpu/1-thread", || CpuDevice::open(Some(1))));
     trials.extend(suite("cpu/5-threads", || CpuDevice::open(Some(5))));
+    trials.extend(suite("vulkan", || streamloom_backend_vulkan::VulkanDevice::open(0)));
+    trials.extend(validation::trials());
     trials.extend(suite("wgpu", || streamloom_backend_wgpu::WgpuDevice::open(0)));
     trials.extend(suite("cuda", || streamloom_backend_cuda::CudaDevice::open(0)));
     trials

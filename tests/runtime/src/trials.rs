@@ -11,7 +11,7 @@ use streamloom::{Backend, ErrorKind};
 pub type Outcome<T = ()> = Result<T, Failed>;
 
 /// The backends that tests run on.
-pub const BACKENDS: [Backend; 3] = [Backend::Cpu, Backend::Wgpu, Backend::Cuda];
+pub const BACKENDS: [Backend; 4] = [Backend::Cpu, Backend::Vulkan, Backend::Wgpu, Backend::Cuda];
 
 /// Runs `trials` as the command line asks. `main` returns the result.
 pub fn run(trials: Vec<Trial>) -> ExitCode {

@@ -1,18 +1,19 @@
 //! The programs, libraries and models that tasks need, each installed when it is first asked for.
 
+mod models;
 mod pins;
 mod store;
+mod vulkan;
 
-use std::env::consts::{ARCH, OS};
-use std::fs;
+use std::env::consts::OS;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 
-use crate::environment::{Environment, link_library};
+use crate::environment::Environment;
 use crate::process::{Run, command};
-use crate::workspace::Workspace;
+pub use models::EXTRA_MODELS;
 use store::Store;
 
 pub struct Tools {
@@ -28,33 +29,17 @@ impl Tools {
         Ok(Self { store: Store::locate()?, conda })
     }
 
-    /// Makes lavapipe the only Vulkan device of `environment`.
-    pub fn add_lavapipe(&self, environment: &mut Environment) -> Result<()> {
-        require_linux("lavapipe")?;
-        let manifest = match self.conda {
-            Some(conda) => {
-                let folder = self.store.ensure("vulkan", &pins::CONDA_VULKAN.join(" "), |at| {
-                    conda_create(conda, at, pins::CONDA_VULKAN)?;
-                    // The rest of `lib` would shadow the system's libraries in every child
-                    // process. lavapipe finds what it needs there through its own run path.
-                    let loader = at.join("lib/libvulkan.so.1");
-                    link_library(&loader, &at.join("loader"), &["libvulkan.so.1"])
-                })?;
-                environment.add_libraries(folder.join("loader"));
-                lavapipe_manifest(&folder).context("conda-forge's lavapipe has no manifest")?
-            }
-            None => system_lavapipe()?,
-        };
-        environment.set("VK_ICD_FILENAMES", manifest);
-        Ok(())
-    }
-
     /// The interpreter that has PyTorch, ONNX, ONNX Runtime and the linters.
     pub fn reference_python(&self) -> Result<PathBuf> {
         match self.conda {
             Some(_) => self.python("python", pins::CONDA_TORCH, pins::REFERENCE),
             None => self.python("python", &[], &[pins::PIP_TORCH, pins::REFERENCE].concat()),
         }
+    }
+
+    /// An interpreter that has NVIDIA's client for the Open Inference Protocol.
+    pub fn triton_python(&self) -> Result<PathBuf> {
+        self.python("triton", &[], pins::TRITON_CLIENT)
     }
 
     /// The ONNX standard's own test cases.
@@ -64,18 +49,27 @@ impl Tools {
         Ok(Path::new(packages.trim_end()).join("onnx/backend/test/data"))
     }
 
-    /// The folder of reference models, with their inputs and expected outputs.
-    pub fn models(&self, workspace: &Workspace) -> Result<PathBuf> {
-        let python = self.reference_python()?;
-        let zoo = workspace.scripts().join("zoo.py");
-        let request = format!("{}\n{}", python.display(), fs::read_to_string(&zoo)?);
-        self.store
-            .ensure("models", &request, |at| python_command(&python).arg(&zoo).arg(at).run_aside())
-    }
-
     /// A folder from which Python can import ONNX Runtime's WebGPU provider.
     pub fn webgpu_plugin(&self) -> Result<PathBuf> {
         self.wheel("webgpu", pins::WEBGPU_PLUGIN)
+    }
+
+    /// A folder from which Python can import ncnn and its converter. ncnn's wheel is built for one
+    /// version of Python, so the interpreter that will import it installs it.
+    pub fn ncnn(&self) -> Result<PathBuf> {
+        let python = self.reference_python()?;
+        self.store.ensure(
+            "ncnn",
+            &format!("{}\n{}", python.display(), pins::NCNN.join(" ")),
+            |at| {
+                pip_install(&python)
+                    .arg("--no-deps")
+                    .args(pins::NCNN)
+                    .arg("--target")
+                    .arg(at)
+                    .run_aside()
+            },
+        )
     }
 
     /// A folder laid out like `site-packages` that holds NVRTC 12.
@@ -161,38 +155,4 @@ fn conda_create(conda: &str, folder: &Path, packages: &[&str]) -> Result<()> {
 fn require_linux(tool: &str) -> Result<()> {
     ensure!(OS == "linux", "{tool} is only installed on Linux; `cargo test` runs what it can here");
     Ok(())
-}
-
-fn lavapipe_manifest(prefix: &Path) -> Option<PathBuf> {
-    let folder = prefix.join("share/vulkan/icd.d");
-    let names = [format!("lvp_icd.{ARCH}.json"), "lvp_icd.json".into()];
-    names.into_iter().map(|name| folder.join(name)).find(|path| path.exists())
-}
-
-fn system_lavapipe() -> Result<PathBuf> {
-    let find = || lavapipe_manifest(Path::new("/usr"));
-    if let Some(manifest) = find() {
-        return Ok(manifest);
-    }
-    let is_root = command("id").arg("-u").read().is_ok_and(|id| id.trim() == "0");
-    let apt_get = || {
-        let mut apt_get = command(if is_root { "env" } else { "sudo" });
-        if !is_root {
-            apt_get.args(["--non-interactive", "env"]);
-        }
-        apt_get.args(["DEBIAN_FRONTEND=noninteractive", "apt-get"]);
-        apt_get
-    };
-    if !apt_get().arg("--version").succeeds() {
-        bail!(
-            "the software Vulkan device is missing; install micromamba, or your system's \
-             packages of lavapipe and the Vulkan loader (on Debian and Ubuntu, \
-             `sudo apt-get install {}`)",
-            pins::APT_VULKAN.join(" ")
-        );
-    }
-    apt_get().arg("update").run_aside()?;
-    let install = ["install", "--yes", "--no-install-recommends"];
-    apt_get().args(install).args(pins::APT_VULKAN).run_aside()?;
-    find().context("the system's Vulkan drivers do not include lavapipe")
 }

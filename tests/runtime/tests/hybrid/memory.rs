@@ -16,7 +16,8 @@ pub const TESTS: &[Test] = &[
 ];
 
 pub fn trials() -> Vec<Trial> {
-    vec![trial(Backend::Wgpu, "tensors over the binding limit", over_the_binding_limit)]
+    let over = |backend| trial(backend, "tensors over the binding limit", over_the_binding_limit);
+    vec![over(Backend::Vulkan), over(Backend::Wgpu)]
 }
 
 fn centre(g: &mut Builder) -> Outcome<Vec<Value>> {

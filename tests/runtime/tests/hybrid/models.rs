@@ -14,8 +14,10 @@ mod generate;
 pub fn trials() -> Vec<Trial> {
     let mut trials = vec![
         trial(Backend::Cpu, "distilgpt2 generates", generates),
+        slow(trial(Backend::Vulkan, "distilgpt2 generates", generates)),
         trial(Backend::Wgpu, "distilgpt2 generates", generates),
         trial(Backend::Cpu, "minilm over 200 lengths", minilm),
+        slow(trial(Backend::Vulkan, "minilm over 200 lengths", minilm)),
         slow(trial(Backend::Wgpu, "minilm over 200 lengths", minilm)),
     ];
     trials.extend(BACKENDS.map(|backend| trial(backend, "If, Loop and Scan", control_flow)));

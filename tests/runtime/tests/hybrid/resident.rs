@@ -23,14 +23,17 @@ pub fn trials() -> Vec<Trial> {
         trial(Backend::Cpu, "the caller's allocator", |it| allocator(it, CpuDevice::open(None)?)),
         trial(Backend::Cuda, "the caller's allocator", |it| allocator(it, CudaDevice::open(0)?)),
         trial(Backend::Cuda, "the caller's pointers and stream", own_pointers),
-        trial(Backend::Wgpu, "the caller's memory is refused", |backend| {
-            let session = session(backend, doubler)?;
-            // SAFETY: the backend refuses before it looks at the address.
-            let borrowed = unsafe { session.borrow(256, DType::I32, [1]) };
-            assert_eq!(borrowed.unwrap_err().kind(), ErrorKind::Unsupported);
-            Ok(())
-        }),
+        trial(Backend::Vulkan, "the caller's memory is refused", borrowing_is_refused),
+        trial(Backend::Wgpu, "the caller's memory is refused", borrowing_is_refused),
     ]
+}
+
+fn borrowing_is_refused(backend: Backend) -> Outcome {
+    let session = session(backend, doubler)?;
+    // SAFETY: the backend refuses before it looks at the address.
+    let borrowed = unsafe { session.borrow(256, DType::I32, [1]) };
+    assert_eq!(borrowed.unwrap_err().kind(), ErrorKind::Unsupported);
+    Ok(())
 }
 
 fn doubler(g: &mut Builder) -> Outcome<Vec<Value>> {

@@ -4,6 +4,7 @@ use streamloom::graph::Graph;
 use streamloom::{Backend, DeviceClass, DeviceInfo};
 use streamloom_backend_cpu::CpuDevice;
 use streamloom_backend_cuda::CudaDevice;
+use streamloom_backend_vulkan::VulkanDevice;
 use streamloom_backend_wgpu::WgpuDevice;
 use streamloom_device_api::{Device, Kernel, MemoryKind, Program, Resources, Result};
 use streamloom_executor::{Config, Session};
@@ -12,6 +13,7 @@ use streamloom_runtime_tests::Outcome;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Target {
     Cpu,
+    Vulkan,
     Wgpu,
     /// The wgpu device, posing as a GPU with the least limits that WebGPU allows.
     WgpuFloor,
@@ -22,6 +24,7 @@ impl Target {
     pub fn backend(self) -> Backend {
         match self {
             Self::Cpu => Backend::Cpu,
+            Self::Vulkan => Backend::Vulkan,
             Self::Wgpu | Self::WgpuFloor => Backend::Wgpu,
             Self::Cuda => Backend::Cuda,
         }
@@ -31,6 +34,7 @@ impl Target {
     pub fn load(self, graph: Graph, config: &Config, pose: Pose) -> Outcome<Session> {
         Ok(match self {
             Self::Cpu => Session::new(Posing::new(CpuDevice::open(Some(3))?, pose), graph, config),
+            Self::Vulkan => Session::new(Posing::new(VulkanDevice::open(0)?, pose), graph, config),
             Self::Wgpu => Session::new(Posing::new(WgpuDevice::open(0)?, pose), graph, config),
             Self::WgpuFloor => {
                 let floor = Posing::new(WgpuDevice::open(0)?, floor);

@@ -1,6 +1,7 @@
 //! The reference models, held to ONNX Runtime's outputs.
 
 mod compilers;
+mod extra;
 
 use std::process::ExitCode;
 
@@ -11,6 +12,7 @@ use streamloom_runtime_tests::{Case, MODELS, Outcome, has_zoo, is_full, run, slo
 
 fn main() -> ExitCode {
     let mut trials = compilers::trials();
+    trials.extend(extra::trials());
     for backend in [Backend::Cpu, Backend::Wgpu] {
         for (model, streams) in MODELS.into_iter().flat_map(|model| [(model, 1), (model, 4)]) {
             let name = format!("{model}, streams {streams}");
@@ -19,7 +21,15 @@ fn main() -> ExitCode {
         }
         trials.push(trial(backend, "minilm at many shapes", minilm_at_many_shapes));
     }
+    // These are the kernels that wgpu has just run, so two models on many streams will do.
+    for (model, streams) in MODELS.into_iter().flat_map(|model| [(model, 1), (model, 4)]) {
+        let is_quick = streams > 1 && ["cellnet", "chain1000"].contains(&model);
+        let name = format!("{model}, streams {streams}");
+        let case = trial(Backend::Vulkan, &name, move |it| matches(it, model, streams, 2));
+        trials.push(when(is_quick || is_full(), case));
+    }
     trials.extend([
+        slow(trial(Backend::Vulkan, "minilm at many shapes", minilm_at_many_shapes)),
         trial(Backend::Cuda, "cellnet, streams 4", |it| matches(it, "cellnet", 4, 2)),
         trial(Backend::Cuda, "minilm at 1x16, streams 4", |it| matches(it, "minilm.1x16", 4, 2)),
         slow(trial(Backend::Cuda, "chain1000, streams 4", |it| matches(it, "chain1000", 4, 2))),

@@ -19,6 +19,7 @@ pub fn trials() -> Vec<Trial> {
     vec![
         when(emulated, trial(Backend::Cuda, "binaries::PTX and cubins", binaries)),
         trial(Backend::Cuda, "binaries::mismatched code is refused", mismatched),
+        trial(Backend::Vulkan, "binaries::mismatched code is refused", mismatched),
         trial(Backend::Wgpu, "binaries::mismatched code is refused", mismatched),
     ]
 }

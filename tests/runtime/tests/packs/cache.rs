@@ -21,7 +21,7 @@ pub fn trials() -> Vec<Trial> {
     trials.extend(on_every_backend("cache::one name, different code", one_name));
     trials.extend(on_every_backend("cache::reloading", reloading));
     trials.extend(on_every_backend("cache::a second process", second_process));
-    for backend in [Backend::Wgpu, Backend::Cuda] {
+    for backend in [Backend::Vulkan, Backend::Wgpu, Backend::Cuda] {
         trials.extend([
             trial(backend, "cache::8 sessions at once", many_sessions),
             trial(backend, "cache::damaged entries", damaged),

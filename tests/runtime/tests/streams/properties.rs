@@ -7,6 +7,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use libtest_mimic::Trial;
 use streamloom::{Backend, Streams};
+use streamloom_conformance::clean_under_validation;
 use streamloom_cuda_emulator::Emulator;
 use streamloom_runtime_tests::{Outcome, is_full, trial};
 
@@ -19,10 +20,10 @@ const RUNS: Range<u64> = 0..3;
 
 pub fn trials() -> Vec<Trial> {
     let scale = if is_full() { 5 } else { 1 };
-    let counts = [(Backend::Cpu, 40), (Backend::Cuda, 6), (Backend::Wgpu, 2)];
+    let counts = [(Backend::Cpu, 40), (Backend::Cuda, 6), (Backend::Vulkan, 2), (Backend::Wgpu, 2)];
     let cases = counts.into_iter().flat_map(|(on, count)| (0..count * scale).map(move |n| (on, n)));
     let case = |(on, seed)| trial(on, &format!("random::seed-{seed}"), move |on| check(on, seed));
-    cases.map(case).collect()
+    cases.map(case).chain([clean_under_validation("vulkan::random::")]).collect()
 }
 
 fn scattered(seed: u64, count: usize) -> Streams {

@@ -8,6 +8,7 @@ use streamloom::graph::Graph;
 use streamloom::{Backend, Streams};
 use streamloom_backend_cpu::CpuDevice;
 use streamloom_backend_cuda::CudaDevice;
+use streamloom_backend_vulkan::VulkanDevice;
 use streamloom_backend_wgpu::WgpuDevice;
 use streamloom_device_api::{
     Code, Device, DeviceInfo, HostBuffer, HostKernel, Kernel, MemoryKind, Program, Resources,
@@ -40,6 +41,7 @@ impl Rig {
     pub fn load(&self, backend: Backend, graph: Graph) -> streamloom::Result<Session> {
         match backend {
             Backend::Cuda => self.load_on(CudaDevice::open(0)?, graph),
+            Backend::Vulkan => self.load_on(VulkanDevice::open(0)?, graph),
             Backend::Wgpu => self.load_on(WgpuDevice::open(0)?, graph),
             // With one thread, no product would be split.
             _ => self.load_on(CpuDevice::open(Some(2))?, graph),

@@ -1,0 +1,145 @@
+//! The device.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use ash::vk;
+use streamloom_device_api::wgsl::{self, Shader};
+use streamloom_device_api::{
+    Code, Device, DeviceInfo, Error, Kernel, MemoryKind, Program, Resources, Result,
+};
+
+use crate::context::Context;
+use crate::instance::Instance;
+use crate::kernel::{PipelineCache, Translation};
+use crate::op::Op;
+use crate::primer::Primer;
+use crate::{
+    VulkanEvent, VulkanKernel, VulkanMemory, VulkanReplay, VulkanStream, VulkanTimer, physical,
+};
+
+/// Lists the usable devices, best first: discrete, integrated, then software.
+pub fn devices() -> Result<Vec<DeviceInfo>> {
+    Ok(physical::list(&Instance::new()?)?.into_iter().map(|device| device.info).collect())
+}
+
+/// A GPU, or a software device, driven through Vulkan.
+pub struct VulkanDevice {
+    context: Arc<Context>,
+    /// Whether the driver has been seen to leave a pipeline cache empty, as lavapipe does. Making
+    /// a pipeline in order to keep its cache is then wasted time.
+    caches_nothing: AtomicBool,
+    primer: Option<Primer>,
+}
+
+impl VulkanDevice {
+    /// Opens entry `index` of [`devices`].
+    pub fn open(index: usize) -> Result<Self> {
+        let context = Arc::new(Context::open(index)?);
+        let compiles_late = context.physical.driver == vk::DriverId::MESA_LLVMPIPE;
+        let primer = compiles_late.then(|| Primer::new(index));
+        Ok(Self { context, caches_nothing: AtomicBool::new(false), primer })
+    }
+
+    fn spirv(&self, kernel: &Kernel) -> Result<Vec<u8>> {
+        self.context.check()?;
+        Shader::parse(kernel, self.context.limits())?.spirv()
+    }
+}
+
+impl Device for VulkanDevice {
+    type Memory = VulkanMemory;
+    type Event = VulkanEvent;
+    type Kernel = VulkanKernel;
+    type Timer = VulkanTimer;
+    type Replay = VulkanReplay;
+    type Stream = VulkanStream;
+
+    fn info(&self) -> &DeviceInfo {
+        &self.context.physical.info
+    }
+
+    fn allocate(&self, kind: MemoryKind, bytes: u64) -> Result<VulkanMemory> {
+        VulkanMemory::new(&self.context, kind, bytes)
+    }
+
+    fn create_stream(&self) -> Result<VulkanStream> {
+        VulkanStream::new(&self.context)
+    }
+
+    fn create_event(&self) -> Result<VulkanEvent> {
+        self.context.check().map(|()| VulkanEvent::new())
+    }
+
+    fn create_timer(&self, stamps: usize) -> Result<VulkanTimer> {
+        VulkanTimer::new(&self.context, stamps)
+    }
+
+    fn compile(&self, kernel: &Kernel) -> Result<VulkanKernel> {
+        // SAFETY: the SPIR-V is this kernel's.
+        unsafe { VulkanKernel::new(&self.context, kernel, &self.spirv(kernel)?, None) }
+    }
+
+    fn toolchain(&self, kernel: &Kernel) -> Option<String> {
+        matches!(kernel.code, Code::Wgsl(_)).then(|| {
+            let translator = wgsl::toolchain(kernel, self.context.limits());
+            format!("{translator}, pipeline cache {:032x}", self.context.physical.cache_id)
+        })
+    }
+
+    /// The SPIR-V, and a pipeline cache that holds only this kernel.
+    fn translate(&self, kernel: &Kernel) -> Result<Vec<u8>> {
+        let spirv = match &self.primer {
+            // SAFETY: the SPIR-V is this kernel's.
+            Some(primer) => unsafe { primer.around(kernel, || self.spirv(kernel)) },
+            None => self.spirv(kernel),
+        }?;
+        let mut contents = Vec::new();
+        if !self.caches_nothing.load(Relaxed) {
+            // SAFETY: the cache starts empty.
+            let cache = unsafe { PipelineCache::new(&self.context, &[]) }?;
+            // SAFETY: the SPIR-V is this kernel's, and the cache this device's.
+            unsafe { VulkanKernel::new(&self.context, kernel, &spirv, Some(&cache)) }?;
+            contents = cache.contents()?;
+            let is_empty = contents.len() <= size_of::<vk::PipelineCacheHeaderVersionOne>();
+            self.caches_nothing.store(is_empty, Relaxed);
+        }
+        Ok(Translation { spirv: &spirv, cache: &contents }.to_bytes())
+    }
+
+    unsafe fn load(&self, kernel: &Kernel, translation: &[u8]) -> Result<VulkanKernel> {
+        let Translation { spirv, cache } =
+            Translation::from_bytes(translation).ok_or_else(|| {
+                Error::Invalid(format!("the translation of kernel `{}` is cut short", kernel.name))
+            })?;
+        // SAFETY: the caller's promise that `translate` made both parts.
+        unsafe {
+            let cache = PipelineCache::new(&self.context, cache)?;
+            VulkanKernel::new(&self.context, kernel, spirv, Some(&cache))
+        }
+    }
+
+    /// Puts the whole program on stream 0. A barrier costs far less than a semaphore between two
+    /// queues, and the kernels between two barriers still overlap.
+    unsafe fn issue(&self, program: &Program, resources: &mut Resources<'_, Self>) -> Result<()> {
+        self.primer.iter().for_each(Primer::finish);
+        let ops = Op::program(&self.context, program, resources)?;
+        let (main, others) = resources.streams.split_at_mut(1);
+        let main = &mut main[0];
+        self.context.owns(main.context(), "a stream")?;
+        for (other, commands) in others.iter_mut().zip(program.streams.iter().skip(1)) {
+            if !commands.is_empty() {
+                main.follow(other)?;
+            }
+        }
+        main.hold(ops)
+    }
+
+    fn prepare(
+        &self,
+        program: &Program,
+        resources: &mut Resources<'_, Self>,
+    ) -> Result<VulkanReplay> {
+        VulkanReplay::new(&self.context, Op::program(&self.context, program, resources)?)
+    }
+}

@@ -1,0 +1,258 @@
+//! A command buffer, with the descriptor sets and the objects that its commands use.
+
+use std::sync::Arc;
+
+use ash::vk::{self, AccessFlags as Access, PipelineStageFlags as Stage};
+use streamloom_device_api::{Memory, MemoryKind, Result};
+
+use crate::context::Context;
+use crate::op::{Dispatch, Op, Span};
+
+/// It has pools of its own, so that threads record without a lock. Whoever submits it holds it
+/// until that work is done.
+pub(crate) struct Recording {
+    pub(crate) commands: vk::CommandBuffer,
+    pub(crate) context: Arc<Context>,
+    command_pool: vk::CommandPool,
+    descriptor_pool: vk::DescriptorPool,
+    /// The sets and the descriptors that the pool has room for.
+    room: [u32; 2],
+    ops: Vec<Op>,
+}
+
+impl Recording {
+    /// One with no commands yet.
+    pub(crate) fn new(context: &Arc<Context>) -> Result<Self> {
+        let info = vk::CommandPoolCreateInfo::default().queue_family_index(context.physical.family);
+        // SAFETY: the device has queues of this family.
+        let pool = unsafe { context.device.create_command_pool(&info, None) };
+        let mut recording = Self {
+            commands: vk::CommandBuffer::null(),
+            context: context.clone(),
+            command_pool: context.outcome("vkCreateCommandPool", pool)?,
+            descriptor_pool: vk::DescriptorPool::null(),
+            room: [0; 2],
+            ops: Vec::new(),
+        };
+        let info = vk::CommandBufferAllocateInfo::default()
+            .command_pool(recording.command_pool)
+            .command_buffer_count(1);
+        // SAFETY: no other thread knows the pool.
+        let buffers = unsafe { context.device.allocate_command_buffers(&info) };
+        recording.commands = context.outcome("vkAllocateCommandBuffers", buffers)?[0];
+        Ok(recording)
+    }
+
+    /// Forgets the commands, and keeps the pools.
+    ///
+    /// # Safety
+    ///
+    /// It is not in flight.
+    pub(crate) unsafe fn cleared(mut self) -> Result<Self> {
+        let (context, device) = (&self.context, &self.context.device);
+        // SAFETY: the caller's promise.
+        let reset = unsafe { device.reset_command_pool(self.command_pool, Default::default()) };
+        context.outcome("vkResetCommandPool", reset)?;
+        if self.descriptor_pool != vk::DescriptorPool::null() {
+            // SAFETY: only that command buffer used the sets.
+            let reset =
+                unsafe { device.reset_descriptor_pool(self.descriptor_pool, Default::default()) };
+            context.outcome("vkResetDescriptorPool", reset)?;
+        }
+        self.ops.clear();
+        Ok(self)
+    }
+
+    /// Records `ops`, which are this device's, into a recording that is new or cleared.
+    pub(crate) fn of(mut self, ops: Vec<Op>, usage: vk::CommandBufferUsageFlags) -> Result<Self> {
+        let sets = self.bind(&ops)?;
+        self.ops = ops;
+        let (context, device) = (&self.context, &self.context.device);
+        let info = vk::CommandBufferBeginInfo::default().flags(usage);
+        // SAFETY: the buffer has no commands, and this call owns its pool.
+        let begun = unsafe { device.begin_command_buffer(self.commands, &info) };
+        context.outcome("vkBeginCommandBuffer", begun)?;
+        // SAFETY: the buffer has just been begun.
+        let ended = unsafe {
+            self.encode(&sets);
+            device.end_command_buffer(self.commands)
+        };
+        context.outcome("vkEndCommandBuffer", ended)?;
+        Ok(self)
+    }
+
+    /// A descriptor set for each dispatch. They are written once, so a replay only binds them.
+    fn bind(&mut self, ops: &[Op]) -> Result<Vec<vk::DescriptorSet>> {
+        let dispatches = ops.iter().filter_map(|op| match op {
+            Op::Dispatch(dispatch) => Some(dispatch),
+            _ => None,
+        });
+        let layouts = Vec::from_iter(dispatches.clone().map(|it| it.pipeline.bindings));
+        if layouts.is_empty() {
+            return Ok(Vec::new());
+        }
+        let buffers =
+            Vec::from_iter(dispatches.clone().flat_map(|it| &it.buffers).map(Span::binding));
+        self.reserve([layouts.len(), buffers.len().max(1)].map(|count| count as u32))?;
+        let info = vk::DescriptorSetAllocateInfo::default()
+            .descriptor_pool(self.descriptor_pool)
+            .set_layouts(&layouts);
+        // SAFETY: this call owns the pool, and the dispatches hold the layouts.
+        let sets = unsafe { self.context.device.allocate_descriptor_sets(&info) };
+        let sets = self.context.outcome("vkAllocateDescriptorSets", sets)?;
+
+        let places = dispatches.zip(&sets).flat_map(|(dispatch, &set)| {
+            (0..dispatch.buffers.len() as u32).map(move |at| (set, at))
+        });
+        let writes = Vec::from_iter(places.zip(&buffers).map(|((set, binding), buffer)| {
+            vk::WriteDescriptorSet::default()
+                .dst_set(set)
+                .dst_binding(binding)
+                .descriptor_type(vk::DescriptorType::STORAGE_BUFFER)
+                .buffer_info(std::slice::from_ref(buffer))
+        }));
+        // SAFETY: the sets are new, and each launch was checked against its kernel and the limits.
+        unsafe { self.context.device.update_descriptor_sets(&writes, &[]) };
+        Ok(sets)
+    }
+
+    /// Replaces the pool, which is empty, if it is too small.
+    fn reserve(&mut self, [sets, descriptors]: [u32; 2]) -> Result<()> {
+        if sets <= self.room[0] && descriptors <= self.room[1] {
+            return Ok(());
+        }
+        let room = [sets.max(self.room[0]), descriptors.max(self.room[1])];
+        let sizes = [vk::DescriptorPoolSize {
+            ty: vk::DescriptorType::STORAGE_BUFFER,
+            descriptor_count: room[1],
+        }];
+        let info = vk::DescriptorPoolCreateInfo::default().max_sets(room[0]).pool_sizes(&sizes);
+        // SAFETY: neither count is zero.
+        let pool = unsafe { self.context.device.create_descriptor_pool(&info, None) };
+        let pool = self.context.outcome("vkCreateDescriptorPool", pool)?;
+        // SAFETY: the old pool has no sets, or is null.
+        unsafe { self.context.device.destroy_descriptor_pool(self.descriptor_pool, None) };
+        (self.descriptor_pool, self.room) = (pool, room);
+        Ok(())
+    }
+
+    /// # Safety
+    ///
+    /// The command buffer has been begun, and `sets` are those of the dispatches.
+    unsafe fn encode(&self, sets: &[vk::DescriptorSet]) {
+        let (device, commands) = (&self.context.device, self.commands);
+        let (mut sets, mut previous, mut downloads) = (sets.chunks(1), None, false);
+        // SAFETY: the caller's promise. Each span is whole words inside a buffer that has the usage,
+        // a copy's two are of different buffers, and the recording holds all that is named.
+        unsafe {
+            for op in &self.ops {
+                match op {
+                    Op::Dispatch(dispatch) => {
+                        self.dispatch(dispatch, sets.next().unwrap_or_default(), previous);
+                        previous = Some(dispatch);
+                    }
+                    Op::Copy { to: Span { len: 0, .. }, .. }
+                    | Op::FillZero(Span { len: 0, .. }) => {}
+                    Op::Copy { from, to } => {
+                        let region = vk::BufferCopy {
+                            src_offset: from.offset,
+                            dst_offset: to.offset,
+                            size: to.len,
+                        };
+                        device.cmd_copy_buffer(
+                            commands,
+                            from.memory.raw(),
+                            to.memory.raw(),
+                            &[region],
+                        );
+                        downloads |= to.memory.kind() == MemoryKind::Download;
+                    }
+                    Op::FillZero(span) => {
+                        device.cmd_fill_buffer(
+                            commands,
+                            span.memory.raw(),
+                            span.offset,
+                            span.len,
+                            0,
+                        );
+                    }
+                    Op::Stamp { queries, index } => {
+                        device.cmd_reset_query_pool(commands, queries.raw, *index, 1);
+                        device.cmd_write_timestamp(
+                            commands,
+                            Stage::BOTTOM_OF_PIPE,
+                            queries.raw,
+                            *index,
+                        );
+                    }
+                    Op::Barrier => self.barrier(
+                        Stage::COMPUTE_SHADER | Stage::TRANSFER,
+                        Access::SHADER_READ
+                            | Access::SHADER_WRITE
+                            | Access::TRANSFER_READ
+                            | Access::TRANSFER_WRITE,
+                    ),
+                }
+            }
+            // A semaphore alone does not make the device's writes visible to the host.
+            if downloads {
+                self.barrier(Stage::HOST, Access::HOST_READ);
+            }
+        }
+    }
+
+    /// Sets only the state that differs from that of the `previous` dispatch.
+    ///
+    /// # Safety
+    ///
+    /// The command buffer has been begun, and `set` is the one of `dispatch`.
+    unsafe fn dispatch(
+        &self,
+        dispatch: &Dispatch,
+        set: &[vk::DescriptorSet],
+        previous: Option<&Dispatch>,
+    ) {
+        let Dispatch { pipeline, scalars, grid: [x, y, z], .. } = dispatch;
+        let (device, commands) = (&self.context.device, self.commands);
+        let (point, stage) = (vk::PipelineBindPoint::COMPUTE, vk::ShaderStageFlags::COMPUTE);
+        let sibling = previous.filter(|previous| Arc::ptr_eq(&previous.pipeline, pipeline));
+        // SAFETY: the caller's promise, and the launch was checked against its kernel and the limits.
+        unsafe {
+            if sibling.is_none() {
+                device.cmd_bind_pipeline(commands, point, pipeline.raw);
+            }
+            if !scalars.is_empty() && sibling.is_none_or(|sibling| sibling.scalars != *scalars) {
+                device.cmd_push_constants(commands, pipeline.layout, stage, 0, scalars);
+            }
+            device.cmd_bind_descriptor_sets(commands, point, pipeline.layout, 0, set, &[]);
+            device.cmd_dispatch(commands, *x, *y, *z);
+        }
+    }
+
+    /// Makes `accesses` in the stages `later` follow all earlier kernels, copies and fills.
+    ///
+    /// # Safety
+    ///
+    /// The command buffer has been begun, and the stages make such accesses.
+    unsafe fn barrier(&self, later: Stage, accesses: Access) {
+        let (earlier, flags) = (Stage::COMPUTE_SHADER | Stage::TRANSFER, Default::default());
+        let memory = [vk::MemoryBarrier::default()
+            .src_access_mask(Access::SHADER_WRITE | Access::TRANSFER_WRITE)
+            .dst_access_mask(accesses)];
+        let device = &self.context.device;
+        // SAFETY: the caller's promise.
+        unsafe {
+            device.cmd_pipeline_barrier(self.commands, earlier, later, flags, &memory, &[], &[])
+        };
+    }
+}
+
+impl Drop for Recording {
+    fn drop(&mut self) {
+        // SAFETY: it is not in flight, since a stream would hold it.
+        unsafe {
+            self.context.device.destroy_command_pool(self.command_pool, None);
+            self.context.device.destroy_descriptor_pool(self.descriptor_pool, None);
+        }
+    }
+}
