@@ -3,66 +3,90 @@
 //! Times on a shared machine drift by a factor of two, so each figure is a ratio of two numbers
 //! taken in alternating rounds of one run. Nothing is timed before its outputs have been checked.
 
+mod gpu;
+mod peers;
+mod rounds;
 mod runner;
+mod saved;
 mod sections;
+mod serve;
 mod table;
+
+use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 
 use crate::workspace::Workspace;
 use runner::Runner;
+use saved::{Figures, Shelf};
+use table::Table;
 
-/// The models that are timed.
-const TIMED: &[&str] = &["minilm", "resnet18", "googlenet", "inception_v3", "cellnet", "chain1000"];
+const MODELS: [&str; 8] =
+    ["minilm", "resnet18", "googlenet", "inception_v3", "cellnet", "chain1000", WIDE, LONG];
 /// A model that is only planned, whose branches each fill the device.
 const WIDE: &str = "wide_products";
+/// A model that attends over 1,500 positions, of which only the arena is measured.
+const LONG: &str = "whisper_encoder";
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Section {
-    Peers,
-    Plans,
-    Streams,
-    Scaling,
-    Executors,
-}
+/// Measures those of the given models that it has rows for.
+type Section = fn(&Runner, &[&str]) -> Vec<Table>;
 
-const SECTIONS: [(&str, Section); 5] = [
-    ("peers", Section::Peers),
-    ("plans", Section::Plans),
-    ("streams", Section::Streams),
-    ("scaling", Section::Scaling),
-    ("executors", Section::Executors),
+const SECTIONS: [(&str, Section); 11] = [
+    ("peers", peers::on_lavapipe),
+    ("start", peers::first_result),
+    ("replay", sections::replay),
+    ("cpu", peers::on_the_cpu),
+    ("memory", sections::memory),
+    ("gpu", gpu::on_a_gpu),
+    ("plans", sections::plans),
+    ("streams", sections::streams),
+    ("scaling", sections::scaling),
+    ("executors", sections::executors),
+    ("serve", serve::under_load),
 ];
 
 #[derive(Debug, PartialEq)]
 pub struct Options {
     models: Vec<&'static str>,
-    sections: Vec<Section>,
+    sections: Vec<&'static str>,
     /// How long each contender is timed in each round.
     seconds: f64,
+    /// Cargo's profile.
+    pub profile: String,
+    save: Option<String>,
+    baseline: Option<String>,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        let sections = SECTIONS.map(|(_, section)| section).into();
-        Self { models: [TIMED, &[WIDE]].concat(), sections, seconds: 1.0 }
+        Self {
+            models: MODELS.into(),
+            sections: SECTIONS.map(|(name, _)| name).into(),
+            seconds: 0.5,
+            profile: "release".into(),
+            save: None,
+            baseline: None,
+        }
     }
+}
+
+/// The entries of `known` that a list with commas names.
+fn choose(what: &str, known: &[&'static str], list: &str) -> Result<Vec<&'static str>> {
+    let find = |name| {
+        let found = known.iter().copied().find(|known| *known == name);
+        found.with_context(|| format!("no {what} `{name}`; there are {}", known.join(", ")))
+    };
+    list.split(',').map(find).collect()
 }
 
 impl Options {
     pub fn set_models(&mut self, list: &str) -> Result<()> {
-        let known = Self::default().models;
-        let find = |name| {
-            let found = known.iter().copied().find(|model| *model == name);
-            found.with_context(|| format!("no model `{name}`; there are {}", known.join(", ")))
-        };
-        self.models = list.split(',').map(find).collect::<Result<_>>()?;
+        self.models = choose("model", &MODELS, list)?;
         Ok(())
     }
 
-    pub fn set_section(&mut self, name: &str) -> Result<()> {
-        let found = SECTIONS.iter().find(|(known, _)| *known == name);
-        self.sections = vec![found.with_context(|| format!("no section `{name}`"))?.1];
+    pub fn set_sections(&mut self, list: &str) -> Result<()> {
+        self.sections = choose("section", &Self::default().sections, list)?;
         Ok(())
     }
 
@@ -71,26 +95,41 @@ impl Options {
         self.seconds = seconds;
         Ok(())
     }
+
+    pub fn set_save(&mut self, name: &str) -> Result<()> {
+        self.save = Some(saved::name(name)?);
+        Ok(())
+    }
+
+    pub fn set_baseline(&mut self, name: &str) -> Result<()> {
+        self.baseline = Some(saved::name(name)?);
+        Ok(())
+    }
 }
 
 /// A missed target is a result. Only a wrong output or a failure to measure is an error.
 pub fn bench(workspace: &Workspace, options: &Options) -> Result<()> {
-    let timed: Vec<_> = options.models.iter().copied().filter(|m| TIMED.contains(m)).collect();
-    let runner = || Runner::new(workspace, options.seconds);
-    let mut tables = Vec::new();
-    for section in &options.sections {
-        let measured = match section {
-            Section::Peers => sections::peers(&runner()?, &timed),
-            Section::Plans => sections::plans(&runner()?, &options.models),
-            Section::Streams => sections::streams(&runner()?, &timed),
-            Section::Executors => sections::executors(workspace, &runner()?),
-            Section::Scaling => sections::scaling(workspace)?,
-        };
-        measured.iter().for_each(|table| print!("{table}"));
-        tables.extend(measured);
+    let shelf = Shelf::new(workspace.scratch("bench-runs").join(&options.profile));
+    let baseline =
+        options.baseline.as_deref().map_or_else(|| Ok(shelf.last()), |it| shelf.read(it))?;
+    let runner = Runner::new(workspace, &options.profile, options.seconds)?;
+    if options.profile != "release" {
+        println!("Built with the {} profile, whose times are not a release's.\n", options.profile);
+    }
+    let (mut tables, mut figures) = (Vec::new(), Figures::default());
+    for (name, section) in SECTIONS.iter().filter(|(name, _)| options.sections.contains(name)) {
+        let started = Instant::now();
+        for mut table in section(&runner, &options.models) {
+            table.compare(&baseline);
+            table.add_to(&mut figures);
+            print!("{table}");
+            tables.push(table);
+        }
+        eprintln!("The `{name}` section took {:.0?}", started.elapsed());
     }
     let [met, missed, failed] = table::tally(&tables);
     println!("{met} met, {missed} missed, {failed} not measured");
+    shelf.keep(figures, options.save.as_deref())?;
     ensure!(failed == 0, "some rows could not be measured");
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! Starts the programs that are measured, each in a process of its own and under a time limit.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
@@ -16,22 +16,43 @@ use crate::workspace::Workspace;
 /// What a process gets for loading, compiling and warming up, beyond the time that it is timed for.
 const ALLOWANCE: Duration = Duration::from_secs(300);
 
+const EXAMPLES: [&str; 5] =
+    ["bench_pipeline", "bench_queue", "bench_serve", "bench_streams", "scaling"];
+
 /// One way to run a model.
 #[derive(Clone, Copy, Debug)]
 pub enum Contender<'a> {
     /// The `streamloom` binary on a backend, with further options.
     Streamloom(&'a str, &'a [&'a str]),
-    /// ONNX Runtime with a provider that `peers.py` knows.
-    OnnxRuntime(&'a str),
+    OrtCpu,
+    OrtWebGpu,
+    Ncnn,
+    /// PyTorch's CUDA graph of a model that it has exported itself.
+    TorchGraph,
 }
 
-/// The JSON object that a measured program printed.
+pub const VULKAN: Contender = Contender::Streamloom("vulkan", &[]);
+
+/// A model's file, inputs and expected outputs.
+pub struct Model<'a> {
+    pub name: &'a str,
+    folder: PathBuf,
+}
+
+impl Model<'_> {
+    pub fn file(&self, extension: &str) -> PathBuf {
+        self.folder.join(format!("{}.{extension}", self.name))
+    }
+}
+
+/// The JSON object that a measured program printed last.
 pub struct Report(Value);
 
 impl Report {
     pub fn of(command: &mut Command, seconds: f64) -> Result<Self> {
         let text = command.read_within(ALLOWANCE + Duration::from_secs_f64(seconds))?;
-        serde_json::from_str(&text).map(Self).with_context(|| format!("{text:?} is not JSON"))
+        let last = serde_json::Deserializer::from_str(&text).into_iter().last();
+        last.and_then(Result::ok).map(Self).with_context(|| format!("{text:?} is not JSON"))
     }
 
     pub fn number(&self, field: &str) -> Result<f64> {
@@ -46,96 +67,153 @@ impl Report {
 pub struct Runner<'w> {
     workspace: &'w Workspace,
     tools: Tools,
+    /// The folder that cargo built the programs in.
+    built: PathBuf,
     models: PathBuf,
     python: PathBuf,
-    seconds: f64,
-}
-
-/// Builds the binary and the examples that measure. One command does all, so that they share their dependencies.
-pub fn build(workspace: &Workspace) -> Result<()> {
-    let packages =
-        ["streamloom", "streamloom-cli", "streamloom-plan"].map(|name| ["--package", name]);
-    let examples = ["bench_pipeline", "bench_queue", "scaling"].map(|name| ["--example", name]);
-    let mut build = workspace.cargo();
-    build.args(["build", "--release", "--bins"]).args(packages.as_flattened());
-    build.args(examples.as_flattened()).run_aside()
-}
-
-/// One of the examples that [`build`] builds.
-pub fn example(workspace: &Workspace, name: &str) -> Command {
-    command(workspace.target.join("release/examples").join(name))
+    pub seconds: f64,
 }
 
 impl<'w> Runner<'w> {
-    /// Installs the models and builds the binary.
-    pub fn new(workspace: &'w Workspace, seconds: f64) -> Result<Self> {
+    /// Installs the models, and builds the binary and the examples that measure.
+    pub fn new(workspace: &'w Workspace, profile: &str, seconds: f64) -> Result<Self> {
         let tools = Tools::new()?;
         let (models, python) = (tools.models(workspace)?, tools.reference_python()?);
-        build(workspace)?;
-        Ok(Self { workspace, tools, models, python, seconds })
+        // These flags resolve features as the tests and the GPU kit do, so all share their crates.
+        let mut build = workspace.cargo();
+        build.args(["build", "--workspace", "--all-features", "--bin", "streamloom"]);
+        build.args(EXAMPLES.map(|name| ["--example", name]).as_flattened());
+        build.args(["--profile", profile]).run_aside()?;
+        let built = workspace.target.join(if profile == "dev" { "debug" } else { profile });
+        Ok(Self { workspace, tools, built, models, python, seconds })
     }
 
-    /// Plans a model for a described H100.
-    pub fn plan(&self, model: &str, streams: u32) -> Result<Report> {
+    /// One of the models that the tests use.
+    pub fn model<'a>(&self, name: &'a str) -> Model<'a> {
+        Model { name, folder: self.models.clone() }
+    }
+
+    /// One of the models that are written only when they are asked for.
+    pub fn extra_model<'a>(&self, name: &'a str) -> Result<Model<'a>> {
+        Ok(Model { name, folder: self.tools.extra_models(self.workspace, &[name])? })
+    }
+
+    /// Whether the `python3` on the path can time CUDA graphs. The installed one has no CUDA.
+    pub fn has_torch_on_cuda(&self) -> bool {
+        command("python3").args(["-c", "import torch; assert torch.cuda.is_available()"]).succeeds()
+    }
+
+    /// The GPU kit's model of this name, which PyTorch can run too.
+    pub fn export_from_torch<'a>(&self, name: &'a str) -> Result<Model<'a>> {
+        let model = Model { name, folder: self.scratch("torch")? };
+        self.timer(Contender::TorchGraph, &model, 0.0)?.read_within(ALLOWANCE)?;
+        Ok(model)
+    }
+
+    pub fn example(&self, name: &str) -> Command {
+        command(self.built.join("examples").join(name))
+    }
+
+    /// What `streamloom devices` prints, with no stand-in added.
+    pub fn devices(&self) -> Result<String> {
+        command(self.built.join("streamloom")).arg("devices").read_within(ALLOWANCE)
+    }
+
+    /// Plans a model for the device, described or at hand, that `options` name.
+    pub fn plan(&self, model: &Model, options: &[&str]) -> Result<Report> {
         let mut plan = self.streamloom("plan", model);
-        plan.args(["--target", "h100", "--json", "--streams", &streams.to_string()]);
-        Report::of(&mut plan, 0.0)
+        let backend = options.iter().skip_while(|it| **it != "--backend").nth(1);
+        let environment = self.environment(Contender::Streamloom(backend.unwrap_or(&""), &[]))?;
+        Report::of(environment.apply(plan.arg("--json").args(options))?, 0.0)
     }
 
     /// Fails unless the contender gives the expected outputs.
-    pub fn check(&self, contender: Contender, model: &str) -> Result<()> {
+    pub fn check(&self, contender: Contender, model: &Model) -> Result<()> {
         // A peer checks itself whenever it is timed.
         let Contender::Streamloom(backend, options) = contender else { return Ok(()) };
-        let folder = self.workspace.scratch("bench");
-        fs::create_dir_all(&folder)?;
-        let output = folder.join(format!("{model}.npz"));
+        let output = self.scratch("outputs")?.join(format!("{}.npz", model.name));
         // Emptied, so that an earlier run's outputs cannot pass for this one's.
         fs::write(&output, "")?;
         let mut run = self.streamloom("run", model);
         run.args(["--backend", backend]).args(options).arg("--output").arg(&output);
-        self.environment(backend)?.apply(&mut run)?.read_within(ALLOWANCE)?;
-        let mut compare = self.script("compare.py");
-        let compared = compare.arg(&output).arg(self.file(model, "expected.npz")).read();
+        self.environment(contender)?.apply(&mut run)?.read_within(ALLOWANCE)?;
+        let compared =
+            self.script("compare.py").arg(&output).arg(model.file("expected.npz")).read();
         compared.map(drop).with_context(|| format!("wrong outputs on {backend}"))
     }
 
     /// Times warm runs. The report has `device` and `median_ms`.
-    pub fn time(&self, contender: Contender, model: &str) -> Result<Report> {
-        let (mut command, device) = match contender {
-            Contender::Streamloom(backend, options) => {
-                let mut bench = self.streamloom("bench", model);
-                bench.args(["--json", "--backend", backend]).args(options);
-                (bench, backend)
-            }
-            Contender::OnnxRuntime(provider) => {
-                let mut peer = self.script("peers.py");
-                peer.arg(provider).arg(self.file(model, "onnx"));
-                peer.arg("--inputs").arg(self.file(model, "inputs.npz"));
-                peer.arg("--expected").arg(self.file(model, "expected.npz"));
-                (peer, provider)
-            }
-        };
-        command.args(["--seconds", &self.seconds.to_string()]);
-        Report::of(self.environment(device)?.apply(&mut command)?, self.seconds)
+    pub fn time(&self, contender: Contender, model: &Model) -> Result<Report> {
+        Report::of(&mut self.timer(contender, model, self.seconds)?, self.seconds)
     }
 
-    /// What one of our backends or a peer's providers needs.
-    fn environment(&self, device: &str) -> Result<Environment> {
+    /// Times a start with empty caches. The report has `device` and `first_result_ms`.
+    pub fn time_cold(&self, contender: Contender, model: &Model) -> Result<Report> {
+        fs::remove_dir_all(self.scratch("cold")?)?;
+        let mut timer = self.timer(contender, model, 0.0)?;
+        timer.env("STREAMLOOM_CACHE_DIR", self.scratch("cold/kernels")?);
+        Report::of(timer.env("MESA_SHADER_CACHE_DIR", self.scratch("cold/mesa")?), 0.0)
+    }
+
+    /// The most resident memory, in bytes, of a process that loads a model on the CPU and runs it
+    /// a few times.
+    pub fn peak_memory(&self, model: &Model) -> Result<f64> {
+        let mut peak = self.script("peak.py");
+        let bench = self.timer(Contender::Streamloom("cpu", &[]), model, 0.0)?;
+        Report::of(peak.arg(bench.get_program()).args(bench.get_args()), 0.0)?.number("peak_bytes")
+    }
+
+    /// The command that times `contender` for `seconds`.
+    fn timer(&self, contender: Contender, model: &Model, seconds: f64) -> Result<Command> {
+        let seconds = seconds.to_string();
+        let peer = |name| {
+            let mut peer = self.script("peers.py");
+            peer.arg(name).arg(model.file("onnx")).args(["--seconds", &seconds]);
+            peer.arg("--inputs").arg(model.file("inputs.npz"));
+            peer.arg("--expected").arg(model.file("expected.npz"));
+            peer.arg("--scratch").arg(self.scratch(name)?);
+            anyhow::Ok(peer)
+        };
+        let mut timer = match contender {
+            Contender::Streamloom(backend, options) => {
+                let mut bench = self.streamloom("bench", model);
+                bench.args(["--json", "--seconds", &seconds, "--backend", backend]).args(options);
+                bench
+            }
+            Contender::OrtCpu => peer("cpu")?,
+            Contender::OrtWebGpu => peer("webgpu")?,
+            Contender::Ncnn => peer("ncnn")?,
+            Contender::TorchGraph => {
+                let mut torch = command("python3");
+                torch.arg(self.workspace.scripts().join("kit/reference.py"));
+                torch.args([model.name, &seconds]).current_dir(&model.folder);
+                torch
+            }
+        };
+        self.environment(contender)?.apply(&mut timer)?;
+        Ok(timer)
+    }
+
+    fn environment(&self, contender: Contender) -> Result<Environment> {
+        use Contender::{Ncnn, OrtCpu, OrtWebGpu, Streamloom, TorchGraph};
+
         let mut environment = Environment::default();
-        environment.set("STREAMLOOM_CACHE_DIR", self.workspace.scratch("bench-kernels"));
-        if matches!(device, "wgpu" | "webgpu") {
+        environment.set("STREAMLOOM_CACHE_DIR", self.scratch("kernels")?);
+        if matches!(contender, Streamloom("wgpu" | "vulkan", _) | OrtWebGpu | Ncnn) {
             self.tools.add_lavapipe(&mut environment)?;
         }
-        if device == "webgpu" {
-            environment.set("PYTHONPATH", self.tools.webgpu_plugin()?);
+        match contender {
+            OrtWebGpu => environment.set("PYTHONPATH", self.tools.webgpu_plugin()?),
+            Ncnn => environment.set("PYTHONPATH", self.tools.ncnn()?),
+            TorchGraph => environment.set("PYTHONPATH", self.workspace.scripts()),
+            Streamloom(..) | OrtCpu => {}
         }
         Ok(environment)
     }
 
-    fn streamloom(&self, verb: &str, model: &str) -> Command {
-        let mut streamloom = command(self.workspace.target.join("release/streamloom"));
-        streamloom.arg(verb).arg(self.file(model, "onnx"));
-        streamloom.arg("--inputs").arg(self.file(model, "inputs.npz"));
+    fn streamloom(&self, verb: &str, model: &Model) -> Command {
+        let mut streamloom = command(self.built.join("streamloom"));
+        streamloom.arg(verb).arg(model.file("onnx")).arg("--inputs").arg(model.file("inputs.npz"));
         streamloom
     }
 
@@ -145,7 +223,11 @@ impl<'w> Runner<'w> {
         python
     }
 
-    pub fn file(&self, model: &str, extension: &str) -> PathBuf {
-        self.models.join(format!("{model}.{extension}"))
+    /// A folder in the build folder, which is made if it is missing.
+    fn scratch(&self, name: impl AsRef<Path>) -> Result<PathBuf> {
+        let folder = self.workspace.scratch("bench").join(name);
+        fs::create_dir_all(&folder)
+            .with_context(|| format!("cannot create {}", folder.display()))?;
+        Ok(folder)
     }
 }

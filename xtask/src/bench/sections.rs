@@ -1,56 +1,71 @@
-//! What is measured, and the targets.
+//! Streamloom against itself and against fixed limits.
 
 use std::ffi::OsStr;
 
 use anyhow::Result;
 
-use super::WIDE;
-use super::runner::Contender::{self, OnnxRuntime, Streamloom};
-use super::runner::{Report, Runner, build, example};
+use super::peers::SOFTWARE;
+use super::rounds::{Side, interleave, medians, race, shared};
+use super::runner::Contender::Streamloom;
+use super::runner::{Report, Runner, VULKAN};
 use super::table::Table;
-use super::table::Target::{AtLeast, AtMost};
-use crate::workspace::Workspace;
+use super::table::Target::{AtLeast, AtMost, Below};
+use super::{LONG, WIDE};
 
 const MODELLED: &str = "Planned for a described H100. Nothing ran: these are modelled figures.";
 const MIB: f64 = (1 << 20) as f64;
+const MB: f64 = 1e6;
 
-pub fn peers(runner: &Runner, models: &[&str]) -> Vec<Table> {
-    let columns = ["Streamloom ms", "ONNX Runtime ms"];
-    let mut wgpu = Table::new("peers: wgpu against ONNX Runtime's WebGPU provider", columns);
-    wgpu.note("Both run on lavapipe, a software device. These are not GPU speeds.");
-    let mut cpu = Table::new("peers: the CPU backend against ONNX Runtime's", columns);
-    let mut kernels = Table::new("peers: kernels in one run", ["kernels", "allowed"]);
-    kernels.note(MODELLED);
-    for &model in models {
-        let has_target = ["minilm", "resnet18", "googlenet"].contains(&model);
-        for (table, backend, provider, limit) in
-            [(&mut wgpu, "wgpu", "webgpu", 1.0), (&mut cpu, "cpu", "cpu", 3.0)]
-        {
-            let pair = [Streamloom(backend, &[]), OnnxRuntime(provider)];
-            let times = race(runner, model, pair, 3, table);
-            table.row(model, times, has_target.then_some(AtMost(limit)));
-        }
-        if model == "minilm" {
-            let count = runner.plan(model, 1).and_then(|plan| Ok([plan.number("kernels")?, 80.0]));
-            kernels.row(model, count, Some(AtMost(1.0)));
+pub fn replay(runner: &Runner, models: &[&str]) -> Vec<Table> {
+    let title = "replay: host time to issue a run on Vulkan";
+    let mut table = Table::new(title, ["without us", "with us"]).noting(SOFTWARE);
+    if models.contains(&"chain1000") {
+        let pair = [Streamloom("vulkan", &["--no-replay"]), VULKAN];
+        let sides = race(runner, &runner.model("chain1000"), &pair);
+        let times = medians([&sides[0], &sides[1]], "submit_us", &mut table);
+        table.row("chain1000", times, Some(AtLeast(20.0)));
+    }
+    vec![table]
+}
+
+pub fn memory(runner: &Runner, models: &[&str]) -> Vec<Table> {
+    let cpu = Streamloom("cpu", &[]);
+    let title = "memory: the peak of a process on the CPU backend, against the model's file";
+    let mut process = Table::new(title, ["peak MB", "file MB"]);
+    if models.contains(&"minilm") {
+        let model = runner.model("minilm");
+        let sizes = runner.check(cpu, &model).and_then(|()| {
+            Ok([runner.peak_memory(&model)? / MB, model.file("onnx").metadata()?.len() as f64 / MB])
+        });
+        process.row(model.name, sizes, Some(AtMost(1.5)));
+    }
+    let mut arena = Table::new("memory: the arena of long attention", ["arena MB", "allowed MB"]);
+    arena.note("Planned for each device. The outputs are checked on the CPU.");
+    if models.contains(&LONG) {
+        eprintln!("Planning {LONG}");
+        let model = runner.extra_model(LONG).and_then(|it| runner.check(cpu, &it).map(|()| it));
+        for options in [["--target", "h100"], ["--backend", "vulkan"], ["--backend", "cpu"]] {
+            let plan = shared(&model).and_then(|model| runner.plan(model, &options));
+            let sizes = plan.and_then(|plan| Ok([plan.number("arena_bytes")? / MB, 18.0]));
+            arena.row(&format!("{LONG}, {}", options[1]), sizes, Some(Below(1.0)));
         }
     }
-    vec![wgpu, cpu, kernels]
+    vec![process, arena]
 }
 
 pub fn plans(runner: &Runner, models: &[&str]) -> Vec<Table> {
-    let table = |title, columns| {
-        let mut table = Table::new(title, columns);
-        table.note(MODELLED);
-        table
-    };
+    let table = |title, columns| Table::new(title, columns).noting(MODELLED);
+    let mut kernels = table("plans: kernels in one run", ["kernels", "allowed"]);
     let mut schedule = table("plans: 4 streams against the bound", ["makespan us", "bound us"]);
     let mut gain = table("plans: predicted gain from 4 streams", ["serial us", "makespan us"]);
     let mut arena1 = table("plans: memory on 1 stream", ["arena MiB", "peak live MiB"]);
     let mut arena4 = table("plans: memory on 4 streams", ["arena MiB", "peak live MiB"]);
-    for &model in models {
+    for &model in models.iter().filter(|model| **model != LONG) {
         eprintln!("Planning {model}");
-        let (one, four) = (runner.plan(model, 1), runner.plan(model, 4));
+        let plan = |streams| {
+            runner.plan(&runner.model(model), &["--target", "h100", "--streams", streams])
+        };
+        let (one, four) = (plan("1"), plan("4"));
         let fields = |plan: &Result<Report>, [first, second]: [&str; 2], unit: f64| {
             let plan = shared(plan)?;
             Ok([plan.number(first)? / unit, plan.number(second)? / unit])
@@ -58,6 +73,10 @@ pub fn plans(runner: &Runner, models: &[&str]) -> Vec<Table> {
         let branchy = ["googlenet", "inception_v3", "cellnet"].contains(&model);
         let packed = branchy || ["minilm", "resnet18"].contains(&model);
 
+        if model == "minilm" {
+            let count = shared(&one).and_then(|plan| Ok([plan.number("kernels")?, 80.0]));
+            kernels.row(model, count, Some(AtMost(1.0)));
+        }
         let times = fields(&four, ["makespan_us", "bound_us"], 1.0);
         schedule.row(model, times, branchy.then_some(AtMost(1.1)));
         let times = fields(&four, ["serial_us", "makespan_us"], 1.0);
@@ -67,40 +86,48 @@ pub fn plans(runner: &Runner, models: &[&str]) -> Vec<Table> {
         let limit = if model == "cellnet" { 2.0 } else { 1.25 };
         arena4.row(model, fields(&four, memory, MIB), packed.then_some(AtMost(limit)));
     }
-    vec![schedule, gain, arena1, arena4]
+    vec![kernels, schedule, gain, arena1, arena4]
 }
 
+/// Two plans of one model differ by less than two processes do. So one process runs both in turn,
+/// and fails unless they give the same bits.
 pub fn streams(runner: &Runner, models: &[&str]) -> Vec<Table> {
-    let race_streams = |model: &str, counts: [&str; 2], threads: &[&str], table: &mut Table| {
-        let [first, second] = counts.map(|count| [&["--streams", count], threads].concat());
-        race(runner, model, [Streamloom("cpu", &first), Streamloom("cpu", &second)], 5, table)
+    let race_streams = |name: &str, counts: [&str; 2], threads: Option<&str>| {
+        eprintln!("Timing {name} on {} streams", counts.join(" and "));
+        let (model, seconds) = (runner.model(name), 4.0 * runner.seconds);
+        let options = Vec::from_iter(threads.into_iter().flat_map(|count| ["--threads", count]));
+        runner.check(Streamloom("cpu", &options), &model)?;
+        let mut example = runner.example("bench_streams");
+        example.args(["onnx", "inputs.npz"].map(|extension| model.file(extension)));
+        let report =
+            Report::of(example.arg(seconds.to_string()).args(counts).args(threads), seconds)?;
+        Ok([report.number("first_ms")?, report.number("second_ms")?])
     };
-    let single = ["--threads", "1"].as_slice();
+    let table = |title, columns| {
+        Table::new(title, columns)
+            .noting("On the CPU. Of many alternating pairs of runs, the one with the median ratio.")
+    };
 
     let title = "streams: gain from a second stream, with --threads 1";
-    let mut gain = Table::new(title, ["1 stream ms", "2 streams ms"]);
+    let mut gain = table(title, ["1 stream ms", "2 streams ms"]);
     if models.contains(&"cellnet") {
-        let times = race_streams("cellnet", ["1", "2"], single, &mut gain);
-        gain.row("cellnet", times, Some(AtLeast(1.4)));
+        gain.row("cellnet", race_streams("cellnet", ["1", "2"], Some("1")), Some(AtLeast(1.4)));
     }
     let mut tables = vec![gain];
     for (title, threads) in [
-        ("streams: auto against 1 stream, with --threads 1", single),
-        ("streams: auto against 1 stream, with the default threads", &[]),
+        ("streams: auto against 1 stream, with --threads 1", Some("1")),
+        ("streams: auto against 1 stream, with the default threads", None),
     ] {
-        let mut table = Table::new(title, ["auto ms", "1 stream ms"]);
-        for &model in models {
-            let times = race_streams(model, ["auto", "1"], threads, &mut table);
-            table.row(model, times, Some(AtMost(1.05)));
+        let mut table = table(title, ["auto ms", "1 stream ms"]);
+        for &model in models.iter().filter(|model| ![WIDE, LONG].contains(model)) {
+            table.row(model, race_streams(model, ["auto", "1"], threads), Some(AtMost(1.05)));
         }
         tables.push(table);
     }
     tables
 }
 
-pub fn scaling(workspace: &Workspace) -> Result<Vec<Table>> {
-    build(workspace)?;
-
+pub fn scaling(runner: &Runner, _: &[&str]) -> Vec<Table> {
     let mut time = Table::new("scaling: time to plan and verify", ["100,000 ms", "10,000 ms"]);
     let mut memory = Table::new("scaling: memory to do so", ["100,000 MiB", "10,000 MiB"]);
     for table in [&mut time, &mut memory] {
@@ -108,28 +135,31 @@ pub fn scaling(workspace: &Workspace) -> Result<Vec<Table>> {
     }
     for shape in ["chain", "fan", "random"] {
         eprintln!("Planning {shape} graphs");
-        let reports = interleave(["100000", "10000"], 5, |nodes| {
-            Report::of(example(workspace, "scaling").args([shape, nodes]), 0.0)
+        let reports = interleave(&["100000", "10000"], 5, |nodes| {
+            Report::of(runner.example("scaling").args([shape, nodes]), 0.0)
         });
+        let sides = Vec::from_iter(reports.into_iter().map(Side));
         for (table, field, unit) in [(&mut time, "seconds", 1e-3), (&mut memory, "peak_bytes", MIB)]
         {
-            let best =
-                shared(&reports).and_then(|r| summarise(r, field, |sorted| sorted[0] / unit));
+            let least = |side: &Side| side.sorted(field).map(|sorted| sorted[0] / unit);
+            let best = least(&sides[0]).and_then(|large| Ok([large, least(&sides[1])?]));
             table.row(shape, best, Some(AtMost(15.0)));
         }
     }
-    Ok(vec![time, memory])
+    vec![time, memory]
 }
 
 /// Each example checks its results, and times both of its sides in alternating rounds.
-pub fn executors(workspace: &Workspace, runner: &Runner) -> Vec<Table> {
+pub fn executors(runner: &Runner, _: &[&str]) -> Vec<Table> {
     let measure = |name: &str, args: &[&OsStr]| {
         eprintln!("Running {name} {}", args.first().map_or("".into(), |it| it.to_string_lossy()));
-        Report::of(example(workspace, name).args(args), 60.0)
+        Report::of(runner.example(name).args(args), 60.0)
     };
     let pipeline = measure("bench_pipeline", &[]);
-    let batching =
-        measure("bench_queue", &["batching".as_ref(), runner.file("minilm", "onnx").as_ref()]);
+    let batching = measure(
+        "bench_queue",
+        &["batching".as_ref(), runner.model("minilm").file("onnx").as_ref()],
+    );
     let tasks = measure("bench_queue", &["tasks".as_ref()]);
     let pair = |report: &Result<Report>, [first, second]: [&str; 2]| {
         Ok([shared(report)?.number(first)?, shared(report)?.number(second)?])
@@ -147,73 +177,4 @@ pub fn executors(workspace: &Workspace, runner: &Runner) -> Vec<Table> {
         Table::new("executors: an empty task against a rayon spawn", ["task ns", "rayon ns"]);
     cost.row("spawn and run", pair(&tasks, ["task_ns", "rayon_ns"]), Some(AtMost(3.0)));
     vec![rates, runs, cost]
-}
-
-/// Checks two contenders, and returns the median time of each over an odd number of rounds. Their
-/// devices are noted in `table`.
-fn race(
-    runner: &Runner,
-    model: &str,
-    pair: [Contender; 2],
-    rounds: usize,
-    table: &mut Table,
-) -> Result<[f64; 2]> {
-    eprintln!("Timing {model} for \"{}\"", table.title());
-    pair.iter().try_for_each(|&contender| runner.check(contender, model))?;
-    let reports = interleave(pair, rounds, |contender| runner.time(contender, model))?;
-    table.note(&format!("The median of {rounds} interleaved rounds."));
-    for report in reports.iter().flatten() {
-        table.note(&format!("Measured on: {}", report.text("device")?));
-    }
-    summarise(&reports, "median_ms", |sorted| sorted[sorted.len() / 2])
-}
-
-/// Measures two things in turn. They take turns to go first, so that drift favours neither.
-fn interleave<T: Copy, R>(
-    pair: [T; 2],
-    rounds: usize,
-    mut measure: impl FnMut(T) -> Result<R>,
-) -> Result<[Vec<R>; 2]> {
-    let mut results = [Vec::new(), Vec::new()];
-    for round in 0..rounds {
-        for side in [round % 2, 1 - round % 2] {
-            results[side].push(measure(pair[side])?);
-        }
-    }
-    Ok(results)
-}
-
-/// Reduces one field of each side's reports with `pick`, which sees the values in rising order.
-fn summarise(
-    reports: &[Vec<Report>; 2],
-    field: &str,
-    pick: impl Fn(&[f64]) -> f64,
-) -> Result<[f64; 2]> {
-    let side = |reports: &[Report]| {
-        let mut values = reports.iter().map(|r| r.number(field)).collect::<Result<Vec<_>>>()?;
-        values.sort_by(f64::total_cmp);
-        anyhow::Ok(pick(&values))
-    };
-    Ok([side(&reports[0])?, side(&reports[1])?])
-}
-
-/// Lends a result to one of the several rows that draw on it.
-fn shared<T>(result: &Result<T>) -> Result<&T> {
-    result.as_ref().map_err(|error| anyhow::anyhow!("{error:#}"))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_sides_take_turns_to_go_first_and_keep_their_own_results() {
-        let mut order = String::new();
-        let results = interleave(['a', 'b'], 3, |side| {
-            order.push(side);
-            Ok(order.len())
-        });
-        assert_eq!(order, "abbaab");
-        assert_eq!(results.unwrap(), [[1, 4, 5], [2, 3, 6]]);
-    }
 }

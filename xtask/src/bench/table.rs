@@ -4,49 +4,71 @@ use std::fmt;
 
 use anyhow::{Result, ensure};
 
+use super::saved::Figures;
+
 /// A bound on a ratio.
 #[derive(Clone, Copy)]
 pub enum Target {
     AtMost(f64),
     AtLeast(f64),
+    Below(f64),
+}
+
+enum Outcome {
+    /// The numerator and the denominator.
+    Measured([f64; 2]),
+    /// This machine lacks what the row needs.
+    Skipped(&'static str),
+    Failed(anyhow::Error),
 }
 
 struct Row {
     subject: String,
-    /// The numerator and the denominator, or why they could not be had.
-    values: Result<[f64; 2]>,
+    outcome: Outcome,
     target: Option<Target>,
+    /// Its ratio in the run that this one is compared with.
+    saved: Option<f64>,
 }
 
 impl Row {
+    fn ratio(&self) -> Option<f64> {
+        let Outcome::Measured([first, second]) = self.outcome else { return None };
+        Some(first / second)
+    }
+
     /// Whether the target is met, if there is a target and a measurement.
     fn met(&self) -> Option<bool> {
-        let [first, second] = self.values.as_ref().ok()?;
+        let ratio = self.ratio()?;
         Some(match self.target? {
-            Target::AtMost(limit) => first / second <= limit,
-            Target::AtLeast(limit) => first / second >= limit,
+            Target::AtMost(limit) => ratio <= limit,
+            Target::AtLeast(limit) => ratio >= limit,
+            Target::Below(limit) => ratio < limit,
         })
     }
 
-    fn cells(&self) -> [String; 6] {
-        let [first, second, ratio] = match self.values {
-            Ok([first, second]) => {
-                [figure(first), figure(second), format!("{:.3}", first / second)]
-            }
-            Err(_) => Default::default(),
+    fn cells(&self) -> [String; 8] {
+        let [first, second] = match self.outcome {
+            Outcome::Measured(values) => values.map(figure),
+            _ => Default::default(),
         };
+        let [ratio, saved] = [self.ratio(), self.saved]
+            .map(|ratio| ratio.map(|ratio| format!("{ratio:.3}")).unwrap_or_default());
+        let change = self.ratio().zip(self.saved).map(|(now, saved)| 100.0 * (now / saved - 1.0));
+        let change = change.map(|percent| format!("{percent:+.1}%")).unwrap_or_default();
         let target = match self.target {
             Some(Target::AtMost(limit)) => format!("<= {limit}"),
             Some(Target::AtLeast(limit)) => format!(">= {limit}"),
+            Some(Target::Below(limit)) => format!("< {limit}"),
             None => String::new(),
         };
-        let result = match self.met() {
-            Some(true) => "met",
-            Some(false) => "missed",
-            None if self.values.is_err() => "failed",
-            None => "",
+        let result = match (&self.outcome, self.met()) {
+            (Outcome::Skipped(why), _) => why,
+            (Outcome::Failed(_), _) => "failed",
+            (_, Some(true)) => "met",
+            (_, Some(false)) => "missed",
+            (_, None) => "",
         };
-        [self.subject.clone(), first, second, ratio, target, result.into()]
+        [self.subject.clone(), first, second, ratio, target, result.into(), saved, change]
     }
 }
 
@@ -69,8 +91,9 @@ impl Table {
         Self { title, columns, notes: Vec::new(), rows: Vec::new() }
     }
 
-    pub fn title(&self) -> &str {
-        self.title
+    pub fn noting(mut self, note: &str) -> Self {
+        self.note(note);
+        self
     }
 
     /// Adds a line under the title, unless it is there already.
@@ -85,7 +108,30 @@ impl Table {
             ensure!((first / second).is_finite(), "{first} and {second} have no ratio");
             Ok([first, second])
         });
-        self.rows.push(Row { subject: subject.into(), values, target });
+        let outcome = values.map_or_else(Outcome::Failed, Outcome::Measured);
+        self.rows.push(Row { subject: subject.into(), outcome, target, saved: None });
+    }
+
+    /// Adds a row that cannot be measured on this machine.
+    pub fn skip(&mut self, subject: &str, why: &'static str, target: Option<Target>) {
+        let outcome = Outcome::Skipped(why);
+        self.rows.push(Row { subject: subject.into(), outcome, target, saved: None });
+    }
+
+    /// Shows each ratio beside that of an earlier run.
+    pub fn compare(&mut self, earlier: &Figures) {
+        for row in &mut self.rows {
+            let saved = earlier.get(self.title).and_then(|rows| rows.get(&row.subject));
+            row.saved = saved.map(|[first, second]| first / second);
+        }
+    }
+
+    pub fn add_to(&self, figures: &mut Figures) {
+        for row in &self.rows {
+            if let Outcome::Measured(values) = row.outcome {
+                figures.entry(self.title.into()).or_default().insert(row.subject.clone(), values);
+            }
+        }
     }
 }
 
@@ -95,7 +141,7 @@ pub fn tally(tables: &[Table]) -> [usize; 3] {
     [
         count(|row| row.met() == Some(true)),
         count(|row| row.met() == Some(false)),
-        count(|row| row.values.is_err()),
+        count(|row| matches!(row.outcome, Outcome::Failed(_))),
     ]
 }
 
@@ -108,23 +154,25 @@ impl fmt::Display for Table {
         self.notes.iter().try_for_each(|note| writeln!(f, "{note}"))?;
         writeln!(f)?;
 
-        let header = ["", self.columns[0], self.columns[1], "ratio", "target", "result"];
+        let [first, second] = self.columns;
+        let header = ["", first, second, "ratio", "target", "result", "saved", "change"];
+        let shown = if self.rows.iter().any(|row| row.saved.is_some()) { 8 } else { 6 };
         let mut lines = vec![header.map(String::from)];
         lines.extend(self.rows.iter().map(Row::cells));
-        let widths: [usize; 6] =
+        let widths: [usize; 8] =
             std::array::from_fn(|i| lines.iter().map(|line| line[i].len()).fold(3, usize::max));
         lines.insert(1, widths.map(|width| "-".repeat(width)));
         for line in lines {
-            for (column, (cell, width)) in line.iter().zip(widths).enumerate() {
+            for (column, (cell, width)) in line.iter().zip(widths).take(shown).enumerate() {
                 match column {
-                    1..=3 => write!(f, "| {cell:>width$} ")?,
+                    1..=3 | 6.. => write!(f, "| {cell:>width$} ")?,
                     _ => write!(f, "| {cell:width$} ")?,
                 }
             }
             writeln!(f, "|")?;
         }
         for row in &self.rows {
-            if let Err(error) = &row.values {
+            if let Outcome::Failed(error) = &row.outcome {
                 writeln!(f, "\n{}: {error:#}", row.subject)?;
             }
         }
@@ -169,5 +217,29 @@ wrong: wrong outputs
 ";
         assert_eq!(table.to_string(), expected);
         assert_eq!(tally(&[table]), [1, 2, 2]);
+    }
+
+    #[test]
+    fn a_saved_run_is_shown_beside_this_one_and_a_skip_is_no_failure() {
+        let run = |time| {
+            let mut table = Table::new("speed", ["ours", "theirs"]);
+            table.row("here", Ok([time, 4.0]), Some(Target::Below(1.0)));
+            table.skip("there", "no GPU", Some(Target::AtMost(1.0)));
+            table
+        };
+        let (mut saved, mut table) = (Figures::default(), run(4.0));
+        run(5.0).add_to(&mut saved);
+        table.compare(&saved);
+        let expected = "\
+## speed
+
+|       | ours | theirs | ratio | target | result | saved | change |
+| ----- | ---- | ------ | ----- | ------ | ------ | ----- | ------ |
+| here  |    4 |      4 | 1.000 | < 1    | missed | 1.250 | -20.0% |
+| there |      |        |       | <= 1   | no GPU |       |        |
+
+";
+        assert_eq!(table.to_string(), expected);
+        assert_eq!(tally(&[table]), [0, 1, 0]);
     }
 }
