@@ -26,7 +26,7 @@ Usage: cargo xtask TASK
   fuzz [onnx|pack|npy] [--seconds S]
       Fuzz one reader of files, or each in turn, for ten minutes unless told otherwise
   outside
-      Build and run a crate outside the workspace, and install the command, from git and from packages
+      Use the crate and the command from git and from packages, and run all of the README's commands
   semver COMMIT
       Check that the interface of `streamloom` keeps every promise that it made at COMMIT
   gpu-kit [--out FOLDER] [--profile NAME]

@@ -88,7 +88,8 @@ pub fn from_outside(workspace: &Workspace) -> Result<()> {
     if !emulator_path(workspace)?.exists() {
         build_emulator(workspace, &["--package", EMULATOR])?;
     }
-    outside::check(workspace, &tools, &environment)
+    outside::check(workspace, &tools, &environment)?;
+    readme::check(workspace, &tools.models(workspace)?, true)
 }
 
 pub fn print_environment(workspace: &Workspace) -> Result<()> {

@@ -11,6 +11,9 @@ const FORMAT: u64 = 57;
 /// Traits that stable code cannot name.
 const UNSTABLE: [&str; 3] = ["Freeze", "StructuralPartialEq", "UnsafeUnpin"];
 
+/// Parts of a signature that read well without their labels.
+const PLAIN: [&str; 4] = ["args", "primitive", "resolved_path", "type"];
+
 /// Each thing that users may rely on, and the terms that their code must meet for it: a signature, say,
 /// or the variants that a match must cover. Dropping a term breaks nobody, and adding one may.
 pub type Promises = BTreeMap<String, BTreeSet<String>>;
@@ -131,12 +134,22 @@ impl<'a> Lister<'a> {
         let join = |parts: Vec<String>| parts.join(", ");
         match part {
             Value::Object(it) if it.contains_key("id") => {
-                self.type_name(docs, &it["id"]) + &self.show(docs, &it["args"])
+                // Users see through an alias, whether or not they can name it.
+                let alias = self.follow(docs, &it["id"]).filter(|it| it.kind().0 == "type_alias");
+                let name = match alias {
+                    Some(alias) => self.show(alias.docs, alias.kind().1),
+                    None => self.type_name(docs, &it["id"]),
+                };
+                name + &self.show(docs, &it["args"])
             }
             Value::Object(fields) => {
-                let shown = fields.iter().map(|(key, value)| (key, self.show(docs, value)));
-                let said = shown.filter(|(_, value)| !value.is_empty());
-                join(said.map(|(key, value)| format!("{key}({value})")).collect())
+                let field = |(key, value): (&String, _)| match self.show(docs, value) {
+                    shown if shown.is_empty() => None,
+                    shown if key == "angle_bracketed" => Some(format!("<{shown}>")),
+                    shown if PLAIN.contains(&key.as_str()) => Some(shown),
+                    shown => Some(format!("{key}({shown})")),
+                };
+                join(fields.iter().filter_map(field).collect())
             }
             Value::Array(parts) => {
                 join(parts.iter().map(|it| format!("[{}]", self.show(docs, it))).collect())

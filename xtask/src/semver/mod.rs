@@ -112,7 +112,8 @@ mod tests {
                 pub fn size(&self) -> u8 { self.0 }
                 #[doc(hidden)] pub fn secret() {}
             }
-            pub fn make(count: u32) -> Tool { todo!() }
+            pub type Count = u32;
+            pub fn make(count: Count) -> Tool { todo!() }
             pub fn unexported() {}
         }
         pub use private::*;";
@@ -149,6 +150,7 @@ mod tests {
         let grown = promises_after(&[
             ("private", "moved"),
             ("count", "number"),
+            ("Count", "Number"),
             ("A, B", "A, B, C"),
             ("-> f32;", "-> f32 { 0.0 } fn name(&self) {}"),
             ("Clone", "Clone, Debug"),
