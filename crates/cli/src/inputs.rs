@@ -1,9 +1,10 @@
 //! A run's inputs: from files, or else made up.
 
+use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
-use streamloom::{DType, Port, Tensor, npy};
+use streamloom::{DType, Port, Tensor, f16, npy};
 
 /// The value of a symbolic size that no option sets, on an input's first axis and on the others.
 const DEFAULT_SIZES: [usize; 2] = [1, 32];
@@ -28,7 +29,12 @@ pub struct Inputs {
 
 fn pair<T: std::str::FromStr<Err: std::fmt::Display>>(text: &str) -> Result<(String, T), String> {
     let (name, value) = text.split_once('=').ok_or("give it as NAME=VALUE")?;
-    Ok((name.into(), value.parse().map_err(|error| format!("`{value}`: {error}"))?))
+    Ok((
+        name.into(),
+        value
+            .parse()
+            .map_err(|error| format!("`{value}`: {error}"))?,
+    ))
 }
 
 impl Inputs {
@@ -44,7 +50,23 @@ impl Inputs {
                 .map(|((name, shape), port)| Ok((name, make_up(port, shape, &mut rng)?)))
                 .collect();
         }
-        let mut named = self.inputs.as_ref().map(npy::read_npz).transpose()?.unwrap_or_default();
+        let fit = |(name, tensor): (String, Tensor)| {
+            let port = ports.iter().find(|port| port.name == name);
+            Ok((
+                name,
+                port.map_or(Ok(tensor.clone()), |port| convert(&tensor, port))?,
+            ))
+        };
+        self.read()?.into_iter().map(fit).collect()
+    }
+
+    fn read(&self) -> Result<Named> {
+        let mut named = self
+            .inputs
+            .as_ref()
+            .map(npy::read_npz)
+            .transpose()?
+            .unwrap_or_default();
         named.retain(|(name, _)| self.input.iter().all(|(other, _)| other != name));
         for (name, path) in &self.input {
             named.push((name.clone(), npy::read_npy(path)?));
@@ -55,7 +77,7 @@ impl Inputs {
     pub fn shapes(&self, ports: &[Port]) -> Result<Vec<(String, Vec<usize>)>> {
         if !self.are_made_up() {
             return Ok(self
-                .tensors(ports)?
+                .read()?
                 .into_iter()
                 .map(|(name, tensor)| (name, tensor.shape().to_vec()))
                 .collect());
@@ -68,22 +90,31 @@ impl Inputs {
                 .filter(|name| sizes.iter().all(|known| known.0 != *name))
             {
                 let given = self.dim.iter().rfind(|given| given.0 == name);
-                sizes.push((name, given.map_or(DEFAULT_SIZES[axis.min(1)], |given| given.1)));
+                sizes.push((
+                    name,
+                    given.map_or(DEFAULT_SIZES[axis.min(1)], |given| given.1),
+                ));
             }
         }
-        if let Some((name, _)) =
-            self.dim.iter().find(|given| sizes.iter().all(|known| known.0 != given.0))
+        if let Some((name, _)) = self
+            .dim
+            .iter()
+            .find(|given| sizes.iter().all(|known| known.0 != given.0))
         {
             let known: Vec<String> = sizes.iter().map(|known| format!("`{}`", known.0)).collect();
             ensure!(
                 !known.is_empty(),
                 "there is no size called `{name}`: the model's inputs have fixed shapes"
             );
-            bail!("there is no size called `{name}`; the model has {}", known.join(", "));
+            bail!(
+                "there is no size called `{name}`; the model has {}",
+                known.join(", ")
+            );
         }
         let size = |dim: &streamloom::graph::Dim| {
-            let symbolic =
-                sizes.iter().find(|known| dim.symbol().is_some_and(|it| it.name() == known.0));
+            let symbolic = sizes
+                .iter()
+                .find(|known| dim.symbol().is_some_and(|it| it.name() == known.0));
             symbolic.map_or(dim.constant().unwrap_or(0) as usize, |known| known.1)
         };
         Ok(ports
@@ -93,31 +124,80 @@ impl Inputs {
     }
 }
 
+/// `tensor` in the type of `port`, if it has the type that NumPy would have given it by default. Any
+/// other difference is left for the run to refuse.
+fn convert(tensor: &Tensor, port: &Port) -> Result<Tensor> {
+    let (name, from, to) = (&port.name, tensor.dtype(), port.dtype);
+    if !matches!(
+        (from, to),
+        (DType::F64, DType::F32 | DType::F16) | (DType::I32, DType::I64)
+    ) {
+        return Ok(tensor.clone());
+    }
+    let given = values(tensor)?;
+    let converted = of_values(to, tensor.shape().to_vec(), given.iter().copied())?;
+    let mut pairs = given.iter().zip(values(&converted)?);
+    if let Some((value, _)) = pairs.find(|(given, now)| given.is_finite() && !now.is_finite()) {
+        bail!("input `{name}` holds {value:e}, which is too large for the model's {to}");
+    }
+    let _ = writeln!(
+        std::io::stderr(),
+        "note: input `{name}` is {from}, and was converted to {to}"
+    );
+    Ok(converted)
+}
+
 /// Integers are 0 or 1, which suits masks and indices alike.
 fn make_up(port: &Port, shape: Vec<usize>, rng: &mut fastrand::Rng) -> Result<Tensor> {
-    let len = shape.iter().fold(1usize, |len, size| len.saturating_mul(*size));
+    let len = shape
+        .iter()
+        .fold(1usize, |len, size| len.saturating_mul(*size));
     ensure!(
         len <= MAX_MADE_UP,
         "input `{}` would have the shape {shape:?}, which is too large to make up",
         port.name
     );
-    let flags = |rng: &mut fastrand::Rng| (0..len).map(|_| rng.bool()).collect::<Vec<_>>();
-    Ok(match port.dtype {
-        DType::Bool => Tensor::new(shape, flags(rng)),
-        DType::I32 => Tensor::new(shape, flags(rng).into_iter().map(i32::from).collect()),
-        DType::I64 => Tensor::new(shape, flags(rng).into_iter().map(i64::from).collect()),
-        _ => Tensor::new(shape, (0..len).map(|_| rng.f32() * 2.0 - 1.0).collect()),
-    }?)
+    let value = |_| match port.dtype.is_float() {
+        true => f64::from(rng.f32() * 2.0 - 1.0),
+        false => f64::from(rng.bool()),
+    };
+    of_values(port.dtype, shape, (0..len).map(value))
+}
+
+/// Matches on a type. One of Rust's own numbers evaluates `$body` with it as `$T`.
+macro_rules! with_primitive {
+    ($dtype:expr, $T:ident => $body:expr, $($other:tt)*) => {
+        with_primitive!(@ $dtype, $T, $body, [U8 u8, I8 i8, U16 u16, I16 i16, U32 u32, I32 i32, U64 u64, I64 i64, F32 f32, F64 f64], $($other)*)
+    };
+    (@ $dtype:expr, $T:ident, $body:expr, [$($variant:ident $type:ty),*], $($other:tt)*) => {
+        match $dtype {
+            $(DType::$variant => {
+                type $T = $type;
+                $body
+            })*
+            $($other)*
+        }
+    };
+}
+
+/// A tensor of any type, whose elements are `values` as nearly as it holds them.
+fn of_values(dtype: DType, shape: Vec<usize>, values: impl Iterator<Item = f64>) -> Result<Tensor> {
+    Ok(with_primitive!(dtype,
+        T => Tensor::new(shape, values.map(|value| value as T).collect()),
+        DType::F16 => Tensor::new(shape, values.map(f16::from_f64).collect()),
+        DType::Bool => Tensor::new(shape, values.map(|value| value != 0.0).collect()),
+        other => bail!("the command line cannot make a tensor of {other}"),
+    )?)
 }
 
 /// The elements of any tensor, for summaries and comparisons.
 pub fn values(tensor: &Tensor) -> Result<Vec<f64>> {
-    Ok(match tensor.dtype() {
+    Ok(with_primitive!(tensor.dtype(),
+        T => tensor.as_slice::<T>()?.iter().map(|value| *value as f64).collect(),
+        DType::F16 => tensor.as_slice::<f16>()?.iter().map(|value| value.to_f64()).collect(),
         DType::Bool => tensor.as_slice::<bool>()?.iter().map(|value| f64::from(*value)).collect(),
-        DType::I32 => tensor.as_slice::<i32>()?.iter().map(|value| f64::from(*value)).collect(),
-        DType::I64 => tensor.as_slice::<i64>()?.iter().map(|value| *value as f64).collect(),
-        _ => tensor.as_slice::<f32>()?.iter().map(|value| f64::from(*value)).collect(),
-    })
+        other => bail!("the command line cannot read a tensor of {other}"),
+    ))
 }
 
 pub fn describe(name: &str, tensor: &Tensor) -> String {
@@ -126,7 +206,12 @@ pub fn describe(name: &str, tensor: &Tensor) -> String {
 
 /// The line that says that inputs were made up, and at which shapes.
 pub fn made_up_note(inputs: &Named) -> String {
-    let described: Vec<String> =
-        inputs.iter().map(|(name, tensor)| describe(name, tensor)).collect();
-    format!("inputs   made up, from a fixed seed ({})", described.join(", "))
+    let described: Vec<String> = inputs
+        .iter()
+        .map(|(name, tensor)| describe(name, tensor))
+        .collect();
+    format!(
+        "inputs   made up, from a fixed seed ({})",
+        described.join(", ")
+    )
 }

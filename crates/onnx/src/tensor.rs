@@ -25,9 +25,17 @@ pub(crate) fn dtype(code: i64) -> Result<DType> {
     ];
     Ok(match code {
         1 => DType::F32,
+        2 => DType::U8,
+        3 => DType::I8,
+        4 => DType::U16,
+        5 => DType::I16,
         6 => DType::I32,
         7 => DType::I64,
         9 => DType::Bool,
+        10 => DType::F16,
+        11 => DType::F64,
+        12 => DType::U32,
+        13 => DType::U64,
         _ => match usize::try_from(code).ok().and_then(|code| NAMES.get(code)) {
             Some(name) => unsupported!("the element type {name} is not supported"),
             None => unsupported!("the element type with code {code} is not supported"),
@@ -48,13 +56,17 @@ pub(crate) fn make_raw(tensor: &mut proto::Tensor) {
 fn elements(tensor: &proto::Tensor, dtype: DType) -> Bytes {
     fn low<T: Copy, const N: usize>(values: &[T], size: usize, of: fn(T) -> [u8; N]) -> Bytes {
         let mut bytes = Vec::with_capacity(values.len() * size);
-        values.iter().for_each(|value| bytes.extend_from_slice(&of(*value)[..size]));
+        values
+            .iter()
+            .for_each(|value| bytes.extend_from_slice(&of(*value)[..size]));
         bytes.into()
     }
     match (&tensor.raw, dtype, dtype.size()) {
         (Some(raw), ..) if !raw.is_empty() => raw.clone(),
         (_, DType::F32, size) => low(&tensor.floats, size, f32::to_le_bytes),
+        (_, DType::F64, size) => low(&tensor.doubles, size, f64::to_le_bytes),
         (_, DType::I64, size) => low(&tensor.int64s, size, i64::to_le_bytes),
+        (_, DType::U32 | DType::U64, size) => low(&tensor.uint64s, size, u64::to_le_bytes),
         (_, DType::Bool, size) => low(&tensor.int32s, size, |value| [u8::from(value != 0)]),
         // The narrower integers, and the bits of a float16.
         (_, _, size) => low(&tensor.int32s, size, i32::to_le_bytes),
@@ -63,12 +75,18 @@ fn elements(tensor: &proto::Tensor, dtype: DType) -> Bytes {
 
 /// A shape, and the bytes that it needs.
 fn measure(dims: &[i64], dtype: DType) -> Result<(Vec<usize>, usize)> {
-    let Ok(shape) = dims.iter().map(|size| usize::try_from(*size)).collect::<Result<Vec<_>, _>>()
+    let Ok(shape) = dims
+        .iter()
+        .map(|size| usize::try_from(*size))
+        .collect::<Result<Vec<_>, _>>()
     else {
         invalid!("the shape {dims:?} has a negative size")
     };
     let sizes = if shape.contains(&0) { &[0] } else { &shape[..] };
-    match sizes.iter().try_fold(dtype.size(), |len, size| len.checked_mul(*size)) {
+    match sizes
+        .iter()
+        .try_fold(dtype.size(), |len, size| len.checked_mul(*size))
+    {
         Some(len) => Ok((shape, len)),
         None => invalid!("the shape {dims:?} is too large"),
     }
@@ -84,7 +102,10 @@ pub(crate) struct Reader<'a> {
 impl<'a> Reader<'a> {
     /// For the model at this path, if it has one.
     pub fn new(model: Option<&'a Path>) -> Self {
-        Self { external: External::new(model), filled: 0 }
+        Self {
+            external: External::new(model),
+            filled: 0,
+        }
     }
 
     pub fn read(&mut self, tensor: &proto::Tensor) -> Result<Contents> {
@@ -95,7 +116,11 @@ impl<'a> Reader<'a> {
             _ => elements(tensor, dtype),
         };
         if bytes.len() != len {
-            invalid!("{dtype}{} needs {len} bytes, not {}", show_shape(&shape), bytes.len());
+            invalid!(
+                "{dtype}{} needs {len} bytes, not {}",
+                show_shape(&shape),
+                bytes.len()
+            );
         }
         Ok((dtype, shape, bytes))
     }
@@ -122,12 +147,18 @@ impl<'a> Reader<'a> {
             };
             let rows = indices.as_chunks().0.chunks(extents.len());
             for (row, value) in rows.zip(values.chunks(dtype.size())) {
-                let position = row.iter().zip(&extents).try_fold(0, |position, (at, extent)| {
-                    let at = usize::try_from(i64::from_le_bytes(*at)).ok()?;
-                    (at < *extent && len > 0).then(|| position * extent + at)
-                });
+                let position = row
+                    .iter()
+                    .zip(&extents)
+                    .try_fold(0, |position, (at, extent)| {
+                        let at = usize::try_from(i64::from_le_bytes(*at)).ok()?;
+                        (at < *extent && len > 0).then(|| position * extent + at)
+                    });
                 let Some(position) = position else {
-                    invalid!("one of its indices is outside the shape {}", show_shape(&shape))
+                    invalid!(
+                        "one of its indices is outside the shape {}",
+                        show_shape(&shape)
+                    )
                 };
                 dense[position * value.len()..][..value.len()].copy_from_slice(value);
             }

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::process::Command;
 
 use streamloom::npy::{read_npy, read_npz, write_npz};
-use streamloom::{ErrorKind, Tensor};
+use streamloom::{DType, ErrorKind, Tensor};
 
 fn samples() -> Vec<(String, Tensor)> {
     let samples = [
@@ -104,6 +104,24 @@ np.save('objects', np.array([{}]))";
 }
 
 #[test]
+fn numpy_agrees_on_every_type() {
+    let folder = tempfile::tempdir().unwrap();
+    let of = |dtype: &DType| {
+        let bytes: Vec<u8> = (0..6 * dtype.size() as u8).collect();
+        (dtype.to_string(), Tensor::from_bytes(*dtype, [2, 3], &bytes).unwrap())
+    };
+    let arrays: Vec<_> = DType::ALL.iter().map(of).collect();
+    write(&folder.path().join("ours.npz"), &arrays).unwrap();
+    let script = "
+ours = np.load('ours.npz')
+assert all(x.dtype == name for name, x in ours.items())
+np.savez('theirs.npz', **{name: x.astype(x.dtype.newbyteorder('>'), 'F') for name, x in ours.items()})";
+    if python(folder.path(), script) {
+        assert_eq!(read_npz(folder.path().join("theirs.npz")).unwrap(), arrays);
+    }
+}
+
+#[test]
 fn a_header_is_not_trusted() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("array.npy");
@@ -116,12 +134,16 @@ fn a_header_is_not_trusted() {
     };
     for order in ["False", "True"] {
         assert_eq!(read(order, "2,"), Ok(Tensor::new([2], vec![0f32; 2]).unwrap()));
-        for shape in ["3,", "1000000000000,", "4294967296, 4294967296, 2", "-1,", "'a',"] {
+        let (nested, long) = ("{".repeat(200), "1, ".repeat(99) + "2");
+        let overflowing = "4294967296, 4294967296, 2";
+        for shape in ["3,", "1000000000000,", overflowing, "-1,", "'a',", &nested, &long] {
             let error = read(order, shape).unwrap_err();
             assert_eq!(error.kind(), ErrorKind::Invalid, "{shape}: {error}");
             assert!(error.to_string().contains("array.npy"), "{error}");
         }
     }
+    fs::write(&path, b"\x93NUMPY\x02\x00\xff\xff\xff\xff{").unwrap();
+    assert!(read_npy(&path).unwrap_err().to_string().contains("over the limit"));
 }
 
 #[test]

@@ -1,9 +1,9 @@
 //! A failure names its cause and exits with 1. Wrong usage exits with 2.
 
-use streamloom::Tensor;
+use streamloom::{DType, Tensor};
 
-use crate::writer::{FLOAT, input, model, node};
-use crate::{Folder, backends, lookup, row};
+use crate::writer::{FLOAT, FLOAT16, INT64, floats, input, model, node};
+use crate::{Folder, backends, check_contains, lookup, row};
 
 #[test]
 fn a_bad_model_is_named_by_every_command() {
@@ -35,6 +35,30 @@ fn a_token_id_out_of_range_is_named_on_every_backend() {
 }
 
 #[test]
+fn every_gather_and_scatter_reports_an_index_out_of_range_on_every_backend() {
+    let folder = Folder::new();
+    // Flattened, the coordinates [0, 3] would be an element of the next row.
+    let along = |operator, inputs| node(operator, inputs, "y").with("axis", 1);
+    let cases = [
+        (along("GatherElements", "x i"), &[1, 2][..]),
+        (node("GatherND", "x i", "y"), &[1]),
+        (along("ScatterElements", "x i u"), &[1, 2]),
+        (node("ScatterND", "x i u", "y"), &[1]),
+    ];
+    for (operator, updates) in cases {
+        let zeros = vec![0.0; updates.iter().product::<i64>() as usize];
+        let constants = [floats("x", &[2, 3], &[0.0; 6]), floats("u", updates, &zeros)];
+        let inputs = [input("i", INT64, "1 2")];
+        folder.write("index.onnx", model(13, &inputs, &constants, &[operator], "y"));
+        folder.save("bad.npz", &[("i", row(&[0, 3]))]);
+        for backend in backends() {
+            let line = format!("run index.onnx --backend {backend} --inputs bad.npz");
+            folder.run(&line).check_failure(1, &["index 3", "out of range", "3 entries"]);
+        }
+    }
+}
+
+#[test]
 fn an_input_of_the_wrong_name_type_or_shape_is_named() {
     let folder = Folder::new();
     let (floats, vector) = (Tensor::new([1, 2], vec![0f32; 2]), Tensor::new([2], vec![0i64; 2]));
@@ -50,6 +74,38 @@ fn an_input_of_the_wrong_name_type_or_shape_is_named() {
             &[("ids", row(&[0, 1]))].into_iter().chain(second).collect::<Vec<_>>(),
         );
         folder.run("run model.onnx --backend cpu --inputs bad.npz").check_failure(1, &parts);
+    }
+}
+
+#[test]
+fn numpys_default_types_are_converted_with_a_note() {
+    let folder = Folder::new();
+    let inputs = [input("x", FLOAT, "2"), input("i", INT64, "1"), input("h", FLOAT16, "1")];
+    folder.write("pick.onnx", model(13, &inputs, &[], &[node("Gather", "x i", "y")], "y h"));
+    let run = |half: f64| {
+        let (x, i) = (Tensor::new([2], vec![0.0, 0.1f64]), Tensor::new([1], vec![-1i32]));
+        let arrays = [("x", x), ("i", i), ("h", Tensor::new([1], vec![half]))];
+        folder.save("wide.npz", &arrays.map(|(name, array)| (name, array.unwrap())));
+        folder.run("run pick.onnx --backend cpu --inputs wide.npz")
+    };
+    let ran = run(2.5);
+    check_contains(ran.success(), &["y: float32[1]  min 0.1 ", "h: float16[1]  min 2.5 "]);
+    let notes = ["note: input `x` is float64, and was converted to float32", "`i` is int32"];
+    check_contains(&ran.err, &notes);
+    run(1e6).check_failure(1, &["`h` holds 1e6", "float16"]);
+}
+
+#[test]
+fn inputs_of_every_type_are_made_up() {
+    let folder = Folder::new();
+    let codes = (1..=13).filter(|code| *code != 8);
+    let inputs: Vec<_> = codes.clone().map(|code| input(&code.to_string(), code, "99")).collect();
+    let names: Vec<_> = codes.map(|code| code.to_string()).collect();
+    folder.write("all.onnx", model(13, &inputs, &[], &[], &names.join(" ")));
+    let ran = folder.run("run all.onnx --backend cpu");
+    for dtype in DType::ALL {
+        let least = if dtype.is_float() { "-0." } else { "0 " };
+        check_contains(ran.success(), &[&format!(": {dtype}[99]  min {least}")]);
     }
 }
 
@@ -86,8 +142,10 @@ fn a_backend_that_is_named_never_falls_back() {
     if cfg!(target_os = "linux") {
         let hidden =
             ["VK_ICD_FILENAMES", "VK_DRIVER_FILES"].map(|it| (it, folder.path("lost.json")));
-        let ran = folder.run_with("run model.onnx --backend wgpu", |it| it.envs(hidden));
-        ran.check_failure(1, &["Vulkan"]);
+        for backend in ["vulkan", "wgpu"] {
+            let line = format!("run model.onnx --backend {backend}");
+            folder.run_with(&line, |it| it.envs(hidden.clone())).check_failure(1, &["Vulkan"]);
+        }
     }
 }
 

@@ -98,7 +98,7 @@ impl HostBlock<'_> {
         unsafe { self.elements(name, true, |dtype| dtype == T::DTYPE) }
     }
 
-    /// The bits of an int32 or float32 output or workspace, for blocks to update at once.
+    /// The bits of a 32-bit output or workspace, for blocks to update at once.
     pub fn atomics(&self, name: &str) -> &[AtomicU32] {
         // SAFETY: the elements are words, and as for `output`.
         unsafe { self.elements(name, true, |dtype| dtype.size() == 4) }

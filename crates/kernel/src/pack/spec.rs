@@ -169,10 +169,10 @@ impl<'de> Deserialize<'de> for Text {
 
 fn dtype<'de, D: Deserializer<'de>>(deserializer: D) -> Result<DType, D::Error> {
     let name = String::deserialize(deserializer)?;
-    let all = [DType::F32, DType::I32, DType::I64, DType::Bool];
-    all.into_iter()
-        .find(|dtype| dtype.to_string() == name)
-        .ok_or_else(|| de::Error::custom(format!("`{name}` is not float32, int32, int64 or bool")))
+    DType::ALL.iter().copied().find(|dtype| dtype.to_string() == name).ok_or_else(|| {
+        let names: Vec<String> = DType::ALL.iter().map(DType::to_string).collect();
+        de::Error::custom(format!("`{name}` is not one of {}", names.join(", ")))
+    })
 }
 
 fn literal<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Literal>, D::Error> {

@@ -126,7 +126,7 @@ fn malformed_fields_are_named() {
         ("/input", json!([]), "unknown field `input`"),
         ("/outputs", json!([]), "no `outputs`"),
         ("/variants", json!([]), "no `variants`"),
-        ("/inputs/0/type", json!("float"), "`inputs[0].type`: `float` is not float32"),
+        ("/inputs/0/type", json!("float"), "`inputs[0].type`: `float` is not one of bool, uint8"),
         ("/inputs/0/shape/1", json!(1.5), "`inputs[0].shape[1]`: invalid type"),
         ("/inputs/0/name", json!("y"), "two things are called `y`"),
         ("/inputs/0/name", json!("a b"), "`a b` is not a name"),
