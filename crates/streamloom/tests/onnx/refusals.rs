@@ -115,3 +115,26 @@ fn graphs_nest_only_so_deep() {
         check_refused(nested(depth), Unsupported, &["limit of 32"]);
     }
 }
+
+#[test]
+fn a_small_file_takes_little_time_and_memory_to_plan() {
+    let plan = |shape: &[usize], constants: &[Message], nodes: &[Message]| {
+        let sizes: String = shape.iter().map(|size| format!("{size} ")).collect();
+        let graph =
+            onnx::from_bytes(model(13, &[input("x", FLOAT, &sizes)], constants, nodes, "y"))?;
+        let cpu = streamloom::DeviceInfo::cpu(1, 1);
+        streamloom::Session::builder().plan_for(&cpu, graph, [("x", shape)])
+    };
+    let one = || floats("c0", &[1], &[1.0]);
+    // Were these constants computed while the model loads, no kernel would be left.
+    let double = |at: u32| node("Concat", &format!("c{at} c{at}"), &format!("c{}", at + 1));
+    let mut doubling: Vec<_> = (0..28).map(|at| double(at).with("axis", 0)).collect();
+    doubling.push(node("ReduceMax", "c28", "y"));
+    let summing = [node("Expand", "c0 len", "long"), node("ReduceSum", "long", "y")];
+    let len = integers("len", &[2_000_000_000]);
+    assert!(plan(&[1], &[one()], &doubling).unwrap().summary().kernels > 0);
+    assert!(plan(&[1], &[one(), len], &summing).unwrap().summary().kernels > 0);
+
+    let pool = [node("MaxPool", "x", "y").with_list("kernel_shape", &[40_000; 2])];
+    check_refused(plan(&[1, 1, 40_000, 40_000], &[], &pool), Unsupported, &["taps"]);
+}
