@@ -14,9 +14,19 @@ use crate::inputs::values;
 const RELATIVE: f64 = 1e-3;
 const ABSOLUTE: f64 = 1e-7;
 
+/// The variable that the importer gives to a model with random operators, and to no other.
+const RANDOM_STEP: &str = "random_step";
+
+/// How a test ended, if it did not fail.
+enum Outcome {
+    Passed,
+    /// Its outputs have the right types and shapes. The standard leaves the numbers to each runtime.
+    Random,
+}
+
 #[derive(clap::Args)]
 pub struct Args {
-    /// Test folders, or folders of them. A test that is refused as unsupported counts as skipped
+    /// Test folders, or folders of them. A test that is refused as unsupported counts as skipped, as does one that draws other random numbers
     #[arg(required = true, value_name = "FOLDER")]
     folders: Vec<PathBuf>,
     #[command(flatten)]
@@ -44,16 +54,25 @@ pub fn main(args: &Args, out: &mut impl Write) -> Result<()> {
     let (mut passed, mut failed, mut skipped) = (0, 0, 0);
     for test in &tests {
         let name = test.file_name().unwrap_or(test.as_os_str()).display();
-        let Err(error) = run(&builder, test) else {
-            passed += 1;
-            writeln!(out, "passed   {name}")?;
-            continue;
+        let is_refusal = |error: &anyhow::Error| {
+            let error = error.downcast_ref::<streamloom::Error>();
+            error.is_some_and(|it| it.kind() == ErrorKind::Unsupported)
         };
-        let refused = error
-            .downcast_ref::<streamloom::Error>()
-            .is_some_and(|it| it.kind() == ErrorKind::Unsupported);
-        *(if refused { &mut skipped } else { &mut failed }) += 1;
-        writeln!(out, "{}  {name}: {error:#}", if refused { "skipped" } else { "FAILED " })?;
+        let (count, line) = match run(&builder, test) {
+            Ok(Outcome::Passed) => (&mut passed, format!("passed   {name}")),
+            Ok(Outcome::Random) => (
+                &mut skipped,
+                format!(
+                    "skipped  {name}: its outputs are random, and have the right types and shapes"
+                ),
+            ),
+            Err(error) if is_refusal(&error) => {
+                (&mut skipped, format!("skipped  {name}: {error:#}"))
+            }
+            Err(error) => (&mut failed, format!("FAILED   {name}: {error:#}")),
+        };
+        *count += 1;
+        writeln!(out, "{line}")?;
     }
     writeln!(out, "{passed} passed, {failed} failed, {skipped} skipped")?;
     ensure!(failed == 0, "{failed} of {} tests failed", tests.len());
@@ -69,10 +88,11 @@ fn subfolders(folder: &Path) -> Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
-fn run(builder: &SessionBuilder, test: &Path) -> Result<()> {
+fn run(builder: &SessionBuilder, test: &Path) -> Result<Outcome> {
     let session = builder.load(test.join("model.onnx"))?;
     let sets = subfolders(test)?;
     ensure!(!sets.is_empty(), "it has no data sets");
+    let mut outcome = Outcome::Passed;
     for set in sets {
         let read =
             |role: &str, index: usize| onnx::load_tensor(set.join(format!("{role}_{index}.pb")));
@@ -83,17 +103,21 @@ fn run(builder: &SessionBuilder, test: &Path) -> Result<()> {
             .map(|(index, port)| Ok((&port.name, read("input", index)?)));
         let outputs = session.run(inputs.collect::<Result<Vec<_>>>()?)?;
         for (index, (name, output)) in outputs.iter().enumerate() {
-            compare(output, &read("output", index)?).with_context(|| format!("output `{name}`"))?;
+            let expected = read("output", index)?;
+            ensure!(
+                (output.dtype(), output.shape()) == (expected.dtype(), expected.shape()),
+                "output `{name}`: it is {output:?}, not {expected:?}"
+            );
+            match compare(output, &expected) {
+                Err(_) if session.variable(RANDOM_STEP).is_ok() => outcome = Outcome::Random,
+                result => result.with_context(|| format!("output `{name}`"))?,
+            }
         }
     }
-    Ok(())
+    Ok(outcome)
 }
 
 fn compare(actual: &Tensor, expected: &Tensor) -> Result<()> {
-    ensure!(
-        (actual.dtype(), actual.shape()) == (expected.dtype(), expected.shape()),
-        "it is {actual:?}, not {expected:?}"
-    );
     let (actual_bytes, expected_bytes) = (
         actual.as_bytes().chunks(actual.dtype().size()),
         expected.as_bytes().chunks(actual.dtype().size()),

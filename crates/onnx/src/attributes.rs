@@ -1,6 +1,6 @@
-use streamloom_graph::Literal;
+use streamloom_graph::{DType, Literal};
 
-use crate::{Result, invalid, proto, unsupported};
+use crate::{Result, invalid, proto, tensor, unsupported};
 
 /// A node's attributes that have not been accounted for yet.
 pub(crate) struct Attributes(Vec<proto::Attribute>);
@@ -31,6 +31,11 @@ impl Attributes {
 
     pub fn flag(&mut self, name: &str, default: bool) -> Result<bool> {
         Ok(self.int(name)?.map_or(default, |value| value != 0))
+    }
+
+    /// An element type. The code 0 stands for none.
+    pub fn dtype(&mut self, name: &str) -> Result<Option<DType>> {
+        self.int(name)?.filter(|code| *code != 0).map(tensor::dtype).transpose()
     }
 
     pub fn string(&mut self, name: &str) -> Result<Option<String>> {
@@ -70,6 +75,16 @@ impl Attributes {
 
     pub fn ints(&mut self, name: &str) -> Result<Option<Vec<i64>>> {
         Ok(self.take(name, 7, "a list of integers")?.map(|attribute| attribute.ints))
+    }
+
+    pub fn strings(&mut self, name: &str) -> Result<Option<Vec<String>>> {
+        let list = self.take(name, 8, "a list of strings")?.map(|attribute| attribute.strings);
+        Ok(list.map(|list| list.iter().map(|it| String::from_utf8_lossy(it).into()).collect()))
+    }
+
+    pub fn sparse_tensor(&mut self, name: &str) -> Result<Option<Box<proto::SparseTensor>>> {
+        let attribute = self.take(name, 11, "a sparse tensor")?;
+        Ok(attribute.map(|attribute| attribute.sparse.unwrap_or_default()))
     }
 
     /// Accounts for an attribute that cannot change the result.

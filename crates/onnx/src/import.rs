@@ -23,6 +23,7 @@ pub(crate) type Names = BTreeMap<String, Value>;
 /// What all the graphs of one model share.
 pub(crate) struct Context<'m> {
     pub reader: Reader<'m>,
+    pub random: operators::Generator,
     /// The model's version of the standard operators.
     opset: Option<i64>,
     standard: HashMap<&'static str, Operator>,
@@ -48,6 +49,7 @@ pub(crate) fn import(
     let mut context = Context {
         reader: Reader::new(path),
         opset: opset::standard_version(&model.opsets),
+        random: Default::default(),
         standard: operators::all().copied().collect(),
         kernels,
         bodies: 0,
@@ -247,7 +249,9 @@ impl Scope<'_, '_> {
             context: self.context,
         };
         let values = match importer {
-            Some(Importer::Standard(operator)) => operator(&mut n)?,
+            Some(Importer::Standard(operator)) => {
+                operators::apply(&node.op_type, operator, &mut n)?
+            }
             Some(Importer::Kernel(kernel)) => {
                 let kernel = kernel
                     .with_attributes(&n.attributes.numbers())?

@@ -1,6 +1,6 @@
 //! What an operator's function works with.
 
-use streamloom_graph::{Builder, DType, Dim, Scalar, Value};
+use streamloom_graph::{Builder, DType, Dim, IndexMap, Scalar, Value};
 
 use crate::attributes::Attributes;
 use crate::axes::Axes;
@@ -31,6 +31,16 @@ impl Node<'_, '_> {
             .ok_or_else(|| Error::Invalid(format!("input {position} is missing")))
     }
 
+    /// An input of one element, without its axes.
+    pub fn required_scalar(&mut self, position: usize) -> Result<Value> {
+        Ok(self.g.reshape(self.input(position)?, [0; 0])?)
+    }
+
+    /// As [`required_scalar`](Self::required_scalar), for an optional input.
+    pub fn scalar(&mut self, position: usize) -> Result<Option<Value>> {
+        self.optional(position).map(|_| self.required_scalar(position)).transpose()
+    }
+
     /// Every input, of an operator that takes any number.
     pub fn all_inputs(&self) -> Result<Vec<Value>> {
         (0..self.inputs.len().max(1)).map(|position| self.input(position)).collect()
@@ -51,6 +61,23 @@ impl Node<'_, '_> {
         Ok(vec![self.g.map(inputs, function)?])
     }
 
+    /// `len` elements along `axis`, which the caller has made sure exist. Unlike a slice, it clamps
+    /// nothing, so its size stays as simple as `len`.
+    pub fn narrow(
+        &mut self,
+        x: Value,
+        axis: usize,
+        from: &Dim,
+        len: &Dim,
+        step: i64,
+    ) -> Result<Value> {
+        let mut shape = self.shape(x);
+        let mut start = vec![Dim::ZERO; shape.len()];
+        (shape[axis], start[axis]) = (len.clone(), from.clone());
+        let step = |at| Some((at, Dim::from(if at == axis { step } else { 1 })));
+        Ok(self.g.view(x, IndexMap::new(&shape, start, step), shape)?)
+    }
+
     pub fn constant(&mut self, tensor: &proto::Tensor) -> Result<Value> {
         let (dtype, shape, bytes) = self.context.reader.read(tensor)?;
         Ok(self.g.constant_bytes(dtype, &shape, bytes)?)
@@ -58,18 +85,21 @@ impl Node<'_, '_> {
 
     /// `value` in every element of a tensor.
     pub fn filled(&mut self, value: f64, dtype: DType, shape: &[Dim]) -> Result<Value> {
-        let value = self.g.constant(streamloom_graph::Tensor::scalar(value as f32))?;
-        let value = self.g.map([value], |[value]| value.cast(dtype))?;
+        let value = self.g.constant(streamloom_graph::Tensor::scalar(value))?;
+        let value = self.g.cast(value, dtype)?;
         Ok(self.g.broadcast(value, shape)?)
     }
 
     /// The int32 position of each element along `axis`, shaped to broadcast against `shape`.
     pub fn positions(&mut self, shape: &[Dim], axis: usize) -> Result<Value> {
         let positions = self.g.iota(&shape[axis])?;
-        Ok(self.g.reshape(
-            positions,
-            (axis..shape.len()).map(|at| if at == axis { &shape[axis] } else { &Dim::ONE }),
-        )?)
+        self.along(positions, shape, axis)
+    }
+
+    /// A vector with an element for each position along `axis`, shaped to broadcast against `shape`.
+    pub fn along(&mut self, vector: Value, shape: &[Dim], axis: usize) -> Result<Value> {
+        let size = |at| if at == axis { &shape[axis] } else { &Dim::ONE };
+        Ok(self.g.reshape(vector, (axis..shape.len()).map(size))?)
     }
 
     /// An optional input that decides a shape. If it depends on data, each run reads it back.
@@ -79,6 +109,12 @@ impl Node<'_, '_> {
             invalid!("its {what} must be integers, not {}", self.g.dtype(value));
         }
         Ok(Some(self.g.read_ints(value)?))
+    }
+
+    /// As [`sizes`](Self::sizes), for a required input.
+    pub fn required_sizes(&mut self, position: usize, what: &str) -> Result<Vec<Dim>> {
+        self.input(position)?;
+        Ok(self.sizes(position, what)?.unwrap_or_default())
     }
 
     /// A list that was the attribute `name` before opset `since`, and is input `position` from then on.

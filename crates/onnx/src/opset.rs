@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use crate::{Error, Result, proto, unsupported};
 
 /// A later opset may change what an operator means.
-pub(crate) const SUPPORTED: RangeInclusive<i64> = 7..=27;
+pub(crate) const SUPPORTED: RangeInclusive<i64> = 1..=27;
 
 /// The standard domain has two names, of which this gives the empty one.
 pub(crate) fn domain(name: &str) -> &str {

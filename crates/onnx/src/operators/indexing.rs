@@ -1,18 +1,18 @@
 //! Operators that pick, cut and join elements.
 
-use streamloom_graph::{Dim, Value};
+use streamloom_graph::{DType, Dim, Value};
 
 use super::Table;
 use crate::attributes::required;
 use crate::axes::Axes;
 use crate::node::{Node, axis};
-use crate::{Result, invalid, unsupported};
+use crate::{Result, invalid};
 
 pub(super) const TABLE: Table = &[
     ("Concat", concat),
     ("Gather", gather),
     ("GatherElements", gather_elements),
-    ("Pad", pad),
+    ("ReverseSequence", reverse_sequence),
     ("Slice", slice),
     ("Split", split),
     ("Trilu", trilu),
@@ -36,38 +36,22 @@ fn gather_elements(n: &mut Node) -> Result<Vec<Value>> {
     Ok(vec![n.g.gather_elements(data, indices, axis)?])
 }
 
-fn pad(n: &mut Node) -> Result<Vec<Value>> {
-    let mut x = n.input(0)?;
-    let rank = n.shape(x).len();
-    if let Some(mode) = n.attributes.string("mode")?.filter(|mode| mode != "constant") {
-        unsupported!("the mode `{mode}` is not supported");
+fn reverse_sequence(n: &mut Node) -> Result<Vec<Value>> {
+    let x = n.input(0)?;
+    let shape = n.shape(x);
+    let batch = axis(n.attributes.int("batch_axis")?.unwrap_or(1), shape.len())?;
+    let time = axis(n.attributes.int("time_axis")?.unwrap_or(0), shape.len())?;
+    if batch == time {
+        invalid!("its batch and its time must be different axes");
     }
-    let pads = required("pads", n.list("pads", 11, 1)?)?;
-    let axes = n.axes(0, 3, rank)?.map_or_else(|| Axes::first(n.g, rank, rank), Ok)?;
-    if pads.len() != 2 * axes.len() {
-        invalid!("it has {} pads for {} axes", pads.len(), axes.len());
-    }
-    let value = n.attributes.float("value")?.unwrap_or(0.0);
-    let value = match n.optional(2) {
-        Some(value) => n.g.reshape(value, [0; 0])?,
-        None => n.filled(value, n.g.dtype(x), &[])?,
-    };
-    let (befores, afters) = pads.split_at(axes.len());
-    let (befores, afters) = (axes.spread(n.g, befores, 0), axes.spread(n.g, afters, 0));
-    for (axis, (before, after)) in befores.iter().zip(&afters).enumerate() {
-        let mut shape = n.shape(x);
-        // Negative padding crops.
-        let (start, end) = ((before * -1).maximum(0), &shape[axis] + after.minimum(0));
-        n.g.require_at_most(&start, &end, "negative padding cannot remove more than there is")?;
-        let middle = n.g.slice(x, axis, start, end, 1)?;
-        let mut border = |width: &Dim| {
-            shape[axis] = width.maximum(0);
-            n.g.broadcast(value, &shape)
-        };
-        let parts = [border(before)?, middle, border(after)?];
-        x = n.g.concat(&parts, axis)?;
-    }
-    Ok(vec![x])
+    let (lens, steps) = (n.along(n.input(1)?, &shape, batch)?, n.positions(&shape, time)?);
+    // A length that is negative or too great gives an index out of range, which fails the run.
+    let sources = n.g.map([lens, steps], |[len, step]| {
+        let step = step.cast(len.dtype());
+        len.less(0).select(step + &shape[time], step.less(len).select(len - step - 1, step))
+    })?;
+    let sources = n.g.broadcast(sources, &shape)?;
+    Ok(vec![n.g.gather_elements(x, sources, time)?])
 }
 
 fn slice(n: &mut Node) -> Result<Vec<Value>> {
@@ -102,8 +86,7 @@ fn trilu(n: &mut Node) -> Result<Vec<Value>> {
         invalid!("its input must have at least 2 axes")
     };
     let (row, column) = (n.positions(&shape, first)?, n.positions(&shape, first + 1)?);
-    let k = n.optional(1).map_or_else(|| n.filled(0.0, streamloom_graph::DType::I32, &[]), Ok)?;
-    let k = n.g.reshape(k, [0; 0])?;
+    let k = n.scalar(1)?.map_or_else(|| n.filled(0.0, DType::I32, &[]), Ok)?;
     Ok(vec![n.g.map([x, row, column, k], |[x, row, column, k]| {
         let diagonal = (column - row).cast(k.dtype());
         (if upper { k.less_or_equal(diagonal) } else { diagonal.less_or_equal(k) }).select(x, 0)

@@ -1,17 +1,42 @@
 //! The standard operators, each as a composition of primitives.
 
+mod activation;
+mod attention;
+mod compose;
 mod control;
+mod convolution;
+mod creation;
+mod detection;
+mod einsum;
 mod elementwise;
 mod indexing;
 mod linear;
+mod loops;
+mod loss;
+#[cfg(test)]
+mod manual;
+mod math;
 mod normalization;
+mod padding;
+mod pooling;
+mod quantization;
+mod random;
+mod recurrent;
 mod reduction;
+mod resize;
+mod rules;
+mod sampling;
+mod scatter;
 mod selection;
 mod shape;
+mod signal;
+mod transposed;
 mod window;
 
 use streamloom_graph::Value;
 
+pub(crate) use self::random::Generator;
+pub(crate) use self::rules::apply;
 use crate::Result;
 use crate::node::Node;
 
@@ -22,15 +47,31 @@ type Table = &'static [(&'static str, Operator)];
 
 pub(crate) fn all() -> impl Iterator<Item = &'static (&'static str, Operator)> {
     [
+        activation::TABLE,
+        attention::TABLE,
         control::TABLE,
+        convolution::TABLE,
+        creation::TABLE,
+        detection::TABLE,
+        einsum::TABLE,
         elementwise::TABLE,
-        selection::TABLE,
         indexing::TABLE,
         linear::TABLE,
+        loss::TABLE,
         normalization::TABLE,
+        padding::TABLE,
+        pooling::TABLE,
+        quantization::TABLE,
+        random::TABLE,
+        recurrent::TABLE,
         reduction::TABLE,
+        resize::TABLE,
+        sampling::TABLE,
+        scatter::TABLE,
+        selection::TABLE,
         shape::TABLE,
-        window::TABLE,
+        signal::TABLE,
+        transposed::TABLE,
     ]
     .into_iter()
     .flatten()

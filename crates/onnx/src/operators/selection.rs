@@ -1,6 +1,6 @@
 //! Operators that pick elements by their values, most of which give a shape that depends on data.
 
-use streamloom_graph::{Argsort, Builder, DType, Dim, Reduction, Value};
+use streamloom_graph::{Argsort, DType, Dim, Reduction, Value};
 
 use super::Table;
 use crate::attributes::required;
@@ -11,14 +11,11 @@ pub(super) const TABLE: Table = &[
     ("ArgMax", |n| arg(n, Reduction::Max)),
     ("ArgMin", |n| arg(n, Reduction::Min)),
     ("Compress", compress),
+    ("Hardmax", hardmax),
     ("NonZero", nonzero),
     ("TopK", top_k),
     ("Unique", unique),
 ];
-
-fn int64(g: &mut Builder, x: Value) -> Result<Value> {
-    Ok(g.map([x], |[x]| x.cast(DType::I64))?)
-}
 
 /// The order of axes that takes axis `from` to position `to`.
 pub(super) fn moving(rank: usize, from: usize, to: usize) -> Vec<usize> {
@@ -36,22 +33,46 @@ fn along_axis(n: &mut Node) -> Result<(Value, usize)> {
     }
 }
 
+/// The int32 position of the first or the `last` extreme along `axis`, which stays with size 1. If
+/// there is a NaN, it is the extreme.
+pub(super) fn position_of_extreme(
+    n: &mut Node,
+    x: Value,
+    extreme: Reduction,
+    axis: usize,
+    last: bool,
+) -> Result<Value> {
+    let (best, positions) = (n.g.reduce(x, extreme, &[axis])?, n.positions(&n.shape(x), axis)?);
+    let (none, pick) = if last { (-1, Reduction::Max) } else { (i32::MAX.into(), Reduction::Min) };
+    let hits = n
+        .g
+        .map([x, best, positions], |[x, best, at]| (x.equal(best) | x.is_nan()).select(at, none))?;
+    Ok(n.g.reduce(hits, pick, &[axis])?)
+}
+
 fn arg(n: &mut Node, reduction: Reduction) -> Result<Vec<Value>> {
     let x = n.input(0)?;
     let (axis, mut shape) = (n.axis(0, x)?, n.shape(x));
     let (keep, last) =
         (n.attributes.flag("keepdims", true)?, n.attributes.flag("select_last_index", false)?);
     n.g.require_at_most(&Dim::ONE, &shape[axis], "an empty axis has no extreme")?;
-    let (best, positions) = (n.g.reduce(x, reduction, &[axis])?, n.positions(&shape, axis)?);
-    let (none, pick) = if last { (-1, Reduction::Max) } else { (i32::MAX.into(), Reduction::Min) };
-    // If there is a NaN, it is the extreme.
-    let hits = n
-        .g
-        .map([x, best, positions], |[x, best, at]| (x.equal(best) | x.is_nan()).select(at, none))?;
-    let found = n.g.reduce(hits, pick, &[axis])?;
-    let found = int64(n.g, found)?;
+    let found = position_of_extreme(n, x, reduction, axis, last)?;
+    let found = n.g.cast(found, DType::I64)?;
     shape.remove(axis);
     Ok(vec![if keep { found } else { n.g.reshape(found, shape)? }])
+}
+
+fn hardmax(n: &mut Node) -> Result<Vec<Value>> {
+    let mut x = n.input(0)?;
+    let (axis, shape) = (n.axis(if n.opset < 13 { 1 } else { -1 }, x)?, n.shape(x));
+    // Before opset 13, the tensor counts as a matrix whose rows start at the axis.
+    if n.opset < 13 {
+        x = n.g.reshape(x, [&shape[..axis], &[Dim::product(&shape[axis..])]].concat())?;
+    }
+    let best = position_of_extreme(n, x, Reduction::Max, axis, false)?;
+    let (positions, dtype) = (n.positions(&n.shape(x), axis)?, n.g.dtype(x));
+    let hot = n.g.map([positions, best], |[at, best]| at.equal(best).cast(dtype))?;
+    Ok(vec![n.g.reshape(hot, shape)?])
 }
 
 fn compress(n: &mut Node) -> Result<Vec<Value>> {
@@ -68,11 +89,7 @@ fn nonzero(n: &mut Node) -> Result<Vec<Value>> {
     let mut rows = vec![n.filled(0.0, DType::I64, &[Dim::ZERO, count])?];
     for axis in 0..shape.len() {
         let (size, inner) = (&shape[axis], Dim::product(&shape[axis + 1..]));
-        rows.push(
-            n.g.map([positions], |[at]| {
-                (at / &inner - at / &inner / size * size).cast(DType::I64)
-            })?,
-        );
+        rows.push(n.g.map([positions], |[at]| (at / &inner % size).cast(DType::I64))?);
     }
     Ok(vec![n.g.concat(&rows, 0)?])
 }
@@ -93,7 +110,7 @@ fn top_k(n: &mut Node) -> Result<Vec<Value>> {
     let order = n.g.argsort(rows, largest)?;
     let order = n.g.slice(order, rank - 1, 0, k, 1)?;
     let order = n.g.transpose(order, &moving(rank, rank - 1, axis))?;
-    Ok(vec![n.g.gather_elements(x, order, axis)?, int64(n.g, order)?])
+    Ok(vec![n.g.gather_elements(x, order, axis)?, n.g.cast(order, DType::I64)?])
 }
 
 fn unique(n: &mut Node) -> Result<Vec<Value>> {
@@ -120,15 +137,8 @@ fn unique(n: &mut Node) -> Result<Vec<Value>> {
         (differences.greater(0) | at.equal(0)).cast(DType::I32)
     })?;
     let starts = g.nonzero(is_start)?;
-    let count = g.shape(starts)[0].clone();
-
-    // Sorting puts the starts first and the others after, each in order. So an item's place there tells
-    // how many starts come before it.
-    let parted = g.argsort(is_start, true)?;
-    let place = g.argsort(parted, false)?;
-    let group = g.map([is_start, place, at], |[is_start, place, at]| {
-        is_start.equal(1).select(place, at - place + &count - 1)
-    })?;
+    let begun = g.scan(is_start, Reduction::Sum, 0)?;
+    let group = g.map([begun], |[begun]| begun - 1)?;
     let unsorted = g.argsort(order, false)?;
     let mut inverse = g.gather(group, unsorted, 0)?;
 
@@ -147,5 +157,10 @@ fn unique(n: &mut Node) -> Result<Vec<Value>> {
             g.gather(renumbered, inverse, 0)?,
         );
     }
-    Ok(vec![g.gather(x, firsts, axis)?, int64(g, firsts)?, int64(g, inverse)?, int64(g, counts)?])
+    Ok(vec![
+        g.gather(x, firsts, axis)?,
+        g.cast(firsts, DType::I64)?,
+        g.cast(inverse, DType::I64)?,
+        g.cast(counts, DType::I64)?,
+    ])
 }

@@ -1,64 +1,64 @@
-//! Operators that make tensors or change their shape.
+//! Operators that read or change a shape.
 
-use streamloom_graph::{DType, Dim, Tensor, Value};
+use streamloom_graph::{Dim, Value};
 
 use super::Table;
 use crate::attributes::required;
 use crate::axes::Axes;
 use crate::node::{Node, axis};
-use crate::{Result, invalid, unsupported};
+use crate::{Result, invalid};
 
 pub(super) const TABLE: Table = &[
-    ("Constant", constant),
-    ("ConstantOfShape", constant_of_shape),
+    ("DepthToSpace", depth_to_space),
     ("Expand", expand),
     ("Flatten", flatten),
-    ("Range", range),
     ("Reshape", reshape),
     ("Shape", shape),
     ("Size", size),
+    ("SpaceToDepth", space_to_depth),
     ("Squeeze", squeeze),
     ("Tile", tile),
     ("Transpose", transpose),
     ("Unsqueeze", unsqueeze),
 ];
 
-/// A required input that decides a shape.
-fn sizes(n: &mut Node, position: usize, what: &str) -> Result<Vec<Dim>> {
-    n.input(position)?;
-    Ok(n.sizes(position, what)?.unwrap_or_default())
+/// The sizes of the input, which is a batch of images, and the side of a block.
+fn blocks(n: &mut Node) -> Result<([Dim; 4], Dim)> {
+    let Ok(sizes) = n.shape(n.input(0)?).try_into() else { invalid!("its input must have 4 axes") };
+    match required("blocksize", n.attributes.int("blocksize")?)? {
+        side @ 1..=0x7fff => Ok((sizes, side.into())),
+        side => invalid!("`blocksize` cannot be {side}"),
+    }
 }
 
-fn constant(n: &mut Node) -> Result<Vec<Value>> {
-    let tensor = if let Some(tensor) = n.attributes.tensor("value")? {
-        return Ok(vec![n.constant(&tensor)?]);
-    } else if let Some(value) = n.attributes.float("value_float")? {
-        Tensor::scalar(value as f32)
-    } else if let Some(value) = n.attributes.int("value_int")? {
-        Tensor::scalar(value)
-    } else if let Some(values) = n.attributes.floats("value_floats")? {
-        Tensor::new([values.len()], values)?
-    } else if let Some(values) = n.attributes.ints("value_ints")? {
-        Tensor::new([values.len()], values)?
-    } else {
-        unsupported!("only dense, numeric constants are supported")
+fn depth_to_space(n: &mut Node) -> Result<Vec<Value>> {
+    let ([batch, depth, height, width], side) = blocks(n)?;
+    let channels = depth.floor_div(&side * &side);
+    n.g.require_equal(&depth, &(&channels * &side * &side), "the channels must fill whole blocks")?;
+    let ([a, b, c], order) = match n.attributes.string("mode")?.as_deref() {
+        None | Some("DCR") => ([&side, &side, &channels], [0, 3, 4, 1, 5, 2]),
+        Some("CRD") => ([&channels, &side, &side], [0, 1, 4, 2, 5, 3]),
+        Some(other) => invalid!("there is no mode `{other}`"),
     };
-    Ok(vec![n.g.constant(tensor)?])
+    let x = n.g.reshape(n.input(0)?, [&batch, a, b, c, &height, &width])?;
+    let x = n.g.transpose(x, &order)?;
+    Ok(vec![n.g.reshape(x, [batch, channels, height * &side, width * &side])?])
 }
 
-fn constant_of_shape(n: &mut Node) -> Result<Vec<Value>> {
-    let shape = sizes(n, 0, "sizes")?;
-    let Some(tensor) = n.attributes.tensor("value")? else {
-        return Ok(vec![n.filled(0.0, DType::F32, &shape)?]);
-    };
-    let value = n.constant(&tensor)?;
-    let value = n.g.reshape(value, [0; 0])?;
-    Ok(vec![n.g.broadcast(value, &shape)?])
+fn space_to_depth(n: &mut Node) -> Result<Vec<Value>> {
+    let ([batch, channels, height, width], side) = blocks(n)?;
+    let (rows, columns) = (height.floor_div(&side), width.floor_div(&side));
+    for (size, count) in [(&height, &rows), (&width, &columns)] {
+        n.g.require_equal(size, &(count * &side), "the image must consist of whole blocks")?;
+    }
+    let x = n.g.reshape(n.input(0)?, [&batch, &channels, &rows, &side, &columns, &side])?;
+    let x = n.g.transpose(x, &[0, 3, 5, 1, 2, 4])?;
+    Ok(vec![n.g.reshape(x, [batch, channels * &side * &side, rows, columns])?])
 }
 
 fn expand(n: &mut Node) -> Result<Vec<Value>> {
     let x = n.input(0)?;
-    let (from, mut wanted) = (n.shape(x), sizes(n, 1, "sizes")?);
+    let (from, mut wanted) = (n.shape(x), n.required_sizes(1, "sizes")?);
     // A size that is not a constant may turn out to be 1, and then leaves the input's as it is.
     for (size, own) in wanted.iter_mut().rev().zip(from.iter().rev()) {
         if size.constant().is_none() && size != own && *own != 1 {
@@ -82,31 +82,9 @@ fn flatten(n: &mut Node) -> Result<Vec<Value>> {
     Ok(vec![n.g.reshape(x, [&shape[..at], &shape[at..]].map(Dim::product))?])
 }
 
-fn range(n: &mut Node) -> Result<Vec<Value>> {
-    let [start, limit, delta] = [n.input(0)?, n.input(1)?, n.input(2)?];
-    let [start, limit, delta] =
-        [n.g.reshape(start, [0; 0])?, n.g.reshape(limit, [0; 0])?, n.g.reshape(delta, [0; 0])?];
-    let len = if n.g.dtype(start).is_float() {
-        let len = n.g.map([start, limit, delta], |[start, limit, delta]| {
-            ((limit - start) / delta).ceil().max(0.0).cast(DType::I64)
-        })?;
-        n.g.read_size(len)?
-    } else {
-        let [start, limit, delta] =
-            [start, limit, delta].map(|value| n.g.read_ints(value).map(|mut it| it.swap_remove(0)));
-        let delta = delta?;
-        n.g.require_equal(&delta.is_equal(0), &Dim::ZERO, "the step of a range cannot be 0")?;
-        (limit? - start?).ceil_div(delta)
-    };
-    let steps = n.g.iota(len.maximum(0))?;
-    Ok(vec![n.g.map([steps, start, delta], |[step, start, delta]| {
-        step.cast(start.dtype()) * delta + start
-    })?])
-}
-
 fn reshape(n: &mut Node) -> Result<Vec<Value>> {
     let x = n.input(0)?;
-    let (from, mut shape) = (n.shape(x), sizes(n, 1, "sizes")?);
+    let (from, mut shape) = (n.shape(x), n.required_sizes(1, "sizes")?);
     let copies_zeros = !n.attributes.flag("allowzero", false)?;
     let may_be_negative = |size: &Dim| !Dim::ZERO.always_at_most(size);
     for (size, old) in shape.iter_mut().zip(&from).filter(|(size, old)| copies_zeros && size != old)
@@ -184,7 +162,7 @@ fn unsqueeze(n: &mut Node) -> Result<Vec<Value>> {
 }
 
 fn tile(n: &mut Node) -> Result<Vec<Value>> {
-    let (mut x, repeats) = (n.input(0)?, sizes(n, 1, "repeats")?);
+    let (mut x, repeats) = (n.input(0)?, n.required_sizes(1, "repeats")?);
     let mut shape = n.shape(x);
     if repeats.len() != shape.len() {
         invalid!("it has {} repeats for {} axes", repeats.len(), shape.len());

@@ -1,0 +1,101 @@
+//! Activation functions.
+
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
+
+use streamloom_graph::{Dim, Value};
+
+use super::Table;
+use super::math::{as_real, exp_m1, sigmoid, softplus};
+use crate::node::Node;
+use crate::{Result, invalid};
+
+pub(super) const TABLE: Table = &[
+    ("Celu", celu),
+    ("Elu", elu),
+    ("Gelu", gelu),
+    ("HardSigmoid", hard_sigmoid),
+    ("HardSwish", |n| n.map(|[x]| x * (x / 6.0 + 0.5).min(1.0).max(0.0))),
+    ("LeakyRelu", leaky_relu),
+    ("Mish", |n| n.map(|[x]| x * softplus(x).tanh())),
+    ("PRelu", prelu),
+    ("Relu", |n| n.map(|[x]| x.max(0))),
+    ("Selu", selu),
+    ("Shrink", shrink),
+    ("Sigmoid", |n| n.map(|[x]| sigmoid(x))),
+    ("Softplus", |n| n.map(|[x]| softplus(x))),
+    ("Softsign", |n| n.map(|[x]| x / (x.abs() + 1.0))),
+    ("Swish", swish),
+    ("ThresholdedRelu", thresholded_relu),
+];
+
+fn alpha(n: &mut Node, default: f64) -> Result<f64> {
+    Ok(n.attributes.float("alpha")?.unwrap_or(default))
+}
+
+fn celu(n: &mut Node) -> Result<Vec<Value>> {
+    let alpha = alpha(n, 1.0)?;
+    n.map(|[x]| {
+        let growth = if alpha > 0.0 { exp_m1(x / alpha) } else { (x / alpha).exp() - 1.0 };
+        x.less(0.0).select(growth * alpha, x)
+    })
+}
+
+fn elu(n: &mut Node) -> Result<Vec<Value>> {
+    let alpha = alpha(n, 1.0)?;
+    n.map(|[x]| x.less(0.0).select(exp_m1(x) * alpha, x))
+}
+
+fn gelu(n: &mut Node) -> Result<Vec<Value>> {
+    match n.attributes.string("approximate")?.as_deref() {
+        None | Some("none") => n.map(|[x]| x * ((x * FRAC_1_SQRT_2).erf() + 1.0) * 0.5),
+        Some("tanh") => {
+            n.map(|[x]| x * (((x + x * x * x * 0.044715) * FRAC_2_PI.sqrt()).tanh() + 1.0) * 0.5)
+        }
+        Some(other) => invalid!("there is no approximation `{other}`"),
+    }
+}
+
+fn hard_sigmoid(n: &mut Node) -> Result<Vec<Value>> {
+    let (alpha, beta) = (alpha(n, 0.2)?, n.attributes.float("beta")?.unwrap_or(0.5));
+    n.map(|[x]| (x * alpha + beta).min(1.0).max(0.0))
+}
+
+fn leaky_relu(n: &mut Node) -> Result<Vec<Value>> {
+    let alpha = alpha(n, 0.01)?;
+    n.map(|[x]| x.less(0.0).select(x * alpha, x))
+}
+
+fn prelu(n: &mut Node) -> Result<Vec<Value>> {
+    let (x, slope) = (n.input(0)?, n.input(1)?);
+    let mut shape = n.shape(slope);
+    // Before opset 7, a vector has one slope for each channel.
+    if n.opset < 7 && shape.len() == 1 {
+        shape.resize(n.shape(x).len().max(2) - 1, Dim::ONE);
+    }
+    let slope = n.g.reshape(slope, shape)?;
+    Ok(vec![n.g.map([x, slope], |[x, slope]| x.less(0).select(x * slope, x))?])
+}
+
+fn selu(n: &mut Node) -> Result<Vec<Value>> {
+    let alpha = alpha(n, 1.673_263_2_f32.into())?;
+    let gamma = n.attributes.float("gamma")?.unwrap_or(1.050_701_f32.into());
+    n.map(|[x]| x.less(0.0).select(exp_m1(x) * alpha, x) * gamma)
+}
+
+fn shrink(n: &mut Node) -> Result<Vec<Value>> {
+    let bias = n.attributes.float("bias")?.unwrap_or(0.0);
+    let lambda = n.attributes.float("lambd")?.unwrap_or(0.5);
+    n.map(|[x]| {
+        as_real(x, |x| x.less(-lambda).select(x + bias, x.greater(lambda).select(x - bias, 0)))
+    })
+}
+
+fn swish(n: &mut Node) -> Result<Vec<Value>> {
+    let alpha = alpha(n, 1.0)?;
+    n.map(|[x]| x * sigmoid(x * alpha))
+}
+
+fn thresholded_relu(n: &mut Node) -> Result<Vec<Value>> {
+    let alpha = alpha(n, 1.0)?;
+    n.map(|[x]| x.greater(alpha).select(x, 0))
+}

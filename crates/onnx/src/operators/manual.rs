@@ -1,0 +1,78 @@
+//! Writes docs/operators.md from the table of operators. `UPDATE_EXPECT=1` brings it up to date.
+
+use super::linear::MAX_DETERMINANT;
+use super::rules::OLDEST;
+use crate::opset::SUPPORTED;
+
+/// What a user must know about an operator, beyond what the standard says.
+#[rustfmt::skip]
+const NOTES: &[(&str, &str)] = &[
+    ("BitCast", "Not between floats and integers"),
+    ("Dropout", "In training mode it is [random](#random-numbers)"),
+    ("DynamicQuantizeLinear", "An input of zeros gets the scale 1"),
+    ("Einsum", "Operands are multiplied from left to right, except that outer products come last"),
+    ("GatherND", "The last size of the indices must be a constant"),
+    ("Gemm", "With integers, `alpha` and `beta` must be whole"),
+    ("OptionalGetElement", "Only of a tensor"),
+    ("OptionalHasElement", "Only of a tensor, or of an input that is left out"),
+    ("Pad", "Negative pads crop first. Reflecting and wrapping may go further than the axis is long"),
+    ("Pow", "An integer to a float power needs float64, unless that is a small whole constant"),
+    ("Range", "`stash_type` must be float32"),
+    ("ScatterElements", "Updates of one element are applied in order, so without a reduction the last wins"),
+    ("ScatterND", "As ScatterElements. The last size of the indices must be a constant"),
+    ("Squeeze", "With no axes, a symbolic size is kept, and a run in which it is 1 is refused"),
+];
+
+/// The standard's other operators.
+#[rustfmt::skip]
+const MISSING: &[(&str, &[&str])] = &[
+    ("Sequences and optionals", &[
+        "ConcatFromSequence", "Optional", "SequenceAt", "SequenceConstruct", "SequenceEmpty",
+        "SequenceErase", "SequenceInsert", "SequenceLength", "SequenceMap", "SplitToSequence",
+    ]),
+    ("Text", &["RegexFullMatch", "StringConcat", "StringNormalizer", "StringSplit", "TfIdfVectorizer"]),
+    ("Others", &["ImageDecoder"]),
+];
+
+fn manual() -> String {
+    let names = crate::operators();
+    let (count, (first, last)) = (names.len(), SUPPORTED.into_inner());
+    let listed: String = names
+        .chunk_by(|a, b| a[..1] == b[..1])
+        .map(|names| format!("| {} | {} |\n", &names[0][..1], names.join(", ")))
+        .collect();
+    let determinant = format!("Matrices of a constant size, up to {MAX_DETERMINANT} rows");
+    let mut notes = [NOTES, &[("Det", &determinant)]].concat();
+    notes.sort();
+    let notes: String = notes.iter().map(|(name, note)| format!("| {name} | {note} |\n")).collect();
+    let oldest: Vec<String> =
+        OLDEST.iter().map(|(name, opset)| format!("{name} {opset}")).collect();
+    let missing: String = MISSING
+        .iter()
+        .map(|(kind, names)| format!("| {kind} | {} |\n", names.join(", ")))
+        .collect();
+    format!(
+        include_str!("manual.md"),
+        count = count,
+        first = first,
+        last = last,
+        listed = listed,
+        notes = notes,
+        oldest = oldest.join(", "),
+        missing = missing,
+    )
+}
+
+#[test]
+fn the_manual_is_up_to_date() {
+    let names = crate::operators();
+    assert!(names.is_sorted_by(|a, b| a < b), "an operator is in two tables: {names:?}");
+    for (name, _) in NOTES {
+        assert!(names.contains(name), "{name} has a note, but is not supported");
+    }
+    for name in MISSING.iter().flat_map(|(_, names)| *names) {
+        assert!(!names.contains(name), "{name} is supported");
+    }
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/operators.md");
+    expect_test::expect_file![path].assert_eq(&manual());
+}

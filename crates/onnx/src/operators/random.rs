@@ -1,0 +1,192 @@
+//! Random operators. Each number is a hash of a key, the element's position and the number of runs so
+//! far, so it is the same on every backend and under every schedule.
+
+use std::f64::consts::TAU;
+
+use streamloom_graph::{DType, Dim, Reduction, Scalar, Value};
+
+use super::Table;
+use crate::attributes::required;
+use crate::node::Node;
+use crate::{Result, invalid, unsupported};
+
+pub(super) const TABLE: Table = &[
+    ("Bernoulli", bernoulli),
+    ("Dropout", dropout),
+    ("Multinomial", multinomial),
+    ("RandomNormal", |n| shaped(n).and_then(|form| normal(n, form))),
+    ("RandomNormalLike", |n| like(n).and_then(|form| normal(n, form))),
+    ("RandomUniform", |n| shaped(n).and_then(|form| uniform(n, form))),
+    ("RandomUniformLike", |n| like(n).and_then(|form| uniform(n, form))),
+];
+
+/// The variable that counts runs. Only a model that draws random numbers has it.
+const STEP: &str = "random_step";
+
+/// What the random nodes of one model share.
+#[derive(Default)]
+pub(crate) struct Generator {
+    /// Whether the present node is in a branch or loop, which cannot have a variable.
+    pub is_nested: bool,
+    step: Option<Value>,
+    /// How many nodes have been given a key for want of a seed.
+    unseeded: u32,
+}
+
+/// Threefry-2x32 with 20 rounds (Salmon et al., 2011), which needs no wide multiplication.
+fn threefry<'s>(key: [u32; 2], [mut a, mut b]: [Scalar<'s>; 2]) -> [Scalar<'s>; 2] {
+    const ROTATIONS: [[i64; 4]; 2] = [[13, 15, 26, 6], [17, 29, 16, 24]];
+    let keys = [key[0], key[1], key[0] ^ key[1] ^ 0x1bd1_1bda].map(i64::from);
+    (a, b) = (a + keys[0], b + keys[1]);
+    for group in 1..=5 {
+        for bits in ROTATIONS[(group - 1) % 2] {
+            a = a + b;
+            b = ((b << bits) | (b >> (32 - bits))) ^ a;
+        }
+        (a, b) = (a + keys[group % 3], b + (keys[(group + 1) % 3] + group as i64));
+    }
+    [a, b]
+}
+
+/// A number from 0 up to but not including 1, which `dtype` holds exactly.
+fn fraction(word: Scalar, dtype: DType) -> Scalar {
+    let (bits, real) = match dtype {
+        DType::F16 => (11, DType::F32),
+        DType::F64 => (32, DType::F64),
+        _ => (24, DType::F32),
+    };
+    (word >> i64::from(32 - bits)).cast(real) * 0.5f64.powi(bits)
+}
+
+/// A tensor each of whose elements is a `function` of two random words.
+fn draw(
+    n: &mut Node,
+    seed: Option<u64>,
+    shape: &[Dim],
+    function: impl for<'s> FnOnce([Scalar<'s>; 2]) -> Scalar<'s>,
+) -> Result<Value> {
+    let generator = &mut n.context.random;
+    if generator.is_nested {
+        unsupported!("random numbers inside a branch or loop are not supported");
+    }
+    let key = seed.map(|seed| [seed as u32, (seed >> 32) as u32]).unwrap_or_else(|| {
+        generator.unseeded += 1;
+        [generator.unseeded, 1 << 31]
+    });
+    let step = generator.step.map_or_else(|| n.g.step_counter(STEP), Ok)?;
+    generator.step = Some(step);
+    let positions = n.g.iota(Dim::product(shape))?;
+    let positions = n.g.reshape(positions, shape)?;
+    Ok(n.g.map([positions, step], |counter| {
+        function(threefry(key, counter.map(|word| word.cast(DType::U32))))
+    })?)
+}
+
+fn seed(n: &mut Node) -> Result<Option<u64>> {
+    Ok(n.attributes.float("seed")?.map(|seed| (seed as f32).to_bits().into()))
+}
+
+/// The type and shape of a result.
+type Form = (DType, Vec<Dim>);
+
+fn shaped(n: &mut Node) -> Result<Form> {
+    let shape = required("shape", n.attributes.ints("shape")?)?;
+    let dtype = n.attributes.dtype("dtype")?.unwrap_or(DType::F32);
+    Ok((dtype, shape.into_iter().map(Dim::from).collect()))
+}
+
+fn like(n: &mut Node) -> Result<Form> {
+    let x = n.input(0)?;
+    Ok((n.attributes.dtype("dtype")?.unwrap_or(n.g.dtype(x)), n.shape(x)))
+}
+
+fn draw_floats(
+    n: &mut Node,
+    (dtype, shape): Form,
+    function: impl for<'s> FnOnce([Scalar<'s>; 2]) -> Scalar<'s>,
+) -> Result<Vec<Value>> {
+    if !dtype.is_float() {
+        invalid!("its result must be a float, not {dtype}");
+    }
+    let seed = seed(n)?;
+    Ok(vec![draw(n, seed, &shape, |words| function(words).cast(dtype))?])
+}
+
+fn uniform(n: &mut Node, form: Form) -> Result<Vec<Value>> {
+    let (low, dtype) = (n.attributes.float("low")?.unwrap_or(0.0), form.0);
+    let high = n.attributes.float("high")?.unwrap_or(1.0);
+    draw_floats(n, form, |[word, _]| fraction(word, dtype) * (high - low) + low)
+}
+
+/// The Box-Muller transform.
+fn normal(n: &mut Node, form: Form) -> Result<Vec<Value>> {
+    let mean = n.attributes.float("mean")?.unwrap_or(0.0);
+    let (scale, dtype) = (n.attributes.float("scale")?.unwrap_or(1.0), form.0);
+    draw_floats(n, form, |words| {
+        let [height, turn] = words.map(|word| fraction(word, DType::F32));
+        // A device's logarithm may be slightly positive near 1, and its cosine is best from -pi to pi.
+        let radius = ((1.0 - height).ln() * -2.0).max(0).sqrt();
+        let standard = radius * ((turn - 0.5) * TAU).cos();
+        standard.cast(if dtype == DType::F64 { dtype } else { DType::F32 }) * scale + mean
+    })
+}
+
+fn fractions(n: &mut Node, seed: Option<u64>, shape: &[Dim]) -> Result<Value> {
+    draw(n, seed, shape, |[word, _]| fraction(word, DType::F32))
+}
+
+fn bernoulli(n: &mut Node) -> Result<Vec<Value>> {
+    let ((dtype, shape), seed) = (like(n)?, seed(n)?);
+    let drawn = fractions(n, seed, &shape)?;
+    Ok(vec![
+        n.g.map([drawn, n.input(0)?], |[drawn, p]| drawn.less(p.cast(DType::F32)).cast(dtype))?,
+    ])
+}
+
+fn multinomial(n: &mut Node) -> Result<Vec<Value>> {
+    let (logits, seed) = (n.g.cast(n.input(0)?, DType::F32)?, seed(n)?);
+    let samples = Dim::from(n.attributes.int("sample_size")?.unwrap_or(1));
+    let dtype = n.attributes.dtype("dtype")?.unwrap_or(DType::I32);
+    let [batch, classes] = &n.shape(logits)[..] else { invalid!("its input must be a matrix") };
+    n.g.require_at_most(&Dim::ONE, classes, "there must be a class to draw")?;
+    let largest = n.g.reduce(logits, Reduction::Max, &[1])?;
+    let weights = n.g.map([logits, largest], |[x, largest]| (x - largest).exp())?;
+    let ends = n.g.scan(weights, Reduction::Sum, 1)?;
+    let ends = n.g.reshape(ends, [batch, &Dim::ONE, classes])?;
+    let total = n.narrow(ends, 2, &(classes - 1), &Dim::ONE, 1)?;
+    let drawn = fractions(n, seed, &[batch.clone(), samples.clone(), Dim::ONE])?;
+    let passed = n.g.map([ends, drawn, total], |[end, drawn, total]| {
+        end.less_or_equal(drawn * total).cast(DType::I32)
+    })?;
+    let class = n.g.reduce(passed, Reduction::Sum, &[2])?;
+    let class = n.g.reshape(class, [batch, &samples])?;
+    Ok(vec![n.g.cast(class, dtype)?])
+}
+
+/// The share of elements that a dropout drops, unless that is known to be none.
+fn dropped_share(n: &mut Node) -> Result<Option<Value>> {
+    if n.opset < 12 {
+        let ratio = n.attributes.float("ratio")?.unwrap_or(0.5);
+        let is_training = n.opset < 7 && !n.attributes.flag("is_test", false)?;
+        return (is_training && ratio != 0.0).then(|| n.filled(ratio, DType::F32, &[])).transpose();
+    }
+    let is_off = |n: &Node, x: Value| n.g.known_floats(x) == Some(vec![0.0]);
+    let Some(training) = n.scalar(2)?.filter(|it| !is_off(n, *it)) else { return Ok(None) };
+    let ratio = n.scalar(1)?.map_or_else(|| n.filled(0.5, DType::F32, &[]), Ok)?;
+    let share = n.g.map([training, ratio], |[on, ratio]| on.select(ratio.cast(DType::F32), 0))?;
+    Ok(Some(share).filter(|_| !is_off(n, ratio)))
+}
+
+fn dropout(n: &mut Node) -> Result<Vec<Value>> {
+    let (x, seed) = (n.input(0)?, n.attributes.int("seed")?.map(i64::cast_unsigned));
+    let (dtype, shape) = (n.g.dtype(x), n.shape(x));
+    let mask = if n.opset < 10 { dtype } else { DType::Bool };
+    let Some(share) = dropped_share(n)? else { return Ok(vec![x, n.filled(1.0, mask, &shape)?]) };
+    let drawn = fractions(n, seed, &shape)?;
+    let kept = n.g.map([share, drawn], |[share, drawn]| share.less_or_equal(drawn))?;
+    let real = if dtype == DType::F16 { DType::F32 } else { dtype };
+    let y = n.g.map([x, kept, share], |[x, kept, share]| {
+        kept.select(x.cast(real) * (1.0 / (1.0 - share.cast(real))), 0).cast(dtype)
+    })?;
+    Ok(vec![y, n.g.cast(kept, mask)?])
+}
