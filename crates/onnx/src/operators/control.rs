@@ -1,170 +1,60 @@
 //! If, Loop and Scan, on top of the graph's branches and loops.
 
-use std::collections::HashMap;
-
-use streamloom_graph::{Builder, DType, Dim, Graph, Tensor, Value};
+use streamloom_graph::{Dim, Graph, Tensor, Value};
 
 use super::Table;
+use super::compose::{part, reversed, with_unit_axes};
+use super::loops::{Body, counted_loop};
 use super::selection::moving;
 use crate::attributes::required;
-use crate::import::{Names, import_body};
-use crate::node::{Node, axis};
-use crate::{Result, invalid, proto, unsupported};
+use crate::import::import_body;
+use crate::node::{Node, axis, fixed};
+use crate::{Error, Result, invalid, proto, unsupported};
 
 pub(super) const TABLE: Table = &[("If", if_else), ("Loop", repeat), ("Scan", scan)];
 
-/// A graph that is being built to run inside another.
-#[derive(Default)]
-struct Body {
-    g: Builder,
-    inputs: usize,
-    /// The values outside that it takes after any state.
-    arguments: Vec<Value>,
-    /// Sizes that are equal outside stay equal inside.
-    sizes: HashMap<Dim, Dim>,
-}
-
-impl Body {
-    fn input(&mut self, name: &str, dtype: DType, shape: Vec<Dim>) -> Result<Value> {
-        self.inputs += 1;
-        Ok(self.g.input(&format!("{name} (input {})", self.inputs - 1), dtype, shape)?)
-    }
-
-    /// An input for state, each of whose sizes is fixed if `shape` has it.
-    fn state(&mut self, name: &str, dtype: DType, shape: &[Option<i64>]) -> Result<Value> {
-        let size = |(axis, size): (usize, &Option<i64>)| {
-            size.map_or_else(
-                || self.g.symbol(&format!("{name}.{}[{axis}]", self.inputs)),
-                Dim::from,
-            )
-        };
-        let shape = shape.iter().enumerate().map(size).collect();
-        self.input(name, dtype, shape)
-    }
-
-    /// A value of the graph outside. A constant is shared, so that it is not passed on every trip.
-    fn capture(&mut self, outside: &Builder, name: &str, value: Value) -> Result<Value> {
-        if let Some(constant) = self.g.name(name).share_constant(outside, value)? {
-            return Ok(constant);
-        }
-        let size = |dim: &Dim| {
-            let fresh = format!("{dim} #{}", self.sizes.len());
-            let inside = || dim.constant().map_or_else(|| self.g.symbol(&fresh), Dim::from);
-            self.sizes.entry(dim.clone()).or_insert_with(inside).clone()
-        };
-        let shape = outside.shape(value).iter().map(size).collect();
-        self.arguments.push(value);
-        self.input(name, outside.dtype(value), shape)
-    }
-
-    /// Imports `graph`, whose own inputs are `inputs`, with all that the node captures.
-    fn import(
-        &mut self,
-        n: &mut Node,
-        graph: &proto::Graph,
-        inputs: Vec<Value>,
-    ) -> Result<Vec<Value>> {
-        if graph.inputs.len() != inputs.len() {
-            invalid!("its body has {} inputs, and must have {}", graph.inputs.len(), inputs.len());
-        }
-        let captured = n
-            .captured
-            .iter()
-            .map(|(name, value)| Ok((name.clone(), self.capture(n.g, name, *value)?)));
-        let mut names: Names = captured.collect::<Result<_>>()?;
-        names.extend(graph.inputs.iter().map(|input| input.name.clone()).zip(inputs));
-        import_body(&mut self.g, n.context, graph, names)
-    }
-
-    fn finish(mut self, outputs: &[Value]) -> Result<(Graph, Vec<Value>)> {
-        outputs.iter().enumerate().try_for_each(|(position, value)| {
-            self.g.output(&format!("output {position}"), *value)
-        })?;
-        Ok((self.g.finish(), self.arguments))
-    }
-}
+/// A Scan of opset 8 becomes a loop for each item of its batch.
+const MAX_BATCH: i64 = 64;
 
 fn if_else(n: &mut Node) -> Result<Vec<Value>> {
     let condition = n.input(0)?;
     let [then, otherwise] =
         ["then_branch", "else_branch"].map(|name| required(name, n.attributes.graph(name)?));
-    let (then, otherwise) = (then?, otherwise?);
+    let graphs = [otherwise?, then?];
+    let inline = |n: &mut Node, taken: bool| {
+        import_body(n.g, n.context, &graphs[usize::from(taken)], n.captured.clone())
+    };
     if let Some(&[known]) = n.g.known_floats(condition).as_deref() {
-        let taken = if known != 0.0 { &then } else { &otherwise };
-        return import_body(n.g, n.context, taken, n.captured.clone());
+        return inline(n, known != 0.0);
     }
-    let mut branch = |graph: &proto::Graph| {
+    let [otherwise, then] = graphs.each_ref().map(|graph| {
         let mut body = Body::default();
         let outputs = body.import(n, graph, Vec::new())?;
         body.finish(&outputs)
+    });
+    let ranks = |graph: &Graph| graph.outputs().iter().map(|it| it.shape.len()).collect::<Vec<_>>();
+    let on_shapes = n.g.name(&n.name).known_ints(condition);
+
+    // Exporters branch on a size to squeeze an axis only if it is 1, which the model's author knew it
+    // to be. A value has one rank here, so that branch is taken, and each run checks that it is right.
+    let (taken, purpose) = match (then, otherwise, on_shapes.as_deref()) {
+        (Ok((then, _)), Ok((otherwise, _)), Some([_])) if ranks(&then) != ranks(&otherwise) => (
+            ranks(&then) < ranks(&otherwise),
+            "the branches differ in rank, so the condition must pick the one of lower rank",
+        ),
+        (Ok((then, arguments)), Ok((otherwise, _)), _) => {
+            return Ok(n.g.if_else(condition, then, otherwise, &arguments)?);
+        }
+        (then @ Ok(_), Err(Error::Invalid(_)), Some([_]))
+        | (then @ Err(Error::Invalid(_)), Ok(_), Some([_])) => {
+            (then.is_ok(), "only one branch suits these shapes, so the condition must pick it")
+        }
+        (Err(error), ..) | (_, Err(error), _) => return Err(error),
     };
-    let ((then, arguments), (otherwise, _)) = (branch(&then)?, branch(&otherwise)?);
-    Ok(n.g.name(&n.name).if_else(condition, then, otherwise, &arguments)?)
-}
-
-/// Runs at most `trips` trips, while `condition` holds. `trip` gets the trip's number and the state, and
-/// gives the condition for going on, if any, then the next state and the values to collect.
-fn counted_loop(
-    n: &mut Node,
-    (trips, condition): (Value, Value),
-    state: &[Value],
-    mut trip: impl FnMut(&mut Node, &mut Body, Value, Vec<Value>) -> Result<(Option<Value>, Vec<Value>)>,
-) -> Result<Vec<Value>> {
-    let (trips, condition) = (n.g.reshape(trips, [0; 0])?, n.g.reshape(condition, [0; 0])?);
-    let mut shapes: Vec<Vec<Option<i64>>> =
-        state.iter().map(|it| n.g.shape(*it).iter().map(Dim::constant).collect()).collect();
-    loop {
-        let mut body = Body::default();
-        let number = body.state("trip", DType::I64, &[])?;
-        let inputs = state
-            .iter()
-            .zip(&shapes)
-            .map(|(value, shape)| body.state("state", n.g.dtype(*value), shape));
-        let inputs = inputs.collect::<Result<_>>()?;
-        let limit = body.capture(n.g, "trips", trips)?;
-        let (wanted, mut outputs) = trip(n, &mut body, number, inputs)?;
-        if outputs.len() < state.len() {
-            invalid!("its body gives {} values for a state of {}", outputs.len(), state.len());
-        }
-        // A size that the body changes cannot be compiled in, so the body is read again without it.
-        let fixed = shapes.clone();
-        for (size, next) in shapes
-            .iter_mut()
-            .zip(&outputs)
-            .flat_map(|(shape, next)| shape.iter_mut().zip(body.g.shape(*next)))
-        {
-            *size = size.filter(|size| next == size);
-        }
-        if shapes != fixed {
-            continue;
-        }
-
-        let g = body.g.name(&n.name);
-        let next = g.map([number], |[number]| number + 1)?;
-        let mut goes_on = g.map([next, limit], |[next, limit]| next.less(limit))?;
-        if let Some(wanted) = wanted {
-            let wanted = g.reshape(wanted, [0; 0])?;
-            goes_on = g.map([goes_on, wanted], |[a, b]| a & b)?;
-        }
-        let dtypes: Vec<DType> = outputs.iter().map(|output| g.dtype(*output)).collect();
-        for collected in outputs[state.len()..].iter_mut() {
-            *collected =
-                g.map(
-                    [*collected],
-                    |[x]| if x.dtype() == DType::Bool { x.cast(DType::I32) } else { x },
-                )?;
-        }
-        let (body, arguments) = body.finish(&[&[goes_on, next], &outputs[..]].concat())?;
-        let zero = n.g.name(&n.name).constant(Tensor::scalar(0i64))?;
-        let starts =
-            n.g.map([condition, trips], |[condition, trips]| condition & trips.greater(0))?;
-        let results = n.g.while_loop(starts, body, &[&[zero], state].concat(), &arguments)?;
-        return results[1..]
-            .iter()
-            .zip(dtypes)
-            .map(|(result, dtype)| Ok(n.g.map([*result], |[x]| x.cast(dtype))?))
-            .collect();
+    for flag in on_shapes.unwrap_or_default() {
+        n.g.require_equal(&flag, &i64::from(taken).into(), purpose)?;
     }
+    inline(n, taken)
 }
 
 fn repeat(n: &mut Node) -> Result<Vec<Value>> {
@@ -185,56 +75,102 @@ fn repeat(n: &mut Node) -> Result<Vec<Value>> {
     })
 }
 
-fn scan(n: &mut Node) -> Result<Vec<Value>> {
-    if n.opset < 9 {
-        unsupported!("the form of opset 8, with a batch axis, is not supported");
+/// An attribute that lists an axis or a direction for each of `len` sequences.
+fn per_sequence(n: &mut Node, name: &str, len: usize) -> Result<Vec<i64>> {
+    match n.attributes.ints(name)? {
+        Some(list) if list.len() < len => invalid!("`{name}` must have {len} values"),
+        list => Ok(list.unwrap_or(vec![0; len])),
     }
-    let (graph, inputs) = (required("body", n.attributes.graph("body")?)?, n.all_inputs()?);
+}
+
+fn scan(n: &mut Node) -> Result<Vec<Value>> {
+    let (graph, first) = (required("body", n.attributes.graph("body")?)?, usize::from(n.opset < 9));
+    let inputs = (first..n.inputs.len()).map(|at| n.input(at)).collect::<Result<Vec<_>>>()?;
     let count = usize::try_from(required("num_scan_inputs", n.attributes.int("num_scan_inputs")?)?);
     let Some(count) = count.ok().filter(|count| (1..=inputs.len()).contains(count)) else {
         invalid!("`num_scan_inputs` must be from 1 to {}", inputs.len())
     };
+    if n.opset < 9 {
+        return scan_batch(n, &graph, &inputs, count);
+    }
     let (state, scanned) = inputs.split_at(inputs.len() - count);
-    let [axes, directions, output_axes, output_directions] =
-        ["scan_input_axes", "scan_input_directions", "scan_output_axes", "scan_output_directions"]
-            .map(|name| n.attributes.ints(name));
-    let entry = |list: &Option<Vec<i64>>, position: usize| match list
-        .as_ref()
-        .map(|list| list.get(position))
-    {
-        Some(None) => invalid!("one of its lists of axes or directions is too short"),
-        found => Ok(found.flatten().copied().unwrap_or(0)),
-    };
-    let directed = |g: &mut Builder, x, backwards| {
-        if backwards != 0 { g.slice(x, 0, -1, i64::MIN, -1) } else { Ok(x) }
-    };
+    let axes = per_sequence(n, "scan_input_axes", count)?;
+    let directions = per_sequence(n, "scan_input_directions", count)?;
+    let mut sequences = Vec::new();
+    for (x, along) in scanned.iter().zip(axes) {
+        let rank = n.shape(*x).len();
+        sequences.push(n.g.transpose(*x, &moving(rank, axis(along, rank)?, 0))?);
+    }
+    let mut results = scan_sequences(n, &graph, state, &sequences, &directions)?;
+    let collected = &mut results[state.len()..];
+    let axes = per_sequence(n, "scan_output_axes", collected.len())?;
+    let directions = per_sequence(n, "scan_output_directions", collected.len())?;
+    for ((result, along), backwards) in collected.iter_mut().zip(axes).zip(directions) {
+        let x = if backwards != 0 { reversed(n.g, *result, 0)? } else { *result };
+        let rank = n.shape(x).len();
+        *result = n.g.transpose(x, &moving(rank, 0, axis(along, rank)?))?;
+    }
+    Ok(results)
+}
 
-    let (axes, directions, mut sequences, mut len) = (axes?, directions?, Vec::new(), None);
-    for (position, x) in scanned.iter().enumerate() {
-        let shape = n.shape(*x);
-        let along = axis(entry(&axes, position)?, shape.len())?;
-        len = Some(n.g.require_equal(
-            len.as_ref().unwrap_or(&shape[along]),
-            &shape[along],
-            "scanned inputs must be equally long",
-        )?);
-        let x = n.g.transpose(*x, &moving(shape.len(), along, 0))?;
-        sequences.push(directed(n.g, x, entry(&directions, position)?)?);
+/// Scans along the first axis of each of `sequences`.
+fn scan_sequences(
+    n: &mut Node,
+    graph: &proto::Graph,
+    state: &[Value],
+    sequences: &[Value],
+    directions: &[i64],
+) -> Result<Vec<Value>> {
+    let (mut directed, mut len) = (Vec::new(), None::<Dim>);
+    for (x, backwards) in sequences.iter().zip(directions) {
+        let Some(own) = n.shape(*x).into_iter().next() else {
+            invalid!("a scalar cannot be scanned")
+        };
+        let purpose = "scanned inputs must be equally long";
+        len = Some(n.g.require_equal(len.as_ref().unwrap_or(&own), &own, purpose)?);
+        directed.push(if *backwards != 0 { reversed(n.g, *x, 0)? } else { *x });
     }
     let (trips, always) = (n.g.dims(len.as_slice())?, n.g.constant(Tensor::scalar(true))?);
-    let mut results = counted_loop(n, (trips, always), state, |n, body, number, mut inputs| {
-        for sequence in &sequences {
+    counted_loop(n, (trips, always), state, |n, body, number, mut inputs| {
+        for sequence in &directed {
             let sequence = body.capture(n.g, "sequence", *sequence)?;
             inputs.push(body.g.gather(sequence, number, 0)?);
         }
-        Ok((None, body.import(n, &graph, inputs)?))
-    })?;
-    let (output_axes, output_directions) = (output_axes?, output_directions?);
-    for (position, result) in results[state.len()..].iter_mut().enumerate() {
-        let (rank, x) =
-            (n.shape(*result).len(), directed(n.g, *result, entry(&output_directions, position)?)?);
-        *result =
-            n.g.transpose(x, &moving(rank, 0, axis(entry(&output_axes, position)?, rank)?))?;
+        Ok((None, body.import(n, graph, inputs)?))
+    })
+}
+
+/// The form of opset 8, in which every input and output starts with a batch axis.
+fn scan_batch(
+    n: &mut Node,
+    graph: &proto::Graph,
+    inputs: &[Value],
+    count: usize,
+) -> Result<Vec<Value>> {
+    if n.optional(0).is_some() {
+        unsupported!("`sequence_lens` is not supported");
     }
-    Ok(results)
+    let directions = per_sequence(n, "directions", count)?;
+    let Some(batch) = n.shape(inputs[0]).into_iter().next() else {
+        invalid!("its inputs must have a batch axis")
+    };
+    let items @ 1..=MAX_BATCH = fixed(&batch, "its batch size")? else {
+        unsupported!("its batch size must be from 1 to {MAX_BATCH}, not {batch}")
+    };
+    let mut results: Vec<Vec<Value>> = Vec::new();
+    for item in 0..items as usize {
+        let mut own = Vec::new();
+        for x in inputs {
+            let (one, shape) = (part(n.g, *x, 0, item)?, n.shape(*x));
+            n.g.require_equal(&shape[0], &batch, "its inputs must have the same batch")?;
+            own.push(n.g.reshape(one, &shape[1..])?);
+        }
+        let (state, sequences) = own.split_at(own.len() - count);
+        let outputs = scan_sequences(n, graph, state, sequences, &directions)?;
+        results.resize(outputs.len(), Vec::new());
+        for (parts, output) in results.iter_mut().zip(outputs) {
+            parts.push(with_unit_axes(n.g, output, 1, 0)?);
+        }
+    }
+    results.iter().map(|parts| Ok(n.g.concat(parts, 0)?)).collect()
 }

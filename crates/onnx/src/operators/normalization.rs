@@ -1,16 +1,25 @@
 //! Softmax and the normalisations. They are spelled out here, and fusion makes one kernel of each.
 
-use streamloom_graph::{Dim, Reduction, Value};
+use streamloom_graph::{Builder, DType, Dim, Reduction, Value, Window};
 
 use super::Table;
-use crate::node::Node;
-use crate::{Result, invalid, unsupported};
+use super::compose::with_unit_axes;
+use super::pooling::p_norm;
+use super::window::positive;
+use crate::attributes::required;
+use crate::node::{Node, axis};
+use crate::{Result, invalid};
 
 pub(super) const TABLE: Table = &[
     ("BatchNormalization", batch),
+    ("GroupNormalization", group),
     ("InstanceNormalization", instance),
     ("LayerNormalization", layer),
     ("LogSoftmax", |n| softmax(n, true)),
+    ("LpNormalization", unit_length),
+    ("LRN", local_response),
+    ("MeanVarianceNormalization", mean_variance),
+    ("RMSNormalization", root_mean_square),
     ("Softmax", |n| softmax(n, false)),
 ];
 
@@ -21,50 +30,88 @@ fn softmax(n: &mut Node, logarithm: bool) -> Result<Vec<Value>> {
         ..13 => (n.axis(1, x)?..n.shape(x).len()).collect(),
         _ => vec![n.axis(-1, x)?],
     };
-    let largest = n.g.reduce(x, Reduction::Max, &axes)?;
-    let shifted = n.g.map([x, largest], |[x, largest]| x - largest)?;
-    let powers = n.g.map([shifted], |[x]| x.exp())?;
-    let total = n.g.reduce(powers, Reduction::Sum, &axes)?;
-    Ok(vec![match logarithm {
-        true => n.g.map([shifted, total], |[x, total]| x - total.ln())?,
-        false => n.g.map([powers, total], |[x, total]| x * (1.0 / total))?,
-    }])
+    Ok(vec![if logarithm { log_softmax_along } else { softmax_along }(n.g, x, &axes)?])
+}
+
+/// `x` less its maximum, the exponentials of that, and their sum.
+fn exponentials(g: &mut Builder, x: Value, axes: &[usize]) -> Result<[Value; 3]> {
+    let largest = g.reduce(x, Reduction::Max, axes)?;
+    let shifted = g.map([x, largest], |[x, largest]| x - largest)?;
+    let powers = g.map([shifted], |[x]| x.exp())?;
+    Ok([shifted, powers, g.reduce(powers, Reduction::Sum, axes)?])
+}
+
+pub(super) fn softmax_along(g: &mut Builder, x: Value, axes: &[usize]) -> Result<Value> {
+    let [_, powers, total] = exponentials(g, x, axes)?;
+    Ok(g.map([powers, total], |[x, total]| x * (1.0 / total))?)
+}
+
+pub(super) fn log_softmax_along(g: &mut Builder, x: Value, axes: &[usize]) -> Result<Value> {
+    let [shifted, _, total] = exponentials(g, x, axes)?;
+    Ok(g.map([shifted, total], |[x, total]| x - total.ln())?)
+}
+
+/// `x` less its mean along `axes`, that mean, and the variance.
+fn moments(g: &mut Builder, x: Value, axes: &[usize]) -> Result<[Value; 3]> {
+    let mean = g.mean(x, axes)?;
+    let centred = g.map([x, mean], |[x, mean]| x - mean)?;
+    let squares = g.map([centred], |[x]| x * x)?;
+    Ok([centred, mean, g.mean(squares, axes)?])
+}
+
+fn epsilon(n: &mut Node) -> Result<f64> {
+    Ok(n.attributes.float("epsilon")?.unwrap_or(1e-5))
 }
 
 /// `x` with mean 0 and variance 1 along `axes`; its mean; and the inverse of its deviation.
 fn standardize(n: &mut Node, x: Value, axes: &[usize]) -> Result<[Value; 3]> {
-    let epsilon = n.attributes.float("epsilon")?.unwrap_or(1e-5);
-    let mean = n.g.mean(x, axes)?;
-    let centred = n.g.map([x, mean], |[x, mean]| x - mean)?;
-    let squares = n.g.map([centred], |[x]| x * x)?;
-    let variance = n.g.mean(squares, axes)?;
+    let ([centred, mean, variance], epsilon) = (moments(n.g, x, axes)?, epsilon(n)?);
     let inverse = n.g.map([variance], |[variance]| 1.0 / (variance + epsilon).sqrt())?;
     Ok([n.g.map([centred, inverse], |[x, inverse]| x * inverse)?, mean, inverse])
 }
 
+/// The first input, at least as precise as the `stash_type`; and that type.
+fn stashed(n: &mut Node) -> Result<(Value, DType)> {
+    let (x, stash) = (n.input(0)?, n.attributes.dtype("stash_type")?.unwrap_or(DType::F32));
+    Ok((if stash == DType::F64 { n.g.cast(x, stash)? } else { x }, stash))
+}
+
 fn layer(n: &mut Node) -> Result<Vec<Value>> {
-    let (x, scale) = (n.input(0)?, n.input(1)?);
-    if n.attributes.int("stash_type")?.is_some_and(|code| code != 1) {
-        unsupported!("only float32 is supported as the `stash_type`");
-    }
+    let ((x, stash), scale) = (stashed(n)?, n.input(1)?);
     let axes: Vec<usize> = (n.axis(-1, x)?..n.shape(x).len()).collect();
     let [mut y, mean, inverse] = standardize(n, x, &axes)?;
-    y = n.g.map([y, scale], |[y, scale]| y * scale)?;
+    y = n.g.map([y, scale], |[y, scale]| y * scale.cast(y.dtype()))?;
     if let Some(bias) = n.optional(2) {
-        y = n.g.map([y, bias], |[y, bias]| y + bias)?;
+        y = n.g.map([y, bias], |[y, bias]| y + bias.cast(y.dtype()))?;
     }
-    Ok(vec![y, mean, inverse])
+    let dtype = n.g.dtype(n.input(0)?);
+    Ok(vec![n.g.cast(y, dtype)?, n.g.cast(mean, stash)?, n.g.cast(inverse, stash)?])
+}
+
+fn root_mean_square(n: &mut Node) -> Result<Vec<Value>> {
+    let ((x, _), scale, epsilon) = (stashed(n)?, n.input(1)?, epsilon(n)?);
+    let axes: Vec<usize> = (n.axis(-1, x)?..n.shape(x).len()).collect();
+    let squares = n.g.map([x], |[x]| x * x)?;
+    let mean = n.g.mean(squares, &axes)?;
+    let inverse = n.g.map([mean], |[mean]| 1.0 / (mean + epsilon).sqrt())?;
+    Ok(vec![n.g.map([x, inverse, scale], |[x, inverse, scale]| {
+        (x * inverse * scale.cast(x.dtype())).cast(scale.dtype())
+    })?])
+}
+
+/// The batch, the channels and the other sizes of `x`.
+fn channels_of(n: &Node, x: Value) -> Result<(Dim, Dim, Vec<Dim>)> {
+    match &n.shape(x)[..] {
+        [batch, channels, rest @ ..] => Ok((batch.clone(), channels.clone(), rest.to_vec())),
+        _ => invalid!("its input must have a batch and channels"),
+    }
 }
 
 /// Input `position`, a vector with one element for each channel of `x`, shaped to broadcast against it.
 pub(super) fn per_channel(n: &mut Node, position: usize, x: Value) -> Result<Value> {
-    let [_, channels, rest @ ..] = &n.shape(x)[..] else {
-        invalid!("its input must have a batch and channels")
-    };
-    Ok(n.g.reshape(
-        n.input(position)?,
-        [channels].into_iter().chain(rest.iter().map(|_| &Dim::ONE)),
-    )?)
+    let (_, channels, rest) = channels_of(n, x)?;
+    let vector = n.g.reshape(n.input(position)?, [channels])?;
+    with_unit_axes(n.g, vector, 0, rest.len())
 }
 
 fn instance(n: &mut Node) -> Result<Vec<Value>> {
@@ -74,19 +121,96 @@ fn instance(n: &mut Node) -> Result<Vec<Value>> {
     Ok(vec![n.g.map([y, scale, bias], |[y, scale, bias]| y * scale + bias)?])
 }
 
+fn group(n: &mut Node) -> Result<Vec<Value>> {
+    let ((x, _), dtype) = (stashed(n)?, n.g.dtype(n.input(0)?));
+    let (batch, channels, rest) = channels_of(n, x)?;
+    let groups =
+        positive(required("num_groups", n.attributes.int("num_groups")?)?, "`num_groups`")?;
+    let members = channels.floor_div(groups);
+    n.g.require_equal(&channels, &(&members * groups), "the channels must divide into the groups")?;
+    // Before opset 21, a group has one scale and one bias.
+    let parameters =
+        [groups.into(), if n.opset < 21 { Dim::ONE } else { members.clone() }, Dim::ONE];
+    let (scale, bias) =
+        (n.g.reshape(n.input(1)?, &parameters)?, n.g.reshape(n.input(2)?, &parameters)?);
+    let grouped = n.g.reshape(x, [batch, groups.into(), members, Dim::product(&rest)])?;
+    let [y, ..] = standardize(n, grouped, &[2, 3])?;
+    let y = n.g.map([y, scale, bias], |[y, scale, bias]| {
+        (y * scale.cast(y.dtype()) + bias.cast(y.dtype())).cast(dtype)
+    })?;
+    Ok(vec![n.g.reshape(y, n.shape(x))?])
+}
+
 fn batch(n: &mut Node) -> Result<Vec<Value>> {
-    n.attributes.ignore("momentum");
-    if n.attributes.flag("training_mode", false)? || n.outputs > 1 {
-        unsupported!("training mode is not supported");
+    let given = n.input(0)?;
+    let (epsilon, momentum) = (epsilon(n)?, n.attributes.float("momentum")?.unwrap_or(0.9));
+    let training = match n.opset {
+        ..7 => !n.attributes.flag("is_test", false)?,
+        7..14 => n.outputs > 1,
+        _ => n.attributes.flag("training_mode", false)?,
+    };
+    // A vector is a batch of one channel. With `spatial` = 0, every position is a channel.
+    let shape = n.shape(given);
+    let x = match (n.attributes.flag("spatial", true)? && shape.len() > 1, shape.split_first()) {
+        (false, Some((batch, rest))) => n.g.reshape(given, [batch, &Dim::product(rest)])?,
+        _ => given,
+    };
+    let [scale, bias, mean, variance] = [1, 2, 3, 4].map(|position| {
+        let parameter = per_channel(n, position, x)?;
+        Result::<_>::Ok(n.g.cast(parameter, n.g.dtype(x))?)
+    });
+    let (mut statistics, mut running) = ([mean?, variance?], Vec::new());
+    if training {
+        let axes: Vec<usize> = (0..n.shape(x).len()).filter(|axis| *axis != 1).collect();
+        let [_, seen @ ..] = moments(n.g, x, &axes)?;
+        for (position, (old, seen)) in (3..).zip(statistics.into_iter().zip(seen)) {
+            let like = n.input(position)?;
+            let new =
+                n.g.map([old, seen], |[old, seen]| old * momentum + seen * (1.0 - momentum))?;
+            let new = n.g.reshape(new, n.shape(like))?;
+            running.push(n.g.cast(new, n.g.dtype(like))?);
+        }
+        statistics = seen;
     }
-    if !n.attributes.flag("spatial", true)? {
-        unsupported!("statistics for each position (`spatial` = 0) are not supported");
-    }
-    let (x, epsilon) = (n.input(0)?, n.attributes.float("epsilon")?.unwrap_or(1e-5));
-    let [scale, bias, mean, variance] = [1, 2, 3, 4].map(|position| per_channel(n, position, x));
+    let [mean, variance] = statistics;
     let factor =
-        n.g.map([scale?, variance?], |[scale, variance]| scale / (variance + epsilon).sqrt())?;
-    Ok(vec![
-        n.g.map([x, mean?, factor, bias?], |[x, mean, factor, bias]| (x - mean) * factor + bias)?,
-    ])
+        n.g.map([scale?, variance], |[scale, variance]| scale / (variance + epsilon).sqrt())?;
+    let y =
+        n.g.map([x, mean, factor, bias?], |[x, mean, factor, bias]| (x - mean) * factor + bias)?;
+    Ok([vec![n.g.reshape(y, shape)?], running].concat())
+}
+
+fn unit_length(n: &mut Node) -> Result<Vec<Value>> {
+    let x = n.input(0)?;
+    let axis = n.axis(-1, x)?;
+    let norm = p_norm(n, x, |g, powers| g.reduce(powers, Reduction::Sum, &[axis]))?;
+    Ok(vec![n.g.map([x, norm], |[x, norm]| norm.equal(0).select(norm, x / norm))?])
+}
+
+fn local_response(n: &mut Node) -> Result<Vec<Value>> {
+    let x = n.input(0)?;
+    let (batch, channels, rest) = channels_of(n, x)?;
+    let size = positive(required("size", n.attributes.int("size")?)?, "`size`")?;
+    let alpha = n.attributes.float("alpha")?.unwrap_or(1e-4) / f64::from(size);
+    let (beta, bias) =
+        (n.attributes.float("beta")?.unwrap_or(0.75), n.attributes.float("bias")?.unwrap_or(1.0));
+    let windows = [size, 1].map(|size| Window {
+        size,
+        stride: 1,
+        dilation: 1,
+        pads: [(size - 1) / 2, size / 2].map(Dim::from),
+    });
+    let planes = n.g.reshape(x, [batch, Dim::ONE, channels, Dim::product(&rest)])?;
+    let squares = n.g.map([planes], |[x]| x * x)?;
+    let sums = n.g.pool(squares, Reduction::Sum, &windows)?;
+    let y = n.g.map([planes, sums], |[x, sum]| x / (sum * alpha + bias).pow(beta))?;
+    Ok(vec![n.g.reshape(y, n.shape(x))?])
+}
+
+fn mean_variance(n: &mut Node) -> Result<Vec<Value>> {
+    let x = n.input(0)?;
+    let axes = n.attributes.ints("axes")?.unwrap_or(vec![0, 2, 3]);
+    let axes = axes.iter().map(|it| axis(*it, n.shape(x).len())).collect::<Result<Vec<_>>>()?;
+    let [centred, _, variance] = moments(n.g, x, &axes)?;
+    Ok(vec![n.g.map([centred, variance], |[x, variance]| x / (variance.sqrt() + 1e-9))?])
 }

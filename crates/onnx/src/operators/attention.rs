@@ -1,0 +1,246 @@
+//! Attention, and the rotation of its queries and keys.
+//!
+//! Query heads that share a key head have an axis of their own, along which keys are broadcast.
+
+use streamloom_graph::{Builder, DType, Dim, Scalar, Value};
+
+use super::Table;
+use super::compose::{counting, padded, sizes_of, widened, with_unit_axes};
+use super::loops::{Step, recurrence};
+use super::normalization::softmax_along;
+use super::window::positive;
+use crate::attributes::required;
+use crate::node::Node;
+use crate::{Result, invalid};
+
+pub(super) const TABLE: Table =
+    &[("Attention", attention), ("LinearAttention", linear), ("RotaryEmbedding", rotary)];
+
+/// `x` as `[batch, heads, positions, features]`. If it has 3 axes, `heads` are side by side in the last.
+fn by_head(g: &mut Builder, x: Value, heads: (&str, Option<i64>)) -> Result<Value> {
+    match g.shape(x).to_vec().as_slice() {
+        [_, _, _, _] => Ok(x),
+        [batch, len, width] => {
+            let heads = positive(required(heads.0, heads.1)?, "the number of heads")?;
+            let x = g.reshape(x, [batch, len, &heads.into(), &width.floor_div(heads)])?;
+            Ok(g.transpose(x, &[0, 2, 1, 3])?)
+        }
+        shape => invalid!("its inputs must have 3 or 4 axes, not {}", shape.len()),
+    }
+}
+
+/// Undoes [`by_head`], for an input that was `like`.
+fn as_given(g: &mut Builder, y: Value, like: Value) -> Result<Value> {
+    let y = g.cast(y, g.dtype(like))?;
+    if g.shape(like).len() == 4 {
+        return Ok(y);
+    }
+    let ([batch, heads, len, features], y) =
+        (sizes_of(g, y, "output")?, g.transpose(y, &[0, 2, 1, 3])?);
+    Ok(g.reshape(y, [batch, len, heads * features])?)
+}
+
+/// Splits the heads of `[batch, heads, rows, columns]` into `[groups, heads / groups]`.
+fn grouped(g: &mut Builder, x: Value, groups: &Dim) -> Result<Value> {
+    let [batch, heads, rows, columns] = sizes_of(g, x, "inputs")?;
+    let members = if heads == *groups { Dim::ONE } else { heads.floor_div(groups.maximum(1)) };
+    g.require_equal(&heads, &(&members * groups), "the key heads must divide the query heads")?;
+    Ok(g.reshape(x, [batch, groups.clone(), members, rows, columns])?)
+}
+
+/// The queries, keys and values, by head.
+fn heads(n: &mut Node) -> Result<[Value; 3]> {
+    let [queries, keys] = ["q_num_heads", "kv_num_heads"]
+        .map(|name| n.attributes.int(name).map(|count| (name, count)));
+    let (queries, keys) = (queries?, keys?);
+    Ok([
+        by_head(n.g, n.input(0)?, queries)?,
+        by_head(n.g, n.input(1)?, keys)?,
+        by_head(n.g, n.input(2)?, keys)?,
+    ])
+}
+
+fn scaled<'a>(x: Scalar<'a>, scale: Option<f64>, features: &Dim) -> Scalar<'a> {
+    match scale.or(features.constant().map(|size| 1.0 / (size as f64).sqrt())) {
+        Some(scale) => x * scale,
+        None => x / x.constant(features).sqrt(),
+    }
+}
+
+/// The two products, the maps between them and the softmax are what the planner makes one kernel of.
+fn attention(n: &mut Node) -> Result<Vec<Value>> {
+    let ([q, mut k, mut v], mut past) = (heads(n)?, Dim::ZERO);
+    match (n.optional(4), n.optional(5)) {
+        (Some(keys), Some(values)) => {
+            [_, _, past, _] = sizes_of(n.g, keys, "past keys")?;
+            (k, v) = (n.g.concat(&[keys, k], 2)?, n.g.concat(&[values, v], 2)?);
+        }
+        (None, None) => {}
+        _ => invalid!("it must have both past keys and past values, or neither"),
+    }
+    let (scale, cap) =
+        (n.attributes.float("scale")?, n.attributes.float("softcap")?.unwrap_or(0.0));
+    let Ok(shown @ 0..4) = usize::try_from(n.attributes.int("qk_matmul_output_mode")?.unwrap_or(0))
+    else {
+        invalid!("`qk_matmul_output_mode` must be from 0 to 3")
+    };
+    // Nothing is computed in less than float32, so only float64, whose code is 11, asks for more.
+    let (given, is_precise) = (n.g.dtype(q), n.attributes.int("softmax_precision")? == Some(11));
+    let dtype = if is_precise || given == DType::F64 { DType::F64 } else { DType::F32 };
+    let ([batch, heads, len, features], [_, groups, total, _]) =
+        (sizes_of(n.g, q, "queries")?, sizes_of(n.g, k, "keys")?);
+    let [queries, keys, values] = [q, k, v].map(|x| {
+        let x = n.g.cast(x, dtype)?;
+        grouped(n.g, x, &groups)
+    });
+
+    let keys = n.g.transpose(keys?, &[0, 1, 2, 4, 3])?;
+    let products = n.g.matmul(queries?, keys)?;
+    let scores = n.g.map([products], |[x]| scaled(x, scale, &features))?;
+    let capped = n.g.map([scores], |[x]| if cap > 0.0 { (x / cap).tanh() * cap } else { x })?;
+    let shape = [batch, heads, len, total];
+    let masked = masked(n, capped, &shape, &past)?;
+    let mut weights = softmax_along(n.g, masked, &[4])?;
+    if n.optional(3).or(n.optional(6)).is_some() {
+        // A query that may see no key gives zeros.
+        weights = n.g.map([weights], |[x]| x.is_nan().select(x.constant(0), x))?;
+    }
+    let y = n.g.matmul(weights, values?)?;
+    let y = n.g.reshape(y, [&shape[..3], &n.shape(y)[4..]].concat())?;
+    let mut outputs = vec![as_given(n.g, y, n.input(0)?)?, k, v];
+    if n.outputs > 3 {
+        let stage = n.g.cast([scores, capped, masked, weights][shown], given)?;
+        outputs.push(n.g.reshape(stage, shape)?);
+    }
+    Ok(outputs)
+}
+
+/// Applies the masks to grouped scores, whose `shape` is `[batch, heads, queries, keys]` otherwise.
+fn masked(n: &mut Node, mut scores: Value, shape: &[Dim; 4], past: &Dim) -> Result<Value> {
+    let ([batch, _, len, total], groups) = (shape, n.shape(scores).swap_remove(1));
+    if let Some(mut mask) = n.optional(3) {
+        let is_bool = n.g.dtype(mask) == DType::Bool;
+        // From opset 24, a short mask hides the keys that it does not reach.
+        if let (24.., [outer @ .., width]) = (n.opset, &n.shape(mask)[..]) {
+            n.g.require_at_most(width, total, "the mask cannot be longer than the keys")?;
+            let hidden = if is_bool { 0.0 } else { f64::NEG_INFINITY };
+            mask = padded(n.g, mask, outer.len(), [Dim::ZERO, total - width], hidden)?;
+        }
+        let mask = n.g.broadcast(mask, shape)?;
+        let mask = grouped(n.g, mask, &groups)?;
+        scores = n.g.map([scores, mask], |[x, mask]| match is_bool {
+            true => mask.select(x, f64::NEG_INFINITY),
+            false => x + mask.cast(x.dtype()),
+        })?;
+    }
+    let key = n.g.iota(total)?;
+    if n.attributes.flag("is_causal", false)? {
+        let query = counting(n.g, len, 1)?;
+        scores = n.g.map([scores, query, key], |[x, query, key]| {
+            key.less_or_equal(query + past).select(x, f64::NEG_INFINITY)
+        })?;
+    }
+    if let Some(lengths) = n.optional(6) {
+        let lengths = n.g.reshape(lengths, [batch])?;
+        let lengths = with_unit_axes(n.g, lengths, 0, 4)?;
+        scores = n.g.map([scores, key, lengths], |[x, key, length]| {
+            key.cast(length.dtype()).less(length).select(x, f64::NEG_INFINITY)
+        })?;
+    }
+    Ok(scores)
+}
+
+/// A matrix for each key head decays, learns each key's value, and answers the queries.
+fn linear(n: &mut Node) -> Result<Vec<Value>> {
+    // It is a hint for kernels that take several steps at once.
+    n.attributes.ignore("chunk_size");
+    let rules = [
+        ("gated_delta", (true, true)),
+        ("linear", (false, false)),
+        ("gated", (true, false)),
+        ("delta", (false, true)),
+    ];
+    let (decays, corrects) = n.one_of("update_rule", &rules)?;
+    if (decays, corrects) != (n.optional(4).is_some(), n.optional(5).is_some()) {
+        invalid!("it must have `decay` and `beta` exactly if its `update_rule` uses them");
+    }
+    let scale = n.attributes.float("scale")?.filter(|scale| *scale != 0.0);
+    let [q, k, v] = heads(n)?;
+    let ([batch, heads, len, features], [_, groups, _, width]) =
+        (sizes_of(n.g, q, "queries")?, sizes_of(n.g, v, "values")?);
+
+    // Each becomes `[time, batch, groups, rows, columns]`.
+    let mut items = Vec::new();
+    for x in [q, k, v] {
+        let x = grouped(n.g, x, &groups)?;
+        items.push(n.g.transpose(x, &[3, 0, 1, 2, 4])?);
+    }
+    for gate in [n.optional(4), n.optional(5)].into_iter().flatten() {
+        let [_, _, size] = sizes_of(n.g, gate, "gates")?;
+        let own = if size == 1 { Dim::ONE } else { groups.clone() };
+        let gate = n.g.reshape(gate, [&batch, &len, &own, &size.floor_div(&own), &Dim::ONE])?;
+        items.push(n.g.transpose(gate, &[1, 0, 2, 3, 4])?);
+    }
+    let items = items.into_iter().map(|x| widened(n.g, x)).collect::<Result<Vec<_>>>()?;
+    let past = n.optional(3).map_or_else(|| n.filled(0.0, n.g.dtype(q), &[]), Ok)?;
+    let state = n.g.cast(past, n.g.dtype(items[0]))?;
+    let state = n.g.broadcast(state, &[&batch, &groups, &features, &width].map(Dim::clone))?;
+
+    let item = [&n.shape(items[0])[1..4], std::slice::from_ref(&width)].concat();
+    let all = Step { state: &[state], items: &items, shared: &[] };
+    let (last, y) = recurrence(n, all, &item, &|g, Step { state, items, .. }| {
+        let (mut state, [query, key, mut value]) = (state[0], [0, 1, 2].map(|at| items[at]));
+        if decays {
+            state = g.map([state, items[3]], |[state, decay]| state * decay.exp())?;
+        }
+        if corrects {
+            let (recalled, rate) = (g.matmul(key, state)?, items[items.len() - 1]);
+            value = g.map([value, recalled, rate], |[value, old, rate]| (value - old) * rate)?;
+        }
+        let key = g.transpose(key, &[0, 1, 3, 2])?;
+        state = g.map([state, key, value], |[state, key, value]| state + key * value)?;
+        Ok((vec![state], g.matmul(query, state)?))
+    })?;
+    let y = n.g.map([y], |[y]| scaled(y, scale, &features))?;
+    let y = n.g.reshape(y, [len, batch, heads, width])?;
+    let y = n.g.transpose(y, &[1, 2, 0, 3])?;
+    Ok(vec![as_given(n.g, y, n.input(0)?)?, n.g.cast(last[0], n.g.dtype(past))?])
+}
+
+fn rotary(n: &mut Node) -> Result<Vec<Value>> {
+    let heads = ("num_heads", n.attributes.int("num_heads")?);
+    let (x, interleaved) =
+        (by_head(n.g, n.input(0)?, heads)?, n.attributes.flag("interleaved", false)?);
+    let [batch, heads, len, features] = sizes_of(n.g, x, "input")?;
+    let rotated = match n.attributes.int("rotary_embedding_dim")? {
+        None | Some(0) => features.clone(),
+        Some(size) => size.into(),
+    };
+    let half = rotated.floor_div(2);
+    let [cos, sin] = [1, 2].map(|position| {
+        let mut table = n.input(position)?;
+        if let Some(positions) = n.optional(3) {
+            table = n.g.gather(table, positions, 0)?;
+        }
+        let [batch, len, size] = sizes_of(n.g, table, "sines and cosines, by position,")?;
+        n.g.require_equal(&size, &half, "each pair of features must have one angle")?;
+        Result::<_>::Ok(n.g.reshape(table, [batch, Dim::ONE, len, size])?)
+    });
+    let (g, outer) = (&mut *n.g, [batch, heads, len]);
+    let parts = g.split(x, 3, &[rotated.clone(), features - &rotated])?;
+    let (pair_axis, pairs) =
+        if interleaved { (4, [half.clone(), 2.into()]) } else { (3, [2.into(), half.clone()]) };
+    let pairs = g.reshape(parts[0], [&outer[..], &pairs].concat())?;
+    let pair = g.split(pairs, pair_axis, &[Dim::ONE, Dim::ONE])?;
+    let [a, b] = [pair[0], pair[1]].map(|it| g.reshape(it, outer.iter().chain([&half])));
+    let operands = [a?, b?, cos?, sin?];
+    let turned = [
+        g.map(operands, |[a, b, cos, sin]| a * cos - b * sin)?,
+        g.map(operands, |[a, b, cos, sin]| a * sin + b * cos)?,
+    ];
+    let [a, b] = turned.map(|it| g.reshape(it, g.shape(pair[0]).to_vec()));
+    let y = g.concat(&[a?, b?], pair_axis)?;
+    let y = g.reshape(y, outer.iter().chain([&rotated]))?;
+    let y = g.concat(&[y, parts[1]], 3)?;
+    Ok(vec![as_given(n.g, y, n.input(0)?)?])
+}

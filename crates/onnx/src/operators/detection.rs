@@ -1,0 +1,258 @@
+//! The operators of object detection, which work on boxes.
+
+use streamloom_graph::{Builder, DType, Dim, Reduction, Tensor, Value};
+
+use super::Table;
+use super::compose::{blend, counting, number, part, sizes_of, with_unit_axes};
+use super::loops::counted_loop;
+use super::sampling::{Kernel, clamped};
+use super::window::positive;
+use crate::attributes::required;
+use crate::node::Node;
+use crate::{Result, invalid};
+
+pub(super) const TABLE: Table =
+    &[("MaxRoiPool", roi_pool), ("NonMaxSuppression", suppress), ("RoiAlign", roi_align)];
+
+/// The greatest of `counts`, which has one for each box, and at least 1. Each run reads it back.
+fn most(g: &mut Builder, counts: Value) -> Result<Dim> {
+    let most = g.reduce(counts, Reduction::Max, &(0..g.shape(counts).len()).collect::<Vec<_>>())?;
+    let most = g.map([most], |[most]| most.cast(DType::I32).max(1))?;
+    Ok(g.read_size(most)?)
+}
+
+/// One reduction over `[boxes, channels, rows, columns, taps down, taps across]`. A small bin repeats
+/// its last element.
+fn roi_pool(n: &mut Node) -> Result<Vec<Value>> {
+    let (x, boxes) = (n.input(0)?, n.input(1)?);
+    let scale = n.attributes.float("spatial_scale")?.unwrap_or(1.0);
+    let bins = required("pooled_shape", n.attributes.ints("pooled_shape")?)?;
+    let &[rows @ 1..=i64::MAX, columns @ 1..=i64::MAX] = &bins[..] else {
+        invalid!("`pooled_shape` must be two sizes")
+    };
+    let g = &mut *n.g;
+    let ([batch, channels, height, width], [count, five]) =
+        (sizes_of(g, x, "input")?, sizes_of(g, boxes, "boxes")?);
+    g.require_equal(&five, &5.into(), "a box must have an image and 4 coordinates")?;
+    let (boxes, channel) = (with_unit_axes(g, boxes, 0, 4)?, counting(g, &channels, 4)?);
+    let images = part(g, boxes, 1, 0)?;
+    let images = g.cast(images, DType::I32)?;
+    let images = g.checked_indices(images, &batch)?;
+    let mut indices = g.map([images, channel], |[image, channel]| image * &channels + channel)?;
+    let mut lengths = Vec::new();
+    for (axis, (size, bins)) in [(&height, rows), (&width, columns)].into_iter().enumerate() {
+        let [first, last] = [2 - axis, 4 - axis].map(|at| {
+            let edge = part(g, boxes, 1, at)?;
+            Result::<_>::Ok(g.map([edge], |[edge]| {
+                let rounded = ((edge * scale).abs() + 0.5).floor();
+                edge.less(0).select(-rounded, rounded)
+            })?)
+        });
+        let operands = [first?, last?, counting(g, bins, 3 - axis)?];
+        let [start, end] = [false, true].map(|is_end| {
+            g.map(operands, |[first, last, cell]| {
+                let bin = (last - first + 1.0).max(1) / bins;
+                let at = (cell + i64::from(is_end)).cast(bin.dtype()) * bin;
+                clamped(first + if is_end { at.ceil() } else { at.floor() }, &(size + 1))
+            })
+        });
+        let (start, end) = (start?, end?);
+        lengths.push(g.map([start, end], |[start, end]| end - start)?);
+        let taps = most(g, lengths[axis])?;
+        let tap = counting(g, taps, 1 - axis)?;
+        indices = g.map([indices, start, end, tap], |[outer, start, end, tap]| {
+            outer * size + (start + tap).min(end - 1).max(0)
+        })?;
+    }
+    let flat = g.reshape(x, [batch * &channels * height * width])?;
+    let picked = g.gather(flat, indices, 0)?;
+    let y = g.reduce(picked, Reduction::Max, &[4, 5])?;
+    let y = g.map([y, lengths[0], lengths[1]], |[y, a, b]| a.min(b).greater(0).select(y, 0))?;
+    Ok(vec![g.reshape(y, [count, channels, rows.into(), columns.into()])?])
+}
+
+/// The taps are laid out as `[samples down, 2, samples across, 2, boxes, rows, columns]`, where each 2
+/// is a sample's neighbours. Each tap picks all the channels of one position.
+fn roi_align(n: &mut Node) -> Result<Vec<Value>> {
+    let (x, boxes, images) = (n.input(0)?, n.input(1)?, n.input(2)?);
+    let reduction = n.one_of("mode", &[("avg", Reduction::Sum), ("max", Reduction::Max)])?;
+    let shifts = [("half_pixel", 0.5), ("output_half_pixel", 0.0)];
+    let shift =
+        if n.opset < 16 { 0.0 } else { n.one_of("coordinate_transformation_mode", &shifts)? };
+    let [rows, columns] = ["output_height", "output_width"]
+        .map(|name| positive(n.attributes.int(name)?.unwrap_or(1), "the size of its output"));
+    let (bins, scale) = ([rows?, columns?], n.attributes.float("spatial_scale")?.unwrap_or(1.0));
+    let ratio = n.attributes.int("sampling_ratio")?.unwrap_or(0);
+    let g = &mut *n.g;
+    let ([batch, channels, height, width], [count, four]) =
+        (sizes_of(g, x, "input")?, sizes_of(g, boxes, "boxes")?);
+    g.require_equal(&four, &4.into(), "a box must have 4 coordinates")?;
+    let (boxes, images) = (with_unit_axes(g, boxes, 0, 1)?, g.reshape(images, [&count])?);
+    let images = g.checked_indices(images, &batch)?;
+    let mut indices = with_unit_axes(g, images, 0, 2)?;
+
+    let mut axes = Vec::new();
+    for (axis, size) in [&height, &width].into_iter().enumerate() {
+        let [start, end] = [1 - axis, 3 - axis].map(|at| {
+            let edge = part(g, boxes, 1, at)?;
+            Result::<_>::Ok(g.map([edge], |[edge]| edge * scale - shift)?)
+        });
+        let (start, end) = (start?, end?);
+        let bin = g.map([start, end], |[start, end]| {
+            (if shift == 0.0 { (end - start).max(1) } else { end - start }) / i64::from(bins[axis])
+        })?;
+        // With no ratio, a bin has a sample for each element that it spans.
+        let samples =
+            g.map([bin], |[bin]| if ratio > 0 { bin.constant(ratio) } else { bin.ceil() })?;
+        let most = if ratio > 0 { ratio.into() } else { most(g, samples)? };
+        let (cell, sample) = (counting(g, bins[axis], 1 - axis)?, counting(g, most, 6 - 2 * axis)?);
+        let (sample, neighbour) = (g.cast(sample, g.dtype(bin))?, counting(g, 2, 5 - 2 * axis)?);
+        let taken = g.map([sample, samples], |[sample, samples]| sample.less(samples))?;
+        let at =
+            g.map([start, bin, cell, sample, samples], |[start, bin, cell, sample, samples]| {
+                start + cell.cast(bin.dtype()) * bin + (sample + 0.5) * bin / samples
+            })?;
+        let inside = g.map([at], |[at]| at.max(0).min(&(size - 1)))?;
+        let source = g.map([inside, neighbour], |[at, next]| at.floor() + next.cast(at.dtype()))?;
+        let weight = g.map([at, inside, source, taken], |[at, inside, source, taken]| {
+            let counts = taken & !at.less(-1) & at.less_or_equal(size);
+            counts.select(Kernel::Linear.weight(source - inside), 0)
+        })?;
+        indices =
+            g.map([indices, source], |[outer, source]| outer * size + clamped(source, size))?;
+        axes.push([weight, taken, samples]);
+    }
+    let [[down, taken_down, rows], [across, taken_across, columns]] = [axes[0], axes[1]];
+    let weights = g.map([down, across], |[down, across]| down * across)?;
+    let shape = g.shape(indices).to_vec();
+    let table = [Dim::product(&shape[..4]), Dim::product(&shape[4..])];
+    let (indices, weights) = (g.reshape(indices, &table)?, g.reshape(weights, &table)?);
+    let positions = g.transpose(x, &[0, 2, 3, 1])?;
+    let positions = g.reshape(positions, [batch * height * width, channels.clone()])?;
+    let y = match reduction {
+        Reduction::Sum => blend(g, positions, 0, indices, weights)?,
+        _ => {
+            let taken = g.map([taken_down, taken_across], |[down, across]| down & across)?;
+            let taken = g.broadcast(taken, &shape)?;
+            let [weights, taken] =
+                [weights, taken].map(|it| g.reshape(it, table.iter().chain([&Dim::ONE])));
+            let operands = [g.gather(positions, indices, 0)?, weights?, taken?];
+            let terms =
+                g.map(operands, |[x, weight, taken]| taken.select(x * weight, f64::NEG_INFINITY))?;
+            g.reduce(terms, reduction, &[0])?
+        }
+    };
+    let y = g.reshape(y, [count, bins[0].into(), bins[1].into(), channels])?;
+    let y = g.transpose(y, &[0, 3, 1, 2])?;
+    let (rows, columns) = (with_unit_axes(g, rows, 0, 1)?, with_unit_axes(g, columns, 0, 1)?);
+    Ok(vec![g.map([y, rows, columns], |[y, rows, columns]| {
+        let y = if reduction == Reduction::Sum { y / (rows * columns) } else { y };
+        rows.min(columns).greater(0).select(y, 0)
+    })?])
+}
+
+/// The low and the high edge of each box along each of two axes, as `[batch, 4, boxes]`.
+fn edges(g: &mut Builder, boxes: Value, centred: bool) -> Result<Value> {
+    let boxes = g.transpose(boxes, &[0, 2, 1])?;
+    let halves = g.split(boxes, 1, &[2.into(), 2.into()])?;
+    let pair = [halves[0], halves[1]];
+    let low = g.map(pair, |[a, b]| if centred { a - b * 0.5 } else { a.min(b) })?;
+    let high = g.map(pair, |[a, b]| if centred { a + b * 0.5 } else { a.max(b) })?;
+    Ok(g.concat(&[low, high], 1)?)
+}
+
+/// Each trip of a loop takes the best box that is left of every class, and drops those that it overlaps.
+fn suppress(n: &mut Node) -> Result<Vec<Value>> {
+    let (boxes, scores) = (n.input(0)?, n.input(1)?);
+    let centred = match n.attributes.int("center_point_box")?.unwrap_or(0) {
+        format @ (0 | 1) => format == 1,
+        other => invalid!("`center_point_box` cannot be {other}"),
+    };
+    let ([images, len, _], [batch, classes, count]) =
+        (sizes_of(n.g, boxes, "boxes")?, sizes_of(n.g, scores, "scores")?);
+    n.g.require_equal(&images, &batch, "the boxes and the scores must have the same batch")?;
+    n.g.require_equal(&len, &count, "each box must have a score")?;
+    if count == 0 || n.nonempty(2).is_none() {
+        return Ok(vec![n.g.constant(Tensor::new([0, 3], Vec::<i64>::new())?)?]);
+    }
+    let (limit, edges) = (n.required_scalar(2)?, edges(n.g, boxes, centred)?);
+    let overlap = if n.nonempty(3).is_some() { n.required_scalar(3)? } else { number(n.g, 0.0)? };
+    let left = match n.nonempty(4) {
+        Some(_) => {
+            let least = n.required_scalar(4)?;
+            n.g.map([scores, least], |[score, least]| score.greater(least))?
+        }
+        None => n.g.map([scores], |[score]| !score.is_nan())?,
+    };
+    let starts = any(n.g, left)?;
+    let results = counted_loop(n, (limit, starts), &[left], |n, body, _, left| {
+        let [scores, edges, overlap] =
+            [scores, edges, overlap].map(|value| body.capture(n.g, "boxes", value));
+        let (chosen, left) = take_best(&mut body.g, left[0], [scores?, edges?, overlap?])?;
+        Ok((Some(any(&mut body.g, left)?), vec![left, chosen]))
+    })?;
+
+    let (trips, g) = (n.shape(results[1]).swap_remove(0), &mut *n.g);
+    let chosen = g.reshape(results[1], [trips.clone(), &batch * &classes])?;
+    let chosen = g.transpose(chosen, &[1, 0])?;
+    let chosen = g.reshape(chosen, [&batch * &classes * &trips])?;
+    let is_box = g.map([chosen], |[chosen]| !chosen.less(0))?;
+    let places = g.nonzero(is_box)?;
+    let places = with_unit_axes(g, places, 0, 1)?;
+    let columns = [
+        g.map([places], |[at]| at / &trips / &classes)?,
+        g.map([places], |[at]| at / &trips % &classes)?,
+        g.gather(chosen, places, 0)?,
+    ];
+    let rows = g.concat(&columns, 1)?;
+    Ok(vec![g.cast(rows, DType::I64)?])
+}
+
+fn any(g: &mut Builder, flags: Value) -> Result<Value> {
+    let flags = g.cast(flags, DType::I32)?;
+    let any = g.reduce(flags, Reduction::Max, &[2])?;
+    let any = g.reduce(any, Reduction::Max, &[0, 1])?;
+    Ok(g.map([any], |[any]| any.greater(0))?)
+}
+
+/// The best box of each class among those `left`, or -1; and the boxes that are left after it.
+fn take_best(
+    g: &mut Builder,
+    left: Value,
+    [scores, edges, overlap]: [Value; 3],
+) -> Result<(Value, Value)> {
+    let shape = g.shape(scores).to_vec();
+    let (count, at) = (&shape[2], g.iota(&shape[2])?);
+    let candidates =
+        g.map([scores, left], |[score, left]| left.select(score, f64::NEG_INFINITY))?;
+    let best = g.reduce(candidates, Reduction::Max, &[2])?;
+    let hits = g.map([scores, left, best, at], |[score, left, best, at]| {
+        (left & score.equal(best)).select(at, count)
+    })?;
+    let first = g.reduce(hits, Reduction::Min, &[2])?;
+    let index = g.map([first], |[first]| clamped(first, count))?;
+
+    // For each axis: the length of each box, that of the chosen one, and what the two share.
+    let [down, across] = [0, 1].map(|axis| {
+        let [low, high] = [axis, axis + 2].map(|at| {
+            let edge = part(g, edges, 1, at)?;
+            let all = g.broadcast(edge, &shape)?;
+            Result::<_>::Ok([edge, g.gather_elements(all, index, 2)?])
+        });
+        let ([low, its_low], [high, its_high]) = (low?, high?);
+        Result::<_>::Ok([
+            g.map([low, high], |[low, high]| high - low)?,
+            g.map([its_low, its_high], |[low, high]| high - low)?,
+            g.map([low, high, its_low, its_high], |[a, b, c, d]| (b.min(d) - a.max(c)).max(0))?,
+        ])
+    });
+    let (down, across) = (down?, across?);
+    let [own, its, shared] = [0, 1, 2].map(|at| g.map([down[at], across[at]], |[a, b]| a * b));
+    let covered = g.map([own?, its?, shared?, overlap], |[own, its, shared, overlap]| {
+        shared.greater(0) & (shared / (own + its - shared)).greater(overlap)
+    })?;
+    let left = g.map([left, covered, at, first], |[left, covered, at, first]| {
+        left & !covered & !at.equal(first)
+    })?;
+    Ok((g.map([first], |[first]| first.less(count).select(first, -1))?, left))
+}

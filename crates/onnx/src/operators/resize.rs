@@ -1,0 +1,352 @@
+//! Resize and Upsample, which work on one axis after another.
+
+use streamloom_graph::{Builder, DType, Dim, Reduction, Tensor, Value};
+
+use super::Table;
+use super::compose::{blend, counting, number, part, widened, with_unit_axes};
+use super::sampling::{Kernel, clamped};
+use crate::attributes::required;
+use crate::node::{Node, axis};
+use crate::{Result, invalid};
+
+pub(super) const TABLE: Table = &[("Resize", resize), ("Upsample", upsample)];
+
+/// How a position in the output maps to one in the input.
+#[derive(Clone, Copy, PartialEq)]
+enum Transform {
+    HalfPixel,
+    HalfPixelSymmetric,
+    /// As `HalfPixel`, but an output of one element takes the first.
+    Pytorch,
+    AlignCorners,
+    Asymmetric,
+    HalfPixelForNearest,
+    Crop,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Rounding {
+    HalfDown,
+    HalfUp,
+    Down,
+    Up,
+    /// Down when enlarging and up when shrinking, which is what opsets before 11 do.
+    Legacy,
+}
+
+struct Method {
+    /// None for the nearest element.
+    kernel: Option<Kernel>,
+    transform: Transform,
+    rounding: Rounding,
+    antialias: bool,
+    exclude_outside: bool,
+    /// What a crop finds outside the input.
+    outside: f64,
+}
+
+/// What happens to one axis.
+struct Change {
+    axis: usize,
+    from: Dim,
+    to: Dim,
+    /// A float32 scalar, which is not always the ratio of the sizes.
+    scale: Value,
+    /// Whether the scale was given, and the size follows from it.
+    is_scaled: bool,
+}
+
+fn upsample(n: &mut Node) -> Result<Vec<Value>> {
+    let (x, linear) = (n.input(0)?, Some(Kernel::Linear));
+    let method = Method {
+        kernel: n.one_of("mode", &[("nearest", None), ("linear", linear), ("bilinear", linear)])?,
+        transform: Transform::Asymmetric,
+        rounding: Rounding::Legacy,
+        antialias: false,
+        exclude_outside: false,
+        outside: 0.0,
+    };
+    let scales = match n.opset {
+        ..9 => {
+            let scales = required("scales", n.attributes.floats("scales")?)?;
+            n.g.constant(Tensor::new([scales.len()], scales)?)?
+        }
+        _ => n.input(1)?,
+    };
+    let axes: Vec<usize> = (0..n.shape(x).len()).collect();
+    let changes = by_scales(n.g, x, &axes, scales)?;
+    Ok(vec![method.apply(n.g, x, &changes, None)?])
+}
+
+fn resize(n: &mut Node) -> Result<Vec<Value>> {
+    if n.opset < 11 {
+        return upsample(n);
+    }
+    let (x, method) = (n.input(0)?, Method::of(n)?);
+    let rank = n.shape(x).len();
+    let axes: Vec<usize> = match n.attributes.ints("axes")? {
+        Some(axes) => axes.iter().map(|it| axis(*it, rank)).collect::<Result<_>>()?,
+        None => (0..rank).collect(),
+    };
+    if (0..axes.len()).any(|at| axes[..at].contains(&axes[at])) {
+        invalid!("no axis may be given twice");
+    }
+    let policies = [("stretch", None), ("not_larger", Some(false)), ("not_smaller", Some(true))];
+    let covers = n.one_of("keep_aspect_ratio_policy", &policies)?;
+    let changes = match (n.nonempty(2), n.nonempty(3)) {
+        (Some(scales), None) => by_scales(n.g, x, &axes, scales)?,
+        (None, Some(sizes)) => by_sizes(n.g, x, &axes, sizes, covers)?,
+        _ => invalid!("it must have either scales or sizes"),
+    };
+    let region = match method.transform {
+        Transform::Crop => Some(n.g.reshape(n.input(1)?, [2 * axes.len()])?),
+        _ => None,
+    };
+    Ok(vec![method.apply(n.g, x, &changes, region)?])
+}
+
+fn element(g: &mut Builder, vector: Value, at: usize) -> Result<Value> {
+    let one = part(g, vector, 0, at)?;
+    let one = g.reshape(one, [0; 0])?;
+    Ok(g.cast(one, DType::F32)?)
+}
+
+fn by_scales(g: &mut Builder, x: Value, axes: &[usize], scales: Value) -> Result<Vec<Change>> {
+    let sizes: Vec<Dim> = axes.iter().map(|axis| g.shape(x)[*axis].clone()).collect();
+    g.require_equal(
+        &Dim::product(g.shape(scales)),
+        &axes.len().into(),
+        "there must be a scale for each axis",
+    )?;
+    let (scales, vector) = (g.reshape(scales, [axes.len()])?, g.dims(&sizes)?);
+    let products = g.map([vector, scales], |[size, scale]| {
+        let product = (size.cast(scale.dtype()) * scale).floor().cast(DType::I32);
+        scale.greater(0).select(product, -1)
+    })?;
+    let mut changes = Vec::new();
+    for (at, (&axis, from)) in axes.iter().zip(sizes).enumerate() {
+        let scale = element(g, scales, at)?;
+        // With a plain fraction, a symbolic size needs no arithmetic on floats, and no reading back.
+        let to = match g.known_floats(scale).as_deref().and_then(|it| binary_fraction(it[0])) {
+            Some((numerator, denominator)) => (&from * numerator).floor_div(denominator),
+            None => g.read_ints(products)?.swap_remove(at),
+        };
+        g.require_at_most(&Dim::ZERO, &to, "a scale must be greater than 0")?;
+        changes.push(Change { axis, from, to, scale, is_scaled: true });
+    }
+    Ok(changes)
+}
+
+/// A positive number as a fraction whose denominator is a small power of two, if it is one.
+fn binary_fraction(value: f64) -> Option<(i64, i64)> {
+    (0..=8).map(|bits| 1 << bits).find_map(|denominator: i64| {
+        let numerator = value * denominator as f64;
+        (value > 0.0 && numerator.fract() == 0.0).then_some((numerator as i64, denominator))
+    })
+}
+
+/// With `covers`, the aspect ratio is kept, and the result covers the sizes or else fits in them.
+fn by_sizes(
+    g: &mut Builder,
+    x: Value,
+    axes: &[usize],
+    sizes: Value,
+    covers: Option<bool>,
+) -> Result<Vec<Change>> {
+    let (shape, sizes) = (g.shape(x).to_vec(), g.read_ints(sizes)?);
+    if sizes.len() != axes.len() {
+        invalid!("it has {} sizes for {} axes", sizes.len(), axes.len());
+    }
+    let ratios = || sizes.iter().zip(axes).map(|(to, axis)| [to.clone(), shape[*axis].clone()]);
+    let common = covers.and_then(|covers| {
+        ratios().reduce(|[a, b], [c, d]| {
+            let (first, second) = (&a * &d, &c * &b);
+            let replace = if covers { first.is_less(second) } else { second.is_less(first) };
+            [g.abbreviate(replace.select(c, a)), g.abbreviate(replace.select(d, b))]
+        })
+    });
+    let change = |(&axis, own): (&usize, [Dim; 2])| {
+        let [mut to, from] = own.clone();
+        let [above, below] = common.clone().unwrap_or(own);
+        if common.is_some() {
+            to = g.abbreviate((&from * &above * 2 + &below).floor_div((&below * 2).maximum(1)));
+        }
+        let one = number(g, 1.0)?;
+        let scale =
+            g.map([one], |[one]| if above == below { one } else { one.constant(&above) / &below })?;
+        Ok(Change { axis, from, to, scale, is_scaled: false })
+    };
+    axes.iter().zip(ratios()).map(change).collect()
+}
+
+impl Method {
+    fn of(n: &mut Node) -> Result<Self> {
+        let cubic = Kernel::Cubic(n.attributes.float("cubic_coeff_a")?.unwrap_or(-0.75));
+        let kernels = [("nearest", None), ("linear", Some(Kernel::Linear)), ("cubic", Some(cubic))];
+        let transforms = [
+            ("half_pixel", Transform::HalfPixel),
+            ("half_pixel_symmetric", Transform::HalfPixelSymmetric),
+            ("pytorch_half_pixel", Transform::Pytorch),
+            ("align_corners", Transform::AlignCorners),
+            ("asymmetric", Transform::Asymmetric),
+            ("tf_half_pixel_for_nn", Transform::HalfPixelForNearest),
+            ("tf_crop_and_resize", Transform::Crop),
+        ];
+        let roundings = [
+            ("round_prefer_floor", Rounding::HalfDown),
+            ("round_prefer_ceil", Rounding::HalfUp),
+            ("floor", Rounding::Down),
+            ("ceil", Rounding::Up),
+        ];
+        Ok(Self {
+            kernel: n.one_of("mode", &kernels)?,
+            transform: n.one_of("coordinate_transformation_mode", &transforms)?,
+            rounding: n.one_of("nearest_mode", &roundings)?,
+            antialias: n.attributes.flag("antialias", false)?,
+            exclude_outside: n.attributes.flag("exclude_outside", false)?,
+            outside: n.attributes.float("extrapolation_value")?.unwrap_or(0.0),
+        })
+    }
+
+    /// `region` holds where a crop starts along each of the axes, and then where it ends.
+    fn apply(
+        &self,
+        g: &mut Builder,
+        x: Value,
+        changes: &[Change],
+        region: Option<Value>,
+    ) -> Result<Value> {
+        let (dtype, rank) = (g.dtype(x), g.shape(x).len());
+        let mut y = if self.kernel.is_some() { widened(g, x)? } else { x };
+        let mut cropped = Vec::new();
+        // The last axis is the slowest to gather along, so it goes before the others have grown.
+        for (at, change) in changes.iter().enumerate().rev() {
+            let bounds = match region {
+                Some(it) => [element(g, it, at)?, element(g, it, changes.len() + at)?],
+                None => [number(g, 0.0)?, number(g, 1.0)?],
+            };
+            let known = [change.scale, bounds[0], bounds[1]].map(|it| Some(g.known_floats(it)?[0]));
+            if known == [1.0, 0.0, 1.0].map(Some) {
+                continue;
+            }
+            if known[0].is_some_and(|scale| self.repeats(change, scale)) {
+                y = repeated(g, y, change)?;
+                continue;
+            }
+            let positions = self.positions(g, change, bounds)?;
+            y = match self.kernel {
+                Some(kernel) => self.interpolate(g, y, change, kernel, positions)?,
+                None => self.nearest(g, y, change, positions)?,
+            };
+            cropped.extend(region.map(|_| (change, positions)));
+        }
+        for (change, positions) in cropped {
+            let positions = with_unit_axes(g, positions, 0, rank - change.axis - 1)?;
+            y = g.map([y, positions], |[y, at]| {
+                (at.less(0) | at.greater(&(&change.from - 1))).select(y.constant(self.outside), y)
+            })?;
+        }
+        let rounds = self.kernel.is_some() && !dtype.is_float();
+        Ok(g.map([y], |[y]| if rounds { y.round() } else { y }.cast(dtype))?)
+    }
+
+    /// Whether each element is simply repeated `scale` times.
+    fn repeats(&self, change: &Change, scale: f64) -> bool {
+        use {Rounding::*, Transform::*};
+        let lines_up = matches!(
+            (self.transform, self.rounding),
+            (Asymmetric, Down | Legacy) | (HalfPixel | Pytorch, HalfDown | HalfUp)
+        );
+        let is_whole = scale >= 1.0 && scale.fract() == 0.0;
+        self.kernel.is_none() && lines_up && is_whole && change.to == &change.from * scale as i64
+    }
+
+    /// Where in the input each element of the output lies.
+    fn positions(&self, g: &mut Builder, change: &Change, bounds: [Value; 2]) -> Result<Value> {
+        let (Change { from, to, scale, is_scaled, .. }, [start, end]) = (change, bounds);
+        let at = g.iota(to)?;
+        Ok(g.map([at, *scale, start, end], |[at, scale, start, end]| {
+            let at = at.cast(DType::F32);
+            let (from, to) = (at.constant(from), at.constant(to));
+            let centred = (at + 0.5) / scale - 0.5;
+            let position = match self.transform {
+                Transform::HalfPixel => centred,
+                Transform::HalfPixelSymmetric => from * 0.5 * (1.0 - to / (scale * from)) + centred,
+                Transform::Pytorch => to.greater(1).select(centred, 0),
+                Transform::AlignCorners => {
+                    // The standard takes the far corner from the size before it is rounded.
+                    let to = if *is_scaled { scale * from } else { to };
+                    to.greater(1).select(at * (from - 1.0) / (to - 1.0), 0)
+                }
+                Transform::Asymmetric => at / scale,
+                Transform::HalfPixelForNearest => (at + 0.5) / scale,
+                Transform::Crop => {
+                    let last = from - 1.0;
+                    let along = start * last + at * (end - start) * last / (to - 1.0);
+                    return to.greater(1).select(along, (start + end) * 0.5 * last);
+                }
+            };
+            scale.equal(1).select(at, position)
+        })?)
+    }
+
+    fn nearest(&self, g: &mut Builder, x: Value, change: &Change, at: Value) -> Result<Value> {
+        let indices = g.map([at, change.scale], |[at, scale]| {
+            let rounded = match self.rounding {
+                Rounding::HalfDown => (at - 0.5).ceil(),
+                Rounding::HalfUp => (at + 0.5).floor(),
+                Rounding::Down => at.floor(),
+                Rounding::Up => at.ceil(),
+                Rounding::Legacy => scale.less(1).select(at.ceil(), at.floor()),
+            };
+            clamped(rounded, &change.from)
+        })?;
+        Ok(g.gather(x, indices, change.axis)?)
+    }
+
+    fn interpolate(
+        &self,
+        g: &mut Builder,
+        x: Value,
+        change: &Change,
+        kernel: Kernel,
+        positions: Value,
+    ) -> Result<Value> {
+        let Change { axis, from, to, scale, .. } = change;
+        // Against aliasing, the kernel widens as the axis shrinks. However the size was rounded, the
+        // scale is at least `(to - 1/2) / from`.
+        let mut reach = Dim::from(kernel.reach());
+        if self.antialias && !from.always_at_most(&(to - 1)) {
+            let wide = (from * 2 * &reach).ceil_div((to * 2 - 1).maximum(1));
+            reach = g.abbreviate(wide.maximum(reach));
+        }
+        let taps = counting(g, &reach * 2, 1)?;
+        let sources =
+            g.map([positions, taps], |[at, tap]| at.floor() + (tap + 1 - &reach).cast(DType::F32))?;
+        let mut weights = g.map([sources, positions, *scale], |[source, at, scale]| {
+            let distance = if self.antialias { (source - at) * scale.min(1) } else { source - at };
+            let weight = kernel.weight(distance);
+            match self.exclude_outside {
+                true => (!source.less(0) & source.less(from)).select(weight, 0),
+                false => weight,
+            }
+        })?;
+        if self.antialias || self.exclude_outside {
+            let total = g.reduce(weights, Reduction::Sum, &[0])?;
+            weights = g.map([weights, total], |[weight, total]| weight / total)?;
+        }
+        let indices = g.map([sources], |[source]| clamped(source, from))?;
+        blend(g, x, *axis, indices, weights)
+    }
+}
+
+/// Each element along the axis, a whole number of times.
+fn repeated(g: &mut Builder, x: Value, change: &Change) -> Result<Value> {
+    let (axis, mut shape) = (change.axis, g.shape(x).to_vec());
+    let times = g.known_floats(change.scale).map_or(1, |scale| scale[0] as i64);
+    let with = |size: i64| [&shape[..=axis], &[size.into()], &shape[axis + 1..]].concat();
+    let apart = g.reshape(x, with(1))?;
+    let copies = g.broadcast(apart, &with(times))?;
+    shape[axis] = change.to.clone();
+    Ok(g.reshape(copies, shape)?)
+}
