@@ -18,14 +18,17 @@ import onnx
 import onnxruntime
 import timm
 import torch
-import torchvision
 import transformers
 from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 from torch import nn
 
+from networks import NETWORKS
+
 Arrays = dict[str, NDArray[Any]]
+# A recipe writes a model to the path it is given, and returns the inputs of its main case.
+Recipe = Callable[[Path], Arrays]
 
 
 def export(model: nn.Module, image: torch.Tensor, path: Path) -> Arrays:
@@ -37,20 +40,6 @@ def export(model: nn.Module, image: torch.Tensor, path: Path) -> Arrays:
             model.eval(), (image,), path, input_names=["input"], dynamo=False, opset_version=17
         )
     return {"input": image.numpy()}
-
-
-def randomise(model: nn.Module, image: torch.Tensor) -> nn.Module:
-    """Draw weights, and fit the batch norms to them so that activations stay near 1 in size."""
-    for layer in model.modules():
-        if isinstance(layer, nn.Conv2d):
-            nn.init.kaiming_normal_(layer.weight)
-        elif isinstance(layer, nn.BatchNorm2d):
-            layer.momentum = 1.0
-            nn.init.uniform_(layer.weight, 0.8, 1.2)
-            nn.init.normal_(layer.bias, 0.0, 0.1)
-    with torch.no_grad():
-        model.train()(torch.randn(4, *image.shape[1:]))
-    return model
 
 
 def save_graph(
@@ -88,62 +77,9 @@ def resnet18(path: Path) -> Arrays:
     return export(model, torch.randn(1, 3, 224, 224), path)
 
 
-def inception(name: str, side: int, path: Path) -> Arrays:
-    image = torch.randn(1, 3, side, side)
-    model = torchvision.models.get_model(name, aux_logits=False, init_weights=False)
-    return export(randomise(model, image), image, path)
-
-
-def separable(channels: int, dilation: int) -> nn.Module:
-    return nn.Sequential(
-        nn.ReLU(),
-        nn.Conv2d(channels, channels, 3, 1, dilation, dilation, groups=channels, bias=False),
-        nn.Conv2d(channels, channels, 1, bias=False),
-        nn.BatchNorm2d(channels),
-    )
-
-
-class Cell(nn.Module):
-    """Eight small branches, summed in pairs: the kind of cell that architecture search finds."""
-
-    SOURCES = ((0, 1), (0, 1), (1, 0), (0, 2))
-
-    def __init__(self, channels: int) -> None:
-        super().__init__()
-        self.entries = nn.ModuleList(nn.Conv2d(4 * channels, channels, 1) for _ in range(2))
-        self.branches = nn.ModuleList(
-            nn.Sequential(separable(channels, 1 + i % 2), separable(channels, 1)) for i in range(8)
-        )
-
-    def forward(self, older: torch.Tensor, newer: torch.Tensor) -> torch.Tensor:
-        states = [self.entries[0](older), self.entries[1](newer)]
-        branches = iter(self.branches)
-        for left, right in self.SOURCES:
-            states.append(next(branches)(states[left]) + next(branches)(states[right]))
-        return torch.cat(states[2:], 1)
-
-
-class CellNet(nn.Module):
-    """A stack of cells, each fed by the two before it."""
-
-    def __init__(self, channels: int, depth: int) -> None:
-        super().__init__()
-        self.stem = nn.Conv2d(3, 4 * channels, 3, padding=1)
-        self.cells = nn.ModuleList(Cell(channels) for _ in range(depth))
-        self.head = nn.Linear(4 * channels, 10)
-
-    def forward(self, image: torch.Tensor) -> torch.Tensor:
-        older = newer = self.stem(image)
-        for cell in self.cells:
-            older, newer = newer, cell(older, newer)
-        scores: torch.Tensor = self.head(newer.mean((2, 3)))
-        return scores
-
-
-def cellnet(path: Path) -> Arrays:
-    """Many small independent kernels: the case that streams help most."""
-    image = torch.randn(1, 3, 32, 32)
-    return export(randomise(CellNet(channels=48, depth=8), image), image, path)
+def seeded(name: str, path: Path) -> Arrays:
+    """One of the networks with seeded weights that the GPU kit also times."""
+    return export(*NETWORKS[name](), path)
 
 
 def chain1000(path: Path) -> Arrays:
@@ -177,7 +113,6 @@ def wide_products(path: Path) -> Arrays:
     return {"input": np.random.default_rng(0).standard_normal(shape, np.float32)}
 
 
-# A recipe writes a model to the path it is given, and returns the inputs of its main case.
 class Decoder(nn.Module):
     """A language model that takes and gives its attention cache as plain tensors."""
 
@@ -279,12 +214,13 @@ def control_flow(path: Path) -> Arrays:
     return {"x": np.array([2.5, -1, 0.5, 3.25, 1], np.float32), "trips": np.array(6)}
 
 
-RECIPES: dict[str, Callable[[Path], Arrays]] = {
+RECIPES: dict[str, Recipe] = {
     "minilm": minilm,
     "resnet18": resnet18,
-    "googlenet": partial(inception, "googlenet", 224),
-    "inception_v3": partial(inception, "inception_v3", 299),
-    "cellnet": cellnet,
+    "googlenet": partial(seeded, "googlenet"),
+    "inception_v3": partial(seeded, "inception_v3"),
+    # Many small independent kernels: the case that streams help most.
+    "cellnet": partial(seeded, "cellnet"),
     "chain1000": chain1000,
     "wide_products": wide_products,
     "distilgpt2": distilgpt2,
@@ -302,10 +238,10 @@ FURTHER_CASES: dict[str, dict[str, Arrays]] = {
 }
 
 
-def write(name: str, folder: Path) -> None:
+def write(name: str, recipe: Recipe, folder: Path) -> None:
     path = folder / f"{name}.onnx"
     torch.manual_seed(0)
-    cases = {name: RECIPES[name](path)}
+    cases = {name: recipe(path)}
     cases |= {f"{name}.{case}": inputs for case, inputs in FURTHER_CASES.get(name, {}).items()}
     session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
     names = [output.name for output in session.get_outputs()]
@@ -315,18 +251,18 @@ def write(name: str, folder: Path) -> None:
         np.savez(folder / f"{stem}.expected.npz", allow_pickle=False, **expected)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def main(recipes: dict[str, Recipe], description: str) -> None:
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("names", nargs="*", help=f"some of {', '.join(RECIPES)}; all by default")
+    parser.add_argument("names", nargs="*", help=f"some of {', '.join(recipes)}; all by default")
     arguments = parser.parse_args()
-    if unknown := set(arguments.names) - set(RECIPES):
+    if unknown := set(arguments.names) - set(recipes):
         parser.error(f"no such model: {', '.join(sorted(unknown))}")
     arguments.folder.mkdir(parents=True, exist_ok=True)
-    for name in arguments.names or RECIPES:
-        write(name, arguments.folder)
+    for name in arguments.names or recipes:
+        write(name, recipes[name], arguments.folder)
         print(f"wrote {name}", file=sys.stderr)
 
 
 if __name__ == "__main__":
-    main()
+    main(RECIPES, __doc__)

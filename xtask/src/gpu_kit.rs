@@ -23,7 +23,7 @@ const FILES: [&str; 7] = [
     "docs/gpu-kit.md",
     "tests/python/compare.py",
     "tests/python/kit/check.py",
-    "tests/python/kit/networks.py",
+    "tests/python/networks.py",
     "tests/python/kit/reference.py",
     "tests/python/kit/report.py",
     "tests/python/kit/steps.py",

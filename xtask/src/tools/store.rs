@@ -36,7 +36,36 @@ impl Store {
         install: impl FnOnce(&Path) -> Result<()>,
     ) -> Result<PathBuf> {
         let folder = self.root.join(format!("{name}-{:016x}", fnv1a(request)));
-        let stamp = folder.join(STAMP);
+        self.once(name, &folder, STAMP, request, || {
+            if folder.exists() {
+                fs::remove_dir_all(&folder)?;
+            }
+            install(&folder)
+        })?;
+        Ok(folder)
+    }
+
+    /// Has `install` add what `request` describes to a folder from [`ensure`](Self::ensure), unless
+    /// an earlier call finished the job. The rest of the folder stays as it is.
+    pub fn add(
+        &self,
+        folder: &Path,
+        name: &str,
+        request: &str,
+        install: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        self.once(name, folder, &format!("{STAMP}-{name}"), request, install)
+    }
+
+    fn once(
+        &self,
+        name: &str,
+        folder: &Path,
+        stamp: &str,
+        request: &str,
+        install: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        let stamp = folder.join(stamp);
         let installed = || fs::read_to_string(&stamp).is_ok_and(|text| text == request);
         let attempt = || {
             if installed() {
@@ -47,14 +76,13 @@ impl Store {
                 return Ok(());
             }
             eprintln!("Installing {name} in {}", folder.display());
-            if folder.exists() {
-                fs::remove_dir_all(&folder)?;
+            if stamp.exists() {
+                fs::remove_file(&stamp)?;
             }
-            install(&folder)?;
+            install()?;
             anyhow::Ok(fs::write(&stamp, request)?)
         };
-        attempt().with_context(|| format!("cannot install {name} in {}", folder.display()))?;
-        Ok(folder)
+        attempt().with_context(|| format!("cannot install {name} in {}", folder.display()))
     }
 
     fn lock(&self, name: &str) -> io::Result<File> {
@@ -105,6 +133,26 @@ mod tests {
             }
         });
         assert_eq!(installs.into_inner(), 2);
+    }
+
+    #[test]
+    fn an_addition_is_made_once_and_leaves_the_rest_alone() {
+        let root = tempfile::tempdir().unwrap();
+        let store = Store { root: root.path().into() };
+        let folder = store.ensure("tool", "1.0", create).unwrap();
+        let mut installed = Vec::new();
+        for request in ["a", "a", "b"] {
+            let install = || {
+                installed.push(request);
+                Ok(())
+            };
+            store.add(&folder, "part", request, install).unwrap();
+        }
+        assert_eq!(installed, ["a", "b"]);
+        assert_eq!(
+            store.ensure("tool", "1.0", |_| bail!("it was installed again")).unwrap(),
+            folder
+        );
     }
 
     #[test]

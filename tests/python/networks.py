@@ -1,4 +1,7 @@
-"""The benchmark models as PyTorch modules with seeded weights, so that nothing is downloaded."""
+"""The benchmark models as PyTorch modules with seeded weights, so that nothing is downloaded.
+
+The GPU kit times them, and zoo.py writes some of them for the tests.
+"""
 
 from __future__ import annotations
 

@@ -1,0 +1,69 @@
+"""Write the reference models that only the slow tests and the benchmarks need.
+
+They are laid out as those of zoo.py are. dinov2 needs the package onnxscript.
+"""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import torch
+import transformers
+from huggingface_hub import hf_hub_download
+from torch import nn
+
+from zoo import Arrays, Recipe, export, main, sentences
+
+
+class Features(nn.Module):
+    """An encoder of the transformers library, with its last layer as its only output."""
+
+    def __init__(self, encoder: nn.Module) -> None:
+        super().__init__()
+        self.encoder = encoder
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        features: torch.Tensor = self.encoder(x).last_hidden_state
+        return features
+
+
+def minilm_quantized(path: Path) -> Arrays:
+    """Weights of 8 bits, and activations that each run quantises to 8 bits."""
+    shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"), path)
+    return sentences(32)
+
+
+def dinov2(path: Path) -> Arrays:
+    """A vision transformer as PyTorch's newer exporter writes it, with weights in a second file."""
+    model = Features(transformers.AutoModel.from_pretrained("facebook/dinov2-small")).eval()
+    image = torch.randn(1, 3, 224, 224)
+    with torch.no_grad():
+        torch.onnx.export(model, (image,), path, input_names=["input"], dynamo=True, verbose=False)
+    return {"input": image.numpy()}
+
+
+def whisper_encoder(path: Path) -> Arrays:
+    """Attention over 1,500 positions, whose scores take 54 MB a layer if they are stored."""
+    whisper = transformers.AutoModel.from_pretrained("openai/whisper-tiny")
+    return export(Features(whisper.encoder), torch.randn(1, 80, 3000), path)
+
+
+def piper(path: Path) -> Arrays:
+    """Text to speech: the length of the sound depends on the durations that it predicts."""
+    voice = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+    shutil.copyfile(hf_hub_download("rhasspy/piper-voices", voice), path)
+    phonemes = np.random.default_rng(1).integers(3, 60, (1, 30))
+    # The first and last scales multiply random numbers, so zeros make the output repeatable.
+    scales = np.array([0, 1, 0], np.float32)
+    return {"input": phonemes, "input_lengths": np.array([phonemes.size]), "scales": scales}
+
+
+RECIPES: dict[str, Recipe] = {
+    "minilm_quantized": minilm_quantized,
+    "dinov2": dinov2,
+    "whisper_encoder": whisper_encoder,
+    "piper": piper,
+}
+
+if __name__ == "__main__":
+    main(RECIPES, __doc__)
