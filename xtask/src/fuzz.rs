@@ -76,8 +76,8 @@ fn build(workspace: &Workspace) -> Result<PathBuf> {
     let (host, folder) = (host.trim(), workspace.scratch("fuzz/build"));
     let mut cargo = workspace.cargo();
     cargo.args(["build", "--package", PACKAGE, "--target", host, "--target-dir"]).arg(&folder);
-    // Optimising instrumented code further takes minutes, and the readers gain little from it.
-    for package in ["\"*\"", "streamloom-kernel"] {
+    // With less optimisation few inputs are tried, and more takes minutes on instrumented code.
+    for package in ["\"*\"", "streamloom", "streamloom-kernel", "streamloom-onnx"] {
         cargo.arg(format!("--config=profile.dev.package.{package}.opt-level=1"));
     }
     cargo.env("RUSTFLAGS", RUSTFLAGS).run()?;

@@ -4,8 +4,11 @@
 mod answers;
 mod external;
 mod functions;
+mod layers;
 mod mutations;
+mod operators;
 mod refusals;
+mod tensors;
 #[allow(dead_code, reason = "it is shared with the tests of the command line")]
 mod writer;
 
