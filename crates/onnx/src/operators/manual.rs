@@ -8,6 +8,15 @@ use crate::opset::SUPPORTED;
 #[rustfmt::skip]
 const NOTES: &[(&str, &str)] = &[
     ("BitCast", "Not between floats and integers"),
+    ("Attention", "A query whose keys are all masked gives zeros"),
+    ("BatchNormalization", "In training mode before opset 14, the saved mean and variance are refused"),
+    ("DFT", "A product with a matrix, so time and memory grow with the square of the length. The same holds for the frames of STFT"),
+    ("If", "If the condition depends only on shapes and the branches differ in rank, the one of lower rank is taken, and a run that needs the other is refused"),
+    ("LSTM", "As GRU and RNN, it is a [loop](dynamic.md) of 16 steps a trip, unless its length is a constant below 32"),
+    ("MaxUnpool", "As in the standard's tests, indices refer to the shape that the windows cover, and `output_shape` adds zeros at the ends"),
+    ("NonMaxSuppression", "A [loop](dynamic.md) with a trip for each box that the fullest class keeps"),
+    ("Resize", "With `align_corners` and scales, the far corner is that of the size before rounding, as in the standard's tests. ONNX Runtime rounds first"),
+    ("Scan", "In opset 8, the batch must be a constant of at most 64, and `sequence_lens` is refused"),
     ("Dropout", "In training mode it is [random](#random-numbers)"),
     ("DynamicQuantizeLinear", "An input of zeros gets the scale 1"),
     ("Einsum", "Operands are multiplied from left to right, except that outer products come last"),
