@@ -2,12 +2,15 @@
 
 use std::env;
 use std::ffi::{c_int, c_longlong, c_void};
-use std::ptr::{null_mut, without_provenance_mut};
+use std::ptr::{from_ref, null_mut, without_provenance_mut};
 use std::sync::Arc;
 
-use cudarc::cublas::sys::{self, cublasHandle_t, cublasMath_t, cublasOperation_t, cudaStream_t};
+use cudarc::cublas::sys::{
+    self, cublasComputeType_t, cublasGemmAlgo_t, cublasHandle_t, cublasMath_t, cublasOperation_t,
+    cudaDataType, cudaStream_t,
+};
 use cudarc::driver::sys::CUstream;
-use streamloom_device_api::{Error, Gemm, Matrix, Result, Slice, check};
+use streamloom_device_api::{Error, Gemm, Matrix, Precision, Result, Slice, check};
 
 use crate::compiler::supported_by_cuda_13;
 use crate::context::Context;
@@ -22,10 +25,11 @@ functions!(Api from sys {
     cublasSetMathMode(cublasHandle_t, cublasMath_t);
     cublasSetStream_v2(cublasHandle_t, cudaStream_t);
     cublasSetWorkspace_v2(cublasHandle_t, *mut c_void, usize);
-    cublasSgemmStridedBatched(
-        cublasHandle_t, cublasOperation_t, cublasOperation_t, c_int, c_int, c_int, *const f32,
-        *const f32, c_int, c_longlong, *const f32, c_int, c_longlong, *const f32, *mut f32, c_int,
-        c_longlong, c_int,
+    cublasGemmStridedBatchedEx(
+        cublasHandle_t, cublasOperation_t, cublasOperation_t, c_int, c_int, c_int, *const c_void,
+        *const c_void, cudaDataType, c_int, c_longlong, *const c_void, cudaDataType, c_int,
+        c_longlong, *const c_void, *mut c_void, cudaDataType, c_int, c_longlong, c_int,
+        cublasComputeType_t, cublasGemmAlgo_t,
     );
 });
 
@@ -35,9 +39,6 @@ const CUBLAS: Wanted = Wanted {
     file: if cfg!(windows) { "cublas64_#.dll" } else { "libcublas.so.#" },
     companion: if cfg!(windows) { "cublasLt64_#.dll" } else { "libcublasLt.so.#" },
 };
-
-/// The workspace of one call, in bytes.
-pub(crate) const WORKSPACE: u64 = 4 << 20;
 
 /// Finds a cuBLAS that runs on a driver for CUDA `driver_major` and a GPU of `capability`.
 pub(crate) fn find(
@@ -58,6 +59,17 @@ pub(crate) fn find(
             tracing::info!("cuBLAS was not found, so products use generated kernels");
             Ok(None)
         }
+    }
+}
+
+/// The precisions in which cuBLAS uses the tensor cores of a GPU of `capability`. It accepts the others
+/// too, and silently computes in float32.
+pub(crate) fn precisions(capability: (u32, u32)) -> &'static [Precision] {
+    let forbids_tf32 = env::var_os("NVIDIA_TF32_OVERRIDE").is_some_and(|value| value == "0");
+    match capability.0 {
+        8.. if !forbids_tf32 => &[Precision::Tf32, Precision::Float16],
+        7.. => &[Precision::Float16],
+        _ => &[],
     }
 }
 
@@ -101,7 +113,7 @@ impl Blas {
         // SAFETY: the pointer is valid, and the context is current.
         unsafe { cublas!(api, cublasCreate_v2(&mut raw)) }?;
         let blas = Self { raw, api: api.clone(), context: context.clone() };
-        // This mode keeps float32 products at full precision: TF32 has a mode of its own.
+        // In this mode, only a call's own compute type lets it lose precision.
         // SAFETY: the handle is live.
         unsafe { cublas!(api, cublasSetMathMode(raw, cublasMath_t::CUBLAS_DEFAULT_MATH)) }?;
         Ok(blas)
@@ -127,12 +139,23 @@ impl Blas {
             )));
         };
         check::bindings("gemm", &self.context.info.limits, buffers)?;
-        if workspace.size() < WORKSPACE {
-            return Err(Error::Invalid(format!(
-                "a product needs a workspace of {WORKSPACE} bytes"
-            )));
+        let room = self.context.info.limits.gemm_workspace.unwrap_or(0);
+        if workspace.size() < room {
+            return Err(Error::Invalid(format!("a product needs a workspace of {room} bytes")));
         }
-        let Gemm { batch, m, n, k, .. } = *gemm;
+        let Gemm { batch, m, n, k, precision, .. } = *gemm;
+        let is_offered = self.context.info.limits.gemm_precisions.contains(&precision);
+        // All three take and give float32, and take `alpha` and `beta` as that too.
+        let compute = match precision {
+            Precision::Float32 => cublasComputeType_t::CUBLAS_COMPUTE_32F,
+            Precision::Tf32 if is_offered => cublasComputeType_t::CUBLAS_COMPUTE_32F_FAST_TF32,
+            Precision::Float16 if is_offered => cublasComputeType_t::CUBLAS_COMPUTE_32F_FAST_16F,
+            _ => {
+                return Err(Error::Unsupported(format!(
+                    "this GPU cannot multiply in {precision:?}"
+                )));
+            }
+        };
         let batch_stride = u64::from(m) * u64::from(n);
         let dense = Matrix { offset: 0, column_major: false, leading: n, batch_stride };
         let a = Operand::new("a", a, gemm.a, [batch, m, k])?;
@@ -140,34 +163,40 @@ impl Blas {
         let c = Operand::new("c", c, dense, [batch, m, n])?;
         let (batch, m, n, k) = (int(batch)?, int(m)?, int(n)?, int(k)?);
         let workspace = without_provenance_mut(CudaMemory::start(workspace) as usize);
-        let (api, raw) = (&self.api, self.raw);
+        let (api, raw, float) = (&self.api, self.raw, cudaDataType::CUDA_R_32F);
+        let [one, zero] = [&1f32, &0f32].map(|scalar| from_ref(scalar).cast());
         // SAFETY: each operand lies in its buffer, and the rest is the caller's promise.
         unsafe {
             // Setting the stream resets the workspace, so it comes first.
             cublas!(api, cublasSetStream_v2(raw, stream.raw().cast()))?;
-            cublas!(api, cublasSetWorkspace_v2(raw, workspace, WORKSPACE as usize))?;
+            cublas!(api, cublasSetWorkspace_v2(raw, workspace, room as usize))?;
             // cuBLAS is column-major, so it is asked for the transpose, `b' × a'`.
             cublas!(
                 api,
-                cublasSgemmStridedBatched(
+                cublasGemmStridedBatchedEx(
                     raw,
                     b.operation,
                     a.operation,
                     n,
                     m,
                     k,
-                    &1.0,
+                    one,
                     b.start,
+                    float,
                     b.leading,
                     b.stride,
                     a.start,
+                    float,
                     a.leading,
                     a.stride,
-                    &0.0,
+                    zero,
                     c.start,
+                    float,
                     c.leading,
                     c.stride,
                     batch,
+                    compute,
+                    cublasGemmAlgo_t::CUBLAS_GEMM_DEFAULT,
                 )
             )
         }
@@ -189,7 +218,7 @@ fn int(size: u32) -> Result<c_int> {
 /// The transpose of a matrix, in cuBLAS's terms.
 struct Operand {
     operation: cublasOperation_t,
-    start: *mut f32,
+    start: *mut c_void,
     leading: c_int,
     stride: c_longlong,
 }

@@ -30,7 +30,10 @@ impl Equipment {
         let mut info = info::describe(driver, device, capability)?;
         let compiler = Compiler::find_for(search, driver.version.0, capability)?;
         let blas = blas::find(search, driver.version.0, capability)?;
-        info.limits.gemm_workspace = blas.is_some().then_some(blas::WORKSPACE);
+        match blas {
+            Some(_) => info.limits.gemm_precisions = blas::precisions(capability),
+            None => (info.limits.gemm_workspace, info.limits.gemm_precisions) = (None, &[]),
+        }
         Ok(Self { info, capability, compiler, blas })
     }
 }

@@ -27,7 +27,7 @@ pub(crate) fn capability(driver: &Driver, device: CUdevice) -> Result<(u32, u32)
     ))
 }
 
-/// Describes `device`, which has `capability`, as it is with no GEMM library.
+/// Describes `device`, which has `capability`, as if it had an H100's GEMM library.
 pub(crate) fn describe(
     driver: &Driver,
     device: CUdevice,
@@ -62,7 +62,6 @@ pub(crate) fn describe(
     limits.compute_units = get(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
     limits.units_per_kernel = limits.compute_units;
     limits.concurrent_streams = get(CU_DEVICE_ATTRIBUTE_CONCURRENT_KERNELS)? != 0;
-    limits.gemm_workspace = None;
 
     // Clocks are in kHz. A lane does two operations a cycle, and the bus two transfers. Some GPUs
     // report zero for a clock, and keep the default.

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use streamloom::pack::Pack;
 use streamloom::plan::{MAX_STREAMS, Profile};
-use streamloom::{Backend, Session, SessionBuilder, Streams};
+use streamloom::{Backend, Precision, Session, SessionBuilder, Streams};
 
 use crate::progress;
 
@@ -45,6 +45,12 @@ pub struct Runtime {
     /// Threads for each kernel on the CPU [default: all cores]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1024))]
     threads: Option<u32>,
+    /// f32; or, for tensor cores on CUDA, tf32 or f16, to which the factors of products and convolutions may be rounded
+    #[arg(long, value_name = "f32|tf32|f16", default_value = "f32", value_parser = precision)]
+    precision: Precision,
+    /// Time each kernel's alternatives on this device, unless the cache has the winner, and use the fastest
+    #[arg(long)]
+    tune: bool,
     /// Issue every run command by command
     #[arg(long)]
     no_replay: bool,
@@ -63,6 +69,7 @@ impl Runtime {
     pub fn builder(&self) -> Result<SessionBuilder> {
         let mut builder = Session::builder().backend(self.backend).device(self.device);
         builder = builder.streams(self.streams.clone()).replay(!self.no_replay);
+        builder = builder.precision(self.precision).tune(self.tune);
         if let Some(threads) = self.threads {
             builder = builder.threads(threads);
         }
@@ -117,6 +124,15 @@ fn backend() -> impl TypedValueParser<Value = Backend> {
 pub fn seconds(text: &str) -> Result<Duration, &'static str> {
     let duration = text.parse().ok().and_then(|it| Duration::try_from_secs_f64(it).ok());
     duration.ok_or("give a number of seconds")
+}
+
+fn precision(text: &str) -> Result<Precision, &'static str> {
+    match text {
+        "f32" => Ok(Precision::Float32),
+        "tf32" => Ok(Precision::Tf32),
+        "f16" => Ok(Precision::Float16),
+        _ => Err("give f32, tf32 or f16"),
+    }
 }
 
 fn streams(text: &str) -> Result<Streams, String> {

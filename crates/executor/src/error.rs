@@ -63,6 +63,7 @@ impl From<streamloom_plan::Error> for Error {
     }
 }
 
+#[doc(hidden)]
 impl From<device::Error> for Error {
     fn from(error: device::Error) -> Self {
         let kind = match error {

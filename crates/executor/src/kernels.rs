@@ -4,6 +4,7 @@
 
 mod disk;
 mod key;
+mod winners;
 
 use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
@@ -16,7 +17,9 @@ use streamloom_device_api::{Device, Kernel, Result};
 
 use self::disk::Disk;
 use self::key::Key;
+pub(crate) use self::winners::WinnerCache;
 
+const HEADER: &[u8] = b"streamloom kernel 1\n";
 const MAX_DISK_BYTES: u64 = 256 << 20;
 
 /// A pack that compiles its sizes in can ask for any number of kernels.
@@ -49,7 +52,7 @@ impl<D: Device> KernelCache<D> {
         Self {
             loaded: Mutex::default(),
             clock: AtomicU64::new(0),
-            disk: directory.map(|directory| Disk::new(&directory, MAX_DISK_BYTES)),
+            disk: directory.map(|it| Disk::new(it.join("kernels"), HEADER, MAX_DISK_BYTES)),
             reloaded: AtomicBool::new(false),
             compiles: AtomicU64::new(0),
         }

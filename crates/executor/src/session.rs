@@ -38,6 +38,8 @@ pub struct Stats {
     pub cached_plans: usize,
     /// Kernels compiled from source.
     pub compiles: u64,
+    /// Kernels whose alternatives were timed. One whose winner was in the cache does not count.
+    pub tuned_kernels: u64,
     /// Plans recorded for replay, counting once for each frame.
     pub recordings: u64,
     /// Recordings that failed. Their plans run without replay.

@@ -6,6 +6,7 @@
 //! templates so that each checks the other.
 
 mod builtin;
+mod choices;
 mod fused;
 mod host;
 mod ir;
@@ -17,8 +18,10 @@ mod problem;
 mod sizes;
 mod stages;
 mod template;
+mod work;
 
 pub use builtin::Builtin;
+pub use choices::{Offer, Picks};
 pub use fused::{Attention, Core, Fused, Leaf, View};
 pub use layout::Layout;
 pub use lowering::{Cost, Lowering, Resized, Step, StepWork};

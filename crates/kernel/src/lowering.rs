@@ -6,11 +6,12 @@ use parking_lot::Mutex;
 use streamloom_device_api::{DeviceInfo, Dialect, Gemm, Kernel};
 use streamloom_graph::{Bindings, DType, Dim, Formula, MAX_ELEMENTS, Term, UnaryOp};
 
-use crate::problem::{Kind, Phase, Problem};
+use crate::problem::{Kind, Problem};
 use crate::sizes::{Conditions, Sizes};
-use crate::stages::{LibraryCall, Stage, stages};
+use crate::stages::{LibraryCall, Stage, Stages};
 use crate::template::{self, Generated};
-use crate::{Core, Error, Fused, Leaf, Result, Use, View, host};
+use crate::work::work;
+use crate::{Core, Error, Fused, Leaf, Offer, Picks, Result, Use, View, host};
 
 /// A [`Fused`] made ready for one device. It remembers the variants that it has built.
 #[derive(Debug)]
@@ -28,6 +29,11 @@ struct Variant {
     conditions: Conditions,
     /// How many bindings each operand takes.
     pages: Vec<u64>,
+    /// What tuning chose for it, if tuning is on, and what else it could have.
+    picks: Option<Picks>,
+    offers: Vec<Offer>,
+    /// The type of each operand, and then of each scratch buffer, whose elements follow.
+    dtypes: Vec<DType>,
     scratch: Vec<Dim>,
     launches: Vec<Recipe>,
 }
@@ -104,22 +110,43 @@ impl Lowering {
     /// Chooses the variant, the geometry and the arguments for one shape. `bytes` holds the size of
     /// each operand; the launches are checked to stay inside them.
     pub fn resize(&self, bindings: &Bindings, bytes: &[u64]) -> Result<Resized> {
-        if self.problem.stored().eval(bindings)? == 0 {
+        self.resize_with(bindings, bytes, None)
+    }
+
+    /// As [`resize`](Self::resize), with what tuning has picked.
+    pub fn resize_with(
+        &self,
+        bindings: &Bindings,
+        bytes: &[u64],
+        picks: Option<&Picks>,
+    ) -> Result<Resized> {
+        let Some(variant) = self.variant(bindings, bytes, picks)? else {
             return Ok(Resized::default());
-        }
-        self.check(bindings, bytes)?;
-        let limit = self.device.limits.max_binding;
-        let pages = bytes.iter().map(|bytes| {
-            if *bytes > limit { bytes.div_ceil(template::page_bytes(&self.device)) } else { 1 }
-        });
-        let variant = self.variant(bindings, pages.collect())?;
-        let scratch = variant.scratch.iter().map(|len| Ok(elements(len, bindings)? as u64 * 4));
-        let steps =
-            variant.launches.iter().map(|recipe| self.step(recipe, bindings, &variant.pages));
+        };
+        let scratch = variant.scratch.iter().zip(&variant.dtypes[self.operands.len()..]);
+        let scratch =
+            scratch.map(|(len, dtype)| Ok(elements(len, bindings)? as u64 * dtype.size() as u64));
+        let steps = variant.launches.iter().map(|recipe| self.step(recipe, bindings, &variant));
         Ok(Resized {
             scratch: scratch.collect::<Result<_>>()?,
             steps: steps.collect::<Result<_>>()?,
         })
+    }
+
+    /// The choices that it has at one shape, once `picks` are made. Earlier ones may change later ones.
+    pub fn offers(&self, bindings: &Bindings, bytes: &[u64], picks: &Picks) -> Result<Vec<Offer>> {
+        Ok(self
+            .variant(bindings, bytes, Some(picks))?
+            .map_or_else(Vec::new, |it| it.offers.clone()))
+    }
+
+    /// A text that is equal for kernels that should share their picks: the device, the kernel, and its
+    /// sizes rounded up to powers of two.
+    pub fn class(&self, bindings: &Bindings) -> Result<String> {
+        let Self { device, operands, problem, footprints, .. } = self;
+        let sizes = footprints.iter().flat_map(|(_, shape)| shape);
+        let sizes = sizes.map(|size| Ok((size.eval(bindings)?.max(0) as u64).next_power_of_two()));
+        Ok(format!("{device:?} {operands:?} {problem:?} {:?}", sizes.collect::<Result<Vec<_>>>()?))
     }
 
     fn check(&self, bindings: &Bindings, bytes: &[u64]) -> Result<()> {
@@ -154,39 +181,48 @@ impl Lowering {
         Ok(())
     }
 
-    fn variant(&self, bindings: &Bindings, pages: Vec<u64>) -> Result<Arc<Variant>> {
-        let mut variants = self.variants.lock();
-        if let Some(known) =
-            variants.iter().find(|it| it.pages == pages && it.conditions.hold(bindings))
-        {
-            return Ok(known.clone());
+    /// There is none if the result is empty.
+    fn variant(
+        &self,
+        bindings: &Bindings,
+        bytes: &[u64],
+        picks: Option<&Picks>,
+    ) -> Result<Option<Arc<Variant>>> {
+        if self.problem.stored().eval(bindings)? == 0 {
+            return Ok(None);
         }
-        let sizes = Sizes::new(bindings);
-        let staged = stages(&self.problem, &self.operands, &self.device, &sizes);
-        let launches = staged.stages.into_iter().map(|stage| match stage {
+        self.check(bindings, bytes)?;
+        let limit = self.device.limits.max_binding;
+        let pages = bytes.iter().map(|bytes| {
+            if *bytes > limit { bytes.div_ceil(template::page_bytes(&self.device)) } else { 1 }
+        });
+        let (pages, mut variants): (Vec<u64>, _) = (pages.collect(), self.variants.lock());
+        let serves = |it: &&Arc<Variant>| {
+            it.pages == pages && it.picks.as_ref() == picks && it.conditions.hold(bindings)
+        };
+        if let Some(known) = variants.iter().find(serves) {
+            return Ok(Some(known.clone()));
+        }
+        let sizes = Sizes::new(bindings, picks);
+        let Stages { stages, dtypes, scratch, .. } =
+            Stages::of(&self.problem, &self.operands, &self.device, &sizes);
+        let launches = stages.into_iter().map(|stage| match stage {
             Stage::Library(call) => Ok(Recipe::Library(call)),
             Stage::Kernel(problem) if self.device.dialect == Dialect::Host => {
                 Ok(Recipe::Host(problem))
             }
             Stage::Kernel(problem) => {
-                let buffers = self.dtypes(&self.uses(&problem, &pages));
+                let buffers = typed(&self.uses(&problem, &pages), &dtypes);
                 let generated = template::generate(&problem, &buffers, &self.device, &sizes)?;
                 Ok(Recipe::Generated(problem, generated))
             }
         });
         let launches = launches.collect::<Result<_>>()?;
-        let variant = Arc::new(Variant {
-            conditions: sizes.into_conditions(),
-            pages,
-            scratch: staged.scratch,
-            launches,
-        });
+        let ((conditions, offers), picks) = (sizes.finish(), picks.cloned());
+        let variant =
+            Arc::new(Variant { conditions, pages, picks, offers, dtypes, scratch, launches });
         variants.push(variant.clone());
-        Ok(variant)
-    }
-
-    fn dtype(&self, operand: usize) -> DType {
-        self.operands.get(operand).copied().unwrap_or(DType::F32)
+        Ok(Some(variant))
     }
 
     /// The buffer arguments. An operand that is too large for one takes several in a row.
@@ -199,11 +235,7 @@ impl Lowering {
         problem.uses().into_iter().flat_map(paged).collect()
     }
 
-    fn dtypes(&self, uses: &[Use]) -> Vec<(usize, DType)> {
-        uses.iter().map(|it| (it.operand, self.dtype(it.operand))).collect()
-    }
-
-    fn step(&self, recipe: &Recipe, bindings: &Bindings, pages: &[u64]) -> Result<Step> {
+    fn step(&self, recipe: &Recipe, bindings: &Bindings, variant: &Variant) -> Result<Step> {
         let (problem, kernel, grid, scalars) = match recipe {
             Recipe::Library(call) => return Ok(library_step(call, call.gemm(bindings)?)),
             Recipe::Generated(problem, generated) => {
@@ -211,7 +243,7 @@ impl Lowering {
                 (problem, generated.kernel.clone(), grid, scalars)
             }
             Recipe::Host(problem) => {
-                let buffers = self.dtypes(&problem.uses());
+                let buffers = typed(&problem.uses(), &variant.dtypes);
                 let threads = self.device.limits.units_per_kernel as usize;
                 let (function, blocks) = host::build(problem, &buffers, bindings, threads)?;
                 let kernel = host::kernel(problem.name(), function, buffers.len());
@@ -219,69 +251,13 @@ impl Lowering {
             }
         };
         let blocks: f64 = grid.map(f64::from).iter().product();
-        let (flops, bytes) = self.work(problem, bindings)?;
+        let (flops, bytes) = work(problem, &variant.dtypes, bindings)?;
         let cost = Cost { flops, bytes, blocks, threads: blocks * f64::from(kernel.block[0]) };
         Ok(Step {
             work: StepWork::Kernel { kernel, grid, scalars },
-            uses: self.uses(problem, pages),
+            uses: self.uses(problem, &variant.pages),
             cost,
         })
-    }
-
-    /// The operations and the bytes of a problem.
-    fn work(&self, problem: &Problem, bindings: &Bindings) -> Result<(f64, f64)> {
-        let moving = |sizes: &[Dim], strides: &[Dim]| {
-            let mut sizes = sizes.iter().zip(strides).filter(|(_, stride)| **stride != 0);
-            sizes.try_fold(1.0, |count, (size, _)| Ok(count * size.eval(bindings)? as f64))
-        };
-        let bytes_of = |view: &View| {
-            Ok(moving(&problem.shape, &view.layout.strides)?
-                * self.dtype(view.operand).size() as f64)
-        };
-        let mut bytes: f64 = bytes_of(&problem.store)?;
-        for leaf in problem.formula.leaves() {
-            match leaf {
-                Leaf::Load(view) => bytes += bytes_of(view)?,
-                Leaf::Gather { .. } => bytes += bytes_of(&problem.store)?,
-                _ => {}
-            }
-        }
-        let count = |dims: &[Dim]| Ok(Dim::product(dims).eval(bindings)? as f64);
-        let points = count(&problem.shape)?;
-        match &problem.kind {
-            Kind::Attention(it) => {
-                let (batch, sides) = problem.shape.split_at(problem.shape.len() - 2);
-                let ([m, n], depth) =
-                    ([count(&sides[..1])?, count(&sides[1..])?], f64::from(it.depth));
-                let (batch, keys) = (count(batch)?, it.keys.eval(bindings)? as f64);
-                let flops = batch * m * keys * (2.0 * (depth + n) + 20.0);
-                return Ok((flops, bytes + 4.0 * batch * (m * depth + keys * (depth + n))));
-            }
-            Kind::Winograd(it) if it.phase == Phase::Whole => {
-                let (filters, channels) = (count(&it.output[1..2])?, count(&it.input[1..2])?);
-                let read = count(&it.input)? + 16.0 * filters * channels;
-                return Ok((points * (8.0 * channels + 40.0), bytes + 4.0 * read));
-            }
-            Kind::Winograd(it) if it.phase == Phase::Input => {
-                return Ok((points * 4.0, bytes * 1.25));
-            }
-            Kind::Winograd(_) => return Ok((points * 12.0, bytes + points * 16.0)),
-            _ => {}
-        }
-        let (depth, factors) = problem.factors();
-        for factor in &factors {
-            // Overlapping windows read the same elements again.
-            let fixed = depth.len() - factor.slides.len();
-            let skipped =
-                factor.slides.iter().map(|it| f64::from(it.window.stride.min(it.window.size)));
-            bytes += bytes_of(&factor.view)?
-                * moving(&depth[..fixed], &factor.depth_strides)?
-                * skipped.product::<f64>();
-        }
-        // A stencil has no register tile, so its loads, not its arithmetic, set its pace.
-        let per_tap = if matches!(problem.kind, Kind::Stencil(_)) { 6 } else { factors.len() };
-        let per_point = Dim::product(depth) * per_tap + problem.formula.terms().len();
-        Ok((points * per_point.eval(bindings)? as f64, bytes))
     }
 }
 
@@ -329,6 +305,10 @@ fn library_step(call: &LibraryCall, gemm: Gemm) -> Step {
     let (flops, bytes) = (2.0 * batch * m * n * k, 4.0 * batch * (m * k + k * n + m * n));
     let cost = Cost { flops, bytes, blocks, threads: blocks * 256.0 };
     Step { work: StepWork::Gemm(gemm), uses: uses.collect(), cost }
+}
+
+fn typed(uses: &[Use], dtypes: &[DType]) -> Vec<(usize, DType)> {
+    uses.iter().map(|it| (it.operand, dtypes[it.operand])).collect()
 }
 
 fn elements(count: &Dim, bindings: &Bindings) -> Result<i64> {

@@ -33,6 +33,8 @@ pub(crate) enum Kind {
     },
     Product(Product),
     Stencil(Stencil),
+    /// Each tap of a stencil's windows, unreduced. The space is `[groups, channels, taps, batch, spatial..]`.
+    Unfold(Stencil),
     Attention(Box<Attention>),
     Winograd(Box<Winograd>),
 }
@@ -246,6 +248,7 @@ impl Problem {
     pub fn factors(&self) -> (&[Dim], Vec<&Factor>) {
         match &self.kind {
             Kind::Product(product) => (&product.depth, vec![&product.a, &product.b]),
+            Kind::Unfold(it) => (&it.depth, vec![&it.x]),
             Kind::Stencil(it) => (&it.depth, [&it.x].into_iter().chain(&it.weights).collect()),
             _ => (&[], Vec::new()),
         }
@@ -295,6 +298,7 @@ impl Problem {
             Kind::Product(_) => "conv",
             Kind::Stencil(Stencil { weights: None, .. }) => "pool",
             Kind::Stencil(_) => "depthwise",
+            Kind::Unfold(_) => "unfold",
             Kind::Attention(_) => "attention",
             Kind::Winograd(_) => "winograd",
         }
@@ -343,7 +347,7 @@ impl Slide {
     }
 }
 
-fn matmul(shape: &[Dim], a: &View, b: &View, k: &Dim) -> Product {
+pub(crate) fn matmul(shape: &[Dim], a: &View, b: &View, k: &Dim) -> Product {
     let (m, n) = (shape.len() - 2, shape.len() - 1);
     let (mut of_a, mut of_b) = (a.layout.strides.clone(), b.layout.strides.clone());
     let (a_depth, b_depth) = (of_a[n].clone(), of_b[m].clone());

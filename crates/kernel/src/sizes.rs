@@ -3,10 +3,15 @@
 //! A template never sees the value of a symbolic size, only answers to questions about it. The
 //! questions and answers are the conditions of the variant that it builds, so that variant is right
 //! for exactly the shapes that answer the same way.
+//!
+//! Where several ways are right, it also [chooses](Sizes::choose) through here, so that tuning can
+//! see the others and take one of them.
 
 use std::cell::RefCell;
 
 use streamloom_graph::{Bindings, Dim};
+
+use crate::{Offer, Picks};
 
 #[derive(Clone, Debug, PartialEq)]
 enum Question {
@@ -39,11 +44,35 @@ impl Conditions {
 pub(crate) struct Sizes<'a> {
     bindings: &'a Bindings,
     asked: RefCell<Conditions>,
+    /// Present while tuning.
+    picks: Option<&'a Picks>,
+    offers: RefCell<Vec<Offer>>,
 }
 
 impl<'a> Sizes<'a> {
-    pub fn new(bindings: &'a Bindings) -> Self {
-        Self { bindings, asked: RefCell::default() }
+    pub fn new(bindings: &'a Bindings, picks: Option<&'a Picks>) -> Self {
+        Self { bindings, asked: RefCell::default(), picks, offers: RefCell::default() }
+    }
+
+    /// `default`, unless tuning has picked one of the `others`, all of which must be right for the
+    /// present shape. Without tuning they are not looked at, so what a filter on them asks makes no
+    /// further variants.
+    pub fn choose(
+        &self,
+        name: &'static str,
+        default: u32,
+        others: impl IntoIterator<Item = u32>,
+    ) -> u32 {
+        let Some(picks) = self.picks else { return default };
+        let mut others: Vec<u32> = others.into_iter().filter(|it| *it != default).collect();
+        let taken = match others.iter_mut().find(|it| picks.get(name) == Some(it)) {
+            Some(picked) => std::mem::replace(picked, default),
+            None => default,
+        };
+        if !others.is_empty() {
+            self.offers.borrow_mut().push(Offer { name, others });
+        }
+        taken
     }
 
     pub fn less(&self, a: impl Into<Dim>, b: impl Into<Dim>) -> bool {
@@ -59,8 +88,9 @@ impl<'a> Sizes<'a> {
             || (size.constant().is_none() && self.ask(Question::MultipleOf(size.clone(), n)))
     }
 
-    pub fn into_conditions(self) -> Conditions {
-        self.asked.into_inner()
+    /// What was asked, and what else could have been chosen.
+    pub fn finish(self) -> (Conditions, Vec<Offer>) {
+        (self.asked.into_inner(), self.offers.into_inner())
     }
 
     fn ask(&self, question: Question) -> bool {

@@ -15,6 +15,7 @@ pub enum Error {
     Unsupported(String),
     /// Even on one stream, a run needs more memory than it may have.
     #[error("a run at this shape needs {needed} bytes, and the memory budget leaves it {allowed}")]
+    #[non_exhaustive]
     OverBudget {
         /// The bytes of the smallest plan's arena and staging.
         needed: u64,

@@ -14,20 +14,31 @@ use crate::{Error, Result};
 /// A result may have this many elements, or twice as many as its inputs. Beyond that, computing it
 /// inside a kernel is cheaper than storing and reading it.
 const SMALL: i64 = 1 << 16;
-/// The most multiply-adds that one node may spend while a model loads.
+/// The multiply-adds that all nodes may spend while a model loads, besides a share for each constant element.
 const WORK: i64 = 1 << 32;
+/// What an element of any other primitive costs, in multiply-adds.
+const STEP: i64 = 16;
 
 /// Turns the last constant node on each path to `outputs` into an [`Op::Constant`].
 pub(crate) fn fold(nodes: &mut [Node], outputs: &[usize]) -> Result<()> {
     // For each node that depends only on constants, the elements that stand behind it.
     let mut stored: Vec<Option<i64>> = Vec::with_capacity(nodes.len());
+    // A node may be used many times over, so only the constants themselves bound what a file may ask for.
+    let constants = nodes.iter().filter(|node| matches!(node.op, Op::Constant(_)));
+    let held: i64 = constants.filter_map(|node| Dim::product(&node.shape).constant()).sum();
+    let mut work = WORK + 32 * STEP * held;
     for node in &*nodes {
         let inputs: Option<i64> = node.inputs.iter().map(|input| stored[input.index()]).sum();
         let len = Dim::product(&node.shape).constant().filter(|_| is_static(node));
         stored.push(len.zip(inputs).and_then(|(len, inputs)| match node.op {
             Op::Constant(_) => Some(len),
             Op::View(_) => Some(inputs),
-            _ => (len <= SMALL.max(2 * inputs) && depth(node, nodes) * len <= WORK).then_some(len),
+            _ => {
+                let cost = depth(node, nodes).saturating_mul(len);
+                let is_cheap = len <= SMALL.max(2 * inputs.min(held)) && cost <= work;
+                work -= if is_cheap { cost } else { 0 };
+                is_cheap.then_some(len)
+            }
         }));
     }
     let mut live = vec![false; nodes.len()];
@@ -58,18 +69,19 @@ fn is_static(node: &Node) -> bool {
     !symbolic && !matches!(node.op, Op::Input(_) | Op::Variable(_) | Op::Call(_) | Op::Output(_))
 }
 
-/// The steps that each element of a static node takes.
+/// What each element of a static node costs, in multiply-adds.
 fn depth(node: &Node, nodes: &[Node]) -> i64 {
     let shape = |position: usize| &nodes[node.inputs[position].index()].shape;
     let depth = match &node.op {
         Op::MatMul => shape(0)[shape(0).len() - 1].clone(),
         Op::Conv { .. } => Dim::product(&shape(1)[1..]),
         Op::Pool { windows, .. } => {
-            windows.iter().fold(Dim::ONE, |taps, window| taps * window.size)
+            windows.iter().fold(Dim::from(STEP), |taps, window| taps * window.size)
         }
-        _ => Dim::ONE,
+        Op::Reduce { axes, .. } => axes.iter().fold(STEP.into(), |len, axis| len * &shape(0)[*axis]),
+        _ => STEP.into(),
     };
-    depth.constant().unwrap_or(1)
+    depth.constant().unwrap_or(i64::MAX)
 }
 
 /// Memory aligned as host kernels need.

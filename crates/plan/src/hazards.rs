@@ -6,17 +6,21 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use smallvec::SmallVec;
 use streamloom_device_api::{Access, AccessKind};
 
 use crate::workload::TaskId;
+
+/// Most stretches have few, and keeping those inline saves a cache miss for each access.
+type Users = SmallVec<[u32; 4]>;
 
 /// The commands that have touched a stretch of bytes since it was last written.
 #[derive(Clone, Default)]
 struct Stretch {
     end: u64,
     writer: Option<TaskId>,
-    readers: Vec<TaskId>,
-    updaters: Vec<TaskId>,
+    readers: Users,
+    updaters: Users,
 }
 
 /// For each task, those before it in `order` with which it conflicts; what follows from those may be
@@ -67,20 +71,15 @@ impl Stretch {
             AccessKind::Read => (readers, updaters),
             AccessKind::Atomic => (updaters, readers),
             _ => {
-                return found.extend(
-                    writer
-                        .replace(task)
-                        .into_iter()
-                        .chain(readers.drain(..))
-                        .chain(updaters.drain(..)),
-                );
+                let users = readers.drain(..).chain(updaters.drain(..)).map(|user| user as TaskId);
+                return found.extend(writer.replace(task).into_iter().chain(users));
             }
         };
-        found.extend(writer.iter().chain(&*others));
+        found.extend(writer.iter().copied().chain(others.iter().map(|user| *user as TaskId)));
         if let Some(streams) = streams {
-            alike.retain(|user| streams[*user] != streams[task]);
+            alike.retain(|user| streams[*user as TaskId] != streams[task]);
         }
-        alike.push(task);
+        alike.push(task as u32);
     }
 }
 

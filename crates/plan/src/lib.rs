@@ -21,6 +21,7 @@ mod rewrite;
 mod schedule;
 mod staging;
 mod strategy;
+mod tuning;
 mod verify;
 mod weights;
 mod workload;
@@ -32,7 +33,8 @@ pub use planner::Planner;
 pub use profile::Profile;
 pub use provider::{NodeInfo, Primitive, Provider};
 pub use staging::Staging;
-pub use streamloom_kernel::Hooks;
+pub use streamloom_kernel::{Hooks, Offer, Picks};
+pub use tuning::{Tunable, Winners};
 pub use verify::{Culprit, Violation, verify};
 pub use weights::WeightSlot;
 

@@ -1,7 +1,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::Profile;
+use crate::{Profile, Winners};
 
 /// The most streams that a plan may use.
 pub const MAX_STREAMS: usize = 256;
@@ -17,6 +17,8 @@ pub struct Options {
     pub frame_budget: Option<u64>,
     /// Measured times, which take the place of modelled ones for the kernels that they cover.
     pub profile: Option<Profile>,
+    /// What tuning has picked, in place of the kernels' own choices.
+    pub winners: Arc<Winners>,
     /// Which inputs and outputs are on the device.
     pub placement: Placement,
 }

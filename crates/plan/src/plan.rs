@@ -15,7 +15,7 @@ use crate::{Error, Planner, Profile, Result, Staging, draw, verify};
 
 /// A verified program for one shape.
 ///
-/// Its slots are the three of its [`Staging`], the planner's weights, one for each variable, and then
+/// Its slots are the three that inputs and outputs pass through, the weights, one for each variable, and then
 /// its arenas.
 #[derive(Debug)]
 pub struct Plan {

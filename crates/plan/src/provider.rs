@@ -12,6 +12,7 @@ use streamloom_graph::{
 };
 use streamloom_kernel::{Builtin, Lowering, Pack, Resized, Result};
 
+use crate::Winners;
 use crate::fuse::CallSite;
 
 /// Supplies kernels in place of the built-in ones.
@@ -136,6 +137,7 @@ impl Prepared {
         device: &DeviceInfo,
         bindings: &Bindings,
         bytes: &[u64],
+        winners: &Winners,
     ) -> Result<Resized> {
         let sizes = |tensors: &[(DType, Vec<Dim>)]| -> Result<Vec<(DType, Vec<usize>)>> {
             let shape = |dims: &[Dim]| {
@@ -144,7 +146,10 @@ impl Prepared {
             tensors.iter().map(|(dtype, dims)| Ok((*dtype, shape(dims)?))).collect()
         };
         match self {
-            Self::Generated(lowering) => lowering.resize(bindings, bytes),
+            Self::Generated(lowering) if winners.is_empty() => lowering.resize(bindings, bytes),
+            Self::Generated(lowering) => {
+                lowering.resize_with(bindings, bytes, winners.get(&lowering.class(bindings)?))
+            }
             Self::Pack(pack, site) => {
                 pack.resize(device, &sizes(&site.inputs)?, &sizes(&site.outputs)?)
             }

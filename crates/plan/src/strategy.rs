@@ -139,7 +139,8 @@ impl Chooser<'_> {
             self.complete(plan.clone(), Packing::new(workload, limits, &ticks, Some(&waits)));
         let is_tight =
             strict.packing.bytes() as f64 <= self.serial.peak_live_bytes as f64 * WORTHWHILE_SAVING;
-        if self.fits(&strict) && (fewest_waits || is_tight) {
+        // A sweep takes no notice of waits, so packing again would give the same.
+        if strict.packing.is_swept || (self.fits(&strict) && (fewest_waits || is_tight)) {
             return strict;
         }
         let timed = self.complete(plan, Packing::new(workload, limits, &ticks, None));

@@ -23,6 +23,7 @@ const MAX_RUNS: u64 = 1 << 24;
 pub enum Violation {
     /// Two commands touch the same bytes, not both by reading or both atomically, in no fixed order.
     #[error("{first} and {second} race on {}", Bytes(bytes))]
+    #[non_exhaustive]
     Race {
         /// One command.
         first: Culprit,
@@ -33,6 +34,7 @@ pub enum Violation {
     },
     /// A command reads bytes that no command before it has written.
     #[error("{reader} reads {}, which nothing has written before it", Bytes(bytes))]
+    #[non_exhaustive]
     Unwritten {
         /// The command.
         reader: Culprit,
@@ -50,6 +52,7 @@ pub enum Violation {
     NotJoined(StreamId),
     /// A command breaks a rule of the format.
     #[error("{command} {fault}")]
+    #[non_exhaustive]
     Malformed {
         /// The command.
         command: Culprit,

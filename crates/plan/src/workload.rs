@@ -15,7 +15,7 @@ use crate::cost::{self, Estimate};
 use crate::error::at_node;
 use crate::fuse::{BufferId, FusedKernel, Part};
 use crate::provider::Prepared;
-use crate::{Error, Options, Planner, Profile, Result, Staging, hazards};
+use crate::{Error, Options, Planner, Result, Staging, hazards};
 
 /// A part with more runs than this is declared as the whole range that it spans. That only adds
 /// ordering, and keeps planning and verifying quick.
@@ -69,14 +69,14 @@ pub(crate) fn check_fits(name: &str, bytes: u64, limits: &Limits) -> Result<()> 
 impl Workload {
     pub fn new(planner: &Planner, bindings: &Bindings, options: &Options) -> Result<Self> {
         let graph = &planner.graph;
-        let (mut places, profile) = (planner.constants.clone(), options.profile.as_ref());
+        let mut places = planner.constants.clone();
         let staging = Staging::new(planner, bindings, &options.placement, &mut places)?;
         let first_slot = Staging::SLOTS + planner.weight_slots.len() as u32;
         let (tasks, dependencies, intermediates, kernels) = Default::default();
         let workload =
             Self { tasks, dependencies, intermediates, first_slot, kernels, staging, profiled: 0 };
         let mut builder =
-            Builder { planner, bindings, profile, workload, places, kernel_ids: HashMap::new() };
+            Builder { planner, bindings, options, workload, places, kernel_ids: HashMap::new() };
         for (port, buffer) in &graph.inputs {
             let from = builder.workload.staging.inputs[*port];
             if from.slot != Staging::UPLOAD {
@@ -139,7 +139,7 @@ impl Workload {
 struct Builder<'a> {
     planner: &'a Planner,
     bindings: &'a Bindings,
-    profile: Option<&'a Profile>,
+    options: &'a Options,
     workload: Workload,
     places: Vec<Option<ByteRange>>,
     kernel_ids: HashMap<*const Kernel, KernelId>,
@@ -213,11 +213,13 @@ impl Builder<'_> {
         it: Use,
     ) -> Result<(ByteRange, Vec<Access>)> {
         let updates = if it.atomic { AccessKind::Atomic } else { AccessKind::Write };
+        let buffer = kernel.operands.get(it.operand).copied();
+        // A step may read what an earlier one of its kernel has stored.
+        let is_input = kernel.reads.iter().any(|(of, _)| Some(*of) == buffer);
         let kinds = [
-            (it.reads, AccessKind::Read, &kernel.reads),
+            (it.reads, AccessKind::Read, if is_input { &kernel.reads } else { &kernel.writes }),
             (it.writes || it.atomic, updates, &kernel.writes),
         ];
-        let buffer = kernel.operands.get(it.operand).copied();
         let mut range = buffer
             .map_or_else(|| Ok(scratch[it.operand - kernel.operands.len()]), |it| self.place(it))?;
         let mut accesses = Vec::new();
@@ -263,7 +265,7 @@ impl Builder<'_> {
         let sizes: Vec<u64> =
             kernel.operands.iter().map(|buffer| self.bytes(*buffer)).collect::<Result<_>>()?;
         let resized = prepared
-            .resize(&self.planner.device, self.bindings, &sizes)
+            .resize(&self.planner.device, self.bindings, &sizes, &self.options.winners)
             .map_err(at_node(&kernel.label))?;
         for operand in (0..sizes.len()).filter(|at| kernel.initial(*at) == Some(Initial::Zero)) {
             let range = ByteRange { len: sizes[operand], ..self.place(kernel.operands[operand])? };
@@ -291,7 +293,8 @@ impl Builder<'_> {
                 format!("{} (part {})", kernel.label, index + 1).into()
             };
             let mut estimate = cost::kernel(&self.planner.device, &cost);
-            if let Some(measured) = self.profile.and_then(|profile| profile.time_us(&label, &cost))
+            if let Some(measured) =
+                self.options.profile.as_ref().and_then(|profile| profile.time_us(&label, &cost))
             {
                 estimate.time_us = measured;
                 self.workload.profiled += 1;

@@ -11,7 +11,9 @@ use crate::graph::Graph;
 use crate::pack::Pack;
 use crate::pipeline::{self, Pipeline, Stages};
 use crate::plan::{Plan, Profile};
-use crate::{Allocator, Backend, DeviceInfo, Listener, Provider, Result, Session, Streams};
+use crate::{
+    Allocator, Backend, DeviceInfo, Listener, Precision, Provider, Result, Session, Streams,
+};
 
 /// Chooses a [`Session`]'s device, and how it plans and runs.
 ///
@@ -84,7 +86,48 @@ impl SessionBuilder {
         self
     }
 
+    /// Lets float32 products and convolutions use tensor cores, which round their factors. The default
+    /// is [`Precision::Float32`]. Any other needs the CUDA backend, cuBLAS and a GPU that has it;
+    /// elsewhere loading fails.
+    pub fn precision(mut self, precision: Precision) -> Self {
+        self.config.precision = precision;
+        self
+    }
+
+    /// Whether to time each kernel's alternatives on the device before its first use, and take the
+    /// fastest. The winners are kept in the [kernel cache](Self::kernel_cache), so a later session that
+    /// tunes takes them with no timing. The default is false.
+    ///
+    /// Alternatives add in different orders, so the last bits of results depend on the winners. They
+    /// never change within a session.
+    pub fn tune(mut self, tune: bool) -> Self {
+        self.config.tune = tune;
+        self
+    }
+
     /// Adds a listener.
+    ///
+    /// ```
+    /// use std::sync::Arc;
+    /// use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+    /// use streamloom::{Error, Listener, Session, Tensor};
+    ///
+    /// #[derive(Default)]
+    /// struct Failures(AtomicU32);
+    ///
+    /// impl Listener for Failures {
+    ///     fn run_finished(&self, _run: u64, error: Option<&Error>) {
+    ///         self.0.fetch_add(error.is_some().into(), Relaxed);
+    ///     }
+    /// }
+    ///
+    /// # let graph = streamloom::graph::Builder::new().finish();
+    /// let failures = Arc::new(Failures::default());
+    /// let session = Session::builder().listener(failures.clone()).build(graph)?;
+    /// assert!(session.run([("unknown", Tensor::scalar(true))]).is_err());
+    /// assert_eq!(failures.0.load(Relaxed), 1);
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn listener(mut self, listener: Arc<dyn Listener>) -> Self {
         self.config.listeners.push(listener);
         self
@@ -179,7 +222,7 @@ impl SessionBuilder {
             }
         }
 
-        self.backend.open(self.device, self.threads, Describe)
+        self.config.describe(&self.backend.open(self.device, self.threads, Describe)?)
     }
 
     /// Plans `graph` for a described device, such as [`DeviceInfo::h100`], and for inputs of these
@@ -193,7 +236,8 @@ impl SessionBuilder {
         let shapes = arrange(graph.signature(), shapes)?;
         let bindings =
             graph.signature().bind(&shapes.iter().map(AsRef::as_ref).collect::<Vec<_>>())?;
-        let (planner, weights) = Planner::with_providers(graph, device, &self.config.providers)?;
+        let (planner, weights) =
+            Planner::with_providers(graph, &self.config.describe(device)?, &self.config.providers)?;
         Ok(planner
             .plan(&bindings, &self.config.options(weights.iter().map(|slot| slot.bytes).sum())?)?)
     }

@@ -31,11 +31,11 @@ pub struct Gemm {
     pub workspace: Option<(u64, usize)>,
 }
 
-/// What the factors are rounded to. Their products are summed in float32.
+/// What the factors are rounded to, with ties going to even. Their products are summed in float32.
 #[derive(Clone, Copy)]
 pub enum Format {
     Single,
-    /// The range of a single, with ten bits of fraction. Ties go away from zero, as in `cvt.rna`.
+    /// The range of a single, with ten bits of fraction.
     Tf32,
     Half,
 }
@@ -43,7 +43,9 @@ pub enum Format {
 impl Format {
     fn round(self, x: f32) -> f32 {
         match self {
-            Self::Tf32 if x.is_finite() => f32::from_bits((x.to_bits() + 0x1000) & !0x1fff),
+            Self::Tf32 if x.is_finite() => {
+                f32::from_bits((x.to_bits() + 0xfff + (x.to_bits() >> 13 & 1)) & !0x1fff)
+            }
             Self::Single | Self::Tf32 => x,
             Self::Half => f16::from_f32(x).to_f32(),
         }

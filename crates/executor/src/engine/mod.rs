@@ -4,6 +4,7 @@ mod flow;
 mod segment;
 mod stage;
 mod transfer;
+mod tuning;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -20,7 +21,7 @@ pub(crate) use self::stage::Download;
 use crate::frame::Needs;
 use crate::heap::Heap;
 use crate::hooks::Entered;
-use crate::kernels::KernelCache;
+use crate::kernels::{KernelCache, WinnerCache};
 use crate::plans::PlanCache;
 use crate::pool::{Lease, Pool};
 use crate::{
@@ -64,6 +65,8 @@ pub(crate) struct Engine<D: Device> {
     pool: Arc<Pool<D>>,
     segments: Vec<Segment<D>>,
     kernels: KernelCache<D>,
+    /// Present if the session tunes.
+    winners: Option<Mutex<WinnerCache>>,
     variables: Vec<D::Memory>,
     /// Whoever uses the variables holds this while queueing, and leaves its event for the next.
     order: Mutex<Option<D::Event>>,
@@ -72,6 +75,8 @@ pub(crate) struct Engine<D: Device> {
     /// After the pool, so that the frames' epilogues come before the session's.
     hooks: Entered,
     heap: Heap<D>,
+    /// The device as the planner sees it.
+    info: DeviceInfo,
     /// A session's one flow, or one for each stage of a pipeline. All have the same variables.
     flows: Vec<Flow>,
     options: Options,
@@ -101,6 +106,7 @@ struct Counters {
     failed_recordings: AtomicU64,
     submit_ns: AtomicU64,
     frames: AtomicU64,
+    tuned: AtomicU64,
 }
 
 /// What the parts of one run share.
@@ -151,7 +157,7 @@ impl<D: Device> Engine<D> {
     }
 
     fn load(device: D, graphs: Vec<Graph>, config: &Config, is_shared: bool) -> Result<Self> {
-        let (mut cut, info) = (Vec::new(), device.info().clone());
+        let (mut cut, info) = (Vec::new(), config.describe(device.info())?);
         let flows: Vec<Flow> = graphs.into_iter().map(|it| Flow::new(it, &mut cut)).collect();
         let planned = cut.into_iter().map(|it| {
             Ok((Planner::with_providers(it.graph, &info, &config.providers)?, it.symbols))
@@ -185,10 +191,12 @@ impl<D: Device> Engine<D> {
             pool: Arc::new(Pool::new(options.frame_budget, info.limits.max_allocation, is_shared)),
             segments,
             kernels: KernelCache::new(config.kernel_cache.clone()),
+            winners: config.tune.then(|| WinnerCache::new(config.kernel_cache.as_deref()).into()),
             variables,
             order: Mutex::new(None),
             hooks,
             heap,
+            info,
             flows,
             is_shared,
             options,
@@ -233,7 +241,7 @@ impl<D: Device> Engine<D> {
 
 impl<D: Device> Erased for Engine<D> {
     fn device(&self) -> &DeviceInfo {
-        self.heap.device.info()
+        &self.info
     }
 
     fn signature(&self) -> &Signature {
@@ -315,6 +323,7 @@ impl<D: Device> Erased for Engine<D> {
             plans: counters.plans.load(Relaxed),
             cached_plans: self.segments.iter().map(|segment| segment.plans.len()).sum(),
             compiles: self.kernels.compiles(),
+            tuned_kernels: counters.tuned.load(Relaxed),
             recordings: counters.recordings.load(Relaxed),
             failed_recordings: counters.failed_recordings.load(Relaxed),
             frames: usage.frames,

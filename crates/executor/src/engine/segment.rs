@@ -89,6 +89,9 @@ impl<D: Device> Engine<D> {
         segment.plans.get(&key, || {
             let mut options = self.options.clone();
             options.placement = key.1.clone();
+            if let Some(cache) = &self.winners {
+                options.winners = self.winners(cache, &segment.planner, &key.0)?.into();
+            }
             let plan = Arc::new(segment.planner.plan(&key.0, &options)?);
             let kernels = self.kernels.compile_all(&self.heap.device, &plan.program().kernels)?;
             self.counters.plans.fetch_add(1, Relaxed);

@@ -1,8 +1,8 @@
-//! Translations kept in a folder that any number of processes share.
+//! Entries kept in a folder that any number of processes share: translations, or what tuning picked.
 //!
-//! An entry is a file named after its key: a header, a checksum of the key and the translation, and
-//! the translation. Nothing here fails: what cannot be read is a miss, and what cannot be written
-//! is compiled again next time.
+//! An entry is a file named after its key: a header that names the format and its version, a checksum
+//! of the key and the contents, and the contents. Nothing here fails: what cannot be read is a miss,
+//! and what cannot be written is made again next time.
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::hash::{BuildHasher, RandomState};
@@ -14,30 +14,28 @@ use std::time::{Duration, Instant, SystemTime};
 
 use super::key::Key;
 
-const HEADER: &[u8] = b"streamloom kernel 1\n";
-
 /// A process that is suspended while it holds a lock must not stop the others for ever.
 const PATIENCE: Duration = Duration::from_secs(60);
 
 pub(super) struct Disk {
     folder: PathBuf,
+    header: &'static [u8],
     max_bytes: u64,
     grown: AtomicBool,
     warning: Once,
 }
 
 impl Disk {
-    pub fn new(cache: &Path, max_bytes: u64) -> Self {
-        Self { folder: cache.join("kernels"), max_bytes, grown: false.into(), warning: Once::new() }
+    pub fn new(folder: PathBuf, header: &'static [u8], max_bytes: u64) -> Self {
+        Self { folder, header, max_bytes, grown: false.into(), warning: Once::new() }
     }
 
     pub fn read(&self, key: Key) -> Option<Vec<u8>> {
         let path = self.folder.join(key.to_string());
         fs::metadata(&path).ok().filter(|it| it.is_file() && it.len() <= self.max_bytes)?;
         let entry = fs::read(&path).ok()?;
-        let parts = entry.strip_prefix(HEADER).and_then(<[u8]>::split_first_chunk);
-        let Some((_, translation)) = parts.filter(|(sum, rest)| **sum == checksum(key, rest))
-        else {
+        let parts = entry.strip_prefix(self.header).and_then(<[u8]>::split_first_chunk);
+        let Some((_, contents)) = parts.filter(|(sum, rest)| **sum == checksum(key, rest)) else {
             tracing::debug!("{} is damaged, or of another version", path.display());
             return None;
         };
@@ -46,15 +44,15 @@ impl Disk {
             .write(true)
             .open(path)
             .and_then(|it| it.set_modified(SystemTime::now()));
-        Some(translation.into())
+        Some(contents.into())
     }
 
     /// Readers see all of the entry or none. After a crash it may be torn, and fails its checksum.
-    pub fn write(&self, key: Key, translation: &[u8]) {
+    pub fn write(&self, key: Key, contents: &[u8]) {
         let draft = self.folder.join(format!("{key}.{:x}", RandomState::new().hash_one(())));
         let written = create_folder(&self.folder)
             .and_then(|()| {
-                fs::write(&draft, [HEADER, &checksum(key, translation), translation].concat())
+                fs::write(&draft, [self.header, &checksum(key, contents), contents].concat())
             })
             .and_then(|()| fs::rename(&draft, self.folder.join(key.to_string())));
         match written {
@@ -113,8 +111,8 @@ impl Disk {
     }
 }
 
-fn checksum(key: Key, translation: &[u8]) -> [u8; 32] {
-    Key::of(&[&key.0, translation]).0
+fn checksum(key: Key, contents: &[u8]) -> [u8; 32] {
+    Key::of(&[&key.0, contents]).0
 }
 
 /// Entries are code that will run, so they are their owner's alone.
@@ -132,7 +130,8 @@ mod tests {
     #[test]
     fn any_damage_is_a_miss() {
         let folder = tempfile::tempdir().unwrap();
-        let (disk, key, other) = (Disk::new(folder.path(), 1000), Key([1; 32]), Key([2; 32]));
+        let (disk, key, other) =
+            (Disk::new(folder.path().into(), b"test 1\n", 1000), Key([1; 32]), Key([2; 32]));
         disk.write(key, b"code");
         assert_eq!(disk.read(key).unwrap(), b"code");
         let path = disk.folder.join(key.to_string());
@@ -152,7 +151,10 @@ mod tests {
     #[test]
     fn pruning_keeps_what_was_used_last_and_what_is_not_ours() {
         let folder = tempfile::tempdir().unwrap();
-        let (disk, keys) = (Disk::new(folder.path(), 2500), [1, 2, 3, 4].map(|n| Key([n; 32])));
+        let (disk, keys) = (
+            Disk::new(folder.path().into(), b"test 1\n", 2500),
+            [1, 2, 3, 4].map(|n| Key([n; 32])),
+        );
         for (key, age) in keys.into_iter().zip(1..) {
             disk.write(key, &[0; 1000]);
             let file = File::options().write(true).open(disk.folder.join(key.to_string())).unwrap();

@@ -78,7 +78,16 @@ impl Epilogue {
         let mut walks: Vec<Strided> = layouts.map(|it| shape.strided(it)).collect::<Result<_>>()?;
         let full = shape.sizes(&problem.shape)?;
         let first = if let Kind::Rows { first } = problem.kind { first } else { 0 };
-        let sizes = merge_axes(&full, first, &mut walks);
+        let mut sizes = merge_axes(&full, first, &mut walks);
+        // A segment lies along the last axis, so a short one, as in interleaving, gives way to a longer.
+        // A core's results come in row-major order.
+        if let (Kind::Pointwise, Some(&last @ ..=16)) = (&problem.kind, sizes.last())
+            && !formula.leaves().any(|leaf| *leaf == Leaf::Core)
+            && let Some(long) = sizes.iter().rposition(|size| *size >= 4 * last)
+        {
+            sizes[long..].rotate_left(1);
+            walks.iter_mut().for_each(|walk| walk.strides[long..].rotate_left(1));
+        }
 
         let mut steps: Vec<Step> = Vec::new();
         let mut walk = 0;

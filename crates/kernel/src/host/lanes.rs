@@ -167,6 +167,16 @@ pub(super) fn compare<T: Copy + PartialOrd>(op: BinaryOp, out: &mut [i64], a: &[
 
 #[inline(always)]
 pub(super) fn select<T: Copy>(out: &mut [T], condition: &[i64], a: &[T], b: &[T]) {
+    if let &[flag] = condition {
+        return match if flag != 0 { a } else { b } {
+            &[value] => out.fill(value),
+            values => out.copy_from_slice(values),
+        };
+    }
+    if [a.len(), b.len()] == [out.len(); 2] {
+        let lanes = out.iter_mut().zip(condition).zip(a.iter().zip(b));
+        return lanes.for_each(|((out, flag), (a, b))| *out = if *flag != 0 { *a } else { *b });
+    }
     for (lane, out) in out.iter_mut().enumerate() {
         let from = if condition[lane.min(condition.len() - 1)] != 0 { a } else { b };
         *out = from[lane.min(from.len() - 1)];

@@ -40,6 +40,7 @@ pub(crate) fn build(
         Kind::Stencil(it) => return stencil::build(problem, it, epilogue, shape, threads),
         Kind::Attention(it) => return attention::build(problem, it, epilogue, shape, threads),
         Kind::Winograd(it) => return winograd::build(it, epilogue, shape, threads),
+        Kind::Unfold(_) => unreachable!("the host has no library"),
         Kind::Pointwise => (shape.count(&problem.shape)?, None),
         Kind::Rows { first } => {
             (shape.count(&problem.shape[..*first])?, Some(shape.count(&problem.shape[*first..])?))

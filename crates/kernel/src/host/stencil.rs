@@ -71,6 +71,10 @@ pub(super) fn build(
     if bordered_len > (1 << 24) + 32 * (volume(&kept) + volume(&counts)) {
         return Err(Error::Unsupported("its windows span far more padding than data".into()));
     }
+    // Each tap and each line has an entry in a table.
+    if [&window[..], &kept[..last], &counts[..last]].into_iter().any(|it| volume(it) > 1 << 22) {
+        return Err(Error::Unsupported("it has over 2^22 taps in a window, or lines in a plane".into()));
+    }
     let pitches: Vec<isize> = (0..=last).map(|axis| volume(&reach[axis + 1..]) as isize).collect();
     let scaled = |by: fn(&super::Sliding) -> usize| -> Vec<isize> {
         slides.iter().zip(&pitches).map(|(slide, pitch)| by(slide) as isize * pitch).collect()

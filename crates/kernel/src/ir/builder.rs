@@ -15,6 +15,10 @@ struct State {
     scopes: Vec<Scope>,
     /// For each array that goes on in the next ones: how many they are in all, and the elements in each.
     pages: HashMap<ArrayId, (usize, u32)>,
+    /// Whether constant sizes are arguments too, so that one kernel serves many shapes.
+    is_general: bool,
+    /// What each argument was made for, if it is not simply any size of its value.
+    owners: Vec<Option<*const Dim>>,
 }
 
 #[derive(Default)]
@@ -50,7 +54,7 @@ impl Builder {
         Self(RefCell::new(State {
             function,
             scopes: vec![Scope::default()],
-            pages: HashMap::new(),
+            ..State::default()
         }))
     }
 
@@ -77,22 +81,40 @@ impl Builder {
         self.literal(Literal::Int(value.into()), Type::U32)
     }
 
+    /// Makes constant sizes arguments from here on.
+    pub fn generalize(&self) {
+        self.0.borrow_mut().is_general = true;
+    }
+
+    pub fn is_general(&self) -> bool {
+        self.0.borrow().is_general
+    }
+
     /// A size: compiled in if it is constant, and an argument otherwise.
     pub fn size(&self, dim: &Dim) -> Val<'_> {
-        dim.constant().map_or_else(|| self.argument(dim), |value| self.index(value as u32))
+        match dim.constant() {
+            Some(value) if value == 0 || value == 1 || !self.is_general() => self.index(value as u32),
+            _ => self.argument(dim, None),
+        }
+    }
+
+    /// As [`size`](Self::size), but in a general kernel the code is the same whatever its value.
+    pub fn own_size(&self, dim: &Dim) -> Val<'_> {
+        if self.is_general() { self.argument(dim, Some(dim)) } else { self.size(dim) }
     }
 
     /// An operand's offset. Any but 0 is an argument, so that the kernels for the parts of a
     /// concatenation, or for the slices of a tensor, are one kernel.
     pub fn offset(&self, dim: &Dim) -> Val<'_> {
-        if *dim == 0 { self.index(0) } else { self.argument(dim) }
+        if *dim == 0 || self.is_general() { self.own_size(dim) } else { self.argument(dim, None) }
     }
 
-    fn argument(&self, dim: &Dim) -> Val<'_> {
+    fn argument(&self, dim: &Dim, owner: Option<*const Dim>) -> Val<'_> {
         let position = {
-            let scalars = &mut self.0.borrow_mut().function.scalars;
-            scalars.iter().position(|known| known == dim).unwrap_or_else(|| {
+            let State { function: Function { scalars, .. }, owners, .. } = &mut *self.0.borrow_mut();
+            scalars.iter().zip(&*owners).position(|known| known == (dim, &owner)).unwrap_or_else(|| {
                 scalars.push(dim.clone());
+                owners.push(owner);
                 scalars.len() - 1
             })
         };
@@ -241,7 +263,7 @@ impl Builder {
         let scope = self.scoped(|| body(counter));
         // The test that ends a loop counts as a trip too.
         self.count(Some(end.ceil_div(step) * (scope.trips.unwrap_or(Dim::ZERO) + 1) + 1));
-        let (counter, start, end) = (counter.id, start.id, self.size(end).id);
+        let (counter, start, end) = (counter.id, start.id, self.own_size(end).id);
         self.push(Stmt::Loop { counter, start, end, step, body: scope.body });
     }
 

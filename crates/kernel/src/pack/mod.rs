@@ -143,6 +143,7 @@ impl Pack {
     }
 
     /// The prologues and epilogues.
+    #[doc(hidden)]
     pub fn hooks(&self) -> Option<Arc<dyn Hooks>> {
         self.hooks.clone()
     }

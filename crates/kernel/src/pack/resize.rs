@@ -16,6 +16,7 @@ type Shaped = (DType, Vec<usize>);
 
 impl Pack {
     /// Checks that the pack has code for `device`.
+    #[doc(hidden)]
     pub fn check(&self, device: &DeviceInfo) -> Result<()> {
         if self.recipes(device).next().is_some() {
             return Ok(());
@@ -34,6 +35,7 @@ impl Pack {
     ///
     /// Operands are numbered inputs, then outputs, then scratch; all are dense and start their buffer.
     /// An input that is updated in place is reached only through its output's number.
+    #[doc(hidden)]
     pub fn resize(
         &self,
         device: &DeviceInfo,

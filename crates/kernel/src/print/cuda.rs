@@ -127,8 +127,10 @@ impl Syntax for Cuda {
         }
         parameters.extend((0..function.scalars.len()).map(|index| format!("unsigned s{index}")));
         let (threads, parameters) = (function.threads, parameters.join(", "));
+        // Unless it is told that one block is enough, ptxas spills a tile's registers to fit in more.
+        let bounds = if shared.is_empty() { threads.to_string() } else { format!("{threads}, 1") };
         format!(
-            "extern \"C\" __global__ void __launch_bounds__({threads}) {name}({parameters}) {{\n{shared}"
+            "extern \"C\" __global__ void __launch_bounds__({bounds}) {name}({parameters}) {{\n{shared}"
         )
     }
 

@@ -19,6 +19,8 @@ pub(crate) trait Syntax: Sized {
     /// only ones that come before it. One with `$T` in it stands for one for `f32` and one for `f64`.
     const HELPERS: &[(&str, &str)];
     const BARRIER: &str;
+    /// What a kernel that uses float64 must start with.
+    const ENABLE_FLOAT64: &str = "";
 
     /// Everything up to the body's opening brace.
     fn header(printer: &Printer<Self>, name: &str) -> String;
@@ -48,6 +50,11 @@ pub(crate) fn print<S: Syntax>(function: &Function, name: &str) -> String {
                 source.insert_str(0, &format!("{}\n", definition.replace("$T", float)));
             }
         }
+    }
+    if function.exprs.iter().any(|expr| expr.1 == Type::F64)
+        || function.arrays.iter().any(|array| array.element == Type::F64)
+    {
+        source.insert_str(0, S::ENABLE_FLOAT64);
     }
     source
 }

@@ -132,6 +132,7 @@ fn load(array: &Array, name: &str, index: &str, ty: Type) -> String {
 
 impl Syntax for Wgsl {
     const HELPERS: &[(&str, &str)] = super::wgsl_library::FUNCTIONS;
+    const ENABLE_FLOAT64: &str = "enable wgpu_f64;\n";
     const BARRIER: &str = "workgroupBarrier();";
 
     fn header(printer: &Printer<Self>, name: &str) -> String {

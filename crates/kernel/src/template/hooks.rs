@@ -48,7 +48,11 @@ impl<'b> Point<'b> {
 
 /// One coordinate of a row-major position that lies within `sizes`.
 fn coordinate<'b>(position: Val<'b>, sizes: &[Dim], axis: usize) -> Val<'b> {
-    let quotient = position / &Dim::product(&sizes[axis + 1..]);
+    let inner = Dim::product(&sizes[axis + 1..]);
+    if let (Some(_), Some(inner), Some(size)) = (position.constant(), inner.constant(), sizes[axis].constant()) {
+        return position / inner as u32 % size as u32;
+    }
+    let quotient = position / &inner;
     if Dim::product(&sizes[..axis]) == 1 { quotient } else { quotient % &sizes[axis] }
 }
 
@@ -129,7 +133,7 @@ impl<'b> Context<'b> {
         }
     }
 
-    fn load(self, view: &View, point: &Point<'b>) -> Vec<Val<'b>> {
+    pub(super) fn load(self, view: &View, point: &Point<'b>) -> Vec<Val<'b>> {
         let array = self.array(view.operand);
         if self.is_wide_at(view, point) {
             return self.b.load(array, self.address(&view.layout, point), 4, point.valid);

@@ -5,12 +5,17 @@
 
 mod attention;
 mod hooks;
+mod join;
+mod matvec;
+mod patches;
 mod pointwise;
 mod register_tiles;
 mod rows;
 mod scalars;
 mod shared_tiles;
 mod stencil;
+mod unfold;
+mod window_runs;
 mod winograd;
 
 use std::sync::Arc;
@@ -19,16 +24,22 @@ use streamloom_device_api::{Code, DeviceClass, DeviceInfo, Dialect, Kernel};
 use streamloom_graph::{Bindings, DType, Dim};
 
 use crate::ir::{ArrayId, Builder, Type, Val};
+use crate::layout::collapse;
 use crate::print::{Cuda, Wgsl, print};
-use crate::problem::{Kind, Phase, Problem};
+use crate::problem::{Factor, Kind, Phase, Problem};
 use crate::sizes::{Sizes, always_multiple_of};
 use crate::{Error, Result, View};
 
 pub use attention::attention_fits;
-pub(crate) use shared_tiles::smallest_tile_count;
+pub(crate) use matvec::Thin;
+pub(crate) use rows::rows_side_by_side;
+pub(crate) use shared_tiles::tile_count;
 
 /// The threads in a block, for templates that have no reason to choose.
 const THREADS: u32 = 256;
+/// The threads that a GPU runs in step, and the floats in the least that it fetches from memory.
+const WARP: u32 = 32;
+const SECTOR: u32 = 8;
 
 /// A printed kernel, with its geometry and arguments as expressions over the symbols.
 #[derive(Debug)]
@@ -60,7 +71,29 @@ pub(crate) fn generate(
     device: &DeviceInfo,
     sizes: &Sizes,
 ) -> Result<Generated> {
+    // A software device takes as long to compile a kernel of these kinds as to run a whole model.
+    let is_large = matches!(problem.kind, Kind::Product(_) | Kind::Stencil(_) | Kind::Winograd(_));
+    let general =
+        (device.class == DeviceClass::Software && is_large && sizes.choose("general", 1, [0]) == 1)
+            .then(|| generate_as(true, problem, buffers, device, sizes));
+    // It may have more sizes than the device takes as arguments.
+    general
+        .and_then(Result::ok)
+        .map_or_else(|| generate_as(false, problem, buffers, device, sizes), Ok)
+}
+
+/// A general kernel takes even constant sizes as arguments, and so serves many shapes.
+fn generate_as(
+    is_general: bool,
+    problem: &Problem,
+    buffers: &[(usize, DType)],
+    device: &DeviceInfo,
+    sizes: &Sizes,
+) -> Result<Generated> {
     let b = Builder::new(buffers.iter().map(|(_, dtype)| *dtype));
+    if is_general {
+        b.generalize();
+    }
     let mut first = 0;
     for pages in buffers.chunk_by(|a, b| a.0 == b.0) {
         b.page(ArrayId(first), pages.len(), page_bytes(device) / pages[0].1.size() as u64);
@@ -70,9 +103,16 @@ pub(crate) fn generate(
     let Geometry { threads, grid } = match &problem.kind {
         Kind::Pointwise => pointwise::build(cx),
         Kind::Rows { first } => rows::build(cx, *first),
-        Kind::Product(product) if cx.is_gpu() => shared_tiles::build(cx, product),
+        Kind::Product(product) if cx.is_gpu() => match Thin::of(product, &problem.shape, sizes) {
+            Some(thin) => matvec::build(cx, product, &thin),
+            None => shared_tiles::build(cx, product),
+        },
         Kind::Product(product) => register_tiles::build(cx, product),
-        Kind::Stencil(stencil) => stencil::build(cx, stencil),
+        Kind::Stencil(it) if cx.is_gpu() => {
+            window_runs::build(cx, it).unwrap_or_else(|| stencil::build(cx, it))
+        }
+        Kind::Stencil(it) => patches::build(cx, it).unwrap_or_else(|| stencil::build(cx, it)),
+        Kind::Unfold(windows) => unfold::build(cx, windows),
         Kind::Attention(attention) => attention::build(cx, attention),
         Kind::Winograd(it) => match it.phase {
             Phase::Input => winograd::input(cx, it),
@@ -158,6 +198,15 @@ impl<'b> Context<'b> {
         self.b.element(self.array(view.operand))
     }
 
+    /// As [`below`], but a general kernel always makes the test.
+    fn within(self, index: Val<'b>, end: &Dim, tile: u32) -> Option<Val<'b>> {
+        if self.b.is_general() {
+            Some(index.less(self.b.own_size(end)))
+        } else {
+            below(index, end, tile)
+        }
+    }
+
     fn holds_floats(self, view: &View) -> bool {
         self.buffers[self.array(view.operand).0].1 == DType::F32
     }
@@ -181,7 +230,7 @@ impl<'b> Context<'b> {
         let threads = if self.is_gpu() { THREADS } else { 32 };
         self.launch(threads, count.ceil_div(threads), |block| {
             let item = block * threads + self.b.thread();
-            self.b.when(below(item, count, threads), || body(item));
+            self.b.when(self.within(item, count, threads), || body(item));
         })
     }
 }
@@ -189,4 +238,10 @@ impl<'b> Context<'b> {
 /// The test that `index` is below `end`, unless whole tiles always reach `end` exactly.
 fn below<'b>(index: Val<'b>, end: &Dim, tile: u32) -> Option<Val<'b>> {
     (*end == 0 || !always_multiple_of(end, tile)).then(|| index.less(end))
+}
+
+/// Whether the steps of the depth are neighbouring elements of `factor`, and not taps of a window.
+fn runs_along(factor: &Factor, depth: &[Dim]) -> bool {
+    factor.slides.iter().all(|slide| slide.window.size == 1)
+        && collapse(depth, &factor.depth_strides).last().is_some_and(|run| run.1 == 1)
 }

@@ -3,13 +3,18 @@
 //! Such a device runs a block's threads as the lanes of CPU vectors. A barrier is costly, and so is
 //! a load whose address differs between lanes, since it is done lane by lane; a load from one
 //! address is a single broadcast. So all the threads of a block work on the same rows of `a`, each
-//! with columns of its own, and a tile is tall, to use each element of `b` many times.
+//! with columns of its own, and a tile is tall, to use each element of `b` many times. Each
+//! update of a variable in a loop is a blend through memory, so a trip takes several steps at once.
+
+use std::ops::Range;
 
 use streamloom_graph::Dim;
 
 use super::hooks::{Given, Point};
 use super::{Context, Geometry, below};
-use crate::ir::{Val, Var};
+use crate::View;
+use crate::fused::loads;
+use crate::ir::Var;
 use crate::problem::Product;
 use crate::sizes::always_multiple_of;
 
@@ -18,41 +23,51 @@ const LANES: u32 = 8;
 /// The most rows and columns in a thread's tile.
 const ROWS: u32 = 16;
 const COLUMNS: u32 = 4;
+/// The steps in a trip: the first of these that divides the channels.
+const STEPS: [u32; 4] = [4, 3, 5, 2];
 
 pub(super) fn build<'b>(cx: Context<'b>, product: &'b Product) -> Geometry {
     let b = cx.b;
     let [batch, m, n, _] = product.extents(&cx.problem.shape);
-    let rows = match m.constant() {
-        Some(m) => even_share(m, ROWS),
-        None if cx.sizes.less(4, &m) => ROWS,
-        None => 4,
+    let (channels, taps, a) = (&product.depth[0], &product.depth[1..], &product.a);
+    let tallest = cx.sizes.choose("rows", ROWS, [ROWS / 2, ROWS * 2]);
+    let divides = |steps: &u32| match channels.constant() {
+        Some(channels) => channels % i64::from(*steps) == 0,
+        None => *steps == 4 && cx.sizes.multiple_of(channels, 4),
     };
-    let columns = n
-        .constant()
-        .map_or(COLUMNS, |n| even_share((n as u64).div_ceil(LANES.into()) as i64, COLUMNS));
+    let steps = STEPS.into_iter().find(divides).unwrap_or(1);
+    // One load of `a` gives four steps of a row, or one step of four rows, or one element.
+    let others = a.view.layout.strides.iter().chain(&a.depth_strides[1..]);
+    let along_steps = steps == 4 && cx.is_wide(&a.view, (&product.depth[..1], &a.depth_strides[..1]), others);
+    let run = if !along_steps && cx.is_wide_along(&a.view, &product.m, &a.depth_strides) { 4 } else { 1 };
+    // Tiles are as few sizes as can be, since each is another kernel to compile.
+    let rows = match m.constant() {
+        Some(m @ 0..16) if m < tallest.into() => (m as u32).max(run),
+        _ if cx.sizes.less(4, &m) => tallest,
+        _ => 4,
+    };
+    let vectors = n.constant().map_or(COLUMNS, |n| (n as u32).div_ceil(LANES));
+    let columns = vectors.next_power_of_two().min(COLUMNS);
     let (down, across) = (m.ceil_div(rows), n.ceil_div(LANES * columns));
     cx.launch(LANES, &batch * &down * &across, |block| {
-        let item = (0..product.m.start, block / &(&down * &across));
-        let (top, left) =
-            (block % &down * rows, block / &down % &across * (LANES * columns) + b.thread());
+        let (tall, wide) = (b.own_size(&down), b.own_size(&across));
+        let (band, item) = (block / tall, block / tall / wide);
+        let (top, left) = ((block - band * tall) * rows, (band - item * wide) * (LANES * columns) + b.thread());
+        let item = (0..product.m.start, item);
         // Places past the edge repeat the last one, and are not stored.
-        let clamped = |place: Val<'b>, extent: &Dim, tile| match always_multiple_of(extent, tile) {
-            true => place,
-            false => place.min(&(extent - 1)),
+        let row = |row: u32, run: u32| match always_multiple_of(&m, rows) {
+            true => top + row,
+            false => (top + row).min(b.own_size(&m) - run),
         };
-        let at = |axes: &std::ops::Range<usize>, place| {
-            Point::new([item.clone(), (axes.clone(), place)])
-        };
-        let of_a: Vec<Point> =
-            (0..rows).map(|row| at(&product.m, clamped(top + row, &m, rows))).collect();
+        let at = |axes: &Range<usize>, place| Point::new([item.clone(), (axes.clone(), place)]);
+        let of_a: Vec<Point> = (0..rows / run).map(|index| at(&product.m, row(index * run, run))).collect();
         let of_b: Vec<Point> = (0..columns)
-            .map(|column| at(&product.n, clamped(left + column * LANES, &n, LANES * columns)))
+            .map(|column| at(&product.n, (left + column * LANES).min(b.own_size(&n) - 1)))
             .collect();
         let sums: Vec<Var> =
             (0..rows * columns).map(|_| b.var(b.zero(cx.element(&product.a.view)))).collect();
 
         // Taps go outside, so that the inner loop only adds a stride to each address.
-        let (channels, taps) = (&product.depth[0], &product.depth[1..]);
         b.repeat(b.index(0), &Dim::product(taps), 1, |tap| {
             let factors = [(&product.a, &of_a), (&product.b, &of_b)].map(|(factor, points)| {
                 (
@@ -63,41 +78,43 @@ pub(super) fn build<'b>(cx: Context<'b>, product: &'b Product) -> Geometry {
                         .collect::<Vec<_>>(),
                 )
             });
-            b.repeat(b.index(0), channels, 1, |channel| {
-                let load = |factor: usize, index: usize| {
+            b.repeat(b.index(0), channels, steps, |channel| {
+                let load = |factor: usize, index: u32, step: u32, width| {
                     let (factor, places) = &factors[factor];
-                    let (address, inside) = places[index];
-                    let address = address + channel * &factor.depth_strides[0];
-                    b.load(cx.array(factor.view.operand), address, 1, inside)[0]
+                    let ((address, inside), stride) = (places[index as usize], &factor.depth_strides[0]);
+                    let address = address + channel * stride + b.size(stride) * step;
+                    b.load(cx.array(factor.view.operand), address, width, inside)
                 };
-                for (index, sum) in sums.iter().enumerate() {
-                    let (row, column) = (index / columns as usize, index % columns as usize);
-                    sum.set(load(1, column).mul_add(load(0, row), sum.get()));
+                let of_a = |row: u32, step: u32| match along_steps {
+                    true => load(0, row, 0, 4)[step as usize],
+                    false => load(0, row / run, step, run)[(row % run) as usize],
+                };
+                for (index, sum) in (0..).zip(&sums) {
+                    let (row, column) = (index / columns, index % columns);
+                    let terms = (0..steps).map(|step| (load(1, column, step, 1)[0], of_a(row, step)));
+                    let terms: Vec<_> = terms.collect();
+                    sum.set(terms.into_iter().fold(sum.get(), |sum, (b, a)| b.mul_add(a, sum)));
                 }
             });
         });
 
+        // What is the same along a row, such as a convolution's bias, is loaded here once for all columns.
+        let is_fixed = |view: &&View| view.layout.strides[product.n.clone()].iter().all(|it| *it == 0);
+        for view in loads(&cx.problem.formula).filter(is_fixed).filter(|it| it.operand != cx.problem.store.operand) {
+            (0..rows).for_each(|index| _ = cx.load(view, &at(&product.m, row(index, 1))));
+        }
         for column in 0..columns {
             let place = left + column * LANES;
-            b.when(below(place, &n, LANES * columns), || {
-                for row in 0..rows {
-                    let point = Point::new([
-                        item.clone(),
-                        (product.m.clone(), top + row),
-                        (product.n.clone(), place),
-                    ]);
-                    let core = [sums[(row * columns + column) as usize].get()];
-                    b.when(below(top + row, &m, rows), || {
+            b.when(cx.within(place, &n, LANES * columns), || {
+                for index in 0..rows {
+                    let mut point = at(&product.m, row(index, 1));
+                    point.groups.push((product.n.clone(), place));
+                    let core = [sums[(index * columns + column) as usize].get()];
+                    b.when(below(top + index, &m, rows), || {
                         cx.store(&point, Given { core: &core, ..Given::default() })
                     });
                 }
             });
         }
     })
-}
-
-/// The size, up to `most`, of the fewest equal parts that cover `extent`.
-fn even_share(extent: i64, most: u32) -> u32 {
-    let extent = extent.max(1) as u32;
-    extent.div_ceil(extent.div_ceil(most))
 }

@@ -2,19 +2,22 @@
 //! reductions, each in one launch.
 
 use streamloom_device_api::Dialect;
-use streamloom_graph::{Dim, Reduction, TermId};
+use streamloom_graph::{Dim, TermId};
 
 use super::hooks::{Given, Point};
-use super::{Context, Geometry, THREADS, below};
-use crate::Leaf;
+use super::join::Teams;
+use super::{Context, Geometry, SECTOR, THREADS, WARP, below};
 use crate::fused::reductions;
 use crate::ir::Val;
 use crate::layout::collapse;
+use crate::problem::Problem;
 use crate::sizes::always_multiple_of;
+use crate::{Layout, Leaf};
 
-const WARP: u32 = 32;
 /// The longest row that each number of threads keeps in registers.
 const HELD: [(u32, u32); 3] = [(32, 128), (128, 512), (256, 2048)];
+/// The most elements that one thread holds.
+const MOST_HELD: u32 = 32;
 /// The longest row that one thread reduces alone. Beyond it, rounding errors would pile up.
 const SERIAL_ROW: i64 = 4096;
 
@@ -22,45 +25,88 @@ const SERIAL_ROW: i64 = 4096;
 struct Rows<'b> {
     cx: Context<'b>,
     first: usize,
-    /// The threads that share a row.
-    lanes: u32,
+    /// A team for each row.
+    teams: Teams,
     width: u32,
     /// How many points each thread holds, if it holds its share of the row. Otherwise it loops over
     /// the row again for each reduction.
     held: Option<u32>,
 }
 
+/// How many rows a GPU's block should take at least: a sector's worth, if neighbouring elements of
+/// what it reads lie in neighbouring rows.
+pub(crate) fn rows_side_by_side(problem: &Problem, first: usize) -> u32 {
+    let runs = |layout: &Layout| {
+        [0..first, first..problem.shape.len()].map(|axes| {
+            collapse(&problem.shape[axes.clone()], &layout.strides[axes]).pop().map(|run| run.1)
+        })
+    };
+    let (mut across, mut along) = (false, false);
+    // A scale or a bias moves only one way, and is too small to matter.
+    for [outer, inner] in problem.formula.leaves().filter_map(Leaf::layout).map(runs) {
+        if let Some((outer, inner)) = outer.zip(inner).filter(|it| it.0 != 0 && it.1 != 0) {
+            (across, along) = (across || outer == 1, along || inner == 1);
+        }
+    }
+    if across && !along { SECTOR } else { 1 }
+}
+
 pub(super) fn build(cx: Context, first: usize) -> Geometry {
-    let shape = &cx.problem.shape;
+    let (shape, sizes) = (&cx.problem.shape, cx.sizes);
     let (count, len) = (Dim::product(&shape[..first]), Dim::product(&shape[first..]));
+    let interleaved = cx.is_gpu() && rows_side_by_side(cx.problem, first) > 1;
     let adjacent = cx.problem.formula.leaves().filter_map(Leaf::layout).any(|layout| {
         collapse(&shape[first..], &layout.strides[first..]).last().is_some_and(|run| run.1 == 1)
     });
-    let serial = match cx.is_gpu() {
-        // Neighbouring threads should read neighbouring elements, whichever way the rows run.
-        true => {
-            len.constant().is_some_and(|len| len <= 16)
-                || (!adjacent && !cx.sizes.less(&count, 4096))
+    let width = if adjacent && !interleaved && always_multiple_of(&len, 4) { 4 } else { 1 };
+
+    let passes = reductions(&cx.problem.formula).len() + 1;
+    let trips = cx.device.limits.max_loop_trips;
+    let may_be_serial = || {
+        !sizes.less(SERIAL_ROW, &len)
+            && trips.is_none_or(|it| sizes.less(&len * passes, it * width / 2))
+    };
+    let is_within = |most: i64| len.constant().is_some_and(|len| len <= most);
+    let fitting = || HELD.into_iter().find(|(_, longest)| !sizes.less(*longest, &len));
+    let fills = |rows: u32| !sizes.less(&count, rows * cx.device.limits.units_per_kernel);
+    // Neighbouring threads should read neighbouring elements, whichever way the rows run.
+    let wants_serial = match (cx.is_gpu(), interleaved) {
+        (false, _) => true,
+        (true, true) => is_within(32) || fills(THREADS),
+        // Without shuffles, joining so few elements would cost more than reading them does.
+        (true, false) => is_within(if cx.device.dialect == Dialect::Cuda { 4 } else { 16 }),
+    };
+    let default = match () {
+        () if wants_serial && may_be_serial() => 1,
+        () if interleaved => THREADS / if fills(WARP) { WARP } else { SECTOR },
+        () if is_within(64) => {
+            (len.constant().unwrap_or(0) as u32).div_ceil(width).next_power_of_two().min(WARP)
         }
-        false => true,
-    } && !cx.sizes.less(SERIAL_ROW, &len);
-    let width = if adjacent && always_multiple_of(&len, 4) { 4 } else { 1 };
-    if serial {
-        let rows = Rows { cx, first, lanes: 1, width, held: None };
+        () => fitting().map_or(THREADS, |(lanes, _)| lanes),
+    };
+    let others: &[u32] = match (cx.is_gpu() && trips.is_none(), interleaved) {
+        (false, _) => &[],
+        (true, true) => &[1, 8, 32],
+        (true, false) => &[32, 128, 256],
+    };
+    let suits = |lanes: &u32| !sizes.less(&len, lanes * width) && (*lanes > 1 || may_be_serial());
+    let size = sizes.choose("lanes", default, others.iter().copied().filter(suits));
+
+    let threads = if interleaved { THREADS } else { size.max(4 * WARP) };
+    let mut rows =
+        Rows { cx, first, teams: Teams { threads, size, interleaved }, width, held: None };
+    if size == 1 {
         return cx.for_each(&count, |row| rows.body(row, cx.b.index(0), None));
     }
-    let fitting = HELD.into_iter().find(|(_, longest)| !cx.sizes.less(*longest, &len));
-    let lanes = fitting.map_or(THREADS, |(lanes, _)| lanes);
-    let longest = fitting.map(|(_, longest)| len.constant().map_or(longest, |len| len as u32));
-    let rows =
-        Rows { cx, first, lanes, width, held: longest.map(|len| len.div_ceil(lanes * width)) };
-    let threads = lanes.max(4 * WARP);
-    let per_block = threads / lanes;
+    let longest = match len.constant() {
+        None if !interleaved => fitting().map(|(_, longest)| longest),
+        known => known.map(|len| len as u32).filter(|len| *len <= HELD[2].1),
+    };
+    rows.held =
+        longest.map(|len| len.div_ceil(size * width)).filter(|held| held * width <= MOST_HELD);
+    let per_block = rows.teams.per_block();
     cx.launch(threads, count.ceil_div(per_block), |block| {
-        let (row, lane) = match per_block {
-            1 => (block, cx.b.thread()),
-            _ => (block * per_block + cx.b.thread() / lanes, cx.b.thread() % lanes),
-        };
+        let (row, lane) = rows.teams.seat(cx, block);
         // Threads past the last row must still reach the barriers, so they go on and load nothing.
         rows.body(row, lane, below(row, &count, per_block));
     })
@@ -84,11 +130,13 @@ impl<'b> Rows<'b> {
                     point.valid.map_or(part, |valid| valid.select(part, identity)),
                 ));
             });
-            reduced.push((id, self.share(total.get(), reduction, lane)));
+            let mut total = [total.get()];
+            self.teams.join(cx, reduction.operator(), &mut total);
+            reduced.push((id, total[0]));
         }
         let given = Given { reduced: &reduced, ..Given::default() };
         if cx.problem.stores_once_per_row() {
-            let leader = (self.lanes > 1).then(|| lane.less(1));
+            let leader = (self.teams.size > 1).then(|| lane.less(1));
             cx.b.when(Val::both(valid, leader), || cx.store(&Point::new([(0..first, row)]), given));
         } else {
             self.sweep(row, lane, valid, |point| cx.store(&point, given));
@@ -99,7 +147,7 @@ impl<'b> Rows<'b> {
     fn sweep(self, row: Val<'b>, lane: Val<'b>, valid: Option<Val<'b>>, visit: impl Fn(Point<'b>)) {
         let Self { cx, first, width, .. } = self;
         let shape = &cx.problem.shape;
-        let (len, step) = (Dim::product(&shape[first..]), self.lanes * width);
+        let (len, step) = (Dim::product(&shape[first..]), self.teams.size * width);
         let at = |column, valid| Point {
             groups: vec![(0..first, row), (first..shape.len(), column)],
             width,
@@ -113,41 +161,5 @@ impl<'b> Rows<'b> {
             let inside = len.constant().is_none_or(|len| len < i64::from((item + 1) * step));
             visit(at(column, Val::both(valid, inside.then(|| column.less(&len)))));
         }
-    }
-
-    /// Joins the values of all the threads of a row, and gives each the result.
-    fn share(self, mut value: Val<'b>, reduction: Reduction, lane: Val<'b>) -> Val<'b> {
-        let (b, thread) = (self.cx.b, self.cx.b.thread());
-        let join = |a: Val<'b>, b| a.binary(reduction.operator(), b);
-        let halves = |from: u32| (0..from.ilog2()).rev().map(|bit| 1 << bit);
-        if self.lanes == 1 {
-            return value;
-        }
-        if self.cx.device.dialect == Dialect::Cuda {
-            value = halves(WARP).fold(value, |value, bit| join(value, value.shuffle_xor(bit)));
-            if self.lanes == WARP {
-                return value;
-            }
-            let parts = b.shared(value.ty(), self.lanes / WARP);
-            b.when(Some((thread % WARP).less(1)), || b.store(parts, thread / WARP, &[value]));
-            b.barrier();
-            let parts =
-                (0..self.lanes / WARP).flat_map(|warp| b.load(parts, b.index(warp), 1, None));
-            return parts.reduce(join).unwrap_or(value);
-        }
-        // All the reductions of one type take turns in one array.
-        let parts = b.shared_again(value.ty(), THREADS);
-        let part = |index| b.load(parts, index, 1, None)[0];
-        b.store(parts, thread, &[value]);
-        b.barrier();
-        for half in halves(self.lanes) {
-            b.when(Some(lane.less(half)), || {
-                b.store(parts, thread, &[join(part(thread), part(thread + half))])
-            });
-            b.barrier();
-        }
-        let total = part(thread - lane);
-        b.barrier();
-        total
     }
 }

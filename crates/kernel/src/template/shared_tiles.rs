@@ -3,16 +3,22 @@
 //! A block computes a square tile of the result. It stages slices of both factors in shared memory,
 //! depth outermost, and each thread multiplies them into a square of registers. The next slice is
 //! fetched from device memory while the present one is multiplied.
+//!
+//! A small tile has too few squares to keep a multiprocessor busy. So its block has several teams of
+//! threads, each of which takes some steps of every slice, and their sums are added at the end.
+
+mod feed;
 
 use std::ops::Range;
 
 use streamloom_graph::Dim;
 
+use self::feed::Feed;
 use super::hooks::{Given, Point};
 use super::{Context, Geometry, below};
 use crate::ir::{ArrayId, Type, Val, Var};
 use crate::layout::collapse;
-use crate::problem::{Factor, Product};
+use crate::problem::Product;
 
 #[derive(Clone, Copy)]
 struct Tile {
@@ -22,200 +28,232 @@ struct Tile {
     depth: u32,
     /// The rows and the columns of a thread's tile, in runs of 4.
     runs: u32,
+    teams: u32,
 }
 
 /// Largest first. A larger tile loads less for each multiplication, but makes fewer blocks.
-const TILES: [Tile; 3] = [
-    Tile { side: 128, depth: 8, runs: 2 },
-    Tile { side: 64, depth: 16, runs: 1 },
-    Tile { side: 32, depth: 16, runs: 1 },
+const TILES: [Tile; 5] = [
+    Tile { side: 128, depth: 8, runs: 2, teams: 1 },
+    Tile { side: 64, depth: 16, runs: 1, teams: 1 },
+    Tile { side: 32, depth: 16, runs: 1, teams: 1 },
+    Tile { side: 32, depth: 32, runs: 1, teams: 4 },
+    Tile { side: 16, depth: 64, runs: 1, teams: 16 },
 ];
 
 impl Tile {
-    /// The threads along each side.
+    fn choose(cx: Context, ty: Type, [batch, m, n, k]: &[Dim; 4]) -> Self {
+        // Of 8-byte elements, the others would outgrow the registers or shared memory.
+        if !matches!(ty, Type::F32 | Type::I32 | Type::U32) {
+            return TILES[2];
+        }
+        let (sizes, units) = (cx.sizes, cx.device.limits.units_per_kernel);
+        let makes = |tile: usize, blocks: u32| {
+            !sizes.less(tile_count(TILES[tile].side, [batch, m, n]), blocks)
+        };
+        let covers = |tile: usize, side: u32| {
+            [m, n].iter().all(|size| !sizes.less(*size, TILES[tile].side * side / 4))
+        };
+        let default = match () {
+            () if covers(0, 3) && makes(0, 2 * units) => 0,
+            () if covers(1, 3) && makes(1, units) => 1,
+            () if sizes.less(k, 64) || makes(2, 8 * units) => 2,
+            () if makes(3, units) => 3,
+            () => 4,
+        };
+        let others = (0..TILES.len()).filter(|tile| covers(*tile, 1)).map(|tile| tile as u32);
+        TILES[sizes.choose("tile", default, others) as usize]
+    }
+
+    /// The threads of a team along each side.
     fn across(self) -> u32 {
         self.side / (4 * self.runs)
     }
 
     fn threads(self) -> u32 {
-        self.across() * self.across()
+        self.across() * self.across() * self.teams
     }
 
-    /// The distance between steps of a slice. The padding spreads transposing stores over the banks.
-    fn pitch(self) -> u32 {
-        self.side + 4
+    /// The side of the part of the tile that one run of every thread covers.
+    fn panel(self) -> u32 {
+        4 * self.across()
     }
 
-    fn count(self, batch: &Dim, m: &Dim, n: &Dim) -> Dim {
-        batch * m.ceil_div(self.side) * n.ceil_div(self.side)
+    /// A thread's team, and its row and column in that. Each four threads form a square, so they share
+    /// their loads in pairs, and shared memory then serves twice as many of them in a pass.
+    fn seat<'b>(self, thread: Val<'b>) -> [Val<'b>; 3] {
+        let (size, high) = (self.across() * self.across(), self.across() / 2);
+        let (square, wide) = (thread % size / 4, high.min(4));
+        let column = square / (wide * high) * wide + square % wide;
+        let team = thread / size % self.teams;
+        [team, square / wide % high * 2 + thread / 2 % 2, column * 2 + thread % 2]
     }
 }
 
-/// The most blocks that a product of these sizes can make.
-pub(crate) fn smallest_tile_count(batch: &Dim, m: &Dim, n: &Dim) -> Dim {
-    TILES[TILES.len() - 1].count(batch, m, n)
+/// The blocks that tiles of this side make of a batch of results.
+pub(crate) fn tile_count(side: u32, [batch, m, n]: [&Dim; 3]) -> Dim {
+    batch * m.ceil_div(side) * n.ceil_div(side)
+}
+
+/// The rows or the columns of the result: their axes, their number, and the first that a block has.
+#[derive(Clone)]
+struct Edge<'b> {
+    axes: Range<usize>,
+    extent: Dim,
+    origin: Val<'b>,
+}
+
+/// One block's work.
+struct Block<'b> {
+    cx: Context<'b>,
+    tile: Tile,
+    ty: Type,
+    /// Its place in the batch.
+    item: (Range<usize>, Val<'b>),
+    edges: [Edge<'b>; 2],
 }
 
 pub(super) fn build<'b>(cx: Context<'b>, product: &'b Product) -> Geometry {
-    let b = cx.b;
-    let [batch, m, n, k] = product.extents(&cx.problem.shape);
-    let fills = |tile: &Tile| {
-        let units = cx.device.limits.units_per_kernel * tile.runs;
-        [&m, &n].iter().all(|size| cx.sizes.less(tile.side * 3 / 4 - 1, *size))
-            && !cx.sizes.less(tile.count(&batch, &m, &n), units)
-    };
-    // Larger tiles of 8-byte elements would outgrow the registers.
-    let ty = cx.element(&product.a.view);
-    let larger = if matches!(ty, Type::F32 | Type::I32) { &TILES[..2] } else { &[] };
-    let tile = larger.iter().copied().find(fills).unwrap_or(TILES[2]);
-    let (down, across) = (m.ceil_div(tile.side), n.ceil_div(tile.side));
-    cx.launch(tile.threads(), tile.count(&batch, &m, &n), |block| {
-        let item = (0..product.m.start, block / &(&down * &across));
-        let (top, left) = (block / &across % &down * tile.side, block % &across * tile.side);
-        let stages = [(&product.a, &product.m, top), (&product.b, &product.n, left)].map(
-            |(factor, axes, origin)| {
-                Stage::new(cx, tile, product, factor, item.clone(), (axes.clone(), origin))
-            },
-        );
-
-        // A thread's runs lie `4 × across` apart, so that a warp reads shared memory without conflicts.
-        let starts = |thread: Val<'b>| -> Vec<Val<'b>> {
-            (0..tile.runs).map(|run| thread * 4 + run * 4 * tile.across()).collect()
-        };
-        let (rows, columns) =
-            (starts(b.thread() / tile.across()), starts(b.thread() % tile.across()));
-        let side = 4 * tile.runs as usize;
-        let sums: Vec<Var> = (0..side * side).map(|_| b.var(b.zero(ty))).collect();
-
-        let fetched = stages.each_ref().map(|stage| {
-            stage.fetch(b.index(0)).into_iter().map(|value| b.var(value)).collect::<Vec<_>>()
+    let (b, shape, store) = (cx.b, &cx.problem.shape, &cx.problem.store);
+    let (extents, ty) = (product.extents(shape), cx.element(&product.a.view));
+    let (tile, [batch, _, _, k]) = (Tile::choose(cx, ty, &extents), &extents);
+    let mut sides = [(&product.a, &product.m), (&product.b, &product.n)];
+    // The two sides are alike here, so the columns are whichever the store runs along.
+    let [down, along] = sides.map(|(_, axes)| {
+        let runs = collapse(&shape[axes.clone()], &store.layout.strides[axes.clone()]);
+        runs.last().is_some_and(|run| run.1 == 1)
+    });
+    if down && !along {
+        sides.reverse();
+    }
+    let [down, across] =
+        sides.map(|(_, axes)| Dim::product(&shape[axes.clone()]).ceil_div(tile.side));
+    cx.launch(tile.threads(), batch * &down * &across, |block| {
+        let origins = [block / &across % &down, block % &across];
+        let edges = [0, 1].map(|side| {
+            let axes = sides[side].1.clone();
+            let extent = Dim::product(&shape[axes.clone()]);
+            Edge { axes, extent, origin: origins[side] * tile.side }
         });
-        b.repeat(b.index(0), &k, tile.depth, |start| {
-            for (stage, fetched) in stages.iter().zip(&fetched) {
-                stage.publish(&fetched.iter().map(|var| var.get()).collect::<Vec<_>>());
+        let item = (0..product.m.start, block / &(&down * &across));
+        let block = Block { cx, tile, ty, item, edges };
+        let feeds = Feed::pair(&block, product, sides.map(|side| side.0));
+
+        let wide = cx.is_wide_along(store, &block.edges[1].axes, &[]);
+        let direct = wide && tile.teams == 1;
+        let panels = if direct { 0 } else { tile.teams * tile.panel() * tile.panel() };
+        let shared = b.shared(ty, feeds[1].end().max(panels));
+        let sums = block.multiply(shared, &feeds, k);
+        match direct {
+            true => block.store_from_registers(&sums),
+            false => block.store_through(shared, &sums, if wide { 4 } else { 1 }),
+        }
+    })
+}
+
+impl<'b> Block<'b> {
+    /// This thread's sums, by rows. Its runs lie a panel apart.
+    fn multiply(&self, shared: ArrayId, feeds: &[Feed<'b>; 2], k: &Dim) -> Vec<Val<'b>> {
+        let (b, tile) = (self.cx.b, self.tile);
+        let ([team, row, column], steps) = (tile.seat(b.thread()), tile.depth / tile.teams);
+        let side = 4 * tile.runs as usize;
+        let sums: Vec<Var> = (0..side * side).map(|_| b.var(b.zero(self.ty))).collect();
+        let fetched = feeds.each_ref().map(|feed| {
+            feed.fetch(b.index(0)).into_iter().map(|value| b.var(value)).collect::<Vec<_>>()
+        });
+        b.repeat(b.index(0), k, tile.depth, |start| {
+            for (feed, fetched) in feeds.iter().zip(&fetched) {
+                feed.publish(shared, &fetched.iter().map(|var| var.get()).collect::<Vec<_>>());
             }
             b.barrier();
-            for (stage, fetched) in stages.iter().zip(&fetched) {
-                fetched
-                    .iter()
-                    .zip(stage.fetch(start + tile.depth))
-                    .for_each(|(var, value)| var.set(value));
+            for (feed, fetched) in feeds.iter().zip(&fetched) {
+                let next = feed.fetch(start + tile.depth);
+                fetched.iter().zip(next).for_each(|(var, value)| var.set(value));
             }
             let mut totals: Vec<Val> = sums.iter().map(|sum| sum.get()).collect();
-            for step in 0..tile.depth {
-                let (of_a, of_b) = (stages[0].read(step, &rows), stages[1].read(step, &columns));
+            for step in 0..steps {
+                let [left, right] = [(&feeds[0], row), (&feeds[1], column)].map(|(feed, seat)| {
+                    let first = feed.line(team * steps, step) + seat * 4;
+                    let run = |run| self.read(shared, first + run * tile.panel(), 4);
+                    (0..tile.runs).flat_map(run).collect::<Vec<_>>()
+                });
                 for (index, total) in totals.iter_mut().enumerate() {
-                    *total = of_a[index / side].mul_add(of_b[index % side], *total);
+                    *total = left[index / side].mul_add(right[index % side], *total);
                 }
             }
             sums.iter().zip(totals).for_each(|(sum, total)| sum.set(total));
             b.barrier();
         });
+        sums.iter().map(|sum| sum.get()).collect()
+    }
 
-        let width = if cx.is_wide_along(&cx.problem.store, &product.n, &[]) { 4 } else { 1 };
-        for (index, sums) in sums.chunks(side).enumerate() {
-            let row = top + rows[index / 4] + index as u32 % 4;
-            b.when(below(row, &m, tile.side), || {
-                for (index, sums) in (0..side).step_by(width).zip(sums.chunks(width)) {
-                    let column = left + columns[index / 4] + index as u32 % 4;
-                    let point = Point::new([
-                        item.clone(),
-                        (product.m.clone(), row),
-                        (product.n.clone(), column),
-                    ]);
-                    let core: Vec<Val> = sums.iter().map(|sum| sum.get()).collect();
-                    b.when(below(column, &n, tile.side), || {
-                        cx.store(
-                            &point.wide(width as u32),
-                            Given { core: &core, ..Given::default() },
-                        );
-                    });
-                }
-            });
+    fn store_from_registers(&self, sums: &[Val<'b>]) {
+        let (tile, [_, row, column]) = (self.tile, self.tile.seat(self.cx.b.thread()));
+        for (index, run) in (0..).zip(sums.chunks(4)) {
+            let (line, right) = (index / tile.runs, index % tile.runs * tile.panel());
+            self.store([row * 4 + (line / 4 * tile.panel() + line % 4), column * 4 + right], run);
         }
-    })
-}
-
-/// Moves slices of one factor from device memory, through registers, to shared memory.
-struct Stage<'b> {
-    cx: Context<'b>,
-    tile: Tile,
-    factor: &'b Factor,
-    depth: &'b [Dim],
-    shared: ArrayId,
-    /// Whether neighbouring threads, and the lanes of one load, follow the depth.
-    along_depth: bool,
-    width: u32,
-    /// This thread's loads: the point, its place along the tile's side, and its step in the slice.
-    loads: Vec<(Point<'b>, Val<'b>, Val<'b>)>,
-}
-
-impl<'b> Stage<'b> {
-    fn new(
-        cx: Context<'b>,
-        tile: Tile,
-        product: &'b Product,
-        factor: &'b Factor,
-        item: (Range<usize>, Val<'b>),
-        (axes, origin): (Range<usize>, Val<'b>),
-    ) -> Self {
-        let (view, depth, padded) = (&factor.view, &product.depth[..], factor.is_padded());
-        let along_depth = factor.slides.is_empty()
-            && collapse(depth, &factor.depth_strides).last().is_some_and(|run| run.1 == 1);
-        let wide = match along_depth {
-            true => cx.is_wide(view, (depth, &factor.depth_strides), &view.layout.strides),
-            false => !padded && cx.is_wide_along(view, &axes, &factor.depth_strides),
-        };
-        let width = if wide { 4 } else { 1 };
-        let per_line = if along_depth { tile.depth } else { tile.side } / width;
-        let (thread, extent) = (cx.b.thread(), Dim::product(&cx.problem.shape[axes.clone()]));
-        let loads = (0..tile.side * tile.depth / (width * tile.threads())).map(|index| {
-            let (within, line) =
-                (thread % per_line * width, thread / per_line + index * tile.threads() / per_line);
-            let (place, step) = if along_depth { (line, within) } else { (within, line) };
-            let mut point = Point::new([item.clone(), (axes.clone(), origin + place)]);
-            point.valid = below(origin + place, &extent, tile.side);
-            (point, place, step)
-        });
-        let (loads, shared) =
-            (loads.collect(), cx.b.shared(cx.element(view), tile.depth * tile.pitch()));
-        Self { cx, tile, factor, depth, shared, along_depth, width, loads }
     }
 
-    /// This thread's part of the slice from `start`. It is zero past the end of the depth.
-    fn fetch(&self, start: Val<'b>) -> Vec<Val<'b>> {
-        let Self { cx, factor, depth, .. } = *self;
-        let load = |(point, _, step): &(Point<'b>, Val<'b>, Val<'b>)| {
-            let step = start + *step;
-            let (address, inside) = cx.locate(factor, point, depth, step);
-            let exists = Val::both(point.valid, Some(step.less(&Dim::product(depth))));
-            cx.b.load(cx.array(factor.view.operand), address, self.width, Val::both(exists, inside))
+    /// Passes each panel through shared memory, where the teams' sums are added in a fixed order, and
+    /// from where neighbouring threads store neighbouring elements.
+    fn store_through(&self, shared: ArrayId, sums: &[Val<'b>], width: u32) {
+        let (b, tile) = (self.cx.b, self.tile);
+        let (panel, across, [team, row, column]) =
+            (tile.panel(), tile.across(), tile.seat(b.thread()));
+        // Row `4i + j` is line `j × across + i`, and any four lines start a quarter of the banks apart.
+        // So the threads of one pass meet in no bank, even where the result's edge leaves some idle.
+        let place = |line: Val<'b>, column: Val<'b>| {
+            line * panel + (column + line % 2 * 16 + line / 2 % 2 * 8) % panel
         };
-        self.loads.iter().flat_map(load).collect()
-    }
-
-    fn publish(&self, values: &[Val<'b>]) {
-        let (b, pitch) = (self.cx.b, self.tile.pitch());
-        for ((_, place, step), values) in self.loads.iter().zip(values.chunks(self.width as usize))
-        {
-            let first = *step * pitch + *place;
-            if self.along_depth {
-                (0..).zip(values).for_each(|(lane, value)| {
-                    b.store(self.shared, first + lane * pitch, &[*value])
-                });
-            } else {
-                b.store(self.shared, first, values);
+        for part in 0..tile.runs * tile.runs {
+            let (down, right) = (part / tile.runs, part % tile.runs);
+            if part > 0 {
+                b.barrier();
             }
+            for line in 0..4 {
+                let first = (((down * 4 + line) * tile.runs + right) * 4) as usize;
+                let index = team * (panel * panel) + place(row + line * across, column * 4);
+                self.write(shared, index, &sums[first..first + 4]);
+            }
+            b.barrier();
+            b.repeat(
+                b.thread() * width,
+                &(panel * panel).into(),
+                tile.threads() * width,
+                |index| {
+                    let (line, column) = (index / panel, index % panel);
+                    let of =
+                        |team| self.read(shared, place(line, column) + team * panel * panel, width);
+                    let total = (1..tile.teams).fold(of(0), |total, team| {
+                        total.into_iter().zip(of(team)).map(|(total, part)| total + part).collect()
+                    });
+                    let row = line % across * 4 + line / across;
+                    self.store([row + down * panel, column + right * panel], &total);
+                },
+            );
         }
     }
 
-    /// The runs of 4 at `starts` in one step of the slice.
-    fn read(&self, step: u32, starts: &[Val<'b>]) -> Vec<Val<'b>> {
-        let (b, width) = (self.cx.b, if self.cx.holds_floats(&self.factor.view) { 4 } else { 1 });
-        let load = |start: &Val<'b>| {
-            let first = *start + step * self.tile.pitch();
-            (0..4 / width).flat_map(move |lane| b.load(self.shared, first + lane, width, None))
-        };
-        starts.iter().flat_map(load).collect()
+    /// Finishes one sum, or four, at a row and a column of the tile.
+    fn store(&self, places: [Val<'b>; 2], core: &[Val<'b>]) {
+        let (mut point, mut inside) = (Point::new([self.item.clone()]), None);
+        for (edge, place) in self.edges.iter().zip(places) {
+            point.groups.push((edge.axes.clone(), edge.origin + place));
+            inside = Val::both(inside, below(edge.origin + place, &edge.extent, self.tile.side));
+        }
+        let given = Given { core, ..Given::default() };
+        self.cx.b.when(inside, || self.cx.store(&point.wide(core.len() as u32), given));
+    }
+
+    /// One element of shared memory, or four. Only floats form vectors.
+    fn read(&self, shared: ArrayId, index: Val<'b>, count: u32) -> Vec<Val<'b>> {
+        let width = if self.ty == Type::F32 { count } else { 1 };
+        let load = |part| self.cx.b.load(shared, index + part, width, None);
+        (0..count / width).flat_map(load).collect()
+    }
+
+    fn write(&self, shared: ArrayId, index: Val<'b>, values: &[Val<'b>]) {
+        let parts = values.chunks(if self.ty == Type::F32 { 4 } else { 1 });
+        (0..).zip(parts).for_each(|(part, values)| self.cx.b.store(shared, index + part, values));
     }
 }

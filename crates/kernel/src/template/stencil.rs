@@ -41,15 +41,7 @@ pub(super) fn build<'b>(cx: Context<'b>, stencil: &Stencil) -> Geometry {
         }
         cx.store(&point, Given { core: &[total.get()], ..Given::default() });
     };
-    let point = |outer, inner| Point::new([(0..first, outer), (first..shape.len(), inner)]);
-    if cx.is_gpu() || cx.sizes.less(&plane, 32) {
-        return cx.for_each(&(&planes * &plane), |item| body(point(item / &plane, item % &plane)));
-    }
-    // A software device loads a weight once for a whole block, if the block stays in one plane.
-    let threads = 32;
-    let per_plane = plane.ceil_div(threads);
-    cx.launch(threads, &planes * &per_plane, |block| {
-        let inner = block % &per_plane * threads + b.thread();
-        b.when(super::below(inner, &plane, threads), || body(point(block / &per_plane, inner)));
+    cx.for_each(&(&planes * &plane), |item| {
+        body(Point::new([(0..first, item / &plane), (first..shape.len(), item % &plane)]))
     })
 }

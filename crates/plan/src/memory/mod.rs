@@ -27,6 +27,8 @@ pub(crate) struct Packing {
     pub offsets: Vec<u64>,
     /// The size of each arena.
     pub arenas: Vec<u64>,
+    /// Whether the values were too many to compare.
+    pub is_swept: bool,
     capacity: u64,
 }
 
@@ -56,8 +58,9 @@ impl Packing {
             })
             .collect();
         let apart = |a: &Item, b: &Item| a.life[1] < b.life[0];
+        let is_swept = items.len() > MAX_COMPARED;
         let placed = match waits {
-            _ if items.len() > MAX_COMPARED => sweep::pack(&items, capacity),
+            _ if is_swept => sweep::pack(&items, capacity),
             None => greedy::pack(&items, capacity, apart),
             Some(waits) => {
                 let ends: Vec<_> =
@@ -77,7 +80,7 @@ impl Packing {
             arenas[arena] = arenas[arena].max(offset % capacity + item.size);
             offsets[item.value] = offset;
         }
-        Self { offsets, arenas, capacity }
+        Self { offsets, arenas, is_swept, capacity }
     }
 
     pub fn bytes(&self) -> u64 {

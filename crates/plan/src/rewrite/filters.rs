@@ -56,6 +56,7 @@ pub(super) fn prepare(patch: &mut Patch, conv: usize, device: &DeviceInfo) {
 fn winograd_pays(windows: &[Window], channels: usize, result: &[Dim], device: &DeviceInfo) -> bool {
     let (fewest_channels, fewest_tiles) = match device.class {
         DeviceClass::Gpu => (64, 196),
+        DeviceClass::Cpu => (32, 32),
         _ => (32, 16),
     };
     let is_plain = |window: &Window| (window.size, window.stride, window.dilation) == (3, 1, 1);

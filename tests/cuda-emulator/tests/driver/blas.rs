@@ -94,14 +94,16 @@ fn times_one(compute: cublasComputeType_t, x: f32) -> f32 {
 }
 
 fn tensor_cores_round_their_factors() {
-    let (tie, next) = (1.0 + 1.0 / 2048.0, 1.0 + 1.0 / 1024.0);
+    let unit = 1.0 / 1024.0;
+    let values = [1.0001, 1.0 + unit / 2.0, 1.0 + unit * 1.5, 131_073.0];
+    let rounded = |last| [1.0, 1.0, 1.0 + unit * 2.0, last];
     for (compute, expected) in [
-        (CUBLAS_COMPUTE_32F_PEDANTIC, [1.0001, tie, 131_073.0]),
-        (CUBLAS_COMPUTE_32F, [1.0, next, 131_072.0]),
-        (CUBLAS_COMPUTE_32F_FAST_TF32, [1.0, next, 131_072.0]),
-        (CUBLAS_COMPUTE_32F_FAST_16F, [1.0, 1.0, f32::INFINITY]),
+        (CUBLAS_COMPUTE_32F_PEDANTIC, values),
+        (CUBLAS_COMPUTE_32F, rounded(131_072.0)),
+        (CUBLAS_COMPUTE_32F_FAST_TF32, rounded(131_072.0)),
+        (CUBLAS_COMPUTE_32F_FAST_16F, rounded(f32::INFINITY)),
     ] {
-        assert_eq!([1.0001, tie, 131_073.0].map(|x| times_one(compute, x)), expected);
+        assert_eq!(values.map(|x| times_one(compute, x)), expected);
     }
 }
 

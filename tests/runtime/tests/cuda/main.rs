@@ -3,12 +3,14 @@
 //! The emulator's state belongs to the process, so each test starts this program again to play one
 //! scenario alone. Nothing may be live when a scenario ends.
 
+mod counts;
 mod failures;
 #[path = "../streams/graphs.rs"]
 mod graphs;
 #[path = "../streams/log.rs"]
 mod log;
 mod order;
+mod precision;
 #[path = "../../../../crates/plan/src/tests/random.rs"]
 mod random;
 #[path = "../streams/rig.rs"]
@@ -41,6 +43,13 @@ const SCENARIOS: &[(&str, Scenario)] = scenarios![
     warm::a_replay_is_one_launch_at_any_size,
     warm::an_issued_run_creates_nothing,
     warm::trimming_leaves_only_weights_and_kernels,
+    counts::products,
+    counts::matrix_vector,
+    counts::convolutions,
+    counts::rows,
+    counts::attention,
+    precision::factors_are_rounded_only_when_asked,
+    precision::what_cannot_give_it_says_why,
     failures::each_call_fails,
     failures::each_call_runs_out_of_memory,
     failures::each_call_loses_the_device,

@@ -1,52 +1,9 @@
 //! The reference: each primitive as the plainest loop that defines it.
 
 use streamloom::graph::Reduction;
-use streamloom::{DType, Element, Tensor};
+use streamloom::{DType, Element, Tensor, f16};
 
-/// An element. Floats keep double precision until they are compared.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Number {
-    Float(f64),
-    Int(i64),
-}
-
-/// A Rust type in which a reference function takes or gives elements.
-pub trait Lane: Copy {
-    fn of(number: Number) -> Self;
-    fn number(self) -> Number;
-}
-
-macro_rules! lanes {
-    ($($type:ty: $variant:ident, $narrow:expr;)*) => {$(
-        impl Lane for $type {
-            fn of(number: Number) -> Self {
-                let Number::$variant(value) = number else { panic!("{number:?} has the wrong type") };
-                $narrow(value)
-            }
-
-            fn number(self) -> Number {
-                Number::$variant(self.into())
-            }
-        }
-    )*};
-}
-lanes! {
-    f64: Float, |value| value;
-    f32: Float, |value| value as f32;
-    i64: Int, |value| value;
-    i32: Int, |value| value as i32;
-    bool: Int, |value| value != 0;
-}
-
-impl Lane for Number {
-    fn of(number: Number) -> Self {
-        number
-    }
-
-    fn number(self) -> Number {
-        self
-    }
-}
+use crate::number::{Lane, Number};
 
 /// How a window slides along one axis.
 #[derive(Clone, Copy, Debug)]
@@ -107,6 +64,14 @@ impl Array {
             DType::Bool => read::<bool>(tensor),
             DType::I32 => read::<i32>(tensor),
             DType::I64 => read::<i64>(tensor),
+            DType::U8 => read::<u8>(tensor),
+            DType::I8 => read::<i8>(tensor),
+            DType::U16 => read::<u16>(tensor),
+            DType::I16 => read::<i16>(tensor),
+            DType::U32 => read::<u32>(tensor),
+            DType::U64 => read::<u64>(tensor),
+            DType::F16 => read::<f16>(tensor),
+            DType::F64 => read::<f64>(tensor),
             _ => read::<f32>(tensor),
         };
         Self { dtype: tensor.dtype(), shape: tensor.shape().to_vec(), data }
@@ -176,7 +141,7 @@ impl Array {
     }
 
     fn fold(&self, reduction: Reduction, values: Vec<Number>) -> Number {
-        if self.dtype == DType::F32 {
+        if self.dtype.is_float() {
             let values = values.into_iter().map(f64::of);
             return Number::Float(match reduction {
                 Reduction::Sum => values.sum(),
@@ -186,16 +151,39 @@ impl Array {
                 other => panic!("there is no reference for {other:?}"),
             });
         }
-        let (values, narrow) = (values.into_iter().map(i64::of), self.dtype == DType::I32);
-        let most = if narrow { i32::MAX.into() } else { i64::MAX };
+        let (least, most) = self.dtype.int_range();
+        let exact = |bits| if least == 0 { i128::from(bits as u64) } else { i128::from(bits) };
+        let values = values.into_iter().map(i64::of).map(exact);
         let total = match reduction {
-            Reduction::Sum => values.fold(0, i64::wrapping_add),
-            Reduction::Product => values.fold(1, i64::wrapping_mul),
-            Reduction::Min => values.fold(most, i64::min),
-            Reduction::Max => values.fold(!most, i64::max),
+            Reduction::Sum => values.fold(0, i128::wrapping_add),
+            Reduction::Product => values.fold(1, i128::wrapping_mul),
+            Reduction::Min => values.fold(most, i128::min),
+            Reduction::Max => values.fold(least, i128::max),
             other => panic!("there is no reference for {other:?}"),
         };
-        Number::Int(if narrow { (total as i32).into() } else { total })
+        Number::Int(total as i64).converted(DType::I64, self.dtype)
+    }
+
+    /// The sum of the products of `pairs`.
+    fn dot(&self, pairs: impl Iterator<Item = [Number; 2]>) -> Number {
+        self.fold(Reduction::Sum, pairs.map(|pair| self.fold(Reduction::Product, pair.into())).collect())
+    }
+
+    pub fn scan(&self, reduction: Reduction, axis: usize) -> Self {
+        let (mut running, step) = (self.clone(), self.shape[axis + 1..].iter().product::<usize>());
+        for at in (0..self.data.len()).filter(|at| at / step % self.shape[axis] > 0) {
+            running.data[at] = self.fold(reduction, vec![running.data[at - step], self.data[at]]);
+        }
+        running
+    }
+
+    pub fn scatter(&self, indices: &Self, updates: &Self, reduction: Option<Reduction>) -> Self {
+        let (mut result, width) = (self.clone(), self.shape[1..].iter().product::<usize>());
+        for (at, update) in updates.data.iter().enumerate() {
+            let place = &mut result.data[self.index(0, indices.data[at / width]) * width + at % width];
+            *place = reduction.map_or(*update, |it| self.fold(it, vec![*place, *update]));
+        }
+        result
     }
 
     pub fn reduce(&self, reduction: Reduction, axes: &[usize]) -> Self {
@@ -217,6 +205,12 @@ impl Array {
             return self.vector_product(other);
         };
         let (batch, m, k, n) = (broadcast_shape([a_batch, b_batch]), *m, *k, *n);
+        if self.dtype.is_integer() {
+            return Self::build(self.dtype, &[&batch[..], &[m, n]].concat(), |at| {
+                let pair = |step| [self.at(&with(at, at.len() - 1, step)), other.at(&with(at, at.len() - 2, step))];
+                self.dot((0..k).map(pair))
+            });
+        }
         let dense = |x: &Self, sides: [usize; 2]| -> Vec<f64> {
             x.broadcast(&[&batch[..], &sides].concat()).data.into_iter().map(f64::of).collect()
         };
@@ -275,16 +269,16 @@ impl Array {
     pub fn conv(&self, weights: &Self, groups: usize, slides: &[Slide]) -> Self {
         let (filters, channels) = (weights.shape[0], weights.shape[1]);
         Self::build(self.dtype, &self.slid_shape(filters, slides), |at| {
-            let (mut sum, first) = (0.0, at[1] / (filters / groups) * channels);
+            let (mut pairs, first) = (Vec::new(), at[1] / (filters / groups) * channels);
             let mut weight = with(at, 0, at[1]);
             for channel in 0..channels {
                 weight[1] = channel;
                 self.taps(&with(at, 1, first + channel), slides, |tap, value| {
                     weight[2..].copy_from_slice(tap);
-                    sum += f64::of(value) * f64::of(weights.at(&weight));
+                    pairs.push([value, weights.at(&weight)]);
                 });
             }
-            Number::Float(sum)
+            self.dot(pairs.into_iter())
         })
     }
 }

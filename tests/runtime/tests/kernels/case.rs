@@ -4,23 +4,27 @@ use std::sync::Arc;
 
 use libtest_mimic::Trial;
 use streamloom::plan::{Command, Plan, Work};
-use streamloom::{DeviceInfo, Streams};
+use streamloom::{DType, DeviceInfo, Precision, Streams};
 use streamloom_executor::{Config, Session};
 use streamloom_runtime_tests::{Outcome, is_full, trial, when};
 
-use crate::array::{Array, Lane, Number};
+use crate::array::Array;
+use crate::number::{Lane, Number};
 use crate::target::{Pose, Target};
 use crate::twin::{Described, Form, Twin};
 
 /// A float may be off by this much of the sum of its own magnitude and its tensor's scale.
 const TOLERANCE: f64 = 2e-5;
+const HALF_TOLERANCE: f64 = 1e-3;
+const DOUBLE_TOLERANCE: f64 = 1e-12;
 
-const VARIANTS: [(&str, Target, Form); 8] = [
+const VARIANTS: [(&str, Target, Form); 9] = [
     ("", Target::Cpu, Form::Plain),
     ("symbolic::", Target::Cpu, Form::Symbolic),
     ("folded::", Target::Cpu, Form::Constant),
     ("", Target::Wgpu, Form::Plain),
     ("floor::", Target::WgpuFloor, Form::Plain),
+    ("", Target::Vulkan, Form::Plain),
     ("", Target::Cuda, Form::Plain),
     ("symbolic::", Target::Wgpu, Form::Symbolic),
     ("symbolic::", Target::Cuda, Form::Symbolic),
@@ -33,6 +37,8 @@ pub struct Case {
     name: String,
     description: Arc<dyn Fn(&Twin) + Send + Sync>,
     pose: Pose,
+    precision: Precision,
+    takes_every_alternative: bool,
     expectation: Option<Expectation>,
     scale: Option<f64>,
     applies: fn(Target, Form) -> bool,
@@ -45,6 +51,8 @@ pub fn case(name: impl Into<String>, description: impl Fn(&Twin) + Send + Sync +
         name: name.into(),
         description: Arc::new(description),
         pose: |_| {},
+        precision: Precision::Float32,
+        takes_every_alternative: false,
         expectation: None,
         scale: None,
         // Compiling is most of the cost, so few cases take the symbolic form beyond the CPU.
@@ -57,6 +65,15 @@ impl Case {
     /// Runs it on devices that `pose` has redescribed.
     pub fn posing(self, pose: Pose) -> Self {
         Self { pose, ..self }
+    }
+
+    pub fn precision(self, precision: Precision) -> Self {
+        Self { precision, ..self }
+    }
+
+    /// Runs it again in each way that tuning could pick. There must be some.
+    pub fn every_alternative(self) -> Self {
+        Self { takes_every_alternative: true, ..self }
     }
 
     /// Asserts something of the launches of the plain form.
@@ -101,7 +118,9 @@ impl Case {
         let variants = VARIANTS.into_iter().filter(|it| (self.applies)(it.1, it.2));
         let make = |(prefix, target, form): (&str, Target, Form)| {
             let (case, name) = (self.clone(), format!("{prefix}{}", self.name));
-            let quick = (self.quick)(target) && (target == Target::Cpu || form == Form::Plain);
+            // Vulkan runs the very kernels that wgpu does.
+            let is_new = target == Target::Cpu || (form == Form::Plain && target != Target::Vulkan);
+            let quick = (self.quick)(target) && is_new;
             when(
                 quick || is_full(),
                 trial(target.backend(), &name, move |_| case.run(target, form)),
@@ -115,7 +134,18 @@ impl Case {
         let first = describe(0);
         let mut config = Config::default();
         (config.streams, config.kernel_cache) = (Streams::AtMost(3), None);
+        config.precision = self.precision;
         let session = target.load(first.graph.clone(), &config, self.pose)?;
+        if self.takes_every_alternative && form != Form::Constant {
+            let all = crate::alternatives::all(&first, session.device())?;
+            assert!(!all.is_empty(), "there are no alternatives");
+            for winners in all {
+                let picks = format!("{:?}", winners.values());
+                config.winners = winners.into();
+                let session = target.load(first.graph.clone(), &config, self.pose)?;
+                self.check(&session, &first).map_err(|fault| format!("{fault}\nwith {picks}"))?;
+            }
+        }
         let rounds = first.rounds;
         for described in [first].into_iter().chain((1..rounds).map(describe)) {
             let shapes: Vec<_> = described.inputs.iter().map(|it| (&it.0, it.1.shape())).collect();
@@ -153,11 +183,17 @@ impl Case {
             return Some(format!("is {}, not {}", kinds[0], kinds[1]));
         }
         let scale = self.scale.unwrap_or_else(|| root_mean_square(expected));
+        let round = |value| f64::of(Number::Float(value).converted(DType::F64, expected.dtype));
+        let tolerance = match expected.dtype {
+            DType::F16 => HALF_TOLERANCE,
+            DType::F64 => DOUBLE_TOLERANCE,
+            _ => TOLERANCE,
+        };
         let agrees = |at: &usize| match (actual.data[*at], expected.data[*at]) {
-            (Number::Float(actual), Number::Float(expected)) => match expected as f32 {
+            (Number::Float(actual), Number::Float(expected)) => match round(expected) {
                 rounded if rounded.is_nan() => actual.is_nan(),
-                rounded if rounded.is_infinite() => actual == f64::from(rounded),
-                _ => (actual - expected).abs() <= TOLERANCE * (expected.abs() + scale),
+                rounded if rounded.is_infinite() || actual == rounded => actual == rounded,
+                _ => (actual - expected).abs() <= tolerance * (expected.abs() + scale),
             },
             (actual, expected) => actual == expected,
         };

@@ -6,9 +6,11 @@
 #[macro_use]
 mod twin;
 
+mod alternatives;
 mod array;
 mod case;
 mod cases;
+mod number;
 mod target;
 
 fn main() -> std::process::ExitCode {

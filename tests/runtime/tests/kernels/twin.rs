@@ -8,7 +8,8 @@ use streamloom::graph::{self, Builder, Dim, Graph, Reduction, Scalar, Value, Win
 use streamloom::{DType, Element, Tensor};
 use streamloom_runtime_tests::seeded;
 
-use crate::array::{Array, Lane, Number, Slide, broadcast_shape};
+use crate::array::{Array, Slide, broadcast_shape};
+use crate::number::{Lane, Number};
 
 /// A map over floats whose formula reads the same for the builder and for `f64`.
 macro_rules! map {
@@ -275,6 +276,19 @@ impl Val<'_> {
 
     pub fn reduce(&self, reduction: Reduction, axes: &[usize]) -> Self {
         self.twin.add(self.array.reduce(reduction, axes), |g| g.reduce(self.value, reduction, axes))
+    }
+
+    pub fn scan(&self, reduction: Reduction, axis: usize) -> Self {
+        self.twin.add(self.array.scan(reduction, axis), |g| g.scan(self.value, reduction, axis))
+    }
+
+    pub fn scatter(&self, indices: &Self, updates: &Self, reduction: Option<Reduction>) -> Self {
+        let array = self.array.scatter(&indices.array, &updates.array, reduction);
+        self.twin.add(array, |g| g.scatter(self.value, indices.value, updates.value, reduction))
+    }
+
+    pub fn cast(&self, to: DType) -> Self {
+        map([self], |[x]| x.cast(to), |[x]: [Number; 1]| x.converted(self.array.dtype, to))
     }
 
     pub fn mean(&self, axes: &[usize]) -> Self {

@@ -1,6 +1,7 @@
 //! One session under many callers, many shapes, a memory budget and bad inputs.
 
 mod model;
+mod tuning;
 
 use std::process::ExitCode;
 use std::sync::Barrier;
@@ -9,6 +10,7 @@ use model::{WEIGHT_BYTES, WORDS, check, graph, inputs};
 use streamloom::graph::Builder;
 use streamloom::{Backend, DType, ErrorKind, Session, SessionBuilder, Streams, Tensor};
 use streamloom_runtime_tests::{Outcome, on_every_backend, run};
+use tuning::{a_class_is_tuned_once_and_its_winner_is_kept, tuning_stays_within_the_budget};
 
 macro_rules! trials {
     ($($test:ident,)*) => { [$(on_every_backend(stringify!($test), $test)),*].into_iter().flatten() };
@@ -30,6 +32,8 @@ fn main() -> ExitCode {
         trimming_leaves_only_the_weights,
         errors_leave_the_session_usable,
         a_bad_index_fails_only_its_own_run,
+        a_class_is_tuned_once_and_its_winner_is_kept,
+        tuning_stays_within_the_budget,
     ];
     run(trials.collect())
 }

@@ -9,7 +9,7 @@ use crate::ir::{Val, Var};
 /// The threads in a block: one vector of the device.
 const LANES: u32 = 8;
 /// The keys in one trip, which share one rescaling of the sums.
-const KEYS: u32 = 2;
+const KEYS: u32 = 4;
 
 pub(super) fn build<'b>(heads: Heads<'b>) -> Geometry {
     let (Heads { cx, it, m, width, .. }, b) = (heads, heads.cx.b);

@@ -1,10 +1,15 @@
+mod attention;
 mod edges;
+mod filters;
 mod products;
 mod random;
 mod rows;
 mod scalars;
 mod sizes;
 mod symbols;
+mod types;
+mod unfused;
+mod variants;
 mod views;
 mod windows;
 
@@ -17,6 +22,11 @@ pub fn all() -> Vec<Case> {
         ("rows", rows::cases()),
         ("products", products::cases()),
         ("windows", windows::cases()),
+        ("filters", filters::cases()),
+        ("attention", attention::cases()),
+        ("unfused", unfused::cases()),
+        ("types", types::cases()),
+        ("variants", variants::cases()),
         ("edges", edges::cases()),
         ("symbols", symbols::cases()),
         ("sizes", sizes::cases()),

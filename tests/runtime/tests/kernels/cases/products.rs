@@ -120,7 +120,7 @@ pub fn cases() -> Vec<Case> {
             t.given(&[5, 5], &values).matmul(&t.given(&[5, 5], &values)).output("y");
         }),
         case("attention", |t| {
-            let x = t.floats([2, 5, 16]);
+            let x = t.floats([2, 9, 16]);
             let [q, k, v] = [(); 3].map(|()| x.matmul(&t.weights(&[16, 16])).unmerge(2, 8));
             let scores = q.transpose(&[0, 2, 1, 3]).matmul(&k.transpose(&[0, 2, 3, 1]));
             let shares = map!(scores => scores * 0.1).softmax(&[3]);
@@ -130,7 +130,7 @@ pub fn cases() -> Vec<Case> {
                 .merge(2)
                 .output("y");
         })
-        .launches(6)
+        .launches(4)
         .slow(),
         case("several tiles of the CPU", |t| {
             let (y, bias) = (t.floats([530, 9]).matmul(&t.floats([9, 450])), t.weights(&[450]));

@@ -97,7 +97,7 @@ impl<'t> Grower<'t> {
         let (shape, rank) = (x.shape(), x.shape().len());
         let axis = self.rng.usize(..rank);
         let len = shape[axis];
-        Some(match self.rng.u8(..26) {
+        Some(match self.rng.u8(..29) {
             0 => map!(x => x.tanh()),
             1 => map!(x => 0.5 - x.abs()),
             2..8 => {
@@ -161,6 +161,17 @@ impl<'t> Grower<'t> {
                 )
             }
             25 if rank >= 3 => x.pool(Sum, &self.slides(&shape[2..])),
+            26 => x.scan(self.rng.choice([Sum, Max])?, axis),
+            27 => {
+                let updates = self.partner(shape, |y| y.shape() == shape);
+                let indices = self.t.indices([shape[0]], shape[0]);
+                x.scatter(&indices, &updates, self.rng.choice([None, Some(Sum)])?)
+            }
+            28 if rank >= 2 => {
+                let (keys, width) = (self.size(), self.size());
+                let scores = x.matmul(&self.t.floats([shape[rank - 1], keys]));
+                scores.softmax(&[rank - 1]).matmul(&self.t.floats([keys, width]))
+            }
             _ => return None,
         })
     }

@@ -1,8 +1,8 @@
 //! Every scalar function and cast, at the values where languages and drivers disagree.
 
-use streamloom::{DType, Element};
+use streamloom::{DType, Element, f16};
 
-use crate::array::{Lane, Number, maximum, minimum};
+use crate::array::{maximum, minimum};
 use crate::case::{Case, case};
 use crate::target::Target;
 use crate::twin::{Form, Twin, Val, map};
@@ -32,17 +32,22 @@ macro_rules! table {
     };
 }
 
+/// Each formula is also used further, since a store would hide a result that was not wrapped.
 macro_rules! integers {
     ($type:ty, $values:expr) => {
         |t| {
-            let [a, b] = pairs(t, &$values);
+            let [a, b] = pairs::<$type>(t, &$values.map(|it| it as $type));
+            let amount = |b: $type| u32::try_from(i128::from(b)).unwrap_or(u32::MAX);
+            let abs = |b: $type| i128::from(b).abs() as $type;
             table! { [&a, &b], $type, [a, b],
-                "add": a + b => a.wrapping_add(b),
-                "sub": a - b => a.wrapping_sub(b),
-                "mul": a * b => a.wrapping_mul(b),
-                "div": a / b => if b == 0 { 0 } else { a.wrapping_div(b) },
-                "min, neg": a.min(-b) => a.min(b.wrapping_neg()),
-                "max, abs": a.max(b.abs()) => a.max(b.wrapping_abs()),
+                "add, sub": (a + b).max(a - b) => a.wrapping_add(b).max(a.wrapping_sub(b)),
+                "mul": a * b / 2 => a.wrapping_mul(b) / 2,
+                "div": (a / b) >> 1 => if b == 0 { 0 } else { a.wrapping_div(b) >> 1 },
+                "rem": a % b => a.checked_rem(b).unwrap_or(0),
+                "min, neg, max, abs": a.min(-b) ^ a.max(b.abs()) => a.min(b.wrapping_neg()) ^ a.max(abs(b)),
+                "and, or, not": (a & b).max(!(a | b)) => (a & b).max(!(a | b)),
+                "shifts": (a << b).max(a) - (a >> b) =>
+                    a.unbounded_shl(amount(b)).max(a).wrapping_sub(a.unbounded_shr(amount(b))),
                 "less, equal": a.less(b).select(a, a.equal(b).cast(a.dtype())) =>
                     if a < b { a } else { (a == b).into() },
                 "overflow wraps": (a + 1).less_or_equal(a) | a.less_or_equal(b) =>
@@ -52,19 +57,41 @@ macro_rules! integers {
     };
 }
 
-fn casts<T: Element + Lane>(t: &Twin, values: &[T]) {
-    let x = t.given(&[values.len()], values);
-    for to in [DType::Bool, DType::I32, DType::I64, DType::F32] {
-        let reference = |[x]: [Number; 1]| match (x, to) {
-            (Number::Float(x), DType::Bool) => (x != 0.0).number(),
-            (Number::Float(x), DType::I32) => (x as i32).number(),
-            (Number::Float(x), DType::I64) => (x as i64).number(),
-            (Number::Int(x), DType::Bool) => (x != 0).number(),
-            (Number::Int(x), DType::I32) => (x as i32).number(),
-            (Number::Int(x), DType::F32) => (x as f32).number(),
-            _ => x,
-        };
-        map([&x], |[x]| x.cast(to), reference).output(&to.to_string());
+/// Values that become the edges of every narrower type.
+const EDGES: [i64; 16] = [0, 1, -1, 2, 7, -7, 8, 31, 33, 64, 127, -128, 32_767, -32_768, i64::MAX, i64::MIN];
+
+fn casts(x: Val) {
+    DType::ALL.iter().for_each(|to| x.cast(*to).output(&to.to_string()));
+}
+
+fn functions(x: Val) {
+    table! { [&x], f64, [x],
+        "neg": -x => -x,
+        "abs": x.abs() => x.abs(),
+        "sqrt": x.sqrt() => x.sqrt(),
+        "exp": x.exp() => x.exp(),
+        "ln": x.ln() => x.ln(),
+        "tanh": x.tanh() => x.tanh(),
+        "floor": x.floor() => x.floor(),
+        "ceil": x.ceil() => x.ceil(),
+        "round": x.round() => x.round_ties_even(),
+    }
+}
+
+fn operators([a, b]: [Val; 2]) {
+    table! { [&a, &b], f64, [a, b],
+        "add": a + b => a + b,
+        "sub": a - b => a - b,
+        "mul": a * b => a * b,
+        "div": a / b => a / b,
+        "rem": a % b => a % b,
+        "pow": a.pow(b) => a.powf(b),
+        "min": a.min(b) => minimum(a, b),
+        "max": a.max(b) => maximum(a, b),
+        "equal": a.equal(b) => a == b,
+        "less": a.less(b) => a < b,
+        "less or equal": a.less_or_equal(b) => a <= b,
+        "not greater": !a.greater(b) => !a.gt(&b),
     }
 }
 
@@ -72,38 +99,29 @@ pub fn cases() -> Vec<Case> {
     let cases = [
         case("unary", |t| {
             let x = t.given(&[FLOATS.len()], &FLOATS);
-            table! { [&x], f64, [x],
-                "neg": -x => -x,
-                "abs": x.abs() => x.abs(),
-                "sqrt": x.sqrt() => x.sqrt(),
-                "exp": x.exp() => x.exp(),
-                "ln": x.ln() => x.ln(),
-                "tanh": x.tanh() => x.tanh(),
-                "erf": x.erf() => libm::erf(x),
-                "floor": x.floor() => x.floor(),
-                "ceil": x.ceil() => x.ceil(),
-                "round": x.round() => x.round_ties_even(),
-            }
+            map([&x], |[x]| x.erf(), |[x]: [f64; 1]| libm::erf(x)).output("erf");
+            map!(x => x.atan()).output("atan");
+            functions(x);
         }),
-        case("binary", |t| {
-            let [a, b] = pairs(t, &FLOATS);
-            table! { [&a, &b], f64, [a, b],
-                "add": a + b => a + b,
-                "sub": a - b => a - b,
-                "mul": a * b => a * b,
-                "div": a / b => a / b,
-                "min": a.min(b) => minimum(a, b),
-                "max": a.max(b) => maximum(a, b),
-                "equal": a.equal(b) => a == b,
-                "less": a.less(b) => a < b,
-                "less or equal": a.less_or_equal(b) => a <= b,
-                "not greater": !a.greater(b) => !a.gt(&b),
-            }
+        case("unary float64", |t| {
+            let more = [1e-305, 1e-299, 0.31, -700.0, 709.5, 710.0, 1e300];
+            functions(t.given(&[FLOATS.len() + 7], &[&FLOATS.map(f64::from)[..], &more].concat()))
         }),
-        case("powers", |t| {
-            let [a, b] = pairs(t, &FLOATS);
-            map([&a, &b], |[a, b]| a.pow(b), |[a, b]: [f64; 2]| a.powf(b)).output("pow");
-            table! { [&b], f64, [x],
+        case("unary float16", |t| functions(t.given(&[FLOATS.len()], &FLOATS.map(f16::from_f32)))).slow(),
+        case("binary", |t| operators(pairs(t, &FLOATS))),
+        case("binary float64", |t| operators(pairs(t, &FLOATS.map(f64::from)))).slow(),
+        case("binary float16", |t| operators(pairs(t, &FLOATS.map(f16::from_f32)))).slow(),
+        case("every float16, and the ties between them", |t| {
+            let all: Vec<f16> = (0..=u16::MAX).map(f16::from_bits).collect();
+            let x = t.given(&[all.len()], &all).cast(DType::F32);
+            let next = t.given(&[all.len()], &[&all[1..], &all[..1]].concat()).cast(DType::F32);
+            let between = map!(x, next => (x + next) * 0.5).cast(DType::F16);
+            // In float64, so that the comparison is exact.
+            between.cast(DType::F64).output("between");
+            x.cast(DType::F64).output("same");
+        }),
+        case("constant powers", |t| {
+            table! { [&t.given(&[FLOATS.len()], &FLOATS)], f64, [x],
                 "square": x.pow(2.0) => x.powi(2),
                 "cube": x.pow(3.0) => x.powi(3),
             }
@@ -123,6 +141,12 @@ pub fn cases() -> Vec<Case> {
         }),
         case("int32", integers!(i32, INT32)),
         case("int64", integers!(i64, INT64)),
+        case("int8", integers!(i8, EDGES)),
+        case("uint8", integers!(u8, EDGES)).slow(),
+        case("int16", integers!(i16, EDGES)).slow(),
+        case("uint16", integers!(u16, EDGES)).slow(),
+        case("uint32", integers!(u32, EDGES)).slow(),
+        case("uint64", integers!(u64, EDGES)),
         case("integer literals", |t| {
             table! { [&t.given(&[INT32.len()], &INT32)], i32, [x],
                 "over 0 and -1": x / 0 + x / -1 => x.wrapping_neg(),
@@ -138,25 +162,33 @@ pub fn cases() -> Vec<Case> {
             let [a, b] = pairs(t, &[false, true, true]);
             table! { [&a, &b], bool, [a, b],
                 "and, not": a & !b => a && !b,
-                "or": a | b => a || b,
+                "or, xor": (a | b) ^ b => (a || b) ^ b,
                 "equal": a.equal(b) => a == b,
                 "select": a.select(b, !b) => if a { b } else { !b },
             }
         }),
         case("casts of float32", |t| {
-            casts(t, &[&FLOATS[..], &[2_147_483_520.0, 2_147_483_648.0, -3e9, 1e18, 1e19]].concat())
+            let more = [127.9, -128.5, 256.0, 7e4, 2_147_483_520.0, 2_147_483_648.0, -3e9, 5e9, 1e19, 2e19];
+            casts(t.given(&[FLOATS.len() + 10], &[&FLOATS[..], &more].concat()))
         }),
-        case("casts of int32", |t| casts(t, &INT32)),
-        case("casts of int64", |t| casts(t, &INT64)),
-        case("casts of bool", |t| casts(t, &[true, false, false, true, true])),
+        case("casts of bool", |t| casts(t.given(&[3], &[true, false, true]))).slow(),
+        case("casts of int64", |t| casts(t.given(&[29], &[&INT64[..], &EDGES].concat()))),
     ];
+    let from = |from: &'static DType| {
+        let case = case(format!("casts of {from}"), move |t| match from.is_float() {
+            true => casts(t.given(&[FLOATS.len()], &FLOATS).cast(*from)),
+            false => casts(t.given(&[EDGES.len()], &EDGES).cast(*from)),
+        });
+        (!matches!(from, DType::Bool | DType::I64 | DType::F32)).then(|| case.slow())
+    };
+    let cases = cases.into_iter().chain(DType::ALL.iter().filter_map(from));
     let trigonometry = case("trigonometry", |t| {
         let x = t.given(&[11], &[0.0, 1e-4, 0.5, -1.0, 1.6, 3.0, -3.1, 7.0, -20.0, INF, f32::NAN]);
         map!(x => x.sin()).output("sin");
         map!(x => x.cos()).output("cos");
     })
     .scale(1.0);
-    let cases = cases.into_iter().map(|case| case.scale(0.02)).chain([trigonometry]);
+    let cases = cases.map(|case| case.scale(0.02)).chain([trigonometry]);
     // Posing as a GPU changes no formula.
     cases
         .map(|case| {

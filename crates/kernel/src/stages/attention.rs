@@ -1,0 +1,51 @@
+//! Attention of a few queries on a GPU, as in text generation. The fused kernel would make one block
+//! for each head and leave most of its threads idle, and the scores are small.
+
+use streamloom_device_api::DeviceClass;
+use streamloom_graph::{BinaryOp, DType, Formula, Literal, Reduction, Term, UnaryOp};
+
+use super::Stages;
+use crate::problem::{Kind, Problem, matmul};
+use crate::{Attention, Leaf};
+
+/// Up to this many queries, both products are by the matrix-vector variant.
+const FEW: i64 = 8;
+
+pub(super) fn add(stages: &mut Stages, problem: &Problem, it: &Attention) -> Option<()> {
+    let (sizes, last) = (stages.sizes, problem.shape.len() - 1);
+    let suits = stages.device.class == DeviceClass::Gpu
+        && !sizes.less(FEW, &problem.shape[last - 1])
+        && sizes.less(0, &it.keys)
+        && sizes.choose("apart", 1, [0]) == 1;
+    if !suits {
+        return None;
+    }
+    let shape = it.score_shape(&problem.shape);
+    let [scores, weights] = [(); 2].map(|()| stages.dense(DType::F32, &shape));
+    let kind = Kind::Product(matmul(&shape, &it.q, &it.k, &it.depth.into()));
+    stages.add(&Problem { kind, ..problem.scores(it, scores.operand) });
+
+    let mut formula = Formula::default();
+    let mut push = |term| formula.push(term, DType::F32);
+    let score = push(Term::Leaf(Leaf::Load(scores)));
+    let greatest = push(Term::Leaf(Leaf::Reduce(Reduction::Max, score)));
+    let shifted = push(Term::Binary(BinaryOp::Sub, score, greatest));
+    let power = push(Term::Unary(UnaryOp::Exp, shifted));
+    let total = push(Term::Leaf(Leaf::Reduce(Reduction::Sum, power)));
+    let mut result = push(Term::Binary(BinaryOp::Div, power, total));
+    if it.zeroes_nan {
+        let zero = push(Term::Literal(Literal::float(0.0)));
+        let is_nan = formula.push(Term::Unary(UnaryOp::IsNan, result), DType::Bool);
+        result = formula.push(Term::Select(is_nan, zero, result), DType::F32);
+    }
+    let kind = Kind::Product(matmul(&problem.shape, &weights, &it.v, &it.keys));
+    stages.add(&Problem {
+        shape,
+        kind: Kind::Rows { first: last },
+        formula,
+        result,
+        store: weights,
+    });
+    stages.add(&Problem { kind, ..problem.clone() });
+    Some(())
+}

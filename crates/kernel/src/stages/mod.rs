@@ -1,0 +1,87 @@
+//! Decides whether a problem is one launch or several, with scratch buffers between them.
+
+mod attention;
+mod library;
+mod long_rows;
+mod parts;
+mod unfold;
+mod winograd;
+
+use streamloom_device_api::{DeviceInfo, Dialect};
+use streamloom_graph::{DType, Dim, Formula, Term};
+
+pub(crate) use self::library::LibraryCall;
+use crate::problem::{Kind, Problem};
+use crate::sizes::Sizes;
+use crate::{Layout, Leaf, View};
+
+pub(crate) enum Stage {
+    Kernel(Problem),
+    Library(LibraryCall),
+}
+
+/// The launches of a problem.
+pub(crate) struct Stages<'a> {
+    pub stages: Vec<Stage>,
+    /// The type of each operand, and then of each scratch buffer.
+    pub dtypes: Vec<DType>,
+    /// The elements of each scratch buffer.
+    pub scratch: Vec<Dim>,
+    device: &'a DeviceInfo,
+    sizes: &'a Sizes<'a>,
+}
+
+impl<'a> Stages<'a> {
+    pub fn of(
+        problem: &Problem,
+        operands: &[DType],
+        device: &'a DeviceInfo,
+        sizes: &'a Sizes<'a>,
+    ) -> Self {
+        let dtypes = operands.to_vec();
+        let mut stages = Self { stages: Vec::new(), dtypes, scratch: Vec::new(), device, sizes };
+        stages.add(problem);
+        stages
+    }
+
+    /// Each way of staging adds nothing, and gives `None`, if it does not suit.
+    fn add(&mut self, problem: &Problem) {
+        let staged = match &problem.kind {
+            Kind::Product(product) => {
+                library::add(self, problem, product).or_else(|| parts::add(self, problem, product))
+            }
+            Kind::Attention(it) => attention::add(self, problem, it),
+            Kind::Rows { first } => long_rows::add(self, problem, *first),
+            Kind::Winograd(it) if self.device.dialect != Dialect::Host => {
+                return winograd::add(self, problem, it);
+            }
+            _ => None,
+        };
+        if staged.is_none() {
+            self.launch(problem.clone());
+        }
+    }
+
+    fn launch(&mut self, problem: Problem) {
+        self.stages.push(Stage::Kernel(problem));
+    }
+
+    /// A new scratch buffer, as an operand.
+    fn buffer(&mut self, dtype: DType, len: Dim) -> usize {
+        self.scratch.push(len);
+        self.dtypes.push(dtype);
+        self.dtypes.len() - 1
+    }
+
+    /// A new scratch buffer that holds `shape` densely.
+    fn dense(&mut self, dtype: DType, shape: &[Dim]) -> View {
+        View { operand: self.buffer(dtype, Dim::product(shape)), layout: Layout::dense(shape) }
+    }
+
+    /// The problem that stores its core, unchanged, to scratch.
+    fn plain(&self, shape: Vec<Dim>, kind: Kind, store: View) -> Problem {
+        let mut formula = Formula::default();
+        let result = formula.push(Term::Leaf(Leaf::Core), self.dtypes[store.operand]);
+        Problem { shape, kind, formula, result, store }
+    }
+}

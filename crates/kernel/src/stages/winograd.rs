@@ -1,0 +1,35 @@
+//! A Winograd convolution: transforms the input, multiplies as any batch of products does, and
+//! transforms back.
+
+use streamloom_graph::{DType, Dim};
+
+use super::Stages;
+use crate::View;
+use crate::problem::{Factor, Kind, Phase, Problem, Product, Winograd};
+
+pub(super) fn add(stages: &mut Stages, problem: &Problem, winograd: &Winograd) {
+    // Whole runs of 4 let the products load and store 16 bytes at a time.
+    let tiles = Dim::product(&winograd.tiles()).ceil_div(4) * 4;
+    let (channels, filters) = (&winograd.input[1], &winograd.output[1]);
+    let mut plain = |rows: &Dim, kind| {
+        let shape = vec![16.into(), rows.clone(), tiles.clone()];
+        let store = stages.dense(DType::F32, &shape);
+        stages.plain(shape, kind, store)
+    };
+    let phase = |phase, x: &View| {
+        Kind::Winograd(Winograd { phase, x: x.clone(), ..winograd.clone() }.into())
+    };
+    let first = plain(channels, phase(Phase::Input, &winograd.x));
+    let factor = |view: &View, depth: usize| {
+        let mut strides = view.layout.strides.clone();
+        let along_depth = std::mem::replace(&mut strides[depth], Dim::ZERO);
+        Factor::plain(view, strides, vec![along_depth])
+    };
+    let (a, b) = (factor(&winograd.weights, 2), factor(&first.store, 1));
+    let product = Product { m: 1..2, n: 2..3, depth: vec![channels.clone()], a, b };
+    let middle = plain(filters, Kind::Product(product));
+
+    stages.launch(first);
+    stages.add(&middle);
+    stages.launch(Problem { kind: phase(Phase::Output, &middle.store), ..problem.clone() });
+}

@@ -1,0 +1,153 @@
+//! Products with few rows or few columns, on a GPU.
+//!
+//! Their time is that of reading the large factor, here called the matrix, so it goes straight from
+//! device memory to registers, once. A team of threads shares the depth of one of its lines, or of
+//! four, and neighbouring threads read neighbouring elements whichever way it lies.
+
+use std::ops::Range;
+
+use streamloom_graph::{BinaryOp, Dim};
+
+use super::hooks::{Given, Point};
+use super::join::Teams;
+use super::{Context, Geometry, SECTOR, THREADS, WARP, below, runs_along};
+use crate::ir::{Val, Var};
+use crate::problem::{Factor, Product};
+use crate::sizes::Sizes;
+
+/// The most vectors, each of which takes a register for every line.
+const MOST_VECTORS: u32 = 8;
+
+/// A product seen as a matrix and a few vectors.
+pub(crate) struct Thin<'a> {
+    matrix: (&'a Factor, Range<usize>),
+    vectors: (&'a Factor, Range<usize>),
+    /// No fewer than there are vectors.
+    count: u32,
+    /// The lines of all the matrices of the batch.
+    lines: Dim,
+    along_depth: bool,
+}
+
+impl<'a> Thin<'a> {
+    pub fn of(product: &'a Product, shape: &[Dim], sizes: &Sizes) -> Option<Self> {
+        let [batch, m, n, _] = product.extents(shape);
+        let mut sides = [(&product.a, &product.m, m), (&product.b, &product.n, n)];
+        let few = sides.each_ref().map(|side| !sizes.less(MOST_VECTORS, &side.2));
+        match few {
+            [false, false] => return None,
+            [true, true] if sizes.less(&sides[1].2, &sides[0].2) => sides.reverse(),
+            [false, true] => sides.reverse(),
+            [true, _] => {}
+        }
+        let [(vectors, few, count), (matrix, many, lines)] = sides;
+        let count = match count.constant() {
+            Some(count) => count as u32,
+            None if sizes.less(1, &count) => MOST_VECTORS,
+            None => 1,
+        };
+        let along_depth = runs_along(matrix, &product.depth);
+        let (matrix, vectors) = ((matrix, many.clone()), (vectors, few.clone()));
+        Some(Self { matrix, vectors, count, lines: batch * lines, along_depth })
+    }
+
+    /// The most blocks that it can make without wasting any of what is fetched.
+    pub fn most_blocks(&self) -> Dim {
+        self.lines.ceil_div(if self.along_depth { 1 } else { SECTOR })
+    }
+
+    /// The threads that share `steps` of the depth, for each of `items` of `width` lines.
+    fn team_size(&self, cx: Context, items: &Dim, steps: &Dim, width: u32) -> u32 {
+        let (sizes, units) = (cx.sizes, cx.device.limits.units_per_kernel);
+        // Up to the first of these sizes, a warp's load is still of whole cache lines.
+        let (ample, most) = match self.along_depth {
+            true => (WARP, THREADS),
+            false => (THREADS * width / WARP, THREADS * width / SECTOR),
+        };
+        let all = (0..=most.ilog2()).map(|power| 1 << power);
+        // Each size that a symbolic shape may ask for is another variant.
+        let is_fixed = items.constant().and(steps.constant()).is_some();
+        let mut size = 1;
+        for larger in all.clone().skip(1).filter(|it| is_fixed || [ample, most].contains(it)) {
+            let is_idle = |blocks: u32| sizes.less(items * size, blocks * THREADS);
+            let gains = match size < ample {
+                true => self.along_depth || is_idle(4 * units),
+                false => is_idle(units),
+            };
+            if !gains || sizes.less(steps, larger) {
+                break;
+            }
+            size = larger;
+        }
+        sizes.choose("team", size, all.filter(|it| it.ilog2() % 2 == 1 && !sizes.less(steps, *it)))
+    }
+}
+
+pub(super) fn build<'b>(cx: Context<'b>, product: &Product, thin: &Thin) -> Geometry {
+    let (b, shape, depth) = (cx.b, &cx.problem.shape, &product.depth[..]);
+    let ((matrix, many), (vectors, few), k) = (&thin.matrix, &thin.vectors, Dim::product(depth));
+    let is_deep = |it: &Factor| {
+        !it.is_padded() && cx.is_wide(&it.view, (depth, &it.depth_strides), &it.view.layout.strides)
+    };
+    // The steps and the lines in one load from the matrix.
+    let (steps, width) = match thin.along_depth {
+        true if is_deep(matrix) => (4, 1),
+        false
+            if !matrix.is_padded()
+                && cx.is_wide_along(&matrix.view, many, &matrix.depth_strides) =>
+        {
+            (1, 4)
+        }
+        _ => (1, 1),
+    };
+    let items = thin.lines.floor_div(width);
+    let size = thin.team_size(cx, &items, &k.floor_div(steps), width);
+    let teams = Teams { threads: THREADS, size, interleaved: !thin.along_depth };
+    cx.launch(THREADS, items.ceil_div(teams.per_block()), |block| {
+        let (item, seat) = teams.seat(cx, block);
+        // Threads past the last item must still reach the barriers, so they go on and load nothing.
+        let valid = below(item, &items, teams.per_block());
+        let [lines, count] = [many, few].map(|axes| Dim::product(&shape[axes.clone()]));
+        let (batch, line) = match thin.lines == lines {
+            true => (b.index(0), item * width),
+            false => (item * width / &lines, item * width % &lines),
+        };
+        let (batch, line) = ((0..product.m.start, batch), (many.clone(), line));
+        let exists = |vector: u32| {
+            let is_sure = vector == 0 || count.constant().is_some();
+            Val::both(valid, (!is_sure).then(|| b.index(vector).less(&count)))
+        };
+        let vector = |vector: u32| (few.clone(), b.index(vector));
+
+        let zero = b.zero(cx.element(&matrix.view));
+        let sums: Vec<Var> = (0..thin.count * width).map(|_| b.var(zero)).collect();
+        b.repeat(seat * steps, &k, size * steps, |step| {
+            let load = |factor: &Factor, group, step, width, valid| {
+                let point = Point::new([batch.clone(), group]);
+                let (address, inside) = cx.locate(factor, &point, depth, step);
+                b.load(cx.array(factor.view.operand), address, width, Val::both(valid, inside))
+            };
+            let elements = load(matrix, line.clone(), step, steps * width, valid);
+            for (index, sums) in (0..).zip(sums.chunks(width as usize)) {
+                let at_once = if steps == 4 && is_deep(vectors) { 4 } else { 1 };
+                let part = |part| load(vectors, vector(index), step + part, at_once, exists(index));
+                let factors = (0..steps / at_once).flat_map(part);
+                for (factor, elements) in factors.zip(elements.chunks(width as usize)) {
+                    sums.iter()
+                        .zip(elements)
+                        .for_each(|(sum, it)| sum.set(it.mul_add(factor, sum.get())));
+                }
+            }
+        });
+
+        let mut sums: Vec<Val> = sums.iter().map(|sum| sum.get()).collect();
+        teams.join(cx, BinaryOp::Add, &mut sums);
+        for (index, core) in (0..).zip(sums.chunks(width as usize)) {
+            let point = Point::new([batch.clone(), vector(index), line.clone()]).wide(width);
+            let leads = (size > 1).then(|| seat.less(1));
+            b.when(Val::both(exists(index), leads), || {
+                cx.store(&point, Given { core, ..Given::default() });
+            });
+        }
+    })
+}

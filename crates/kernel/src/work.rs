@@ -1,0 +1,60 @@
+//! How much work a launch is, for the cost model.
+
+use streamloom_graph::{Bindings, DType, Dim};
+
+use crate::problem::{Kind, Phase, Problem};
+use crate::{Leaf, Result, View};
+
+/// The operations and the bytes of a problem.
+pub(crate) fn work(problem: &Problem, dtypes: &[DType], bindings: &Bindings) -> Result<(f64, f64)> {
+    let moving = |sizes: &[Dim], strides: &[Dim]| {
+        let mut sizes = sizes.iter().zip(strides).filter(|(_, stride)| **stride != 0);
+        sizes.try_fold(1.0, |count, (size, _)| Ok(count * size.eval(bindings)? as f64))
+    };
+    let bytes_of = |view: &View| {
+        Ok(moving(&problem.shape, &view.layout.strides)? * dtypes[view.operand].size() as f64)
+    };
+    let mut bytes: f64 = bytes_of(&problem.store)?;
+    for leaf in problem.formula.leaves() {
+        match leaf {
+            Leaf::Load(view) => bytes += bytes_of(view)?,
+            Leaf::Gather { .. } => bytes += bytes_of(&problem.store)?,
+            _ => {}
+        }
+    }
+    let count = |dims: &[Dim]| Ok(Dim::product(dims).eval(bindings)? as f64);
+    let points = count(&problem.shape)?;
+    match &problem.kind {
+        Kind::Attention(it) => {
+            let (batch, sides) = problem.shape.split_at(problem.shape.len() - 2);
+            let ([m, n], depth) = ([count(&sides[..1])?, count(&sides[1..])?], f64::from(it.depth));
+            let (batch, keys) = (count(batch)?, it.keys.eval(bindings)? as f64);
+            let flops = batch * m * keys * (2.0 * (depth + n) + 20.0);
+            return Ok((flops, bytes + 4.0 * batch * (m * depth + keys * (depth + n))));
+        }
+        Kind::Winograd(it) if it.phase == Phase::Whole => {
+            let (filters, channels) = (count(&it.output[1..2])?, count(&it.input[1..2])?);
+            let read = count(&it.input)? + 16.0 * filters * channels;
+            return Ok((points * (8.0 * channels + 40.0), bytes + 4.0 * read));
+        }
+        Kind::Winograd(it) if it.phase == Phase::Input => {
+            return Ok((points * 4.0, bytes * 1.25));
+        }
+        Kind::Winograd(_) => return Ok((points * 12.0, bytes + points * 16.0)),
+        _ => {}
+    }
+    let (depth, factors) = problem.factors();
+    for factor in &factors {
+        // Overlapping windows read the same elements again.
+        let fixed = depth.len() - factor.slides.len();
+        let skipped =
+            factor.slides.iter().map(|it| f64::from(it.window.stride.min(it.window.size)));
+        bytes += bytes_of(&factor.view)?
+            * moving(&depth[..fixed], &factor.depth_strides)?
+            * skipped.product::<f64>();
+    }
+    // A stencil has no register tile, so its loads, not its arithmetic, set its pace.
+    let per_tap = if matches!(problem.kind, Kind::Stencil(_)) { 6 } else { factors.len() };
+    let per_point = Dim::product(depth) * per_tap + problem.formula.terms().len();
+    Ok((points * per_point.eval(bindings)? as f64, bytes))
+}
