@@ -11,12 +11,16 @@ pub struct DeviceInfo {
     /// What kind of machine runs the kernels.
     pub class: DeviceClass,
     /// The language in which it takes kernels.
+    #[doc(hidden)]
     pub dialect: Dialect,
     /// What a program may not exceed.
+    #[doc(hidden)]
     pub limits: Limits,
     /// Estimates for the cost model.
+    #[doc(hidden)]
     pub rates: Rates,
     /// How its library multiplies float32.
+    #[doc(hidden)]
     pub precision: Precision,
 }
 
@@ -141,7 +145,7 @@ impl DeviceInfo {
                 concurrent_streams: true,
                 int64: true,
                 float64: true,
-                gemm_workspace: Some(4 << 20),
+                gemm_workspace: Some(4_000_000),
                 gemm_precisions: &[Precision::Tf32, Precision::Float16],
             },
             precision: Precision::Float32,
@@ -156,6 +160,7 @@ impl DeviceInfo {
     }
 
     /// A small GPU with the least limits that WebGPU allows. The wgpu backend starts from this.
+    #[doc(hidden)]
     pub fn webgpu() -> Self {
         Self {
             backend: "wgpu",
@@ -194,6 +199,7 @@ impl DeviceInfo {
     }
 
     /// A CPU with `cores` cores, of which one kernel may use `threads`.
+    #[doc(hidden)]
     pub fn cpu(cores: u32, threads: u32) -> Self {
         let cores = cores.max(1);
         Self {

@@ -22,6 +22,7 @@ pub struct Kernel {
     pub shared_bytes: u32,
     /// The order in which CUDA code takes the buffers and the scalars, if not all the buffers first
     /// and then each scalar. Other dialects take the two apart, and have no use for this.
+    #[doc(hidden)]
     pub parameters: Option<Arc<[Parameter]>>,
 }
 
@@ -49,6 +50,7 @@ impl Kernel {
     }
 
     /// The parameters in order, whether that is given or implied.
+    #[doc(hidden)]
     pub fn parameter_list(&self) -> Arc<[Parameter]> {
         self.parameters.clone().unwrap_or_else(|| {
             let buffers = (0..self.buffers).map(|_| Parameter::Buffer);
@@ -62,7 +64,7 @@ impl Kernel {
 #[non_exhaustive]
 pub enum Code {
     /// CUDA C that includes no header. The entry point is `extern "C" __global__`, and takes
-    /// [`Kernel::parameter_list`].
+    /// a pointer to each buffer and then the scalars, unless the kernel gives another order.
     Cuda(Arc<str>),
     /// CUDA code that was compiled elsewhere, with the same convention. At least one is given.
     CudaBinary {
@@ -75,11 +77,13 @@ pub enum Code {
     /// are any, are the `u32` fields of one `var<immediate>` struct.
     Wgsl(Arc<str>),
     /// A function of this process.
+    #[doc(hidden)]
     Host(Arc<dyn HostKernel>),
 }
 
 impl Code {
     /// The source text, which a host function and compiled code do not have.
+    #[doc(hidden)]
     pub fn source(&self) -> Option<&Arc<str>> {
         match self {
             Self::Cuda(source) | Self::Wgsl(source) => Some(source),

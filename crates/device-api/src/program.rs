@@ -120,14 +120,14 @@ pub struct Access {
 pub enum Command {
     /// Runs a kernel or a library call.
     Launch(Launch),
-    /// Copies bytes. See [`Stream::copy`](crate::Stream::copy).
+    /// Copies bytes.
     Copy {
         /// The source.
         from: ByteRange,
         /// The destination, of the same length.
         to: ByteRange,
     },
-    /// Sets bytes to zero. See [`Stream::fill_zero`](crate::Stream::fill_zero).
+    /// Sets bytes of device memory to zero.
     FillZero(ByteRange),
     /// Records an event.
     Record(EventId),
@@ -162,6 +162,7 @@ pub enum Work {
         scalars: Vec<u32>,
     },
     /// A library product.
+    #[doc(hidden)]
     Gemm(Gemm),
 }
 
@@ -204,6 +205,7 @@ impl Program {
 
     /// Every command, in an order in which one host thread may issue them: each wait follows its
     /// record. The streams take turns, so that all of them get work early.
+    #[doc(hidden)]
     pub fn issue_order(&self) -> Result<Vec<Position>> {
         let total = self.streams.iter().map(Vec::len).sum();
         let mut order = Vec::with_capacity(total);

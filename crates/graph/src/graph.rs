@@ -38,6 +38,7 @@ pub enum Reduction {
 
 impl Reduction {
     /// The function that joins two partial results.
+    #[doc(hidden)]
     pub fn operator(self) -> BinaryOp {
         match self {
             Self::Sum => BinaryOp::Add,
@@ -48,6 +49,7 @@ impl Reduction {
     }
 
     /// The result for no elements.
+    #[doc(hidden)]
     pub fn identity(self, dtype: DType) -> Literal {
         Literal::float(match self {
             Self::Sum => 0.0,

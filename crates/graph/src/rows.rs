@@ -28,6 +28,7 @@ struct Rows {
 impl Graph {
     /// Succeeds if running on inputs that are joined along their first axes gives the outputs of the
     /// separate runs, joined likewise. Otherwise it names what stands in the way.
+    #[doc(hidden)]
     pub fn check_rows_are_independent(&self) -> Result<()> {
         let refuse = |why: String| Error::Unsupported(format!("requests cannot be batched: {why}"));
         let rows = Rows::of(self).map_err(refuse)?;

@@ -6,13 +6,11 @@ use crate::error::ensure;
 use crate::{DType, Error, Result, show_shape};
 
 mod sealed {
-    pub trait Sealed {}
+    pub trait Sealed: bytemuck::NoUninit + bytemuck::CheckedBitPattern {}
 }
 
 /// A Rust type that a [`Tensor`] can hold.
-pub trait Element:
-    sealed::Sealed + bytemuck::NoUninit + bytemuck::CheckedBitPattern + Send + Sync
-{
+pub trait Element: sealed::Sealed + Copy + Send + Sync + 'static {
     /// The matching element type.
     const DTYPE: DType;
 }

@@ -24,5 +24,5 @@
 //! ```
 
 pub use streamloom_graph::{
-    Builder, Dim, Error, Graph, IntoScalar, Reduction, Scalar, Symbol, Value, Window,
+    Builder, Dim, Error, Graph, IntoScalar, Reduction, Result, Scalar, Symbol, Value, Window,
 };

@@ -61,6 +61,7 @@ impl Builder {
 
     /// `dim`, or if that is complex, a symbol that stands for it. It keeps expressions that are built
     /// from one another small, at the price of what could be proved about them.
+    #[doc(hidden)]
     pub fn abbreviate(&mut self, dim: Dim) -> Dim {
         // Sums count for more, since multiplying sizes multiplies them out.
         if dim.weight() * dim.term_count().pow(2) <= SIMPLE {

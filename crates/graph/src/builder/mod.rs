@@ -108,6 +108,7 @@ impl Builder {
     }
 
     /// Adds a constant that shares little-endian `bytes`, such as part of a file.
+    #[doc(hidden)]
     pub fn constant_bytes(&mut self, dtype: DType, shape: &[usize], bytes: Bytes) -> Result<Value> {
         Tensor::check_len(dtype, shape, bytes.len())?;
         let bytes = match dtype == DType::Bool && bytes.iter().any(|byte| *byte > 1) {
@@ -140,12 +141,14 @@ impl Builder {
     }
 
     /// The elements of a small integer or bool tensor, if they depend only on constants and shapes.
+    #[doc(hidden)]
     pub fn known_ints(&self, value: Value) -> Option<Vec<Dim>> {
         let elements = known::elements(&self.graph.nodes[value.0])?;
         elements.iter().map(|element| element.int().cloned()).collect()
     }
 
     /// The elements of a small tensor as floats, if they depend only on constants.
+    #[doc(hidden)]
     pub fn known_floats(&self, value: Value) -> Option<Vec<f64>> {
         let elements = known::elements(&self.graph.nodes[value.0])?;
         elements.iter().map(|element| Some(element.literal()?.as_f64())).collect()

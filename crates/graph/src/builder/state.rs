@@ -53,8 +53,8 @@ impl Builder {
         Ok(step)
     }
 
-    /// Applies a kernel of your own, and gives its outputs. It is scheduled, given memory, verified and
-    /// replayed like any other.
+    /// Applies a kernel of your own, a `Pack`, and gives its outputs. It is scheduled, given memory,
+    /// verified and replayed like any other.
     pub fn call(&mut self, kernel: &(impl Custom + Clone), inputs: &[Value]) -> Result<Vec<Value>> {
         self.call_shared(Arc::new(kernel.clone()), inputs)
     }

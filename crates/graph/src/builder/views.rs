@@ -81,6 +81,7 @@ impl Builder {
     }
 
     /// The shape to which all of `shapes` broadcast.
+    #[doc(hidden)]
     pub fn broadcast_shape(&mut self, shapes: &[Vec<Dim>]) -> Result<Vec<Dim>> {
         let rank = shapes.iter().map(Vec::len).max().unwrap_or(0);
         let mut result = vec![Dim::ONE; rank];

@@ -7,6 +7,7 @@ const ANY: (i64, i64) = (i64::MIN, i64::MAX);
 
 impl Dim {
     /// Whether this provably never exceeds `other`. False says nothing.
+    #[doc(hidden)]
     pub fn always_at_most(&self, other: &Dim) -> bool {
         if self.overflowed() || other.overflowed() {
             return false;

@@ -152,6 +152,7 @@ impl Dim {
     }
 
     /// Whether computing this overflowed.
+    #[doc(hidden)]
     pub fn overflowed(&self) -> bool {
         self.0 == Repr::Overflow
     }
