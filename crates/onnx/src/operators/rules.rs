@@ -11,7 +11,7 @@ use crate::{Result, invalid, unsupported};
 const OWN_TYPES: &[&str] = &[
     "Bernoulli", "BitCast", "Cast", "CastLike", "CenterCropPad", "Compress", "Concat",
     "DepthToSpace", "DequantizeLinear", "Dropout", "Expand", "EyeLike", "Flatten", "Gather",
-    "GatherElements", "GatherND", "Identity", "If", "Loop", "OneHot", "OptionalGetElement", "Pad",
+    "GatherElements", "GatherND", "Identity", "If", "LinearAttention", "Loop", "OneHot", "OptionalGetElement", "Pad",
     "QuantizeLinear", "RandomNormalLike", "RandomUniformLike", "Reshape", "ReverseSequence", "Scan",
     "Scatter", "ScatterElements", "ScatterND", "Shape", "Size", "Slice", "SpaceToDepth", "Split",
     "Squeeze", "TensorScatter", "Tile", "Transpose", "Trilu", "Unsqueeze", "Where",
