@@ -27,6 +27,7 @@ KIT = Path(__file__).resolve().parent
 STREAMLOOM = KIT / "streamloom"
 SUITES = ("conformance", "kernels")
 MODELS = ("minilm", "resnet18", "googlenet", "inception_v3", "cellnet", "chain1000")
+PRECISIONS = ("tf32", "f16")
 SANITIZED = (("memcheck", "conformance"), ("memcheck", "kernels"), ("racecheck", "kernels"))
 # The share of the time limit by which the tests, and then the models, must be over. The sanitizer
 # has the rest.
@@ -116,9 +117,15 @@ def run_sanitizer(runner: Runner, report: Report, devices: Sequence[Device]) -> 
     return None
 
 
-def export(runner: Runner, report: Report, model: str, seconds: float) -> bool:
+def export(runner: Runner, report: Report, model: str, options: argparse.Namespace) -> bool:
     """Have PyTorch write a model with its inputs and outputs, and time it. Says whether it did."""
-    command = [sys.executable, KIT / "reference.py", model, str(seconds)]
+    command = [
+        sys.executable,
+        KIT / "reference.py",
+        model,
+        str(options.seconds),
+        *options.precisions,
+    ]
     outcome = runner.run(f"{model}: export and PyTorch", command, MODELS_END, 0.5)
     news = [json.loads(line) for line in outcome.stdout.splitlines() if line.startswith('{"')]
     for item in news:
@@ -133,21 +140,39 @@ def export(runner: Runner, report: Report, model: str, seconds: float) -> bool:
 
 
 def measure(
-    runner: Runner, report: Report, model: str, device: Device, options: argparse.Namespace
+    runner: Runner,
+    report: Report,
+    model: str,
+    device: Device,
+    options: argparse.Namespace,
+    variant: str = "",
 ) -> None:
-    """Check the outputs on one stream and on many, and time only what was right."""
-    for streams in (1, options.streams):
+    """Check the outputs on one stream and on many, and time only what was right.
+
+    A `variant` is `tuned` or a precision. It is timed only on many streams, with replay.
+    """
+    for streams in (options.streams,) if variant else (1, options.streams):
         label = "1 stream" if streams == 1 else f"{streams} streams"
+        label += f", {variant}" if variant else ""
         name = f"{model} on {device.backend}, {label}"
         common = [f"{model}.onnx", f"--inputs={model}.inputs.npz", f"--streams={streams}"]
         common.append(f"--backend={device.backend}")
         outputs = f"{model}.{device.backend}.{streams}.npz"
         comparison = [sys.executable, KIT / "compare.py", outputs, f"{model}.expected.npz"]
+        if variant in PRECISIONS:
+            common.append(f"--precision={variant}")
+            comparison.append("--rounded")
+        elif variant:
+            common.append("--tune")
         command = [STREAMLOOM, "run", *common, f"--output={outputs}"]
         outcome = runner.run(name, command, MODELS_END, 0.5)
+        if refusal := re.search(r"cannot multiply in \w+ precision: (.*)", outcome.stderr):
+            report.skip(f"`--precision {variant}`", refusal[1])
+            return
         if outcome.verdict == PASSED:
             outcome = runner.run(name, comparison, MODELS_END, 0.5)
-        for mode, flags in ((label, ["--no-replay"]), (f"{label}, replayed", [])):
+        modes: list[tuple[str, list[str]]] = [(label, ["--no-replay"]), (f"{label}, replayed", [])]
+        for mode, flags in modes[bool(variant) :]:
             if outcome.verdict != PASSED:
                 break
             command = [STREAMLOOM, "bench", *common, "--json", f"--seconds={options.seconds}"]
@@ -168,12 +193,18 @@ def run_models(
     # The first backend is the best, so it gets every model before the next gets any.
     exported = []
     for model in options.models:
-        if export(runner, report, model, options.seconds):
+        if export(runner, report, model, options):
             exported.append(model)
             measure(runner, report, model, devices[0], options)
     for device in devices[1:]:
         for model in exported:
             measure(runner, report, model, device, options)
+    # Tuning compiles every alternative, so it comes last.
+    best = devices[0]
+    tunes = best.is_gpu if options.tune is None else options.tune
+    for variant in (*(options.precisions if best.backend == "cuda" else ()), *["tuned"] * tunes):
+        for model in exported:
+            measure(runner, report, model, best, options, variant)
 
 
 def positive(text: str) -> float:
@@ -188,6 +219,8 @@ def parse_arguments() -> argparse.Namespace:
     add("--models", nargs="*", default=MODELS, choices=(*MODELS, "cell"), help="all but cell")
     add("--backends", nargs="+", metavar="NAME", help="every GPU backend that has a device")
     add("--streams", type=int, default=4, choices=range(2, 17), metavar="N", help="4")
+    add("--precisions", nargs="*", default=PRECISIONS, choices=PRECISIONS, help="on CUDA; both")
+    add("--tune", action=argparse.BooleanOptionalAction, help="time with --tune too; on a real GPU")
     add("--seconds", type=positive, default=0.5, metavar="S", help="for each timing; 0.5")
     add("--limit", type=positive, default=450, metavar="S", help="for everything; 450")
     add("--no-tests", action="store_true", help="only check and time the models")

@@ -1,4 +1,4 @@
-"""`reference.py MODEL SECONDS`: export a model into the working folder, and time it in PyTorch.
+"""`reference.py MODEL SECONDS [tf32] [f16]`: export a model here, and time it in PyTorch.
 
 It prints a line of JSON for each thing that it does or skips.
 """
@@ -53,9 +53,9 @@ def export(model: torch.nn.Module, x: torch.Tensor, path: str) -> None:
         torch.onnx.export(model, (x,), path, opset_version=17, **options)
 
 
-def median_ms(run: Run, expected: torch.Tensor, seconds: float) -> float:
+def median_ms(run: Run, expected: torch.Tensor, seconds: float, rounded: bool = False) -> float:
     for _ in range(WARM_UP_RUNS):
-        require_close({"output": run().numpy()}, {"output": expected.numpy()})
+        require_close({"output": run().numpy()}, {"output": expected.numpy()}, rounded)
     times: list[float] = []
     end = time.perf_counter() + seconds
     while len(times) < FEWEST_RUNS or time.perf_counter() < end:
@@ -65,7 +65,7 @@ def median_ms(run: Run, expected: torch.Tensor, seconds: float) -> float:
     return statistics.median(times) * 1e3
 
 
-def as_graph(model: torch.nn.Module, x: torch.Tensor) -> Run:
+def as_graph(model: Callable[[torch.Tensor], torch.Tensor], x: torch.Tensor) -> Run:
     """Capture the model, after the warm-up on a side stream that capture needs."""
     static, side = x.cuda(), torch.cuda.Stream()
     side.wait_stream(torch.cuda.current_stream())
@@ -86,7 +86,7 @@ def as_graph(model: torch.nn.Module, x: torch.Tensor) -> Run:
 
 
 @torch.no_grad()
-def main(name: str, seconds: float) -> None:
+def main(name: str, seconds: float, precisions: list[str]) -> None:
     torch.backends.cuda.matmul.allow_tf32 = False
     torch.backends.cudnn.allow_tf32 = False
     torch.backends.cudnn.benchmark = True
@@ -110,8 +110,25 @@ def main(name: str, seconds: float) -> None:
     if place == "cpu":
         return say(skipped="PyTorch's CUDA graphs", why="this PyTorch has no CUDA device")
     replayed = median_ms(as_graph(model, x), expected, seconds)
-    return say(device=device, mode="CUDA graph", median_ms=replayed)
+    say(device=device, mode="CUDA graph", median_ms=replayed)
+
+    def in_float16(x: torch.Tensor) -> torch.Tensor:
+        # Capture does not allow the cache of rounded weights.
+        with torch.autocast("cuda", torch.float16, cache_enabled=False):
+            output: torch.Tensor = model(x)
+        return output.float()
+
+    major, _ = torch.cuda.get_device_capability()
+    if "f16" in precisions and major >= 7:
+        replayed = median_ms(as_graph(in_float16, x), expected, seconds, rounded=True)
+        say(device=device, mode="CUDA graph, f16", median_ms=replayed)
+    if "tf32" in precisions and major >= 8:
+        torch.backends.cuda.matmul.allow_tf32 = True
+        torch.backends.cudnn.allow_tf32 = True
+        replayed = median_ms(as_graph(model, x), expected, seconds, rounded=True)
+        say(device=device, mode="CUDA graph, tf32", median_ms=replayed)
+    return None
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], float(sys.argv[2]))
+    main(sys.argv[1], float(sys.argv[2]), sys.argv[3:])

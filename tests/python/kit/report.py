@@ -54,7 +54,7 @@ class Report:
         lines += ["", "## Checks", "", *table(("Check", "Result", "Note"), checks)]
         if self.times:
             lines += ["", "## Times", ""]
-            lines += ["Median milliseconds, host array in to host array out, float32 without TF32."]
+            lines += ["Median milliseconds, host array to host array, in float32 unless marked."]
         for device, models in self.times.items():
             modes = list(dict.fromkeys(mode for times in models.values() for mode in times))
             rows = [
