@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail, ensure};
 use streamloom::{Backend, Session, Streams, npy};
 
-const FEWEST_PAIRS: usize = 15;
+const FEWEST_PAIRS: usize = 9;
 
 fn main() -> Result<()> {
     let arguments = Vec::from_iter(std::env::args().skip(1));

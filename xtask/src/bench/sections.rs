@@ -90,22 +90,28 @@ pub fn plans(runner: &Runner, models: &[&str]) -> Vec<Table> {
 }
 
 /// Two plans of one model differ by less than two processes do. So one process runs both in turn,
-/// and fails unless they give the same bits.
+/// and fails unless they give the same bits. Whichever comes first can be a tenth slower for that
+/// alone, so each is first in one process.
 pub fn streams(runner: &Runner, models: &[&str]) -> Vec<Table> {
     let race_streams = |name: &str, counts: [&str; 2], threads: Option<&str>| {
         eprintln!("Timing {name} on {} streams", counts.join(" and "));
-        let (model, seconds) = (runner.model(name), 4.0 * runner.seconds);
+        let (model, seconds) = (runner.model(name), 2.0 * runner.seconds);
         let options = Vec::from_iter(threads.into_iter().flat_map(|count| ["--threads", count]));
         runner.check(Streamloom("cpu", &options), &model)?;
-        let mut example = runner.example("bench_streams");
-        example.args(["onnx", "inputs.npz"].map(|extension| model.file(extension)));
-        let report =
-            Report::of(example.arg(seconds.to_string()).args(counts).args(threads), seconds)?;
-        Ok([report.number("first_ms")?, report.number("second_ms")?])
+        let time = |counts: [&str; 2]| {
+            let mut example = runner.example("bench_streams");
+            example.args(["onnx", "inputs.npz"].map(|extension| model.file(extension)));
+            example.arg(seconds.to_string()).args(counts).args(threads);
+            let report = Report::of(&mut example, seconds)?;
+            anyhow::Ok([report.number("first_ms")?, report.number("second_ms")?])
+        };
+        let ([a, b], [swapped_b, swapped_a]) = (time(counts)?, time([counts[1], counts[0]])?);
+        Ok([(a * swapped_a).sqrt(), (b * swapped_b).sqrt()])
     };
     let table = |title, columns| {
-        Table::new(title, columns)
-            .noting("On the CPU. Of many alternating pairs of runs, the one with the median ratio.")
+        Table::new(title, columns).noting(
+            "On the CPU. The median of many pairs of runs, as a geometric mean over both orders.",
+        )
     };
 
     let title = "streams: gain from a second stream, with --threads 1";
