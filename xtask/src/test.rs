@@ -36,6 +36,9 @@ pub fn test(workspace: &Workspace, full: bool, cargo_args: &[OsString]) -> Resul
     }
     let mut test = workspace.cargo();
     test.args(["test", "--all-features"]);
+    if cargo_args.is_empty() {
+        test.arg("--no-fail-fast");
+    }
     if selects_packages(cargo_args) {
         build_emulator(workspace, &["--package", EMULATOR])?;
     } else {

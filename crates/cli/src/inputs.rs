@@ -29,12 +29,7 @@ pub struct Inputs {
 
 fn pair<T: std::str::FromStr<Err: std::fmt::Display>>(text: &str) -> Result<(String, T), String> {
     let (name, value) = text.split_once('=').ok_or("give it as NAME=VALUE")?;
-    Ok((
-        name.into(),
-        value
-            .parse()
-            .map_err(|error| format!("`{value}`: {error}"))?,
-    ))
+    Ok((name.into(), value.parse().map_err(|error| format!("`{value}`: {error}"))?))
 }
 
 impl Inputs {
@@ -52,21 +47,13 @@ impl Inputs {
         }
         let fit = |(name, tensor): (String, Tensor)| {
             let port = ports.iter().find(|port| port.name == name);
-            Ok((
-                name,
-                port.map_or(Ok(tensor.clone()), |port| convert(&tensor, port))?,
-            ))
+            Ok((name, port.map_or(Ok(tensor.clone()), |port| convert(&tensor, port))?))
         };
         self.read()?.into_iter().map(fit).collect()
     }
 
     fn read(&self) -> Result<Named> {
-        let mut named = self
-            .inputs
-            .as_ref()
-            .map(npy::read_npz)
-            .transpose()?
-            .unwrap_or_default();
+        let mut named = self.inputs.as_ref().map(npy::read_npz).transpose()?.unwrap_or_default();
         named.retain(|(name, _)| self.input.iter().all(|(other, _)| other != name));
         for (name, path) in &self.input {
             named.push((name.clone(), npy::read_npy(path)?));
@@ -90,31 +77,22 @@ impl Inputs {
                 .filter(|name| sizes.iter().all(|known| known.0 != *name))
             {
                 let given = self.dim.iter().rfind(|given| given.0 == name);
-                sizes.push((
-                    name,
-                    given.map_or(DEFAULT_SIZES[axis.min(1)], |given| given.1),
-                ));
+                sizes.push((name, given.map_or(DEFAULT_SIZES[axis.min(1)], |given| given.1)));
             }
         }
-        if let Some((name, _)) = self
-            .dim
-            .iter()
-            .find(|given| sizes.iter().all(|known| known.0 != given.0))
+        if let Some((name, _)) =
+            self.dim.iter().find(|given| sizes.iter().all(|known| known.0 != given.0))
         {
             let known: Vec<String> = sizes.iter().map(|known| format!("`{}`", known.0)).collect();
             ensure!(
                 !known.is_empty(),
                 "there is no size called `{name}`: the model's inputs have fixed shapes"
             );
-            bail!(
-                "there is no size called `{name}`; the model has {}",
-                known.join(", ")
-            );
+            bail!("there is no size called `{name}`; the model has {}", known.join(", "));
         }
         let size = |dim: &streamloom::graph::Dim| {
-            let symbolic = sizes
-                .iter()
-                .find(|known| dim.symbol().is_some_and(|it| it.name() == known.0));
+            let symbolic =
+                sizes.iter().find(|known| dim.symbol().is_some_and(|it| it.name() == known.0));
             symbolic.map_or(dim.constant().unwrap_or(0) as usize, |known| known.1)
         };
         Ok(ports
@@ -128,10 +106,7 @@ impl Inputs {
 /// other difference is left for the run to refuse.
 fn convert(tensor: &Tensor, port: &Port) -> Result<Tensor> {
     let (name, from, to) = (&port.name, tensor.dtype(), port.dtype);
-    if !matches!(
-        (from, to),
-        (DType::F64, DType::F32 | DType::F16) | (DType::I32, DType::I64)
-    ) {
+    if !matches!((from, to), (DType::F64, DType::F32 | DType::F16) | (DType::I32, DType::I64)) {
         return Ok(tensor.clone());
     }
     let given = values(tensor)?;
@@ -140,18 +115,14 @@ fn convert(tensor: &Tensor, port: &Port) -> Result<Tensor> {
     if let Some((value, _)) = pairs.find(|(given, now)| given.is_finite() && !now.is_finite()) {
         bail!("input `{name}` holds {value:e}, which is too large for the model's {to}");
     }
-    let _ = writeln!(
-        std::io::stderr(),
-        "note: input `{name}` is {from}, and was converted to {to}"
-    );
+    let _ =
+        writeln!(std::io::stderr(), "note: input `{name}` is {from}, and was converted to {to}");
     Ok(converted)
 }
 
 /// Integers are 0 or 1, which suits masks and indices alike.
 fn make_up(port: &Port, shape: Vec<usize>, rng: &mut fastrand::Rng) -> Result<Tensor> {
-    let len = shape
-        .iter()
-        .fold(1usize, |len, size| len.saturating_mul(*size));
+    let len = shape.iter().fold(1usize, |len, size| len.saturating_mul(*size));
     ensure!(
         len <= MAX_MADE_UP,
         "input `{}` would have the shape {shape:?}, which is too large to make up",
@@ -191,6 +162,7 @@ fn of_values(dtype: DType, shape: Vec<usize>, values: impl Iterator<Item = f64>)
 }
 
 /// The elements of any tensor, for summaries and comparisons.
+#[allow(clippy::unnecessary_cast, reason = "one of the types is `f64` itself")]
 pub fn values(tensor: &Tensor) -> Result<Vec<f64>> {
     Ok(with_primitive!(tensor.dtype(),
         T => tensor.as_slice::<T>()?.iter().map(|value| *value as f64).collect(),
@@ -206,12 +178,7 @@ pub fn describe(name: &str, tensor: &Tensor) -> String {
 
 /// The line that says that inputs were made up, and at which shapes.
 pub fn made_up_note(inputs: &Named) -> String {
-    let described: Vec<String> = inputs
-        .iter()
-        .map(|(name, tensor)| describe(name, tensor))
-        .collect();
-    format!(
-        "inputs   made up, from a fixed seed ({})",
-        described.join(", ")
-    )
+    let described: Vec<String> =
+        inputs.iter().map(|(name, tensor)| describe(name, tensor)).collect();
+    format!("inputs   made up, from a fixed seed ({})", described.join(", "))
 }

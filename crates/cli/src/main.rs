@@ -22,7 +22,10 @@ use tracing_subscriber::fmt::format::FmtSpan;
 
 /// Runs ONNX models on CUDA, Vulkan, wgpu or the CPU, through verified multi-stream plans.
 #[derive(Parser)]
-#[command(name = "streamloom", version, after_help = "\
+#[command(
+    name = "streamloom",
+    version,
+    after_help = "\
 Examples:
   streamloom devices
   streamloom run hf:Xenova/all-MiniLM-L6-v2/onnx/model.onnx
@@ -32,7 +35,8 @@ Environment:
   RUST_LOG=info         Show how long loading, planning, compiling and running take
   STREAMLOOM_CACHE_DIR  The folder for compiled kernels [default: one in the user's cache]
 
-The exit status is 0, 1 for a failure, or 2 for wrong usage.")]
+The exit status is 0, 1 for a failure, or 2 for wrong usage."
+)]
 enum Command {
     /// List each backend's devices, or why it has none
     Devices,

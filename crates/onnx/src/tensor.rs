@@ -56,9 +56,7 @@ pub(crate) fn make_raw(tensor: &mut proto::Tensor) {
 fn elements(tensor: &proto::Tensor, dtype: DType) -> Bytes {
     fn low<T: Copy, const N: usize>(values: &[T], size: usize, of: fn(T) -> [u8; N]) -> Bytes {
         let mut bytes = Vec::with_capacity(values.len() * size);
-        values
-            .iter()
-            .for_each(|value| bytes.extend_from_slice(&of(*value)[..size]));
+        values.iter().for_each(|value| bytes.extend_from_slice(&of(*value)[..size]));
         bytes.into()
     }
     match (&tensor.raw, dtype, dtype.size()) {
@@ -75,18 +73,12 @@ fn elements(tensor: &proto::Tensor, dtype: DType) -> Bytes {
 
 /// A shape, and the bytes that it needs.
 fn measure(dims: &[i64], dtype: DType) -> Result<(Vec<usize>, usize)> {
-    let Ok(shape) = dims
-        .iter()
-        .map(|size| usize::try_from(*size))
-        .collect::<Result<Vec<_>, _>>()
+    let Ok(shape) = dims.iter().map(|size| usize::try_from(*size)).collect::<Result<Vec<_>, _>>()
     else {
         invalid!("the shape {dims:?} has a negative size")
     };
     let sizes = if shape.contains(&0) { &[0] } else { &shape[..] };
-    match sizes
-        .iter()
-        .try_fold(dtype.size(), |len, size| len.checked_mul(*size))
-    {
+    match sizes.iter().try_fold(dtype.size(), |len, size| len.checked_mul(*size)) {
         Some(len) => Ok((shape, len)),
         None => invalid!("the shape {dims:?} is too large"),
     }
@@ -102,10 +94,7 @@ pub(crate) struct Reader<'a> {
 impl<'a> Reader<'a> {
     /// For the model at this path, if it has one.
     pub fn new(model: Option<&'a Path>) -> Self {
-        Self {
-            external: External::new(model),
-            filled: 0,
-        }
+        Self { external: External::new(model), filled: 0 }
     }
 
     pub fn read(&mut self, tensor: &proto::Tensor) -> Result<Contents> {
@@ -116,11 +105,7 @@ impl<'a> Reader<'a> {
             _ => elements(tensor, dtype),
         };
         if bytes.len() != len {
-            invalid!(
-                "{dtype}{} needs {len} bytes, not {}",
-                show_shape(&shape),
-                bytes.len()
-            );
+            invalid!("{dtype}{} needs {len} bytes, not {}", show_shape(&shape), bytes.len());
         }
         Ok((dtype, shape, bytes))
     }
@@ -147,18 +132,12 @@ impl<'a> Reader<'a> {
             };
             let rows = indices.as_chunks().0.chunks(extents.len());
             for (row, value) in rows.zip(values.chunks(dtype.size())) {
-                let position = row
-                    .iter()
-                    .zip(&extents)
-                    .try_fold(0, |position, (at, extent)| {
-                        let at = usize::try_from(i64::from_le_bytes(*at)).ok()?;
-                        (at < *extent && len > 0).then(|| position * extent + at)
-                    });
+                let position = row.iter().zip(&extents).try_fold(0, |position, (at, extent)| {
+                    let at = usize::try_from(i64::from_le_bytes(*at)).ok()?;
+                    (at < *extent && len > 0).then(|| position * extent + at)
+                });
                 let Some(position) = position else {
-                    invalid!(
-                        "one of its indices is outside the shape {}",
-                        show_shape(&shape)
-                    )
+                    invalid!("one of its indices is outside the shape {}", show_shape(&shape))
                 };
                 dense[position * value.len()..][..value.len()].copy_from_slice(value);
             }

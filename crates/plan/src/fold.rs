@@ -78,7 +78,9 @@ fn depth(node: &Node, nodes: &[Node]) -> i64 {
         Op::Pool { windows, .. } => {
             windows.iter().fold(Dim::from(STEP), |taps, window| taps * window.size)
         }
-        Op::Reduce { axes, .. } => axes.iter().fold(STEP.into(), |len, axis| len * &shape(0)[*axis]),
+        Op::Reduce { axes, .. } => {
+            axes.iter().fold(STEP.into(), |len, axis| len * &shape(0)[*axis])
+        }
         _ => STEP.into(),
     };
     depth.constant().unwrap_or(i64::MAX)

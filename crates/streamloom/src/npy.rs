@@ -20,25 +20,16 @@ pub fn read_npy(path: impl AsRef<Path>) -> Result<Tensor> {
 pub fn read_npz(path: impl AsRef<Path>) -> Result<Vec<(String, Tensor)>> {
     let path = path.as_ref();
     let (file, mut unclaimed) = open(path)?;
-    let damaged = |cause| {
-        invalid(format!(
-            "`{}` is not a .npz file, or is damaged: {cause}",
-            path.display()
-        ))
-    };
+    let damaged =
+        |cause| invalid(format!("`{}` is not a .npz file, or is damaged: {cause}", path.display()));
     let mut archive = zip::ZipArchive::new(BufReader::new(file)).map_err(damaged)?;
     let len = archive.len();
     let read = |index| {
         let entry = archive.by_index(index).map_err(damaged)?;
         // Entries that share their bytes would make a small file into any amount of memory.
-        let overlapping = || {
-            damaged(zip::result::ZipError::InvalidArchive(
-                "entries overlap".into(),
-            ))
-        };
-        unclaimed = unclaimed
-            .checked_sub(entry.compressed_size())
-            .ok_or_else(overlapping)?;
+        let overlapping =
+            || damaged(zip::result::ZipError::InvalidArchive("entries overlap".into()));
+        unclaimed = unclaimed.checked_sub(entry.compressed_size()).ok_or_else(overlapping)?;
         let name = entry.name().map_err(damaged)?;
         let name = name.strip_suffix(".npy").unwrap_or(&name).to_owned();
         let array = read_array(entry)
@@ -55,10 +46,8 @@ pub fn write_npz<'a>(
 ) -> Result<()> {
     let path = path.as_ref();
     let write = || {
-        let folder = path
-            .parent()
-            .filter(|folder| !folder.as_os_str().is_empty())
-            .unwrap_or(Path::new("."));
+        let folder =
+            path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
         // Made with `File::create`, so that it has the usual permissions and not a temporary file's.
         let partial = tempfile::Builder::new().make_in(folder, |path| File::create_new(path))?;
         let mut archive = zip::ZipWriter::new(BufWriter::new(partial.as_file()));
@@ -81,26 +70,17 @@ pub fn write_npz<'a>(
 /// Opens a file, and gives its length.
 fn open(path: &Path) -> Result<(File, u64)> {
     let opened = File::open(path).and_then(|file| match file.metadata()? {
-        it if it.is_dir() => Err(io::Error::new(
-            io::ErrorKind::IsADirectory,
-            "it is a folder",
-        )),
+        it if it.is_dir() => Err(io::Error::new(io::ErrorKind::IsADirectory, "it is a folder")),
         it => Ok((file, it.len())),
     });
     opened.map_err(|cause| failed("read", path, &cause))
 }
 
 fn read_array(mut reader: impl Read) -> Result<Tensor> {
-    let Header {
-        dtype,
-        shape,
-        is_big_endian,
-        is_fortran,
-    } = header::read(&mut reader)?;
+    let Header { dtype, shape, is_big_endian, is_fortran } = header::read(&mut reader)?;
     // Memory follows the bytes that are really there, not the size that the header claims.
-    let claimed = shape.iter().fold(dtype.size() as u64, |len, size| {
-        len.saturating_mul(*size as u64)
-    });
+    let claimed =
+        shape.iter().fold(dtype.size() as u64, |len, size| len.saturating_mul(*size as u64));
     let mut bytes = Vec::new();
     reader
         .take(claimed.saturating_add(1))
@@ -119,9 +99,7 @@ fn read_array(mut reader: impl Read) -> Result<Tensor> {
         )));
     }
     if is_big_endian {
-        bytes
-            .chunks_exact_mut(dtype.size())
-            .for_each(<[u8]>::reverse);
+        bytes.chunks_exact_mut(dtype.size()).for_each(<[u8]>::reverse);
     }
     Tensor::filled_by(dtype, &shape[..], |elements| {
         match is_fortran {
@@ -134,16 +112,10 @@ fn read_array(mut reader: impl Read) -> Result<Tensor> {
 
 /// Copies elements of `size` bytes whose first axis moves fastest to where the last one does.
 fn to_row_major(from: &[u8], shape: &[usize], size: usize, to: &mut [u8]) {
-    let axes: Vec<usize> = shape
-        .iter()
-        .rev()
-        .copied()
-        .filter(|len| *len != 1)
-        .collect();
+    let axes: Vec<usize> = shape.iter().rev().copied().filter(|len| *len != 1).collect();
     for (position, element) in to.chunks_exact_mut(size).enumerate() {
-        let (_, at) = axes.iter().fold((position, 0), |(rest, at), len| {
-            (rest / len, at * len + rest % len)
-        });
+        let (_, at) =
+            axes.iter().fold((position, 0), |(rest, at), len| (rest / len, at * len + rest % len));
         element.copy_from_slice(&from[at * size..][..size]);
     }
 }
@@ -157,8 +129,5 @@ fn within(place: &str, error: &Error) -> Error {
 }
 
 fn failed(action: &str, path: &Path, cause: &io::Error) -> Error {
-    Error::new(
-        ErrorKind::Io,
-        format!("cannot {action} `{}`: {cause}", path.display()),
-    )
+    Error::new(ErrorKind::Io, format!("cannot {action} `{}`: {cause}", path.display()))
 }

@@ -73,7 +73,9 @@ pub(super) fn build(
     }
     // Each tap and each line has an entry in a table.
     if [&window[..], &kept[..last], &counts[..last]].into_iter().any(|it| volume(it) > 1 << 22) {
-        return Err(Error::Unsupported("it has over 2^22 taps in a window, or lines in a plane".into()));
+        return Err(Error::Unsupported(
+            "it has over 2^22 taps in a window, or lines in a plane".into(),
+        ));
     }
     let pitches: Vec<isize> = (0..=last).map(|axis| volume(&reach[axis + 1..]) as isize).collect();
     let scaled = |by: fn(&super::Sliding) -> usize| -> Vec<isize> {

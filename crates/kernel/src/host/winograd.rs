@@ -109,13 +109,10 @@ impl Kernel {
                     }
                     *spread_line = spread(taps);
                 }
+                let [first, second, third, fourth] = &lines;
                 for column in 0..4 {
-                    let spread = spread([
-                        lines[0][column],
-                        lines[1][column],
-                        lines[2][column],
-                        lines[3][column],
-                    ]);
+                    let spread =
+                        spread([first[column], second[column], third[column], fourth[column]]);
                     for (line, values) in spread.iter().enumerate() {
                         let at = (4 * line + column) * plane + row * grid.across + left;
                         out[at..at + LANES].copy_from_slice(values);

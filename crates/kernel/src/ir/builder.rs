@@ -51,11 +51,7 @@ impl Builder {
         };
         let arrays = buffers.into_iter().map(buffer).collect();
         let function = Function { arrays, ..Function::default() };
-        Self(RefCell::new(State {
-            function,
-            scopes: vec![Scope::default()],
-            ..State::default()
-        }))
+        Self(RefCell::new(State { function, scopes: vec![Scope::default()], ..State::default() }))
     }
 
     /// The function, and the most loop trips that one thread makes.
@@ -93,7 +89,9 @@ impl Builder {
     /// A size: compiled in if it is constant, and an argument otherwise.
     pub fn size(&self, dim: &Dim) -> Val<'_> {
         match dim.constant() {
-            Some(value) if value == 0 || value == 1 || !self.is_general() => self.index(value as u32),
+            Some(value) if value == 0 || value == 1 || !self.is_general() => {
+                self.index(value as u32)
+            }
             _ => self.argument(dim, None),
         }
     }
@@ -111,12 +109,15 @@ impl Builder {
 
     fn argument(&self, dim: &Dim, owner: Option<*const Dim>) -> Val<'_> {
         let position = {
-            let State { function: Function { scalars, .. }, owners, .. } = &mut *self.0.borrow_mut();
-            scalars.iter().zip(&*owners).position(|known| known == (dim, &owner)).unwrap_or_else(|| {
-                scalars.push(dim.clone());
-                owners.push(owner);
-                scalars.len() - 1
-            })
+            let State { function: Function { scalars, .. }, owners, .. } =
+                &mut *self.0.borrow_mut();
+            scalars.iter().zip(&*owners).position(|known| known == (dim, &owner)).unwrap_or_else(
+                || {
+                    scalars.push(dim.clone());
+                    owners.push(owner);
+                    scalars.len() - 1
+                },
+            )
         };
         self.leaf(Expr::Scalar(position), Type::U32)
     }

@@ -49,7 +49,9 @@ impl<'b> Point<'b> {
 /// One coordinate of a row-major position that lies within `sizes`.
 fn coordinate<'b>(position: Val<'b>, sizes: &[Dim], axis: usize) -> Val<'b> {
     let inner = Dim::product(&sizes[axis + 1..]);
-    if let (Some(_), Some(inner), Some(size)) = (position.constant(), inner.constant(), sizes[axis].constant()) {
+    if let (Some(_), Some(inner), Some(size)) =
+        (position.constant(), inner.constant(), sizes[axis].constant())
+    {
         return position / inner as u32 % size as u32;
     }
     let quotient = position / &inner;

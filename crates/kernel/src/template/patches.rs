@@ -26,23 +26,39 @@ pub(super) fn build<'b>(cx: Context<'b>, stencil: &Stencil) -> Option<Geometry> 
     // The patch's side along each sliding axis. It grows along the last two in turn.
     let mut sides = vec![1u32; x.slides.len()];
     for axis in (0..sides.len()).rev().take(2).cycle().take(area.ilog2() as usize) {
-        sides[axis] *= if shape[first + axis].constant().is_some_and(|len| len <= sides[axis].into()) { 1 } else { 2 };
+        sides[axis] *=
+            if shape[first + axis].constant().is_some_and(|len| len <= sides[axis].into()) {
+                1
+            } else {
+                2
+            };
     }
-    let counts: Vec<Dim> = shape[first..].iter().zip(&sides).map(|(len, side)| len.ceil_div(*side)).collect();
-    let (window, per_plane): (Vec<u32>, _) = (x.slides.iter().map(|it| it.window.size).collect(), Dim::product(&counts));
+    let counts: Vec<Dim> =
+        shape[first..].iter().zip(&sides).map(|(len, side)| len.ceil_div(*side)).collect();
+    let (window, per_plane): (Vec<u32>, _) =
+        (x.slides.iter().map(|it| it.window.size).collect(), Dim::product(&counts));
     Some(cx.for_each(&(Dim::product(&shape[..first]) * &per_plane), |item| {
         let (plane, patch) = (Point::new([(0..first, item / &per_plane)]), item % &per_plane);
-        let corner = |axis: usize| patch / &Dim::product(&counts[axis + 1..]) % &counts[axis] * sides[axis];
+        let corner =
+            |axis: usize| patch / &Dim::product(&counts[axis + 1..]) % &counts[axis] * sides[axis];
         let corner: Vec<Val> = (0..sides.len()).map(corner).collect();
         let moves = corner.iter().zip(&x.view.layout.strides[first..]);
-        let origin = moves.fold(cx.address(&x.view.layout, &plane), |sum, (at, stride)| sum + *at * stride);
+        let origin =
+            moves.fold(cx.address(&x.view.layout, &plane), |sum, (at, stride)| sum + *at * stride);
         let identity = b.literal(stencil.reduction.identity(DType::F32), Type::F32);
         let join = |total: Val<'b>, step: u32, places: &[u32]| {
             let per_channel = window.iter().product::<u32>();
-            let channel = cx.distance(b.index(step / per_channel), &depth[..fixed], &x.depth_strides[..fixed]);
+            let channel = cx.distance(
+                b.index(step / per_channel),
+                &depth[..fixed],
+                &x.depth_strides[..fixed],
+            );
             let (mut distance, mut inside) = (b.index(0), None);
-            for (axis, (slide, tap)) in x.slides.iter().zip(coordinates(step % per_channel, &window)).enumerate() {
-                let along = b.index(places[axis]) * slide.window.stride + b.index(tap) * slide.window.dilation;
+            for (axis, (slide, tap)) in
+                x.slides.iter().zip(coordinates(step % per_channel, &window)).enumerate()
+            {
+                let along = b.index(places[axis]) * slide.window.stride
+                    + b.index(tap) * slide.window.dilation;
                 distance = distance + along * &slide.pitch;
                 // A coordinate before the start wraps, and so fails the same test as one past the end.
                 let coordinate = corner[axis] * slide.window.stride - &slide.window.pads[0] + along;
@@ -52,20 +68,29 @@ pub(super) fn build<'b>(cx: Context<'b>, stencil: &Stencil) -> Option<Geometry> 
             match &stencil.weights {
                 Some(weights) => {
                     let (address, _) = cx.locate(weights, &plane, depth, b.index(step));
-                    value.mul_add(b.load(cx.array(weights.view.operand), address, 1, None)[0], total)
+                    value
+                        .mul_add(b.load(cx.array(weights.view.operand), address, 1, None)[0], total)
                 }
-                None => total.binary(stencil.reduction.operator(), inside.map_or(value, |it| it.select(value, identity))),
+                None => total.binary(
+                    stencil.reduction.operator(),
+                    inside.map_or(value, |it| it.select(value, identity)),
+                ),
             }
         };
-        let windows: Vec<Vec<u32>> = (0..sides.iter().product()).map(|index| coordinates(index, &sides)).collect();
-        let total = |places: &Vec<u32>| (0..taps).fold(identity, |total, step| join(total, step, places));
+        let windows: Vec<Vec<u32>> =
+            (0..sides.iter().product()).map(|index| coordinates(index, &sides)).collect();
+        let total =
+            |places: &Vec<u32>| (0..taps).fold(identity, |total, step| join(total, step, places));
         let totals: Vec<Val> = windows.iter().map(total).collect();
         for (places, total) in windows.iter().zip(totals) {
             let (mut point, mut exists) = (plane.clone(), None);
             for (axis, place) in places.iter().enumerate() {
                 let at = corner[axis] + *place;
                 point.groups.push((first + axis..first + axis + 1, at));
-                exists = Val::both(exists, below(at, &shape[first + axis], sides[axis]).filter(|_| *place > 0));
+                exists = Val::both(
+                    exists,
+                    below(at, &shape[first + axis], sides[axis]).filter(|_| *place > 0),
+                );
             }
             b.when(exists, || cx.store(&point, Given { core: &[total], ..Given::default() }));
         }
@@ -74,6 +99,7 @@ pub(super) fn build<'b>(cx: Context<'b>, stencil: &Stencil) -> Option<Geometry> 
 
 /// The coordinates of a row-major position within `sizes`.
 fn coordinates(position: u32, sizes: &[u32]) -> Vec<u32> {
-    let coordinate = |axis: usize| position / sizes[axis + 1..].iter().product::<u32>() % sizes[axis];
+    let coordinate =
+        |axis: usize| position / sizes[axis + 1..].iter().product::<u32>() % sizes[axis];
     (0..sizes.len()).map(coordinate).collect()
 }

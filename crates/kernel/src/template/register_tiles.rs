@@ -38,8 +38,10 @@ pub(super) fn build<'b>(cx: Context<'b>, product: &'b Product) -> Geometry {
     let steps = STEPS.into_iter().find(divides).unwrap_or(1);
     // One load of `a` gives four steps of a row, or one step of four rows, or one element.
     let others = a.view.layout.strides.iter().chain(&a.depth_strides[1..]);
-    let along_steps = steps == 4 && cx.is_wide(&a.view, (&product.depth[..1], &a.depth_strides[..1]), others);
-    let run = if !along_steps && cx.is_wide_along(&a.view, &product.m, &a.depth_strides) { 4 } else { 1 };
+    let along_steps =
+        steps == 4 && cx.is_wide(&a.view, (&product.depth[..1], &a.depth_strides[..1]), others);
+    let run =
+        if !along_steps && cx.is_wide_along(&a.view, &product.m, &a.depth_strides) { 4 } else { 1 };
     // Tiles are as few sizes as can be, since each is another kernel to compile.
     let rows = match m.constant() {
         Some(m @ 0..16) if m < tallest.into() => (m as u32).max(run),
@@ -52,7 +54,8 @@ pub(super) fn build<'b>(cx: Context<'b>, product: &'b Product) -> Geometry {
     cx.launch(LANES, &batch * &down * &across, |block| {
         let (tall, wide) = (b.own_size(&down), b.own_size(&across));
         let (band, item) = (block / tall, block / tall / wide);
-        let (top, left) = ((block - band * tall) * rows, (band - item * wide) * (LANES * columns) + b.thread());
+        let (top, left) =
+            ((block - band * tall) * rows, (band - item * wide) * (LANES * columns) + b.thread());
         let item = (0..product.m.start, item);
         // Places past the edge repeat the last one, and are not stored.
         let row = |row: u32, run: u32| match always_multiple_of(&m, rows) {
@@ -60,7 +63,8 @@ pub(super) fn build<'b>(cx: Context<'b>, product: &'b Product) -> Geometry {
             false => (top + row).min(b.own_size(&m) - run),
         };
         let at = |axes: &Range<usize>, place| Point::new([item.clone(), (axes.clone(), place)]);
-        let of_a: Vec<Point> = (0..rows / run).map(|index| at(&product.m, row(index * run, run))).collect();
+        let of_a: Vec<Point> =
+            (0..rows / run).map(|index| at(&product.m, row(index * run, run))).collect();
         let of_b: Vec<Point> = (0..columns)
             .map(|column| at(&product.n, (left + column * LANES).min(b.own_size(&n) - 1)))
             .collect();
@@ -81,7 +85,8 @@ pub(super) fn build<'b>(cx: Context<'b>, product: &'b Product) -> Geometry {
             b.repeat(b.index(0), channels, steps, |channel| {
                 let load = |factor: usize, index: u32, step: u32, width| {
                     let (factor, places) = &factors[factor];
-                    let ((address, inside), stride) = (places[index as usize], &factor.depth_strides[0]);
+                    let ((address, inside), stride) =
+                        (places[index as usize], &factor.depth_strides[0]);
                     let address = address + channel * stride + b.size(stride) * step;
                     b.load(cx.array(factor.view.operand), address, width, inside)
                 };
@@ -91,7 +96,8 @@ pub(super) fn build<'b>(cx: Context<'b>, product: &'b Product) -> Geometry {
                 };
                 for (index, sum) in (0..).zip(&sums) {
                     let (row, column) = (index / columns, index % columns);
-                    let terms = (0..steps).map(|step| (load(1, column, step, 1)[0], of_a(row, step)));
+                    let terms =
+                        (0..steps).map(|step| (load(1, column, step, 1)[0], of_a(row, step)));
                     let terms: Vec<_> = terms.collect();
                     sum.set(terms.into_iter().fold(sum.get(), |sum, (b, a)| b.mul_add(a, sum)));
                 }
@@ -99,8 +105,12 @@ pub(super) fn build<'b>(cx: Context<'b>, product: &'b Product) -> Geometry {
         });
 
         // What is the same along a row, such as a convolution's bias, is loaded here once for all columns.
-        let is_fixed = |view: &&View| view.layout.strides[product.n.clone()].iter().all(|it| *it == 0);
-        for view in loads(&cx.problem.formula).filter(is_fixed).filter(|it| it.operand != cx.problem.store.operand) {
+        let is_fixed =
+            |view: &&View| view.layout.strides[product.n.clone()].iter().all(|it| *it == 0);
+        for view in loads(&cx.problem.formula)
+            .filter(is_fixed)
+            .filter(|it| it.operand != cx.problem.store.operand)
+        {
             (0..rows).for_each(|index| _ = cx.load(view, &at(&product.m, row(index, 1))));
         }
         for column in 0..columns {

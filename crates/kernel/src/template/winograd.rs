@@ -6,15 +6,15 @@ use streamloom_graph::Dim;
 
 use super::hooks::{Given, Point};
 use super::{Context, Geometry};
-use crate::ir::Val;
+use crate::ir::{Builder, Val};
 use crate::problem::Winograd;
 
 /// The image that holds a tile, and the row and column of the tile's corner in the result.
-fn corner<'b>(winograd: &Winograd, tile: Val<'b>) -> [Val<'b>; 3] {
+fn corner<'b>(b: &'b Builder, winograd: &Winograd, tile: Val<'b>) -> [Val<'b>; 3] {
     let [images, down, across] = winograd.tiles();
     let (line, column) = (tile / &across, tile % &across * 2);
     match images == 1 {
-        true => [tile * 0, line * 2, column],
+        true => [b.index(0), line * 2, column],
         false => [line / &down, line % &down * 2, column],
     }
 }
@@ -33,7 +33,7 @@ pub(super) fn input(cx: Context, winograd: &Winograd) -> Geometry {
     let (plane, strides) = (&winograd.input[1] * pitch, &x.layout.strides);
     cx.for_each(&plane, |item| {
         let (channel, tile) = (item / pitch, item % pitch);
-        let [image, top, left] = corner(winograd, tile);
+        let [image, top, left] = corner(b, winograd, tile);
         let first = b.offset(&x.layout.offset) + image * &strides[0] + channel * &strides[1];
         let exists = Some(tile.less(&Dim::product(&winograd.tiles())));
         let patch = from_fn(|row| {
@@ -59,7 +59,7 @@ pub(super) fn output(cx: Context, winograd: &Winograd) -> Geometry {
     let (tiles, strides) = (Dim::product(&winograd.tiles()), &products.layout.strides);
     cx.for_each(&(&shape[1] * &tiles), |item| {
         let (filter, tile) = (item / &tiles, item % &tiles);
-        let [image, top, left] = corner(winograd, tile);
+        let [image, top, left] = corner(b, winograd, tile);
         let patch = from_fn(|row| {
             from_fn(|column| {
                 let address =

@@ -50,20 +50,15 @@ pub(super) fn write(out: &mut impl Write, dtype: DType, shape: &[usize]) -> io::
 pub(super) fn read(reader: &mut impl Read) -> Result<Header> {
     let mut next = |len: usize| {
         let mut bytes = vec![0; len];
-        reader
-            .read_exact(&mut bytes)
-            .map(|()| bytes)
-            .map_err(|cause| match cause.kind() {
-                io::ErrorKind::UnexpectedEof => invalid("it is cut off in its header".into()),
-                _ => invalid(format!("it cannot be read: {cause}")),
-            })
+        reader.read_exact(&mut bytes).map(|()| bytes).map_err(|cause| match cause.kind() {
+            io::ErrorKind::UnexpectedEof => invalid("it is cut off in its header".into()),
+            _ => invalid(format!("it cannot be read: {cause}")),
+        })
     };
     match next(MAGIC.len()) {
         Ok(start) if start == MAGIC => {}
         Ok(start) if start.starts_with(b"PK") => {
-            return Err(invalid(
-                "this is an archive, such as a .npz, not a NumPy array".into(),
-            ));
+            return Err(invalid("this is an archive, such as a .npz, not a NumPy array".into()));
         }
         _ => return Err(invalid("this is not a NumPy array".into())),
     }
@@ -72,21 +67,12 @@ pub(super) fn read(reader: &mut impl Read) -> Result<Header> {
         2 | 3 => next(4)?,
         other => return Err(unsupported(&format!("version {other} of the format"))),
     };
-    let len = len
-        .iter()
-        .rev()
-        .fold(0, |len, byte| len << 8 | usize::from(*byte));
+    let len = len.iter().rev().fold(0, |len, byte| len << 8 | usize::from(*byte));
     if len > MAX_LEN {
-        return Err(invalid(format!(
-            "its header of {len} bytes is over the limit of {MAX_LEN}"
-        )));
+        return Err(invalid(format!("its header of {len} bytes is over the limit of {MAX_LEN}")));
     }
     let text = next(len)?;
-    let Some(Entries {
-        kind,
-        is_fortran,
-        shape,
-    }) = Text(&String::from_utf8_lossy(&text)).entries()
+    let Some(Entries { kind, is_fortran, shape }) = Text(&String::from_utf8_lossy(&text)).entries()
     else {
         return Err(invalid("its header is damaged".into()));
     };
@@ -94,11 +80,7 @@ pub(super) fn read(reader: &mut impl Read) -> Result<Header> {
         return Err(unsupported("arrays of records"));
     };
     let bare = kind.strip_prefix(['<', '>', '|', '=']).unwrap_or(&kind);
-    let Some(dtype) = DType::ALL
-        .iter()
-        .copied()
-        .find(|dtype| code(*dtype) == bare)
-    else {
+    let Some(dtype) = DType::ALL.iter().copied().find(|dtype| code(*dtype) == bare) else {
         return Err(unsupported(&match bare.chars().next() {
             Some('c') => "arrays of complex numbers".into(),
             Some('O') => "arrays of Python objects".into(),
@@ -109,20 +91,12 @@ pub(super) fn read(reader: &mut impl Read) -> Result<Header> {
     if shape.len() > MAX_RANK {
         return Err(invalid(format!("its rank is over the limit of {MAX_RANK}")));
     }
-    Ok(Header {
-        dtype,
-        shape,
-        is_big_endian: kind.starts_with('>'),
-        is_fortran,
-    })
+    Ok(Header { dtype, shape, is_big_endian: kind.starts_with('>'), is_fortran })
 }
 
 fn unsupported(what: &str) -> Error {
     let known = "bool, the integers, float16, float32 and float64";
-    Error::new(
-        ErrorKind::Unsupported,
-        format!("{what} cannot be read; the types are {known}"),
-    )
+    Error::new(ErrorKind::Unsupported, format!("{what} cannot be read; the types are {known}"))
 }
 
 #[derive(Default)]
@@ -153,11 +127,7 @@ impl<'a> Text<'a> {
             }
             self.end_of_item("}")?;
         }
-        let entries = Entries {
-            kind: Some(kind?.into()),
-            is_fortran: is_fortran?,
-            shape: shape?,
-        };
+        let entries = Entries { kind: Some(kind?.into()), is_fortran: is_fortran?, shape: shape? };
         self.0.trim().is_empty().then_some(entries)
     }
 
@@ -192,9 +162,6 @@ impl<'a> Text<'a> {
     /// Passes any spaces, and then `token` if it is next.
     fn eat(&mut self, token: &str) -> bool {
         self.0 = self.0.trim_start();
-        self.0
-            .strip_prefix(token)
-            .map(|rest| self.0 = rest)
-            .is_some()
+        self.0.strip_prefix(token).map(|rest| self.0 = rest).is_some()
     }
 }

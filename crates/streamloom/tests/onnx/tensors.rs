@@ -29,12 +29,7 @@ fn every_type_is_read_from_its_own_field_and_from_raw_bytes() {
         (INT8, 5, [-128, 127], pair([-128i8, 127])),
         (UINT16, 5, [65_535, 256], pair([u16::MAX, 256])),
         (INT16, 5, [-32_768, -1], pair([i16::MIN, -1])),
-        (
-            FLOAT16,
-            5,
-            [0x3c00, 0xc100],
-            pair([1.0, -2.5].map(f16::from_f32)),
-        ),
+        (FLOAT16, 5, [0x3c00, 0xc100], pair([1.0, -2.5].map(f16::from_f32))),
         (INT32, 5, [i32::MIN.into(), 7], pair([i32::MIN, 7])),
         (UINT32, 11, [u32::MAX.into(), 7], pair([u32::MAX, 7])),
         (INT64, 7, [i64::MIN, 7], pair([i64::MIN, 7])),
@@ -42,33 +37,21 @@ fn every_type_is_read_from_its_own_field_and_from_raw_bytes() {
     ];
     let typed = cases.map(|(code, tag, values, it)| (code, empty(code).ints(tag, &values), it));
     for (code, typed, expected) in typed.into_iter().chain([
-        (
-            FLOAT,
-            empty(FLOAT).field(4, little_endian(&[0.1, -2.0])),
-            pair([0.1f32, -2.0]),
-        ),
-        (
-            DOUBLE,
-            empty(DOUBLE).field(10, doubles),
-            pair([0.1f64, -1e300]),
-        ),
+        (FLOAT, empty(FLOAT).field(4, little_endian(&[0.1, -2.0])), pair([0.1f32, -2.0])),
+        (DOUBLE, empty(DOUBLE).field(10, doubles), pair([0.1f64, -1e300])),
     ]) {
         for tensor in [typed, empty(code).field(9, expected.as_bytes())] {
             let actual = output_of(graph(&[], &[tensor], &[], "w")).unwrap();
-            assert_eq!(
-                (actual.as_bytes(), &actual),
-                (expected.as_bytes(), &expected)
-            );
+            assert_eq!((actual.as_bytes(), &actual), (expected.as_bytes(), &expected));
         }
     }
 }
 
 #[test]
 fn a_shape_is_checked_against_the_bytes_that_are_there() {
-    for (shape, part) in [
-        (&[1 << 40][..], "needs 4398046511104 bytes"),
-        (&[1 << 62, 4], "too large"),
-    ] {
+    for (shape, part) in
+        [(&[1 << 40][..], "needs 4398046511104 bytes"), (&[1 << 62, 4], "too large")]
+    {
         let result = output_of(graph(&[], &[floats("w", shape, &[1.0])], &[], "w"));
         check_refused(result, Invalid, &["`w`", part]);
     }
@@ -79,10 +62,7 @@ fn a_shape_is_checked_against_the_bytes_that_are_there() {
 /// A sparse initializer whose two values are 5 and 7.
 fn sparse(shape: &[i64], indices: Message) -> Result<Tensor> {
     let values = floats("w", &[2], &[5.0, 7.0]);
-    let sparse = Message::default()
-        .field(1, values)
-        .field(2, indices)
-        .ints(3, shape);
+    let sparse = Message::default().field(1, values).field(2, indices).ints(3, shape);
     output_of(graph(&[], &[], &[], "w").field(15, sparse))
 }
 
@@ -93,35 +73,15 @@ fn coordinates(values: &[i64]) -> Message {
 #[test]
 fn a_sparse_tensor_is_filled_in() {
     for indices in [integers("", &[1, 5]), coordinates(&[0, 1, 1, 2])] {
-        check(
-            &sparse(&[2, 3], indices).unwrap(),
-            &[2, 3],
-            &[0.0, 5.0, 0.0, 0.0, 0.0, 7.0],
-        );
+        check(&sparse(&[2, 3], indices).unwrap(), &[2, 3], &[0.0, 5.0, 0.0, 0.0, 0.0, 7.0]);
     }
 }
 
 #[test]
 fn a_sparse_tensor_is_not_trusted() {
-    for indices in [
-        integers("", &[1, 6]),
-        integers("", &[-1, 0]),
-        coordinates(&[0, 3, 1, 0]),
-    ] {
-        check_refused(
-            sparse(&[2, 3], indices),
-            Invalid,
-            &["`w`", "outside the shape [2, 3]"],
-        );
+    for indices in [integers("", &[1, 6]), integers("", &[-1, 0]), coordinates(&[0, 3, 1, 0])] {
+        check_refused(sparse(&[2, 3], indices), Invalid, &["`w`", "outside the shape [2, 3]"]);
     }
-    check_refused(
-        sparse(&[2, 3], integers("", &[1])),
-        Invalid,
-        &["2 values", "int64[1]"],
-    );
-    check_refused(
-        sparse(&[1 << 30], integers("", &[0, 1])),
-        Unsupported,
-        &["limit"],
-    );
+    check_refused(sparse(&[2, 3], integers("", &[1])), Invalid, &["2 values", "int64[1]"]);
+    check_refused(sparse(&[1 << 30], integers("", &[0, 1])), Unsupported, &["limit"]);
 }

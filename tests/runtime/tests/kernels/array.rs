@@ -166,7 +166,10 @@ impl Array {
 
     /// The sum of the products of `pairs`.
     fn dot(&self, pairs: impl Iterator<Item = [Number; 2]>) -> Number {
-        self.fold(Reduction::Sum, pairs.map(|pair| self.fold(Reduction::Product, pair.into())).collect())
+        self.fold(
+            Reduction::Sum,
+            pairs.map(|pair| self.fold(Reduction::Product, pair.into())).collect(),
+        )
     }
 
     pub fn scan(&self, reduction: Reduction, axis: usize) -> Self {
@@ -180,7 +183,8 @@ impl Array {
     pub fn scatter(&self, indices: &Self, updates: &Self, reduction: Option<Reduction>) -> Self {
         let (mut result, width) = (self.clone(), self.shape[1..].iter().product::<usize>());
         for (at, update) in updates.data.iter().enumerate() {
-            let place = &mut result.data[self.index(0, indices.data[at / width]) * width + at % width];
+            let place =
+                &mut result.data[self.index(0, indices.data[at / width]) * width + at % width];
             *place = reduction.map_or(*update, |it| self.fold(it, vec![*place, *update]));
         }
         result
@@ -207,7 +211,12 @@ impl Array {
         let (batch, m, k, n) = (broadcast_shape([a_batch, b_batch]), *m, *k, *n);
         if self.dtype.is_integer() {
             return Self::build(self.dtype, &[&batch[..], &[m, n]].concat(), |at| {
-                let pair = |step| [self.at(&with(at, at.len() - 1, step)), other.at(&with(at, at.len() - 2, step))];
+                let pair = |step| {
+                    [
+                        self.at(&with(at, at.len() - 1, step)),
+                        other.at(&with(at, at.len() - 2, step)),
+                    ]
+                };
                 self.dot((0..k).map(pair))
             });
         }

@@ -19,8 +19,11 @@ fn scores(t: &Twin, heads: usize, [m, keys]: [Dim; 2], depth: usize) -> Val<'_> 
 
 fn plain(name: &str, [heads, m, keys, depth, width]: [usize; 5]) -> Case {
     let case = case(name, move |t| {
-        let (scores, bias) = (scores(t, heads, [m.into(), keys.into()], depth), t.floats([m, keys]));
-        let y = map!(scores, bias => scores + bias).softmax(&[2]).matmul(&t.floats([heads, keys, width]));
+        let (scores, bias) =
+            (scores(t, heads, [m.into(), keys.into()], depth), t.floats([m, keys]));
+        let y = map!(scores, bias => scores + bias)
+            .softmax(&[2])
+            .matmul(&t.floats([heads, keys, width]));
         map!(y => y + 0.125).transpose(&[1, 0, 2]).output("y");
     });
     case.expect(move |launches, device| {
@@ -29,34 +32,34 @@ fn plain(name: &str, [heads, m, keys, depth, width]: [usize; 5]) -> Case {
 }
 
 fn masks(t: &Twin, m: usize) {
-            // The first keys, the last keys, all of them, and a score that is NaN or infinite.
-            let hides = |at: usize| match (at / 40, at % 40) {
-                (0, ..36) | (1, 3..) | (2, _) => MASKED,
-                (3, 7) => f32::NAN,
-                (4, 38) => f32::INFINITY,
-                (5, _) => f32::MIN,
-                _ => 0.0,
-            };
-            let mask = t.given(&[m, 40], &(0..m * 40).map(hides).collect::<Vec<_>>());
-            for zeroes_nan in [false, true] {
-                let scores = scores(t, 2, [m.into(), 40.into()], 4);
-                let mut weights = map!(scores, mask => scores + mask).softmax(&[2]);
-                if zeroes_nan {
-                    let reference = |[x]: [f64; 1]| if x.is_nan() { 0.0 } else { x };
-                    weights = map([&weights], |[x]| x.is_nan().select(x.constant(0.0), x), reference);
-                }
-                weights.matmul(&t.floats([40, 4])).output(&format!("zeroes NaN: {zeroes_nan}"));
-            }
+    // The first keys, the last keys, all of them, and a score that is NaN or infinite.
+    let hides = |at: usize| match (at / 40, at % 40) {
+        (0, ..36) | (1, 3..) | (2, _) => MASKED,
+        (3, 7) => f32::NAN,
+        (4, 38) => f32::INFINITY,
+        (5, _) => f32::MIN,
+        _ => 0.0,
+    };
+    let mask = t.given(&[m, 40], &(0..m * 40).map(hides).collect::<Vec<_>>());
+    for zeroes_nan in [false, true] {
+        let scores = scores(t, 2, [m.into(), 40.into()], 4);
+        let mut weights = map!(scores, mask => scores + mask).softmax(&[2]);
+        if zeroes_nan {
+            let reference = |[x]: [f64; 1]| if x.is_nan() { 0.0 } else { x };
+            weights = map([&weights], |[x]| x.is_nan().select(x.constant(0.0), x), reference);
         }
+        weights.matmul(&t.floats([40, 4])).output(&format!("zeroes NaN: {zeroes_nan}"));
+    }
+}
 
 pub fn cases() -> Vec<Case> {
     vec![
         plain("whole tiles", [2, 32, 64, 16, 16]),
         plain("ragged", [3, 19, 45, 5, 7]),
         plain("one query", [2, 1, 9, 8, 12]),
-        plain("tall tiles", [1, 70, 33, 12, 36]).posing(one_unit).only(|target, form| {
-            target != Target::WgpuFloor && form == Form::Plain
-        }),
+        plain("tall tiles", [1, 70, 33, 12, 36])
+            .posing(one_unit)
+            .only(|target, form| target != Target::WgpuFloor && form == Form::Plain),
         case("any length", |t| {
             let sizes = [t.symbol("m", &[20, 1, 3, 40]), t.symbol("keys", &[33, 1, 0, 70])];
             let v = t.floats([sizes[1].clone(), 8.into()]);

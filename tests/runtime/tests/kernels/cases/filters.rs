@@ -35,7 +35,8 @@ pub fn cases() -> Vec<Case> {
         winograd("large", [1, 64, 27, 28], 64, [[1, 1], [1, 1]]).quick_on(|it| it == Target::Cuda),
         case("batch norm", |t| {
             let per_filter = || t.weights(&[6, 1]);
-            let (bias, mean, factor, shift) = (per_filter(), per_filter(), per_filter(), per_filter());
+            let (bias, mean, factor, shift) =
+                (per_filter(), per_filter(), per_filter(), per_filter());
             let y = t.floats([2, 4, 9]).conv(&t.weights(&[6, 4, 3]), 1, &[slide(3, 1, 1, [1, 1])]);
             let y = map!(y, bias => y + bias);
             map!(y, mean, factor, shift => (y - mean) * factor / 0.5 + shift).output("y");
@@ -52,7 +53,8 @@ pub fn cases() -> Vec<Case> {
             let y = fresh();
             map!(y, factor => y * factor).output("used twice");
             y.output("unscaled");
-            let (y, huge) = (fresh(), t.constant(Tensor::new([4, 1], vec![f32::INFINITY; 4]).unwrap()));
+            let (y, huge) =
+                (fresh(), t.constant(Tensor::new([4, 1], vec![f32::INFINITY; 4]).unwrap()));
             map!(y, huge => y * huge).output("infinite");
             let shared = t.weights(&[4, 2, 1]);
             let y = conv(shared.clone());

@@ -38,7 +38,7 @@ macro_rules! integers {
         |t| {
             let [a, b] = pairs::<$type>(t, &$values.map(|it| it as $type));
             let amount = |b: $type| u32::try_from(i128::from(b)).unwrap_or(u32::MAX);
-            let abs = |b: $type| i128::from(b).abs() as $type;
+            let abs = |b: $type| i128::from(b).unsigned_abs() as $type;
             table! { [&a, &b], $type, [a, b],
                 "add, sub": (a + b).max(a - b) => a.wrapping_add(b).max(a.wrapping_sub(b)),
                 "mul": a * b / 2 => a.wrapping_mul(b) / 2,
@@ -58,7 +58,8 @@ macro_rules! integers {
 }
 
 /// Values that become the edges of every narrower type.
-const EDGES: [i64; 16] = [0, 1, -1, 2, 7, -7, 8, 31, 33, 64, 127, -128, 32_767, -32_768, i64::MAX, i64::MIN];
+const EDGES: [i64; 16] =
+    [0, 1, -1, 2, 7, -7, 8, 31, 33, 64, 127, -128, 32_767, -32_768, i64::MAX, i64::MIN];
 
 fn casts(x: Val) {
     DType::ALL.iter().for_each(|to| x.cast(*to).output(&to.to_string()));
@@ -107,7 +108,8 @@ pub fn cases() -> Vec<Case> {
             let more = [1e-305, 1e-299, 0.31, -700.0, 709.5, 710.0, 1e300];
             functions(t.given(&[FLOATS.len() + 7], &[&FLOATS.map(f64::from)[..], &more].concat()))
         }),
-        case("unary float16", |t| functions(t.given(&[FLOATS.len()], &FLOATS.map(f16::from_f32)))).slow(),
+        case("unary float16", |t| functions(t.given(&[FLOATS.len()], &FLOATS.map(f16::from_f32))))
+            .slow(),
         case("binary", |t| operators(pairs(t, &FLOATS))),
         case("binary float64", |t| operators(pairs(t, &FLOATS.map(f64::from)))).slow(),
         case("binary float16", |t| operators(pairs(t, &FLOATS.map(f16::from_f32)))).slow(),
@@ -168,7 +170,18 @@ pub fn cases() -> Vec<Case> {
             }
         }),
         case("casts of float32", |t| {
-            let more = [127.9, -128.5, 256.0, 7e4, 2_147_483_520.0, 2_147_483_648.0, -3e9, 5e9, 1e19, 2e19];
+            let more = [
+                127.9,
+                -128.5,
+                256.0,
+                7e4,
+                2_147_483_520.0,
+                2_147_483_648.0,
+                -3e9,
+                5e9,
+                1e19,
+                2e19,
+            ];
             casts(t.given(&[FLOATS.len() + 10], &[&FLOATS[..], &more].concat()))
         }),
         case("casts of bool", |t| casts(t.given(&[3], &[true, false, true]))).slow(),

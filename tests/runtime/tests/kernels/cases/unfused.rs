@@ -15,7 +15,10 @@ pub fn cases() -> Vec<Case> {
             x.transpose(&[1, 2, 0]).scan(Product, 2).output("product");
         }),
         case("scan, very long", |t| numbers(t, &[70_001], DType::I32).scan(Sum, 0).output("sum")),
-        case("scan, past NaN", |t| t.given(&[4], &[2.0, 1.0, f32::NAN, 0.0]).scan(Min, 0).output("min")).slow(),
+        case("scan, past NaN", |t| {
+            t.given(&[4], &[2.0, 1.0, f32::NAN, 0.0]).scan(Min, 0).output("min")
+        })
+        .slow(),
         case("scatter, with repeats", |t| {
             let count = t.symbol("count", &[40, 0, 1, 300]);
             let (data, indices) = (t.floats([9, 5]), t.indices([count.clone()], 9));
