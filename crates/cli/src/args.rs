@@ -26,7 +26,7 @@ impl Model {
         let [owner, repo, file] = name.splitn(3, '/').collect::<Vec<_>>()[..] else {
             bail!("`hf:{name}` is not of the form hf:OWNER/REPO/FILE")
         };
-        Ok(streamloom::hub::download(&format!("{owner}/{repo}"), file)?)
+        Ok(streamloom::hub::download_model(&format!("{owner}/{repo}"), file)?)
     }
 }
 

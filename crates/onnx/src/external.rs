@@ -1,6 +1,6 @@
 //! Tensors whose bytes are in another file.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::io::{Seek, SeekFrom};
 use std::path::{Component, Path, PathBuf};
 
@@ -79,6 +79,27 @@ impl<'a> External<'a> {
         let read = file.seek(SeekFrom::Start(start)).and_then(|_| source::read_exactly(file, len));
         Ok(seen.ranges.entry((start, len)).or_insert(read.map_err(failed)?).clone())
     }
+}
+
+/// Each location that a tensor of the model gives, once.
+pub(crate) fn locations(model: &proto::Model) -> Vec<String> {
+    let mut graphs: Vec<&proto::Graph> = model.graph.iter().collect();
+    let mut nodes: Vec<&proto::Node> = model.functions.iter().flat_map(|it| &it.nodes).collect();
+    let mut tensors: Vec<&proto::Tensor> = Vec::new();
+    while !(graphs.is_empty() && nodes.is_empty()) {
+        for graph in std::mem::take(&mut graphs) {
+            let sparse = graph.sparse.iter().flat_map(|it| [&it.values, &it.indices]);
+            tensors.extend(graph.initializers.iter().chain(sparse));
+            nodes.extend(&graph.nodes);
+        }
+        for attribute in nodes.drain(..).flat_map(|node| &node.attributes) {
+            tensors.extend(attribute.tensor.as_deref());
+            graphs.extend(attribute.graph.as_deref());
+        }
+    }
+    let entries = tensors.into_iter().flat_map(|tensor| &tensor.external);
+    let named = entries.filter(|entry| entry.key == "location").map(|entry| entry.value.clone());
+    BTreeSet::from_iter(named).into_iter().collect()
 }
 
 /// The file at `location`, which neither `..`, a root nor a link may take outside the model's folder.

@@ -89,6 +89,11 @@ pub fn load_with(path: &Path, kernels: &[Arc<dyn Custom>]) -> Result<Graph> {
     import::import(file::read(path, file::decode)?, Some(path), kernels)
 }
 
+/// The files that hold the weights of the model at `path`, as it names them.
+pub fn external_files(path: &Path) -> Result<Vec<String>> {
+    Ok(external::locations(&file::read(path, file::decode)?))
+}
+
 /// Reads a model that holds its own weights.
 pub fn from_bytes(bytes: impl Into<Bytes>) -> Result<Graph> {
     import::import(file::decode(&mut bytes.into())?, None, &[])

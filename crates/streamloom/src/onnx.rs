@@ -35,7 +35,7 @@ pub fn operators() -> Vec<&'static str> {
     streamloom_onnx::operators()
 }
 
-fn convert(error: streamloom_onnx::Error) -> Error {
+pub(crate) fn convert(error: streamloom_onnx::Error) -> Error {
     let kind = match error {
         streamloom_onnx::Error::Io { .. } => ErrorKind::Io,
         streamloom_onnx::Error::Unsupported(_) => ErrorKind::Unsupported,

@@ -10,12 +10,14 @@ use crate::{Attention, Leaf};
 
 /// Up to this many queries, both products are by the matrix-vector variant.
 const FEW: i64 = 8;
+/// Up to this many keys, the fused kernel makes one trip, which costs less than two more launches.
+const ONE_TILE: i64 = 32;
 
 pub(super) fn add(stages: &mut Stages, problem: &Problem, it: &Attention) -> Option<()> {
     let (sizes, last) = (stages.sizes, problem.shape.len() - 1);
     let suits = stages.device.class == DeviceClass::Gpu
         && !sizes.less(FEW, &problem.shape[last - 1])
-        && sizes.less(0, &it.keys)
+        && sizes.less(ONE_TILE, &it.keys)
         && sizes.choose("apart", 1, [0]) == 1;
     if !suits {
         return None;

@@ -71,13 +71,13 @@ fn the_dot_of_a_diamond() {
         digraph plan {
           node [style=filled, fontname="sans-serif"];
           t0 [label="upload x\nstream 0, 3 µs", shape=ellipse, fillcolor="#56b4e9"];
-          t1 [label="a\nstream 0, 8 µs", shape=box, fillcolor="#56b4e9"];
+          t1 [label="a\nstream 0, 3 µs", shape=box, fillcolor="#56b4e9"];
           t0 -> t1;
-          t2 [label="b\nstream 0, 8 µs", shape=box, fillcolor="#56b4e9"];
+          t2 [label="b\nstream 0, 3 µs", shape=box, fillcolor="#56b4e9"];
           t1 -> t2;
-          t3 [label="c\nstream 1, 8 µs", shape=box, fillcolor="#e69f00"];
+          t3 [label="c\nstream 1, 3 µs", shape=box, fillcolor="#e69f00"];
           t1 -> t3 [style=bold];
-          t4 [label="d\nstream 0, 8 µs", shape=box, fillcolor="#56b4e9"];
+          t4 [label="d\nstream 0, 3 µs", shape=box, fillcolor="#56b4e9"];
           t2 -> t4;
           t3 -> t4 [style=bold];
           t5 [label="download y0\nstream 0, 3 µs", shape=ellipse, fillcolor="#56b4e9"];
@@ -94,6 +94,6 @@ fn the_summary_of_a_diamond() {
         kernels  4
         streams  2, with 2 waits
         memory   49.2 kB of arena (49.2 kB alive at most on one stream), 49.2 kB of weights
-        time     30 µs (36 µs on one stream, 29 µs at best), modelled"#]]
+        time     15 µs (17 µs on one stream, 14 µs at best), modelled"#]]
     .assert_eq(&plan(diamond(), Streams::AtMost(2)).summary().to_string());
 }

@@ -56,7 +56,7 @@ pub fn cases() -> Vec<Case> {
     vec![
         plain("whole tiles", [2, 32, 64, 16, 16]),
         plain("ragged", [3, 19, 45, 5, 7]),
-        plain("one query", [2, 1, 9, 8, 12]),
+        plain("one query", [2, 1, 45, 8, 12]),
         plain("tall tiles", [1, 70, 33, 12, 36])
             .posing(one_unit)
             .only(|target, form| target != Target::WgpuFloor && form == Form::Plain),
