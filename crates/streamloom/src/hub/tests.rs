@@ -1,4 +1,3 @@
-
 use std::io::{BufRead, BufReader};
 use std::net::TcpListener;
 use std::sync::mpsc::{Receiver, channel};
