@@ -33,7 +33,13 @@ impl<'a> Thin<'a> {
     pub fn of(product: &'a Product, shape: &[Dim], sizes: &Sizes) -> Option<Self> {
         let [batch, m, n, _] = product.extents(shape);
         let mut sides = [(&product.a, &product.m, m), (&product.b, &product.n, n)];
-        let few = sides.each_ref().map(|side| !sizes.less(MOST_VECTORS, &side.2));
+        let is_few = |count: i64| count <= MOST_VECTORS.into();
+        let few = match sides.each_ref().map(|side| side.2.constant()) {
+            // A side that is always few serves every shape, with no variants for the other's small sizes.
+            [Some(count), None] if is_few(count) => [true, false],
+            [None, Some(count)] if is_few(count) => [false, true],
+            _ => sides.each_ref().map(|side| !sizes.less(MOST_VECTORS, &side.2)),
+        };
         match few {
             [false, false] => return None,
             [true, true] if sizes.less(&sides[1].2, &sides[0].2) => sides.reverse(),
