@@ -7,7 +7,7 @@ use std::process::{Child, Stdio};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::outside::{cheap_cargo, installed};
+use crate::outside::{cheap_cargo, forget_builds, installed};
 use crate::process::{Run, command};
 use crate::workspace::Workspace;
 use crate::{args, snapshot};
@@ -116,6 +116,7 @@ pub fn check(workspace: &Workspace, models: &Path, full: bool) -> Result<()> {
                 ensure!(!curl.arg(format!("{address}/{path}")).read()?.is_empty(), "no answer");
             }
             Step::Cargo(args) if full => {
+                forget_builds(workspace)?;
                 cheap_cargo(workspace).args(&args).env("STREAMLOOM_CACHE_DIR", &cache).run()?;
                 if args[0] == "install" {
                     program = installed(workspace);

@@ -33,6 +33,19 @@ pub fn cheap_cargo(workspace: &Workspace) -> Command {
     cargo
 }
 
+/// Makes [`cheap_cargo`] compile this workspace's crates afresh. `cargo install` names them by their place
+/// in the workspace, so it would take those of another commit or another copy for its own.
+pub fn forget_builds(workspace: &Workspace) -> Result<()> {
+    let fingerprints = fs::read_dir(workspace.scratch("outside/build/release/.fingerprint"));
+    for entry in fingerprints.into_iter().flatten() {
+        let entry = entry?;
+        if entry.file_name().to_string_lossy().starts_with(LIBRARY) {
+            fs::remove_dir_all(entry.path())?;
+        }
+    }
+    Ok(())
+}
+
 /// The program that [`cheap_cargo`] last installed.
 pub fn installed(workspace: &Workspace) -> PathBuf {
     workspace.scratch("outside/installed/bin/streamloom")
@@ -126,6 +139,7 @@ impl Checks<'_> {
     }
 
     fn use_program(&self, folder: &Path, source: &[&str]) -> Result<()> {
+        forget_builds(self.workspace)?;
         self.cargo(folder, "install --locked --force").args(source).run()?;
         let mut run = command(installed(self.workspace));
         run.args(["run", "--backend", "cpu"]).arg(self.model.with_extension("onnx"));
