@@ -118,9 +118,7 @@ impl Case {
         let variants = VARIANTS.into_iter().filter(|it| (self.applies)(it.1, it.2));
         let make = |(prefix, target, form): (&str, Target, Form)| {
             let (case, name) = (self.clone(), format!("{prefix}{}", self.name));
-            // Vulkan runs the very kernels that wgpu does.
-            let is_new = target == Target::Cpu || (form == Form::Plain && target != Target::Vulkan);
-            let quick = (self.quick)(target) && is_new;
+            let quick = (self.quick)(target) && (target == Target::Cpu || form == Form::Plain);
             when(
                 quick || is_full(),
                 trial(target.backend(), &name, move |_| case.run(target, form)),
