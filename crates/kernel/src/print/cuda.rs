@@ -108,6 +108,19 @@ impl Syntax for Cuda {
             "to_half",
             r#"__device__ inline unsigned short to_half(float x) { unsigned short h; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(h) : "f"(x)); return h; }"#,
         ),
+        // In about one compilation in ten, NVRTC 12.9 splits some `float4` load of shared memory, and
+        // the narrower part can have bank conflicts. It leaves a load of two 64-bit words whole.
+        (
+            "shared_vector",
+            r#"__device__ inline float4 shared_vector(const float* p) {
+  ulonglong2 w;
+  memcpy(&w, __builtin_assume_aligned(p, 16), 16);
+  float4 v;
+  asm("mov.b64 {%0, %1}, %2;" : "=f"(v.x), "=f"(v.y) : "l"(w.x));
+  asm("mov.b64 {%0, %1}, %2;" : "=f"(v.z), "=f"(v.w) : "l"(w.y));
+  return v;
+}"#,
+        ),
     ];
     const BARRIER: &str = "__syncthreads();";
 
@@ -166,6 +179,9 @@ impl Syntax for Cuda {
             Expr::Load { array, index, when } => {
                 let element = format!("{}[{}]", array_name(array), name(index));
                 let (load, zero) = match ty {
+                    Type::F32x4 if printer.function.arrays[array.0].shared.is_some() => {
+                        (format!("shared_vector(&{element})"), "float4{}".into())
+                    }
                     Type::F32x4 => (format!("*(const float4*)&{element}"), "float4{}".into()),
                     _ if printer.function.arrays[array.0].packed == Some(DType::F16) => {
                         (format!("from_half({element})"), "0.0f".into())
