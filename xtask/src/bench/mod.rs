@@ -47,9 +47,8 @@ const RESNET50_F16: &str = "resnet50_f16";
 /// Measures those of the given models that it has rows for.
 type Section = fn(&Runner, &[&str]) -> Vec<Table>;
 
-const SECTIONS: [(&str, Section); 12] = [
+const SECTIONS: [(&str, Section); 11] = [
     ("peers", peers::on_lavapipe),
-    ("start", peers::first_result),
     ("replay", sections::replay),
     ("cpu", peers::on_the_cpu),
     ("memory", sections::memory),

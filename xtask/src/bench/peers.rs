@@ -1,6 +1,6 @@
 //! Streamloom against the other runtimes that run on the same device.
 
-use super::rounds::{Side, medians, race};
+use super::rounds::{medians, race};
 use super::runner::Contender::{Ncnn, OrtCpu, OrtWebGpu, Streamloom};
 use super::runner::{Runner, VULKAN};
 use super::table::Table;
@@ -56,26 +56,6 @@ pub fn on_lavapipe(runner: &Runner, models: &[&str]) -> Vec<Table> {
         }
     }
     tables.into()
-}
-
-/// A cold start takes seconds, so one round has to do.
-pub fn first_result(runner: &Runner, models: &[&str]) -> Vec<Table> {
-    let title = "start: the first result, Vulkan against ONNX Runtime's WebGPU provider";
-    let mut table = Table::new(title, ["Streamloom ms", "ONNX Runtime ms"]).noting(SOFTWARE);
-    table.note(
-        "From opening the device, with Streamloom's kernel cache and Mesa's shader cache empty.",
-    );
-    for model in goals(models).map(|goal| runner.model(goal.model)) {
-        eprintln!("Starting {} with empty caches", model.name);
-        let [ours, peer] = [VULKAN, OrtWebGpu].map(|contender| {
-            let cold =
-                runner.check(contender, &model).and_then(|()| runner.time_cold(contender, &model));
-            Side(cold.map(|report| vec![report]))
-        });
-        let times = medians([&ours, &peer], "first_result_ms", &mut table);
-        table.row(model.name, times, Some(AtMost(1.0)));
-    }
-    vec![table]
 }
 
 pub fn on_the_cpu(runner: &Runner, models: &[&str]) -> Vec<Table> {

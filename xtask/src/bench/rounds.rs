@@ -24,10 +24,7 @@ impl Side {
 pub fn medians(sides: [&Side; 2], field: &str, table: &mut Table) -> Result<[f64; 2]> {
     let mut median = |side: &Side| {
         let reports = shared(&side.0)?;
-        table.note(&match reports.len() {
-            1 => "One process for each side, one after the other.".into(),
-            rounds => format!("The median of {rounds} interleaved rounds."),
-        });
+        table.note(&format!("The median of {} interleaved rounds.", reports.len()));
         table.note(&format!("Measured on: {}", reports[0].text("device")?));
         side.sorted(field).map(|sorted| sorted[sorted.len() / 2])
     };

@@ -155,14 +155,6 @@ impl<'w> Runner<'w> {
         Report::of(&mut self.timer(contender, model, self.seconds)?, self.seconds)
     }
 
-    /// Times a start with empty caches. The report has `device` and `first_result_ms`.
-    pub fn time_cold(&self, contender: Contender, model: &Model) -> Result<Report> {
-        fs::remove_dir_all(self.scratch("cold")?)?;
-        let mut timer = self.timer(contender, model, 0.0)?;
-        timer.env("STREAMLOOM_CACHE_DIR", self.scratch("cold/kernels")?);
-        Report::of(timer.env("MESA_SHADER_CACHE_DIR", self.scratch("cold/mesa")?), 0.0)
-    }
-
     /// The most resident memory, in bytes, of a process that loads a model on the CPU and runs it
     /// a few times.
     pub fn peak_memory(&self, model: &Model) -> Result<f64> {
