@@ -22,6 +22,7 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("backend-wgpu", &["device-api"]),
     ("backend-vulkan", &["device-api"]),
     ("backend-cpu", &["device-api"]),
+    ("conformance", &["device-api"]),
     (
         "streamloom",
         &[
@@ -44,7 +45,7 @@ const LAYERS: &[(&str, &[&str])] = &[
 
 /// Each crate that speaks to a driver, and the folders of `crates/` that may depend on it.
 const DRIVERS: &[(&str, &[&str])] = &[
-    ("cudarc", &["backend-cuda"]),
+    ("cudarc", &["backend-cuda", "streamloom"]),
     ("wgpu", &["backend-wgpu"]),
     ("ash", &["backend-vulkan", "backend-wgpu"]),
 ];

@@ -83,7 +83,9 @@ impl CpuDevice {
     }
 }
 
-impl Device for CpuDevice {
+// SAFETY: each stream is one thread that runs its queue in order, and a queued op holds its memory and
+// its kernel.
+unsafe impl Device for CpuDevice {
     type Memory = CpuMemory;
     type Event = CpuEvent;
     type Kernel = CpuKernel;

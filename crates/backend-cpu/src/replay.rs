@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use streamloom_device_api::{Command, Error, Limits, Program, Resources, Result, Work};
+use streamloom_device_api::{Command, Error, Limits, Program, Resources, Result, Work, check};
 
 use crate::CpuDevice;
 use crate::counter::Counter;
@@ -12,7 +12,7 @@ use crate::device::Shared;
 use crate::op::Op;
 use crate::worker::{Message, Worker};
 
-enum Step {
+enum ResolvedCommand {
     Op(Op),
     Record(usize),
     Wait(usize),
@@ -20,7 +20,7 @@ enum Step {
 
 /// What the streams' threads share of a replay.
 pub(crate) struct Script {
-    streams: Vec<Vec<Step>>,
+    streams: Vec<Vec<ResolvedCommand>>,
     /// How many runs have recorded each event. Counting spares resetting them between runs.
     events: Vec<Counter>,
 }
@@ -38,12 +38,12 @@ impl Script {
         run: u64,
         skip: Option<&AtomicBool>,
     ) {
-        for step in &self.streams[stream] {
-            match step {
-                // SAFETY: the caller's promise, and the waits before this step are over.
-                Step::Op(op) => unsafe { device.run(op, skip) },
-                Step::Record(event) => self.events[*event].advance(),
-                Step::Wait(event) => self.events[*event].spin_until(run),
+        for command in &self.streams[stream] {
+            match command {
+                // SAFETY: the caller's promise, and the waits before this command are over.
+                ResolvedCommand::Op(op) => unsafe { device.run(op, skip) },
+                ResolvedCommand::Record(event) => self.events[*event].advance(),
+                ResolvedCommand::Wait(event) => self.events[*event].spin_until(run),
             }
         }
     }
@@ -63,10 +63,11 @@ impl CpuReplay {
         resources: &Resources<'_, CpuDevice>,
     ) -> Result<Self> {
         resources.check(program)?;
-        let mut streams: Vec<Vec<Step>> = program.streams.iter().map(|_| Vec::new()).collect();
+        let mut streams: Vec<Vec<ResolvedCommand>> =
+            program.streams.iter().map(|_| Vec::new()).collect();
         for position in program.issue_order()? {
-            let step = resolve(limits, program.command(position), resources)?;
-            streams[position.stream.index()].push(step);
+            let resolved = resolve(limits, program.command(position), resources)?;
+            streams[position.stream.index()].push(resolved);
         }
         let events = (0..program.events).map(|_| Counter::default()).collect();
         let workers = &resources.streams[..streams.len().max(1)];
@@ -85,8 +86,10 @@ impl CpuReplay {
         let run = self.runs.get() + 1;
         self.runs.set(run);
         let _turn = (self.workers.len() > 1).then(|| main.device().replay_turn.lock());
-        for (stream, (steps, worker)) in self.script.streams.iter().zip(&self.workers).enumerate() {
-            if !steps.is_empty() {
+        for (stream, (commands, worker)) in
+            self.script.streams.iter().zip(&self.workers).enumerate()
+        {
+            if !commands.is_empty() {
                 worker.send(Message::Replay { script: self.script.clone(), stream, run });
             }
         }
@@ -98,19 +101,17 @@ fn resolve(
     limits: &Limits,
     command: &Command,
     resources: &Resources<'_, CpuDevice>,
-) -> Result<Step> {
-    Ok(Step::Op(match command {
-        Command::Record(event) => return Ok(Step::Record(event.index())),
-        Command::Wait(event) => return Ok(Step::Wait(event.index())),
+) -> Result<ResolvedCommand> {
+    Ok(ResolvedCommand::Op(match command {
+        Command::Record(event) => return Ok(ResolvedCommand::Record(event.index())),
+        Command::Wait(event) => return Ok(ResolvedCommand::Wait(event.index())),
         Command::Copy { from, to } => Op::copy(resources.slice(*from)?, resources.slice(*to)?)?,
         Command::FillZero(range) => Op::fill_zero(resources.slice(*range)?)?,
         Command::Launch(launch) => {
             let Work::Kernel { kernel, grid, scalars } = &launch.work else {
-                return Err(Error::Unsupported("this device has no GEMM library".into()));
+                return Err(check::no_gemm_library());
             };
-            let kernel = resources.kernels.get(kernel.index()).ok_or_else(|| {
-                Error::Invalid(format!("`{}` names a kernel that was not supplied", launch.label))
-            })?;
+            let kernel = resources.kernel(*kernel)?;
             Op::launch(limits, kernel, *grid, &resources.slices(&launch.buffers)?, scalars)?
         }
         _ => return Err(Error::Unsupported(format!("the CPU backend cannot run {command:?}"))),

@@ -191,9 +191,9 @@ impl Blas {
         let Gemm { batch, m, n, k, .. } = *gemm;
         let batch_stride = u64::from(m) * u64::from(n);
         let dense = Matrix { offset: 0, column_major: false, leading: n, batch_stride };
-        let a = Operand::new("a", a, gemm.a, gemm.factors, [batch, m, k])?;
-        let b = Operand::new("b", b, gemm.b, gemm.factors, [batch, k, n])?;
-        let c = Operand::new("c", c, dense, gemm.result, [batch, m, n])?;
+        let a = BlasMatrix::new("a", a, gemm.a, gemm.factors, [batch, m, k])?;
+        let b = BlasMatrix::new("b", b, gemm.b, gemm.factors, [batch, k, n])?;
+        let c = BlasMatrix::new("c", c, dense, gemm.result, [batch, m, n])?;
         let (batch, m, n, k) = (int(batch)?, int(m)?, int(n)?, int(k)?);
         let workspace = without_provenance_mut(CudaMemory::start(workspace) as usize);
         let api = &self.api;
@@ -302,14 +302,14 @@ impl Types {
 }
 
 /// The transpose of a matrix, in cuBLAS's terms.
-struct Operand {
+struct BlasMatrix {
     operation: cublasOperation_t,
     start: *mut c_void,
     leading: c_int,
     stride: c_longlong,
 }
 
-impl Operand {
+impl BlasMatrix {
     fn new(
         name: &str,
         buffer: Slice<'_, CudaMemory>,

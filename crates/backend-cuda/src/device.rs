@@ -25,10 +25,11 @@ struct Equipment {
 }
 
 impl Equipment {
-    fn find(driver: &Driver, device: CUdevice, search: &Search) -> Result<Self> {
+    fn find(driver: &Driver, ordinal: usize, device: CUdevice, search: &Search) -> Result<Self> {
         let capability = info::capability(driver, device)?;
         let compiler = Compiler::find_for(search, driver.version.0, capability)?;
         let mut info = info::describe(driver, device, capability, compiler.target(capability)?)?;
+        info.cuda_ordinal = Some(ordinal);
         let blas = blas::find(search, driver.version.0, capability)?;
         match blas {
             Some(_) => {
@@ -44,8 +45,8 @@ impl Equipment {
 /// Lists the GPUs in the driver's order, or says what must be installed to use them.
 pub fn devices() -> Result<Vec<DeviceInfo>> {
     let (driver, search) = (Driver::load()?, Search::new());
-    let describe = |device| Ok(Equipment::find(&driver, device, &search)?.info);
-    driver.devices()?.into_iter().map(describe).collect()
+    let describe = |(ordinal, device)| Ok(Equipment::find(&driver, ordinal, device, &search)?.info);
+    driver.devices()?.into_iter().enumerate().map(describe).collect()
 }
 
 /// Whether the machine seems to have an NVIDIA GPU, even if [`devices`] fails: a driver is installed,
@@ -67,7 +68,7 @@ pub struct CudaDevice {
 }
 
 impl CudaDevice {
-    /// Opens entry `index` of [`devices`].
+    /// Opens the GPU that the driver numbers `index`.
     pub fn open(index: usize) -> Result<Self> {
         let driver = Driver::load()?;
         let devices = driver.devices()?;
@@ -75,18 +76,21 @@ impl CudaDevice {
             Error::Unavailable(format!("there is no CUDA device {index}; found {}", devices.len()))
         })?;
         let Equipment { info, capability, compiler, blas } =
-            Equipment::find(&driver, device, &Search::new())?;
+            Equipment::find(&driver, index, device, &Search::new())?;
         let context = Arc::new(Context::retain(driver, device, info)?);
         Ok(Self { context, capability, compiler, blas: blas.map(Arc::new) })
     }
 
     /// The compiler that was chosen for this GPU and its driver.
+    #[doc(hidden)]
     pub fn compiler(&self) -> &Compiler {
         &self.compiler
     }
 }
 
-impl Device for CudaDevice {
+// SAFETY: the driver keeps the order of streams and events, every handle holds the context, and a
+// stream's ledger holds what its work in flight uses.
+unsafe impl Device for CudaDevice {
     type Memory = CudaMemory;
     type Event = CudaEvent;
     type Kernel = CudaKernel;

@@ -89,15 +89,23 @@ impl CudaReplay {
                 .stand_in(program.streams.get(index).is_some_and(|all| all.iter().any(is_product)))
         };
         let originals = &mut resources.streams[..program.streams.len().max(1)];
-        let mut streams =
-            originals.iter_mut().enumerate().map(stand_in).collect::<Result<Vec<_>>>()?;
+        let mut streams = originals
+            .iter_mut()
+            .map(|stream| &mut **stream)
+            .enumerate()
+            .map(stand_in)
+            .collect::<Result<Vec<_>>>()?;
         let events =
             (0..program.events).map(|_| CudaEvent::new(context)).collect::<Result<Vec<_>>>()?;
 
         let origin = streams[0].handle.raw();
         let Resources { kernels, slots, .. } = *resources;
-        let mut captured =
-            Resources::<CudaDevice> { kernels, slots, events: &events, streams: &mut streams };
+        let mut captured = Resources::<CudaDevice> {
+            kernels,
+            slots,
+            events: &events,
+            streams: streams.iter_mut().collect(),
+        };
         let graph = capture(context, origin, || {
             // SAFETY: every stream with commands has joined the capture, so none of them runs.
             order

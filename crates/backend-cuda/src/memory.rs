@@ -17,13 +17,13 @@ pub struct CudaMemory(pub(crate) Arc<Allocation>);
 
 #[derive(Debug)]
 pub(crate) struct Allocation {
-    block: Block,
+    storage: Storage,
     kind: MemoryKind,
     size: u64,
 }
 
 #[derive(Debug)]
-enum Block {
+enum Storage {
     Device(Handle<CUdeviceptr>),
     Pinned(Handle<*mut c_void>),
     Borrowed(Loan),
@@ -56,7 +56,7 @@ impl CudaMemory {
             if is_too_large { Err(exhausted.clone()) } else { context.check(status) }
         };
         let driver = &context.driver;
-        let block = match kind {
+        let storage = match kind {
             MemoryKind::Device if size > context.info.limits.max_allocation => {
                 return Err(exhausted);
             }
@@ -64,7 +64,7 @@ impl CudaMemory {
             MemoryKind::Device => unsafe {
                 let mut raw = 0;
                 check(driver.beside_captures(|| cu!(driver, cuMemAlloc_v2(&mut raw, padded))))?;
-                Block::Device(Handle::new(context, raw, driver.api.cuMemFree_v2))
+                Storage::Device(Handle::new(context, raw, driver.api.cuMemFree_v2))
             },
             // Portable, so that every device's streams may copy it. Not write-combined, which the
             // host reads very slowly.
@@ -74,11 +74,11 @@ impl CudaMemory {
                 let flags = CU_MEMHOSTALLOC_PORTABLE;
                 let allocate = || cu!(driver, cuMemHostAlloc(&mut raw, padded, flags));
                 check(driver.beside_captures(allocate))?;
-                Block::Pinned(Handle::new(context, raw, driver.api.cuMemFreeHost))
+                Storage::Pinned(Handle::new(context, raw, driver.api.cuMemFreeHost))
             },
             _ => return Err(Error::Unsupported(format!("CUDA has no {kind:?} memory"))),
         };
-        Ok(Self(Arc::new(Allocation { block, kind, size })))
+        Ok(Self(Arc::new(Allocation { storage, kind, size })))
     }
 
     /// # Safety
@@ -92,24 +92,24 @@ impl CudaMemory {
     ) -> Result<Self> {
         context.check_not_lost()?;
         check::borrowed(address, size)?;
-        let block = Block::Borrowed(Loan { _owner: owner, address, context: context.clone() });
-        Ok(Self(Arc::new(Allocation { block, kind: MemoryKind::Device, size })))
+        let storage = Storage::Borrowed(Loan { _owner: owner, address, context: context.clone() });
+        Ok(Self(Arc::new(Allocation { storage, kind: MemoryKind::Device, size })))
     }
 
     pub(crate) fn context(&self) -> &Context {
-        match &self.0.block {
-            Block::Borrowed(loan) => &loan.context,
-            Block::Device(handle) => handle.context(),
-            Block::Pinned(handle) => handle.context(),
+        match &self.0.storage {
+            Storage::Borrowed(loan) => &loan.context,
+            Storage::Device(handle) => handle.context(),
+            Storage::Pinned(handle) => handle.context(),
         }
     }
 
     /// Where `slice` starts, in the address space that the host and all devices share.
     pub(crate) fn start(slice: Slice<'_, Self>) -> CUdeviceptr {
-        let start = match &slice.memory().0.block {
-            Block::Borrowed(loan) => loan.address,
-            Block::Device(handle) => handle.raw(),
-            Block::Pinned(handle) => handle.raw().expose_provenance() as u64,
+        let start = match &slice.memory().0.storage {
+            Storage::Borrowed(loan) => loan.address,
+            Storage::Device(handle) => handle.raw(),
+            Storage::Pinned(handle) => handle.raw().expose_provenance() as u64,
         };
         start + slice.offset()
     }

@@ -65,7 +65,7 @@ impl CudaStream {
             return Ok(blas.clone());
         }
         let Some(library) = &self.library else {
-            return Err(Error::Unsupported("this device has no GEMM library".into()));
+            return Err(check::no_gemm_library());
         };
         let blas = Arc::new(Blas::new(library, self.context())?);
         Ok(self.blas.insert(blas).clone())

@@ -8,9 +8,9 @@ use ash::vk;
 use gpu_allocator::AllocationSizes;
 use gpu_allocator::vulkan::{Allocator, AllocatorCreateDesc};
 use parking_lot::Mutex;
-use streamloom_device_api::{Error, Limits, Result};
+use streamloom_device_api::callbacks::Callbacks;
+use streamloom_device_api::{Error, Result};
 
-use crate::callbacks::Callbacks;
 use crate::instance::Instance;
 use crate::physical::{self, Physical};
 
@@ -96,10 +96,6 @@ impl Context {
             next_queue: AtomicUsize::new(0),
             lost: OnceLock::new(),
         })
-    }
-
-    pub(crate) fn limits(&self) -> &Limits {
-        &self.physical.info.limits
     }
 
     pub(crate) fn check(&self) -> Result<()> {

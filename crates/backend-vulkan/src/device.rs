@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use ash::vk;
+use streamloom_device_api::lowering::Lowering;
 use streamloom_device_api::wgsl::{self, Shader};
 use streamloom_device_api::{
     Code, Device, DeviceInfo, Error, Kernel, MemoryKind, Program, Resources, Result,
@@ -12,10 +13,8 @@ use streamloom_device_api::{
 use crate::context::Context;
 use crate::instance::Instance;
 use crate::kernel::{PipelineCache, Translation};
-use crate::op::Op;
-use crate::primer::Primer;
 use crate::{
-    VulkanEvent, VulkanKernel, VulkanMemory, VulkanReplay, VulkanStream, VulkanTimer, physical,
+    VulkanEvent, VulkanKernel, VulkanMemory, VulkanReplay, VulkanStream, VulkanTimer, op, physical,
 };
 
 /// Lists the usable devices, best first: discrete, integrated, then software.
@@ -34,16 +33,13 @@ pub struct VulkanDevice {
     /// Whether the driver has been seen to leave a pipeline cache empty, as lavapipe does. Making
     /// a pipeline in order to keep its cache is then wasted time.
     caches_nothing: AtomicBool,
-    primer: Option<Primer>,
 }
 
 impl VulkanDevice {
-    /// Opens entry `index` of [`devices`].
+    /// Opens the device at `index` among the usable ones, which are listed best first.
     pub fn open(index: usize) -> Result<Self> {
         let context = Arc::new(Context::open(index)?);
-        let compiles_late = context.physical.driver == vk::DriverId::MESA_LLVMPIPE;
-        let primer = compiles_late.then(|| Primer::new(index));
-        Ok(Self { context, caches_nothing: AtomicBool::new(false), primer })
+        Ok(Self { context, caches_nothing: AtomicBool::new(false) })
     }
 
     fn spirv(&self, kernel: &Kernel) -> Result<Vec<u8>> {
@@ -52,7 +48,9 @@ impl VulkanDevice {
     }
 }
 
-impl Device for VulkanDevice {
+// SAFETY: barriers and timeline semaphores keep the order, every handle holds the context, and a stream
+// holds each recording in flight, which holds what it names.
+unsafe impl Device for VulkanDevice {
     type Memory = VulkanMemory;
     type Event = VulkanEvent;
     type Kernel = VulkanKernel;
@@ -94,11 +92,7 @@ impl Device for VulkanDevice {
 
     /// The SPIR-V, and a pipeline cache that holds only this kernel.
     fn translate(&self, kernel: &Kernel) -> Result<Vec<u8>> {
-        let spirv = match &self.primer {
-            // SAFETY: the SPIR-V is this kernel's.
-            Some(primer) => unsafe { primer.around(kernel, || self.spirv(kernel)) },
-            None => self.spirv(kernel),
-        }?;
+        let spirv = self.spirv(kernel)?;
         let mut contents = Vec::new();
         if !self.caches_nothing.load(Relaxed) {
             // SAFETY: the cache starts empty.
@@ -127,10 +121,9 @@ impl Device for VulkanDevice {
     /// Puts the whole program on stream 0. A barrier costs far less than a semaphore between two
     /// queues, and the kernels between two barriers still overlap.
     unsafe fn issue(&self, program: &Program, resources: &mut Resources<'_, Self>) -> Result<()> {
-        self.primer.iter().for_each(Primer::finish);
-        let ops = Op::program(&self.context, program, resources)?;
+        let ops = op::lower(&self.context, program, resources)?;
         let (main, others) = resources.streams.split_at_mut(1);
-        let main = &mut main[0];
+        let main = &mut *main[0];
         self.context.owns(main.context(), "a stream")?;
         for (other, commands) in others.iter_mut().zip(program.streams.iter().skip(1)) {
             if !commands.is_empty() {
@@ -145,6 +138,6 @@ impl Device for VulkanDevice {
         program: &Program,
         resources: &mut Resources<'_, Self>,
     ) -> Result<VulkanReplay> {
-        VulkanReplay::new(&self.context, Op::program(&self.context, program, resources)?)
+        VulkanReplay::new(&self.context, op::lower(&self.context, program, resources)?)
     }
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use ash::vk;
 use streamloom_device_api::check::Signature;
+use streamloom_device_api::lowering::Lowering;
 use streamloom_device_api::{Error, Kernel, Result};
 
 use crate::context::Context;

@@ -5,7 +5,6 @@
 //! which a replay submits again. The loader is opened at run time. Nothing here knows of operators or
 //! of other backends.
 
-mod callbacks;
 mod context;
 mod device;
 mod instance;
@@ -14,7 +13,6 @@ mod levels;
 mod memory;
 mod op;
 mod physical;
-mod primer;
 mod recording;
 mod stream;
 mod timeline;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use ash::vk::{self, BufferUsageFlags as Usage};
 use gpu_allocator::vulkan::{Allocation, AllocationCreateDesc, AllocationScheme};
 use gpu_allocator::{AllocationError, MemoryLocation};
+use streamloom_device_api::lowering::Lowering;
 use streamloom_device_api::{Error, Memory, MemoryKind, Result, check};
 
 use crate::context::Context;

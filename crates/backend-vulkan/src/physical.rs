@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::ffi::CStr;
 
 use ash::vk::{self, PhysicalDeviceType as Type};
-use streamloom_device_api::{DeviceClass, DeviceInfo, Result};
+use streamloom_device_api::{DeviceInfo, Result, adapter};
 
 use crate::instance::{Instance, unavailable};
 
@@ -26,7 +26,6 @@ pub(crate) struct Physical {
     pub(crate) tick_ns: f64,
     /// Changes whenever the driver's pipeline caches stop being compatible.
     pub(crate) cache_id: u128,
-    pub(crate) driver: vk::DriverId,
     kind: Type,
     /// The same for one card under two drivers.
     card: [u8; vk::UUID_SIZE],
@@ -97,7 +96,7 @@ impl Physical {
         let max_allocation = largest.min(v11.max_memory_allocation_size).min(v13.max_buffer_size);
         let mut info = describe(&core, max_allocation);
         info.limits.max_loop_trips =
-            max_loop_trips(v12.driver_id, &text(v12.driver_info_as_c_str().ok()));
+            adapter::max_loop_trips(&info.name, &text(v12.driver_info_as_c_str().ok()));
         info.limits.int64 = features.shader_int64 == vk::TRUE;
         // The functions of float64 that WGSL lacks work on its bits.
         info.limits.float64 = info.limits.int64 && features.shader_float64 == vk::TRUE;
@@ -115,7 +114,6 @@ impl Physical {
             tick_bits: families[family].timestamp_valid_bits,
             tick_ns: core.limits.timestamp_period.into(),
             cache_id: u128::from_be_bytes(core.pipeline_cache_uuid),
-            driver: v12.driver_id,
             kind: core.device_type,
             card: v11.device_uuid,
         })
@@ -134,21 +132,11 @@ fn best_family(families: &[vk::QueueFamilyProperties]) -> Option<usize> {
     })
 }
 
-/// lavapipe silently leaves a shader's loops after 65,535 trips. Mesa 26.2 is known not to.
-fn max_loop_trips(driver: vk::DriverId, driver_info: &str) -> Option<u32> {
-    let mut numbers = driver_info.trim_start_matches("Mesa ").split('.').map(str::parse::<u32>);
-    let is_mended = matches!(
-        (numbers.next(), numbers.next()),
-        (Some(Ok(major)), Some(Ok(minor))) if (major, minor) >= (26, 2)
-    );
-    (driver == vk::DriverId::MESA_LLVMPIPE && !is_mended).then_some(65_535)
-}
-
 fn describe(core: &vk::PhysicalDeviceProperties, max_allocation: u64) -> DeviceInfo {
     // Core Vulkan does not tell a GPU's size, so WebGPU's baseline stands for a discrete one.
     let (real, mut info) = (&core.limits, DeviceInfo::webgpu());
     (info.backend, info.name) = ("vulkan", text(core.device_name_as_c_str().ok()));
-    let (limits, rates) = (&mut info.limits, &mut info.rates);
+    let limits = &mut info.limits;
     limits.max_allocation = max_allocation & !15;
     limits.max_binding = max_allocation.min(real.max_storage_buffer_range.into()) & !15;
     limits.max_bindings = MAX_BINDINGS
@@ -164,19 +152,8 @@ fn describe(core: &vk::PhysicalDeviceProperties, max_allocation: u64) -> DeviceI
     // A GPU overlaps the kernels between two barriers, even on one queue.
     limits.concurrent_streams = core.device_type != Type::CPU;
     match core.device_type {
-        Type::CPU => {
-            let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32);
-            info.class = DeviceClass::Software;
-            (limits.compute_units, limits.units_per_kernel) = (cores, cores);
-            rates.flops_per_us = 7e3 * f64::from(cores);
-            rates.bytes_per_us = 1e3 * f64::from(cores);
-            rates.launch_us = 16.0;
-        }
-        Type::INTEGRATED_GPU => {
-            (limits.compute_units, limits.units_per_kernel) = (12, 12);
-            rates.flops_per_us = 1e6;
-            rates.bytes_per_us = 50e3;
-        }
+        Type::CPU => adapter::assume_software(&mut info),
+        Type::INTEGRATED_GPU => adapter::assume_integrated(&mut info),
         _ => {}
     }
     info
@@ -185,21 +162,6 @@ fn describe(core: &vk::PhysicalDeviceProperties, max_allocation: u64) -> DeviceI
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn only_a_known_good_lavapipe_has_no_loop_limit() {
-        let lavapipe = vk::DriverId::MESA_LLVMPIPE;
-        for (driver, version, expected) in [
-            (lavapipe, "Mesa 22.3.6 (LLVM 15.0.6)", Some(65_535)),
-            (lavapipe, "Mesa 26.1.9-1", Some(65_535)),
-            (lavapipe, "", Some(65_535)),
-            (lavapipe, "Mesa 26.2.0 (LLVM 21.1.0)", None),
-            (lavapipe, "Mesa 27.0.0-devel", None),
-            (vk::DriverId::MESA_RADV, "Mesa 22.3.6", None),
-        ] {
-            assert_eq!(max_loop_trips(driver, version), expected, "{version}");
-        }
-    }
 
     #[test]
     fn the_family_computes_and_has_timestamps_and_many_queues() {

@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
-use ash::vk::{self, AccessFlags as Access, PipelineStageFlags as Stage};
+use ash::vk::{self, AccessFlags as Access, PipelineStageFlags};
 use streamloom_device_api::{Memory, MemoryKind, Result};
 
 use crate::context::Context;
+use crate::memory::WIDEST_ELEMENT;
 use crate::op::{Dispatch, Op, Span};
+use crate::timer::Stamp;
 
 /// It has pools of its own, so that threads record without a lock. Whoever submits it holds it
 /// until that work is done.
@@ -87,13 +89,12 @@ impl Recording {
             Op::Dispatch(dispatch) => Some(dispatch),
             _ => None,
         });
-        let layouts = Vec::from_iter(dispatches.clone().map(|it| it.pipeline.bindings));
+        let layouts = Vec::from_iter(dispatches.clone().map(|it| it.bound.bindings));
         if layouts.is_empty() {
             return Ok(Vec::new());
         }
-        let buffers =
-            Vec::from_iter(dispatches.clone().flat_map(|it| &it.buffers).map(Span::binding));
-        self.reserve([layouts.len(), buffers.len().max(1)].map(|count| count as u32))?;
+        let buffers = Vec::from_iter(dispatches.clone().flat_map(|it| &it.buffers).map(binding));
+        self.reserve(layouts.len() as u32, buffers.len().max(1) as u32)?;
         let info = vk::DescriptorSetAllocateInfo::default()
             .descriptor_pool(self.descriptor_pool)
             .set_layouts(&layouts);
@@ -117,7 +118,7 @@ impl Recording {
     }
 
     /// Replaces the pool, which is empty, if it is too small.
-    fn reserve(&mut self, [sets, descriptors]: [u32; 2]) -> Result<()> {
+    fn reserve(&mut self, sets: u32, descriptors: u32) -> Result<()> {
         if sets <= self.room[0] && descriptors <= self.room[1] {
             return Ok(());
         }
@@ -176,17 +177,17 @@ impl Recording {
                             0,
                         );
                     }
-                    Op::Stamp { queries, index } => {
+                    Op::Stamp(Stamp { queries, index }) => {
                         device.cmd_reset_query_pool(commands, queries.raw, *index, 1);
                         device.cmd_write_timestamp(
                             commands,
-                            Stage::BOTTOM_OF_PIPE,
+                            PipelineStageFlags::BOTTOM_OF_PIPE,
                             queries.raw,
                             *index,
                         );
                     }
                     Op::Barrier => self.barrier(
-                        Stage::COMPUTE_SHADER | Stage::TRANSFER,
+                        PipelineStageFlags::COMPUTE_SHADER | PipelineStageFlags::TRANSFER,
                         Access::SHADER_READ
                             | Access::SHADER_WRITE
                             | Access::TRANSFER_READ
@@ -196,7 +197,7 @@ impl Recording {
             }
             // A semaphore alone does not make the device's writes visible to the host.
             if downloads {
-                self.barrier(Stage::HOST, Access::HOST_READ);
+                self.barrier(PipelineStageFlags::HOST, Access::HOST_READ);
             }
         }
     }
@@ -212,10 +213,10 @@ impl Recording {
         set: &[vk::DescriptorSet],
         previous: Option<&Dispatch>,
     ) {
-        let Dispatch { pipeline, scalars, grid: [x, y, z], .. } = dispatch;
+        let Dispatch { bound: pipeline, scalars, grid: [x, y, z], .. } = dispatch;
         let (device, commands) = (&self.context.device, self.commands);
         let (point, stage) = (vk::PipelineBindPoint::COMPUTE, vk::ShaderStageFlags::COMPUTE);
-        let sibling = previous.filter(|previous| Arc::ptr_eq(&previous.pipeline, pipeline));
+        let sibling = previous.filter(|previous| Arc::ptr_eq(&previous.bound, pipeline));
         // SAFETY: the caller's promise, and the launch was checked against its kernel and the limits.
         unsafe {
             if sibling.is_none() {
@@ -234,8 +235,9 @@ impl Recording {
     /// # Safety
     ///
     /// The command buffer has been begun, and the stages make such accesses.
-    unsafe fn barrier(&self, later: Stage, accesses: Access) {
-        let (earlier, flags) = (Stage::COMPUTE_SHADER | Stage::TRANSFER, Default::default());
+    unsafe fn barrier(&self, later: PipelineStageFlags, accesses: Access) {
+        let (earlier, flags) =
+            (PipelineStageFlags::COMPUTE_SHADER | PipelineStageFlags::TRANSFER, Default::default());
         let memory = [vk::MemoryBarrier::default()
             .src_access_mask(Access::SHADER_WRITE | Access::TRANSFER_WRITE)
             .dst_access_mask(accesses)];
@@ -245,6 +247,12 @@ impl Recording {
             device.cmd_pipeline_barrier(self.commands, earlier, later, flags, &memory, &[], &[])
         };
     }
+}
+
+/// `span`, whose offset is aligned, as a kernel argument.
+fn binding(span: &Span) -> vk::DescriptorBufferInfo {
+    let range = span.len.max(WIDEST_ELEMENT);
+    vk::DescriptorBufferInfo { buffer: span.memory.raw(), offset: span.offset, range }
 }
 
 impl Drop for Recording {

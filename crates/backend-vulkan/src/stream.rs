@@ -10,10 +10,11 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use ash::vk;
+use streamloom_device_api::callbacks::EarlierWork;
 use streamloom_device_api::{Result, Slice, Stream, check};
 
 use crate::context::Context;
-use crate::op::Op;
+use crate::op::{self, Op};
 use crate::recording::Recording;
 use crate::timeline::{Mark, Timeline};
 use crate::{VulkanEvent, VulkanKernel, VulkanMemory, VulkanTimer};
@@ -32,7 +33,7 @@ impl VulkanReplay {
     pub(crate) fn new(context: &Arc<Context>, ops: Vec<Op>) -> Result<Self> {
         let usage = vk::CommandBufferUsageFlags::SIMULTANEOUS_USE;
         let record = |batch| Ok(Arc::new(Recording::new(context)?.of(batch, usage)?));
-        let batches = Op::batches(context, ops).into_iter().map(record).collect::<Result<_>>()?;
+        let batches = op::batches(context, ops).into_iter().map(record).collect::<Result<_>>()?;
         Ok(Self { batches, context: context.clone() })
     }
 }
@@ -91,7 +92,7 @@ impl VulkanStream {
 
     fn wait_for(&mut self, mark: &Mark) -> Result<()> {
         self.context().owns(&mark.context, "a stream or an event")?;
-        if !mark.batches.is_empty() || !mark.callbacks.is_empty() {
+        if !mark.is_empty() {
             // What is held need not wait.
             self.flush()?;
             self.mark.extend(mark);
@@ -191,8 +192,7 @@ impl Stream for VulkanStream {
 
     fn callback(&mut self, function: Box<dyn FnOnce() + Send>) -> Result<()> {
         self.flush()?;
-        // The thread runs calls in order, so this one stands for the earlier ones too.
-        self.mark.callbacks = vec![self.context().callbacks.push(self.mark.clone(), function)?];
+        self.mark.last_callback = self.context().callbacks.push(self.mark.clone(), function)?;
         Ok(())
     }
 
@@ -207,7 +207,7 @@ impl Stream for VulkanStream {
             return Ok(());
         }
         self.retire();
-        for batch in Op::batches(self.context(), ops) {
+        for batch in op::batches(self.context(), ops) {
             let blank = self.spare.pop().map_or_else(|| Recording::new(&self.mark.context), Ok)?;
             self.submit(Arc::new(blank.of(batch, vk::CommandBufferUsageFlags::ONE_TIME_SUBMIT)?))?;
         }

@@ -1,10 +1,11 @@
 //! Points in the work of streams, and events, which are sets of them.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use ash::prelude::VkResult;
 use ash::vk;
 use parking_lot::Mutex;
+use streamloom_device_api::callbacks::{EarlierWork, Ticket};
 use streamloom_device_api::{Error, Event, Result};
 
 use crate::context::Context;
@@ -49,21 +50,18 @@ impl Drop for Timeline {
     }
 }
 
-/// Set once a callback has returned, or has been dropped.
-pub(crate) type Returned = Arc<OnceLock<()>>;
-
 /// Batches and callbacks, all handed over already, that some later work must follow.
 #[derive(Clone)]
 pub(crate) struct Mark {
     pub(crate) context: Arc<Context>,
     /// At most one for each timeline.
     pub(crate) batches: Vec<(Arc<Timeline>, u64)>,
-    pub(crate) callbacks: Vec<Returned>,
+    pub(crate) last_callback: Ticket,
 }
 
 impl Mark {
     pub(crate) fn new(context: Arc<Context>) -> Self {
-        Self { context, batches: Vec::new(), callbacks: Vec::new() }
+        Self { context, batches: Vec::new(), last_callback: Ticket::default() }
     }
 
     pub(crate) fn extend(&mut self, other: &Self) {
@@ -73,28 +71,34 @@ impl Mark {
                 None => self.batches.push((timeline.clone(), *batch)),
             }
         }
-        for callback in &other.callbacks {
-            if !self.callbacks.iter().any(|known| Arc::ptr_eq(known, callback)) {
-                self.callbacks.push(callback.clone());
-            }
-        }
+        self.last_callback = self.last_callback.max(other.last_callback);
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.batches.is_empty() && self.last_callback == Ticket::default()
     }
 
     pub(crate) fn wait_for_callbacks(&mut self) {
-        self.callbacks.drain(..).for_each(|returned| *returned.wait());
+        self.context.callbacks.wait(std::mem::take(&mut self.last_callback));
     }
 
+    fn is_reached(&self) -> Result<bool> {
+        let reached = self.context.callbacks.is_done(self.last_callback)
+            && self.batches.iter().all(|(timeline, batch)| timeline.wait(*batch, 0) == Ok(true));
+        self.context.check().map(|()| reached)
+    }
+}
+
+impl EarlierWork for Mark {
     /// Blocks even if the device is lost, for a callback's panic does not stop the queues.
-    pub(crate) fn block(&mut self) -> Result<()> {
+    fn block(&mut self) -> Result<()> {
         self.wait_for_callbacks();
         self.batches.iter().for_each(|(timeline, batch)| _ = timeline.wait(*batch, u64::MAX));
         self.context.check()
     }
 
-    fn is_reached(&self) -> Result<bool> {
-        let reached = self.callbacks.iter().all(|returned| returned.get().is_some())
-            && self.batches.iter().all(|(timeline, batch)| timeline.wait(*batch, 0) == Ok(true));
-        self.context.check().map(|()| reached)
+    fn lose_device(&self, cause: Error) {
+        self.context.lose(cause);
     }
 }
 

@@ -22,6 +22,12 @@ pub(crate) struct Queries {
     context: Arc<Context>,
 }
 
+/// One entry of a timer.
+pub(crate) struct Stamp {
+    pub(crate) queries: Arc<Queries>,
+    pub(crate) index: u32,
+}
+
 impl Drop for Queries {
     fn drop(&mut self) {
         // SAFETY: each recording that uses the pool holds it, and is held while in flight.
@@ -58,7 +64,7 @@ impl VulkanTimer {
         stamped
             .ok_or_else(|| check::no_such_stamp(index, self.stamped.len()))?
             .store(true, Relaxed);
-        Ok(Op::Stamp { queries: self.queries.clone(), index: index as u32 })
+        Ok(Op::Stamp(Stamp { queries: self.queries.clone(), index: index as u32 }))
     }
 }
 

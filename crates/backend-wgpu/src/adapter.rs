@@ -1,6 +1,7 @@
 //! Finds adapters, ranks them and describes them.
 
-use streamloom_device_api::{DeviceClass, DeviceInfo, Error, Result};
+use streamloom_device_api::adapter::{assume_integrated, assume_software, max_loop_trips};
+use streamloom_device_api::{DeviceInfo, Error, Result};
 use wgpu::{Adapter, AdapterInfo, DeviceType, Features};
 
 /// Lists the usable devices, best first: discrete, integrated, then software.
@@ -54,16 +55,6 @@ fn same_card(a: &AdapterInfo, b: &AdapterInfo) -> bool {
     same_model && (same_slot || a.backend != b.backend)
 }
 
-/// llvmpipe silently leaves a shader's loops after 65,535 trips. Mesa 26.2 is known not to.
-fn max_loop_trips(name: &str, driver_info: &str) -> Option<u32> {
-    let mesa = || {
-        let version = driver_info.split_once("Mesa ")?.1;
-        let mut numbers = version.split(|c: char| !c.is_ascii_digit()).map(str::parse::<u32>);
-        Some((numbers.next()?.ok()?, numbers.next()?.ok()?))
-    };
-    (name.contains("llvmpipe") && mesa().is_none_or(|version| version < (26, 2))).then_some(65_535)
-}
-
 pub(crate) fn describe(adapter: &Adapter) -> DeviceInfo {
     let (identity, real) = (adapter.get_info(), adapter.limits());
     let mut info = DeviceInfo::webgpu();
@@ -91,21 +82,9 @@ pub(crate) fn describe(adapter: &Adapter) -> DeviceInfo {
     limits.float_controls = crate::float_controls::are_present(adapter, limits.float64);
 
     // No API tells a GPU's size, so the baseline stands for a discrete one.
-    let rates = &mut info.rates;
     match identity.device_type {
-        DeviceType::Cpu => {
-            let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32);
-            info.class = DeviceClass::Software;
-            (limits.compute_units, limits.units_per_kernel) = (cores, cores);
-            rates.flops_per_us = 7e3 * f64::from(cores);
-            rates.bytes_per_us = 1e3 * f64::from(cores);
-            rates.launch_us = 16.0;
-        }
-        DeviceType::IntegratedGpu => {
-            (limits.compute_units, limits.units_per_kernel) = (12, 12);
-            rates.flops_per_us = 1e6;
-            rates.bytes_per_us = 50e3;
-        }
+        DeviceType::Cpu => assume_software(&mut info),
+        DeviceType::IntegratedGpu => assume_integrated(&mut info),
         _ => {}
     }
     info.name = identity.name;
@@ -117,20 +96,6 @@ mod tests {
     use wgpu::Backend;
 
     use super::*;
-
-    #[test]
-    fn only_a_known_good_llvmpipe_has_no_loop_limit() {
-        for (name, driver, expected) in [
-            ("llvmpipe (LLVM 15.0.6, 256 bits)", "Mesa 22.3.6 (LLVM 15.0.6)", Some(65_535)),
-            ("llvmpipe", "Mesa 26.1.9-1", Some(65_535)),
-            ("llvmpipe", "", Some(65_535)),
-            ("llvmpipe", "Mesa 26.2.0 (LLVM 21.1.0)", None),
-            ("llvmpipe", "Mesa 27.0.0-devel", None),
-            ("AMD Radeon (RADV)", "Mesa 22.3.6", None),
-        ] {
-            assert_eq!(max_loop_trips(name, driver), expected, "{name}, {driver}");
-        }
-    }
 
     #[test]
     fn each_card_is_listed_once_and_the_best_first() {

@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use streamloom_device_api::callbacks::Callbacks;
 use streamloom_device_api::{DeviceInfo, Error, Result, check};
 use wgpu::{ErrorFilter, Features, PollError, PollType};
 
@@ -22,6 +23,8 @@ pub(crate) struct Context {
     pub(crate) device: wgpu::Device,
     pub(crate) queue: wgpu::Queue,
     pub(crate) info: DeviceInfo,
+    /// wgpu runs its own callbacks only inside a poll, and a caller may never poll.
+    pub(crate) callbacks: Callbacks,
     submitted: Mutex<u64>,
     lost: Arc<OnceLock<Error>>,
 }
@@ -57,7 +60,14 @@ impl Context {
         device.on_uncaptured_error(Arc::new(move |error| {
             cell.get_or_init(|| Error::Lost(error.to_string()));
         }));
-        Ok(Self { device, queue, info, submitted: Mutex::new(0), lost })
+        Ok(Self {
+            device,
+            queue,
+            info,
+            callbacks: Callbacks::default(),
+            submitted: Mutex::new(0),
+            lost,
+        })
     }
 
     pub(crate) fn check(&self) -> Result<()> {

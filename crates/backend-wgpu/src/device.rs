@@ -7,30 +7,29 @@ use streamloom_device_api::{
     Code, Device, DeviceInfo, Error, Kernel, MemoryKind, Program, Resources, Result,
 };
 
-use crate::callbacks::Callbacks;
 use crate::context::Context;
-use crate::op::Op;
-use crate::{WgpuEvent, WgpuKernel, WgpuMemory, WgpuReplay, WgpuStream, WgpuTimer, adapter};
+use crate::{WgpuEvent, WgpuKernel, WgpuMemory, WgpuReplay, WgpuStream, WgpuTimer, adapter, op};
 
 /// A GPU, or a software device, driven through wgpu.
 pub struct WgpuDevice {
     context: Arc<Context>,
-    callbacks: Arc<Callbacks>,
 }
 
 impl WgpuDevice {
-    /// Opens entry `index` of [`devices`](crate::devices).
+    /// Opens the device at `index` among the usable ones, which are listed best first.
     pub fn open(index: usize) -> Result<Self> {
         let adapters = adapter::adapters()?;
         let adapter = adapters.get(index).ok_or_else(|| {
             let count = adapters.len();
             Error::Unavailable(format!("there is no wgpu device {index}; found {count}"))
         })?;
-        Ok(Self { context: Arc::new(Context::open(adapter)?), callbacks: Arc::default() })
+        Ok(Self { context: Arc::new(Context::open(adapter)?) })
     }
 }
 
-impl Device for WgpuDevice {
+// SAFETY: the one queue keeps the order, every handle holds the context, and wgpu holds what its
+// submissions use.
+unsafe impl Device for WgpuDevice {
     type Memory = WgpuMemory;
     type Event = WgpuEvent;
     type Kernel = WgpuKernel;
@@ -48,7 +47,7 @@ impl Device for WgpuDevice {
 
     fn create_stream(&self) -> Result<WgpuStream> {
         self.context.check()?;
-        Ok(WgpuStream::new(self.context.clone(), self.callbacks.clone()))
+        Ok(WgpuStream::new(self.context.clone()))
     }
 
     fn create_event(&self) -> Result<WgpuEvent> {
@@ -81,9 +80,9 @@ impl Device for WgpuDevice {
 
     /// Puts the whole program on stream 0, so that its events cost no submissions.
     unsafe fn issue(&self, program: &Program, resources: &mut Resources<'_, Self>) -> Result<()> {
-        let ops = Op::program(&self.context, program, resources)?;
+        let ops = op::lower(&self.context, program, resources)?;
         let (main, others) = resources.streams.split_at_mut(1);
-        let main = &mut main[0];
+        let main = &mut *main[0];
         self.context.owns(main.context(), "a stream")?;
         for (other, commands) in others.iter_mut().zip(program.streams.iter().skip(1)) {
             if !commands.is_empty() {
@@ -98,7 +97,7 @@ impl Device for WgpuDevice {
         program: &Program,
         resources: &mut Resources<'_, Self>,
     ) -> Result<WgpuReplay> {
-        let ops = Op::program(&self.context, program, resources)?;
+        let ops = op::lower(&self.context, program, resources)?;
         Ok(WgpuReplay { ops, context: self.context.clone() })
     }
 }

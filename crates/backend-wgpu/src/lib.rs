@@ -5,7 +5,6 @@
 //! Nothing here knows of operators or of other backends.
 
 mod adapter;
-mod callbacks;
 mod context;
 mod device;
 mod float_controls;

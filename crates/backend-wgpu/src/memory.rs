@@ -4,10 +4,11 @@ use std::sync::Arc;
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::Duration;
 
-use streamloom_device_api::{Error, Memory, MemoryKind, Result, Slice, check};
+use streamloom_device_api::{Error, Memory, MemoryKind, Result, check};
 use wgpu::{BufferUsages, MapMode};
 
 use crate::context::{Context, driver_error};
+use crate::op::Span;
 
 /// The size of the widest element that a binding may be declared with. wgpu refuses a binding
 /// with no room for one, even if the kernel never reads it.
@@ -39,22 +40,12 @@ impl WgpuMemory {
         Ok(Self(Arc::new(Allocation { buffer, context: context.clone(), kind, size })))
     }
 
-    /// The buffer, for use on `context`.
-    pub(crate) fn buffer(&self, context: &Context) -> Result<&wgpu::Buffer> {
-        context.owns(&self.0.context, "the memory")?;
-        Ok(&self.0.buffer)
+    pub(crate) fn raw(&self) -> &wgpu::Buffer {
+        &self.0.buffer
     }
 
-    /// `slice`, whose offset is aligned, as a kernel argument.
-    pub(crate) fn binding<'a>(
-        context: &Context,
-        slice: Slice<'a, Self>,
-    ) -> Result<wgpu::BindingResource<'a>> {
-        Ok(wgpu::BindingResource::Buffer(wgpu::BufferBinding {
-            buffer: slice.memory().buffer(context)?,
-            offset: slice.offset(),
-            size: wgpu::BufferSize::new(slice.size().next_multiple_of(4).max(WIDEST_ELEMENT)),
-        }))
+    pub(crate) fn context(&self) -> &Context {
+        &self.0.context
     }
 
     /// Maps the whole buffer, which no work is using, for the length of `access`.
@@ -82,6 +73,15 @@ impl WgpuMemory {
         context.catch(|| buffer.unmap(), driver_error)?;
         outcome.map_err(driver_error)
     }
+}
+
+/// `span`, whose offset is aligned, as a kernel argument.
+pub(crate) fn binding(span: &Span) -> wgpu::BindingResource<'_> {
+    wgpu::BindingResource::Buffer(wgpu::BufferBinding {
+        buffer: span.memory.raw(),
+        offset: span.offset,
+        size: wgpu::BufferSize::new(span.len.max(WIDEST_ELEMENT)),
+    })
 }
 
 /// Creates a buffer with room for `bytes` and for the padding of any binding or copy in them.

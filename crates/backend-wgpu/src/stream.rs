@@ -8,9 +8,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use streamloom_device_api::{Event, Result, Slice, Stream, check, watchdog};
+use streamloom_device_api::callbacks::{EarlierWork, Ticket};
+use streamloom_device_api::{Error, Event, Result, Slice, Stream, check, watchdog};
 
-use crate::callbacks::Callbacks;
 use crate::context::{Context, Submission};
 use crate::op::{self, Op};
 use crate::{WgpuKernel, WgpuMemory, WgpuTimer};
@@ -19,15 +19,14 @@ use crate::{WgpuKernel, WgpuMemory, WgpuTimer};
 #[derive(Clone)]
 struct Mark {
     submission: Option<Submission>,
-    ticket: u64,
-    callbacks: Arc<Callbacks>,
+    last_callback: Ticket,
     context: Arc<Context>,
 }
 
 impl Mark {
     fn extend(&mut self, other: Self) {
         let serial = |mark: &Self| mark.submission.as_ref().map(|submission| submission.serial);
-        self.ticket = self.ticket.max(other.ticket);
+        self.last_callback = self.last_callback.max(other.last_callback);
         if serial(&other) > serial(self) {
             self.submission = other.submission;
         }
@@ -41,13 +40,19 @@ impl Mark {
     }
 
     fn is_reached(&self) -> Result<bool> {
-        let called = self.callbacks.is_done(self.ticket);
+        let called = self.context.callbacks.is_done(self.last_callback);
         Ok(self.is_submission_done(Some(Duration::ZERO))? && called)
     }
+}
 
-    fn block(&self) -> Result<()> {
-        self.callbacks.wait(self.ticket);
+impl EarlierWork for Mark {
+    fn block(&mut self) -> Result<()> {
+        self.context.callbacks.wait(self.last_callback);
         self.is_submission_done(None).map(drop)
+    }
+
+    fn lose_device(&self, cause: Error) {
+        self.context.lose(cause);
     }
 }
 
@@ -70,7 +75,7 @@ impl Event for WgpuEvent {
     }
 
     fn synchronize(&self) -> Result<()> {
-        self.latest().map_or(Ok(()), |mark| mark.block())
+        self.latest().map_or(Ok(()), |mut mark| mark.block())
     }
 }
 
@@ -89,8 +94,11 @@ pub struct WgpuStream {
 }
 
 impl WgpuStream {
-    pub(crate) fn new(context: Arc<Context>, callbacks: Arc<Callbacks>) -> Self {
-        Self { held: Vec::new(), mark: Mark { submission: None, ticket: 0, callbacks, context } }
+    pub(crate) fn new(context: Arc<Context>) -> Self {
+        Self {
+            held: Vec::new(),
+            mark: Mark { submission: None, last_callback: Ticket::default(), context },
+        }
     }
 
     pub(crate) fn context(&self) -> &Context {
@@ -116,7 +124,7 @@ impl WgpuStream {
         if self.held.is_empty() && more.is_empty() {
             return self.context().check();
         }
-        self.mark.callbacks.wait(self.mark.ticket);
+        self.context().callbacks.wait(self.mark.last_callback);
         let held = std::mem::take(&mut self.held);
         let mut ops = held.iter().chain(more);
         let rates = &self.context().info.rates;
@@ -179,8 +187,7 @@ impl Stream for WgpuStream {
 
     fn callback(&mut self, function: Box<dyn FnOnce() + Send>) -> Result<()> {
         self.flush()?;
-        let Mark { submission, ticket, callbacks, context } = &mut self.mark;
-        *ticket = callbacks.push(context, submission.clone(), function)?;
+        self.mark.last_callback = self.context().callbacks.push(self.mark.clone(), function)?;
         Ok(())
     }
 

@@ -23,6 +23,12 @@ pub struct WgpuTimer {
     context: Arc<Context>,
 }
 
+/// One entry of a timer.
+pub(crate) struct Stamp {
+    pub(crate) queries: wgpu::QuerySet,
+    pub(crate) index: u32,
+}
+
 impl WgpuTimer {
     pub(crate) fn new(context: &Arc<Context>, stamps: usize) -> Result<Self> {
         let device = &context.device;
@@ -46,10 +52,10 @@ impl WgpuTimer {
         stamped
             .ok_or_else(|| check::no_such_stamp(index, self.stamped.len()))?
             .store(true, Relaxed);
-        Ok(Op::Stamp {
+        Ok(Op::Stamp(Stamp {
             queries: self.sets[index / PER_SET].clone(),
             index: (index % PER_SET) as u32,
-        })
+        }))
     }
 }
 
@@ -64,7 +70,7 @@ impl Timer for WgpuTimer {
         let usage = BufferUsages::QUERY_RESOLVE | BufferUsages::COPY_SRC;
         let resolved = create_buffer(context, usage, size)?;
         let download = WgpuMemory::new(context, MemoryKind::Download, size)?;
-        let target = download.buffer(context)?;
+        let target = download.raw();
         let submission = context.submit(|encoder| {
             for (index, (set, chunk)) in
                 self.sets.iter().zip(self.stamped.chunks(PER_SET)).enumerate()

@@ -160,6 +160,11 @@ pub fn parts(memory: &impl Memory, parts: impl Iterator<Item = (u64, usize)>) ->
     Ok(())
 }
 
+/// The error for a [`Gemm`](crate::Gemm) on a device that has no library for it.
+pub fn no_gemm_library() -> Error {
+    Error::Unsupported("this device has no GEMM library".into())
+}
+
 /// The error for a wait that comes before any record.
 pub fn never_recorded() -> Error {
     Error::Invalid("cannot wait for an event that has not been recorded".into())

@@ -1,16 +1,24 @@
 //! The traits that a backend implements.
-//!
-//! Every handle keeps alive what it needs, so handles may be dropped in any order. Work in flight
-//! keeps its memory and kernels alive, whatever handles the caller drops.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use crate::{DeviceInfo, Error, Gemm, Kernel, Program, Resources, Result};
+use crate::{DeviceInfo, Error, Gemm, Kernel, Program, Resources, Result, check};
 
 /// A device that compiles kernels, owns memory and runs streams.
-pub trait Device: Send + Sync + Sized + 'static {
+///
+/// A session launches kernels on a device with no `unsafe` from its user, so it must be able to trust it.
+///
+/// # Safety
+///
+/// - The device and its associated types do what their traits say. Above all, each allocation is
+///   distinct, a compiled kernel is the one that was asked for, work keeps the order of its streams and
+///   events, and none is reported done before it is.
+/// - Every handle keeps alive what it needs, so that handles may be dropped in any order. Work in flight
+///   keeps its memory and kernels alive, whatever handles are dropped.
+/// - [`info`](Self::info) never changes, and claims nothing that the device lacks.
+pub unsafe trait Device: Send + Sync + Sized + 'static {
     /// An allocation.
     type Memory: Memory;
     /// A point in a stream that others can wait for.
@@ -50,7 +58,8 @@ pub trait Device: Send + Sync + Sized + 'static {
         bytes: u64,
         owner: Box<dyn Send + Sync>,
     ) -> Result<Self::Memory> {
-        let (_, backend) = ((address, bytes, owner), self.info().backend);
+        let _ = (address, bytes, owner);
+        let backend = self.info().backend;
         Err(Error::Unsupported(format!("the {backend} backend cannot borrow a caller's memory")))
     }
 
@@ -151,6 +160,7 @@ pub trait Memory: Clone + Send + Sync + 'static {
     fn size(&self) -> u64;
 
     /// The address of the first byte as the device's kernels see it, on a backend that has addresses.
+    /// Such a backend also implements [`Device::borrow_memory`].
     fn address(&self) -> Option<u64> {
         None
     }
@@ -260,7 +270,7 @@ pub trait Stream: Send + 'static {
     /// As for [`launch`](Self::launch).
     unsafe fn gemm(&mut self, gemm: &Gemm, buffers: &[Slice<'_, Self::Memory>]) -> Result<()> {
         let _ = (gemm, buffers);
-        Err(Error::Unsupported("this device has no GEMM library".into()))
+        Err(check::no_gemm_library())
     }
 
     /// Queues a copy between slices of equal size, in different allocations. Some devices move

@@ -1,6 +1,6 @@
 //! Plain descriptions of a device: all that a planner may know of it.
 
-use crate::DType;
+use crate::Limits;
 
 /// A device's name and abilities. It can describe a device that is not at hand.
 #[derive(Clone, Debug, PartialEq)]
@@ -13,14 +13,16 @@ pub struct DeviceInfo {
     /// What kind of machine runs the kernels.
     pub class: DeviceClass,
     /// The language in which it takes kernels.
-    #[doc(hidden)]
     pub dialect: Dialect,
     /// What a program may not exceed.
-    #[doc(hidden)]
     pub limits: Limits,
     /// Estimates for the cost model.
-    #[doc(hidden)]
     pub rates: Rates,
+    /// What to tell a user who asks for an option that the device lacks.
+    pub requirements: Requirements,
+    /// The CUDA driver's number for the GPU, if the device's addresses and streams are those of that
+    /// GPU's primary context.
+    pub cuda_ordinal: Option<usize>,
     /// How far the factors of float32 products may be rounded.
     #[doc(hidden)]
     pub precision: Precision,
@@ -66,81 +68,6 @@ pub enum Dialect {
     Host,
 }
 
-/// What a program may not exceed, and the optional features it may use.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Limits {
-    /// The largest allocation, in bytes.
-    pub max_allocation: u64,
-    /// The largest range that one kernel argument may cover, in bytes.
-    pub max_binding: u64,
-    /// The most buffers that one kernel may take.
-    pub max_bindings: u32,
-    /// The most scalars that one kernel may take.
-    pub max_scalars: u32,
-    /// What a binding's offset must be a multiple of: a power of two, 16 or more.
-    pub alignment: u64,
-    /// The most blocks along each axis of a grid.
-    pub max_grid: [u32; 3],
-    /// The most threads in a block.
-    pub max_block_threads: u32,
-    /// The most threads along each axis of a block.
-    pub max_block: [u32; 3],
-    /// The most shared memory that a kernel's code may declare, in bytes.
-    pub max_shared_bytes: u32,
-    /// The most dynamic shared memory in a block, in bytes. What the code declares comes out of it.
-    pub max_dynamic_shared_bytes: u32,
-    /// The most loop trips that one thread may make in all, where the driver stops after some number.
-    pub max_loop_trips: Option<u32>,
-    /// Multiprocessors on a GPU, or cores otherwise.
-    pub compute_units: u32,
-    /// How many of the compute units one kernel may use.
-    pub units_per_kernel: u32,
-    /// Whether work on different streams can overlap.
-    pub concurrent_streams: bool,
-    /// Whether kernels may use 64-bit integers.
-    pub int64: bool,
-    /// Whether kernels may use float64.
-    pub float64: bool,
-    /// Whether SPIR-V may ask the driver to keep signed zeros, infinities and NaN, in each float type
-    /// that kernels may use.
-    #[doc(hidden)]
-    pub float_controls: bool,
-    /// The workspace in bytes that a library GEMM call takes, if the device has such a library.
-    pub gemm_workspace: Option<u64>,
-    /// The precisions other than float32 in which that library can multiply.
-    pub gemm_precisions: &'static [Precision],
-    /// The products that a generated kernel can ask of a warp's tensor cores.
-    pub matrix_shapes: &'static [MatrixShape],
-    /// Whether a kernel can [start before the one before it ends](crate::Kernel::early_reads).
-    pub early_launch: bool,
-    /// Whether the host may [write](crate::Memory::write) some bytes of an allocation while the
-    /// device copies others.
-    pub writes_beside_copies: bool,
-}
-
-/// A matrix product that tensor cores do in one instruction, with float32 sums.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct MatrixShape {
-    /// The type of both factors. float32 is rounded to TF32.
-    pub factors: DType,
-    /// The rows of the result.
-    pub rows: u32,
-    /// Its columns.
-    pub columns: u32,
-    /// The terms of each sum.
-    pub depth: u32,
-}
-
-impl MatrixShape {
-    /// Those of NVIDIA's GPUs from compute capability 8.0 on. TF32 comes last.
-    pub const SM_80: &[Self] = &[
-        Self { factors: DType::F16, rows: 16, columns: 8, depth: 16 },
-        Self { factors: DType::BF16, rows: 16, columns: 8, depth: 16 },
-        Self { factors: DType::F32, rows: 16, columns: 8, depth: 8 },
-    ];
-}
-
 /// Estimated speeds. They rank schedules, and are not measurements.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
@@ -159,136 +86,71 @@ pub struct Rates {
     pub wait_us: f64,
 }
 
+/// What a device would need for each option that it may lack. Each text ends the error that a user gets
+/// who asks for the option, after a colon.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Requirements {
+    /// For [`Precision::Tf32`].
+    pub tf32: &'static str,
+    /// For [`Precision::Float16`].
+    pub float16: &'static str,
+    /// For overlapping launches, which take [`Limits::early_launch`].
+    pub early_launch: &'static str,
+}
+
 impl DeviceInfo {
-    /// An NVIDIA H100 SXM with cuBLAS. The CUDA backend starts from this and overwrites what its
-    /// driver reports.
-    pub fn h100() -> Self {
+    /// Describes a device of `backend`, with the [`rates`](Self::rates) of a small one of its class.
+    pub fn new(
+        backend: &'static str,
+        name: impl Into<String>,
+        class: DeviceClass,
+        dialect: Dialect,
+        limits: Limits,
+    ) -> Self {
         Self {
-            backend: "cuda",
-            name: "NVIDIA H100 (described)".into(),
-            class: DeviceClass::Gpu,
-            dialect: Dialect::Cuda,
-            limits: Limits {
-                max_allocation: 80 << 30,
-                max_binding: 80 << 30,
-                max_bindings: 64,
-                max_scalars: 256,
-                alignment: 256,
-                max_grid: [i32::MAX as u32, 65_535, 65_535],
-                max_block_threads: 1024,
-                max_block: [1024, 1024, 64],
-                max_shared_bytes: 48 << 10,
-                max_dynamic_shared_bytes: 227 << 10,
-                max_loop_trips: None,
-                compute_units: 132,
-                units_per_kernel: 132,
-                concurrent_streams: true,
-                int64: true,
-                float64: true,
-                float_controls: false,
-                gemm_workspace: Some(32 << 20),
-                gemm_precisions: &[Precision::Tf32, Precision::Float16],
-                matrix_shapes: MatrixShape::SM_80,
-                early_launch: true,
-                writes_beside_copies: true,
+            backend,
+            name: name.into(),
+            class,
+            dialect,
+            rates: Rates::typical(class, limits.compute_units),
+            limits,
+            requirements: Requirements {
+                tf32: "only the cuda backend uses tensor cores",
+                float16: "only the cuda backend uses tensor cores",
+                early_launch: "only the cuda backend can",
             },
+            cuda_ordinal: None,
             precision: Precision::Float32,
             overlaps_launches: false,
-            rates: Rates {
-                flops_per_us: 40e6,
-                matrix_flops_per_us: 450e6,
-                bytes_per_us: 2.5e6,
-                transfer_bytes_per_us: 50e3,
-                launch_us: 2.5,
-                wait_us: 0.5,
-            },
         }
     }
+}
 
-    /// A small GPU with the least limits that WebGPU allows. The wgpu backend starts from this.
-    #[doc(hidden)]
-    pub fn webgpu() -> Self {
-        Self {
-            backend: "wgpu",
-            name: "WebGPU baseline (described)".into(),
-            class: DeviceClass::Gpu,
-            dialect: Dialect::Wgsl,
-            limits: Limits {
-                max_allocation: 256 << 20,
-                max_binding: 128 << 20,
-                max_bindings: 8,
-                max_scalars: 16,
-                alignment: 256,
-                max_grid: [65_535; 3],
-                max_block_threads: 256,
-                max_block: [256, 256, 64],
-                max_shared_bytes: 16 << 10,
-                max_dynamic_shared_bytes: 0,
-                max_loop_trips: None,
-                compute_units: 32,
-                units_per_kernel: 32,
-                concurrent_streams: false,
-                int64: false,
-                float64: false,
-                float_controls: false,
-                gemm_workspace: None,
-                gemm_precisions: &[],
-                matrix_shapes: &[],
-                early_launch: false,
-                writes_beside_copies: false,
+impl Rates {
+    /// Those of a small GPU, or else of `cores` cores.
+    pub(crate) fn typical(class: DeviceClass, cores: u32) -> Self {
+        let cores = f64::from(cores);
+        let gpu = Self {
+            flops_per_us: 4e6,
+            matrix_flops_per_us: 4e6,
+            bytes_per_us: 200e3,
+            transfer_bytes_per_us: 10e3,
+            launch_us: 5.0,
+            wait_us: 0.0,
+        };
+        match class {
+            DeviceClass::Gpu => gpu,
+            DeviceClass::Software => Self {
+                flops_per_us: 7e3 * cores,
+                bytes_per_us: 1e3 * cores,
+                launch_us: 16.0,
+                ..gpu
             },
-            precision: Precision::Float32,
-            overlaps_launches: false,
-            rates: Rates {
-                flops_per_us: 4e6,
-                matrix_flops_per_us: 4e6,
-                bytes_per_us: 200e3,
-                transfer_bytes_per_us: 10e3,
-                launch_us: 5.0,
-                wait_us: 0.0,
-            },
-        }
-    }
-
-    /// A CPU with `cores` cores, of which one kernel may use `threads`.
-    #[doc(hidden)]
-    pub fn cpu(cores: u32, threads: u32) -> Self {
-        let cores = cores.max(1);
-        Self {
-            backend: "cpu",
-            name: format!("CPU ({cores} cores)"),
-            class: DeviceClass::Cpu,
-            dialect: Dialect::Host,
-            limits: Limits {
-                max_allocation: 1 << 40,
-                max_binding: 1 << 40,
-                max_bindings: 64,
-                max_scalars: 256,
-                alignment: 64,
-                max_grid: [i32::MAX as u32; 3],
-                max_block_threads: 1,
-                max_block: [1; 3],
-                max_shared_bytes: 0,
-                max_dynamic_shared_bytes: 0,
-                max_loop_trips: None,
-                compute_units: cores,
-                units_per_kernel: threads.max(1),
-                concurrent_streams: cores > 1,
-                int64: true,
-                float64: true,
-                float_controls: false,
-                gemm_workspace: None,
-                gemm_precisions: &[],
-                matrix_shapes: &[],
-                early_launch: false,
-                writes_beside_copies: false,
-            },
-            precision: Precision::Float32,
-            overlaps_launches: false,
-            rates: Rates {
-                flops_per_us: 60e3 * f64::from(cores),
-                matrix_flops_per_us: 60e3 * f64::from(cores),
-                bytes_per_us: 12e3 * f64::from(cores),
+            DeviceClass::Cpu => Self {
+                flops_per_us: 60e3 * cores,
+                matrix_flops_per_us: 60e3 * cores,
+                bytes_per_us: 12e3 * cores,
                 transfer_bytes_per_us: 12e3,
                 launch_us: 0.5,
                 wait_us: 10.0,

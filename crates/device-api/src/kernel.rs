@@ -22,12 +22,10 @@ pub struct Kernel {
     pub shared_bytes: u32,
     /// The order in which CUDA code takes the buffers and the scalars, if not all the buffers first
     /// and then each scalar. Other dialects take the two apart, and have no use for this.
-    #[doc(hidden)]
     pub parameters: Option<Arc<[Parameter]>>,
     /// Present if the kernel may start while the launches before it on its stream are still running.
     /// Until it has waited for them, which every thread does, it only reads the buffers at these
     /// positions. It needs [`Limits::early_launch`](crate::Limits::early_launch).
-    #[doc(hidden)]
     pub early_reads: Option<Arc<[u32]>>,
 }
 
@@ -64,7 +62,6 @@ impl Kernel {
     }
 
     /// The parameters in order, whether that is given or implied.
-    #[doc(hidden)]
     pub fn parameter_list(&self) -> Arc<[Parameter]> {
         self.parameters.clone().unwrap_or_else(|| {
             let buffers = (0..self.buffers).map(|_| Parameter::Buffer);
@@ -91,7 +88,6 @@ pub enum Code {
     /// are any, are the `u32` fields of one `var<immediate>` struct.
     Wgsl(Arc<str>),
     /// A function of this process.
-    #[doc(hidden)]
     Host(Arc<dyn HostKernel>),
 }
 

@@ -114,7 +114,7 @@ pub struct Access {
     pub region: Region,
 }
 
-/// One step of a stream.
+/// One entry in the list of a stream.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Command {
@@ -162,7 +162,6 @@ pub enum Work {
         scalars: Vec<u32>,
     },
     /// A library product.
-    #[doc(hidden)]
     Gemm(Gemm),
 }
 
@@ -205,7 +204,6 @@ impl Program {
 
     /// Every command, in an order in which one host thread may issue them: each wait follows its
     /// record. The streams take turns, so that all of them get work early.
-    #[doc(hidden)]
     pub fn issue_order(&self) -> Result<Vec<Position>> {
         let total = self.streams.iter().map(Vec::len).sum();
         let mut order = Vec::with_capacity(total);

@@ -1,5 +1,6 @@
 use crate::{
-    ByteRange, Command, Device, Error, Memory, Program, Result, Slice, Stream, StreamId, Work,
+    ByteRange, Command, Device, Error, KernelId, Memory, Program, Result, Slice, Stream, StreamId,
+    Work,
 };
 
 /// What a [`Program`]'s numbers stand for in one run. A table may be longer than the program needs.
@@ -11,7 +12,7 @@ pub struct Resources<'a, D: Device> {
     /// An event for each of the program's.
     pub events: &'a [D::Event],
     /// A stream for each of the program's.
-    pub streams: &'a mut [D::Stream],
+    pub streams: Vec<&'a mut D::Stream>,
 }
 
 impl<'a, D: Device> Resources<'a, D> {
@@ -41,6 +42,23 @@ impl<'a, D: Device> Resources<'a, D> {
         Ok(())
     }
 
+    /// The same tables for a device that `D` wraps. `inner` gives the stream within each of `D`'s.
+    pub fn for_inner<I>(
+        &mut self,
+        inner: impl Fn(&mut D::Stream) -> &mut I::Stream,
+    ) -> Resources<'_, I>
+    where
+        I: Device<Kernel = D::Kernel, Memory = D::Memory, Event = D::Event>,
+    {
+        let streams = self.streams.iter_mut().map(|stream| inner(stream)).collect();
+        Resources { kernels: self.kernels, slots: self.slots, events: self.events, streams }
+    }
+
+    /// The compiled kernel that `id` stands for.
+    pub fn kernel(&self, id: KernelId) -> Result<&'a D::Kernel> {
+        entry(self.kernels, id.index(), "kernel")
+    }
+
     /// The memory that `range` stands for.
     pub fn slice(&self, range: ByteRange) -> Result<Slice<'a, D::Memory>> {
         Slice::new(entry(self.slots, range.slot.index(), "slot")?, range.offset, range.len)
@@ -62,7 +80,7 @@ impl<'a, D: Device> Resources<'a, D> {
                 let buffers = self.slices(&launch.buffers)?;
                 match &launch.work {
                     Work::Kernel { kernel, grid, scalars } => {
-                        let kernel = entry(self.kernels, kernel.index(), "kernel")?;
+                        let kernel = self.kernel(*kernel)?;
                         // SAFETY: the caller's promise.
                         unsafe { self.stream(stream)?.launch(kernel, *grid, &buffers, scalars) }
                     }
@@ -93,7 +111,8 @@ impl<'a, D: Device> Resources<'a, D> {
 
     /// The stream that `id` stands for.
     pub fn stream(&mut self, id: StreamId) -> Result<&mut D::Stream> {
-        self.streams.get_mut(id.index()).ok_or_else(|| missing("stream", id.index()))
+        let stream = self.streams.get_mut(id.index());
+        Ok(stream.ok_or_else(|| missing("stream", id.index()))?)
     }
 }
 

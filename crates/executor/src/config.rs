@@ -103,15 +103,9 @@ fn check_precision(device: &DeviceInfo, precision: Precision) -> Result<()> {
     if is_generated || limits.gemm_precisions.contains(&precision) {
         return Ok(());
     }
-    let why = match (device.backend, precision) {
-        ("cuda", Precision::Tf32) => {
-            "it needs compute capability 8.0 or later, and NVIDIA_TF32_OVERRIDE must not be 0"
-        }
-        ("cuda", _) => {
-            "it needs compute capability 8.0 or later, or else 7.0 and cuBLAS, which comes with the \
-             CUDA toolkit or `pip install nvidia-cublas-cu12`"
-        }
-        _ => "only the cuda backend uses tensor cores",
+    let why = match precision {
+        Precision::Tf32 => device.requirements.tf32,
+        _ => device.requirements.float16,
     };
     let message = format!("{} cannot multiply in {precision:?} precision: {why}", device.name);
     Err(Error::new(ErrorKind::Unsupported, message))
@@ -121,10 +115,7 @@ fn check_overlap(device: &DeviceInfo) -> Result<()> {
     if device.limits.early_launch {
         return Ok(());
     }
-    let why = match device.backend {
-        "cuda" => "it needs compute capability 9.0 or later, and a driver for CUDA 12.3 or later",
-        _ => "only the cuda backend can",
-    };
+    let why = device.requirements.early_launch;
     let message = format!("{} cannot overlap launches: {why}", device.name);
     Err(Error::new(ErrorKind::Unsupported, message))
 }
@@ -152,7 +143,7 @@ mod tests {
             (gpu(&[], &[Precision::Float16]), Precision::Float16, None),
             (gpu(&[], &[Precision::Float16]), Precision::Tf32, Some("8.0 or later")),
             (gpu(&[], &[]), Precision::Float16, Some("7.0 and cuBLAS")),
-            (DeviceInfo::webgpu(), Precision::Float16, Some("only the cuda backend")),
+            (DeviceInfo::webgpu(), Precision::Float16, Some("uses tensor cores")),
         ] {
             let described = Config { precision, ..Config::default() }.describe(&device);
             match refusal {

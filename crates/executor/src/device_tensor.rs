@@ -13,7 +13,7 @@ pub struct DeviceTensor {
     pub(crate) dtype: DType,
     pub(crate) shape: Vec<usize>,
     pub(crate) address: Option<u64>,
-    /// A `Block` of the session's type of device.
+    /// A `TensorMemory` of the session's type of device.
     pub(crate) block: Arc<dyn Any + Send + Sync>,
 }
 

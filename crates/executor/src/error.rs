@@ -75,7 +75,6 @@ impl From<streamloom_plan::Error> for Error {
     }
 }
 
-#[doc(hidden)]
 impl From<device::Error> for Error {
     fn from(error: device::Error) -> Self {
         let kind = match error {

@@ -110,7 +110,7 @@ impl<D: Device> Frame<D> {
             kernels: &ready.kernels,
             slots,
             events: &self.events,
-            streams: &mut self.streams,
+            streams: self.streams.iter_mut().collect(),
         }
     }
 

@@ -40,6 +40,12 @@ impl Outputs {
         self.device.iter().find(|(known, _)| known == name).map(|(_, tensor)| tensor)
     }
 
+    /// Lets go of the outputs on the device.
+    #[doc(hidden)]
+    pub fn without_device_tensors(self) -> Self {
+        Self { host: self.host, device: Vec::new() }
+    }
+
     /// The output called `name`.
     pub fn get(&self, name: &str) -> Option<&Tensor> {
         self.iter().find(|(known, _)| *known == name).map(|(_, tensor)| tensor)

@@ -1,10 +1,10 @@
 //! The plans of the most recently used shapes.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
+use lru::LruCache;
 use parking_lot::Mutex;
 use streamloom_device_api::{Device, Program};
 use streamloom_graph::Bindings;
@@ -41,35 +41,24 @@ impl<D: Device> Ready<D> {
 /// are not held up.
 type Entry<D> = Arc<Mutex<Option<Arc<Ready<D>>>>>;
 
-pub(crate) struct PlanCache<D: Device>(Mutex<State<D>>);
-
-struct State<D: Device> {
-    /// With the time of last use.
-    entries: HashMap<Key, (u64, Entry<D>)>,
-    clock: u64,
-}
+pub(crate) struct PlanCache<D: Device>(Mutex<LruCache<Key, Entry<D>>>);
 
 impl<D: Device> PlanCache<D> {
     pub fn new() -> Self {
-        Self(Mutex::new(State { entries: HashMap::new(), clock: 0 }))
+        // Unbounded, since `get` chooses when to evict.
+        Self(Mutex::new(LruCache::unbounded()))
     }
 
     pub fn len(&self) -> usize {
-        self.0.lock().entries.len()
+        self.0.lock().len()
     }
 
     pub fn clear(&self) {
-        self.0.lock().entries.clear();
+        self.0.lock().clear();
     }
 
     pub fn get(&self, key: &Key, make: impl FnOnce() -> Result<Ready<D>>) -> Result<Arc<Ready<D>>> {
-        let entry = {
-            let State { entries, clock } = &mut *self.0.lock();
-            *clock += 1;
-            let (used, entry) = entries.entry(key.clone()).or_default();
-            *used = *clock;
-            entry.clone()
-        };
+        let entry = self.0.lock().get_or_insert_ref(key, Entry::default).clone();
         // A task that plans, or waits for a plan, lets its pool run warm shapes meanwhile.
         let mut ready =
             entry.try_lock_for(Duration::from_millis(1)).unwrap_or_else(|| aside(|| entry.lock()));
@@ -78,13 +67,12 @@ impl<D: Device> PlanCache<D> {
         }
         let made = aside(make).map(|made| ready.insert(Arc::new(made)).clone());
         // Only now is anything evicted, so that shapes which fail push out none that work.
-        let entries = &mut self.0.lock().entries;
-        let oldest = entries.iter().min_by_key(|(_, (used, _))| *used).map(|(key, _)| key.clone());
-        match (&made, oldest) {
-            (Err(_), _) => entries.remove(key),
-            (Ok(_), Some(oldest)) if entries.len() > CAPACITY => entries.remove(&oldest),
-            _ => None,
-        };
+        let mut entries = self.0.lock();
+        if made.is_err() {
+            entries.pop(key);
+        } else if entries.len() > CAPACITY {
+            entries.pop_lru();
+        }
         made
     }
 }

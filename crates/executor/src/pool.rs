@@ -46,8 +46,8 @@ pub(crate) struct Lease<'a, D: Device> {
     sizes: Vec<u64>,
 }
 
-/// A tensor's memory. Whoever drops it has waited for the work that uses it.
-pub(crate) struct Block<D: Device> {
+/// The block of memory that one tensor holds. Whoever drops it has waited for the work that uses it.
+pub(crate) struct TensorMemory<D: Device> {
     pub memory: D::Memory,
     pool: Weak<Pool<D>>,
     /// Otherwise it is the caller's own memory.
@@ -169,7 +169,7 @@ impl<D: Device> Pool<D> {
     }
 
     /// A block of at least `bytes` bytes. The caller holds no lease, since this may wait for all to end.
-    pub fn block(self: &Arc<Self>, heap: &Heap<D>, bytes: u64) -> Result<Block<D>> {
+    pub fn block(self: &Arc<Self>, heap: &Heap<D>, bytes: u64) -> Result<TensorMemory<D>> {
         if bytes > self.max_allocation {
             return Err(device::Error::OutOfMemory { bytes }.into());
         }
@@ -199,7 +199,7 @@ impl<D: Device> Pool<D> {
                     }
                 }
             };
-        Ok(Block { memory, pool: Arc::downgrade(self), is_pooled: true })
+        Ok(TensorMemory { memory, pool: Arc::downgrade(self), is_pooled: true })
     }
 
     fn new_block(
@@ -214,8 +214,8 @@ impl<D: Device> Pool<D> {
     }
 
     /// The caller's own memory as a block.
-    pub fn borrowed(self: &Arc<Self>, memory: D::Memory) -> Block<D> {
-        Block { memory, pool: Arc::downgrade(self), is_pooled: false }
+    pub fn borrowed(self: &Arc<Self>, memory: D::Memory) -> TensorMemory<D> {
+        TensorMemory { memory, pool: Arc::downgrade(self), is_pooled: false }
     }
 
     /// Frees every frame and block that nobody holds.
@@ -230,13 +230,13 @@ impl<D: Device> Pool<D> {
     }
 }
 
-impl<D: Device> Block<D> {
+impl<D: Device> TensorMemory<D> {
     pub fn belongs_to(&self, pool: &Arc<Pool<D>>) -> bool {
         std::ptr::eq(self.pool.as_ptr(), Arc::as_ptr(pool))
     }
 }
 
-impl<D: Device> Drop for Block<D> {
+impl<D: Device> Drop for TensorMemory<D> {
     fn drop(&mut self) {
         if let Some(pool) = self.pool.upgrade().filter(|_| self.is_pooled) {
             pool.state.lock().spare.push(self.memory.clone());

@@ -7,13 +7,13 @@ use streamloom_device_api::{Device, Memory};
 use streamloom_plan::{Resident, WeightSlot};
 use twox_hash::XxHash3_128;
 
-use crate::pool::Block;
+use crate::pool::TensorMemory;
 
 /// A slot of weights. It stays on the device while a graph that reads it does.
 pub(crate) struct Slot<D: Device> {
     pub memory: D::Memory,
     /// A variant's own slots come out of the memory that the budget leaves to runs.
-    pub _block: Option<Block<D>>,
+    pub _block: Option<TensorMemory<D>>,
 }
 
 /// The hash and offset of each constant in a slot, taken before uploading frees them.

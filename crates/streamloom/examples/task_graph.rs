@@ -9,17 +9,17 @@ use streamloom::tasks::{self, Manager, Node, Pool, TaskGraph};
 
 /// A value, with the earlier steps that it was computed from and its slope by each.
 #[derive(Clone)]
-struct Step {
+struct TapeEntry {
     value: f64,
     slopes: Vec<(usize, f64)>,
 }
 
 #[derive(Clone, Default)]
-struct Tape(Vec<Step>);
+struct Tape(Vec<TapeEntry>);
 
 impl Tape {
     fn push(&mut self, value: f64, slopes: &[(usize, f64)]) -> usize {
-        self.0.push(Step { value, slopes: slopes.to_vec() });
+        self.0.push(TapeEntry { value, slopes: slopes.to_vec() });
         self.0.len() - 1
     }
 

@@ -5,8 +5,7 @@ mod auto;
 use std::fmt;
 use std::str::FromStr;
 
-use streamloom_device_api::Device;
-
+use crate::device::WithDevice;
 use crate::graph::Graph;
 use crate::{DeviceInfo, Error, ErrorKind, Result};
 
@@ -27,17 +26,6 @@ pub enum Backend {
     Wgpu,
     /// Threads of this process.
     Cpu,
-}
-
-/// Something to do with a device, whatever its type.
-pub(crate) trait WithDevice {
-    type Output;
-
-    #[cfg_attr(
-        not(any(feature = "cpu", feature = "cuda", feature = "vulkan", feature = "wgpu")),
-        expect(dead_code)
-    )]
-    fn with<D: Device>(self, device: D) -> Result<Self::Output>;
 }
 
 impl Backend {
@@ -86,28 +74,51 @@ impl Backend {
         }
     }
 
+    /// Opens entry `index` of the backend's [`devices`](Self::devices), and gives it to `task`.
+    ///
+    /// ```
+    /// use streamloom::Backend;
+    /// use streamloom::device::{Device, WithDevice};
+    ///
+    /// struct Name;
+    ///
+    /// impl WithDevice for Name {
+    ///     type Output = String;
+    ///
+    ///     fn with<D: Device>(self, device: D) -> String {
+    ///         device.info().name.clone()
+    ///     }
+    /// }
+    ///
+    /// assert!(Backend::Cpu.open(0, Name)?.starts_with("CPU"));
+    /// # Ok::<(), streamloom::Error>(())
+    /// ```
+    pub fn open<T: WithDevice>(self, index: usize, task: T) -> Result<T::Output> {
+        self.open_with_threads(index, None, task)
+    }
+
     #[cfg_attr(not(feature = "cpu"), expect(clippy::only_used_in_recursion))]
-    pub(crate) fn open<T: WithDevice>(
+    pub(crate) fn open_with_threads<T: WithDevice>(
         self,
         index: usize,
         threads: Option<u32>,
         task: T,
     ) -> Result<T::Output> {
         match self {
-            Self::Auto => auto::choose(&[])?.backend.open(index, threads, task),
+            Self::Auto => auto::choose(&[])?.backend.open_with_threads(index, threads, task),
             #[cfg(feature = "cuda")]
-            Self::Cuda => task.with(streamloom_backend_cuda::CudaDevice::open(index)?),
+            Self::Cuda => Ok(task.with(streamloom_backend_cuda::CudaDevice::open(index)?)),
             #[cfg(feature = "vulkan")]
-            Self::Vulkan => task.with(streamloom_backend_vulkan::VulkanDevice::open(index)?),
+            Self::Vulkan => Ok(task.with(streamloom_backend_vulkan::VulkanDevice::open(index)?)),
             #[cfg(feature = "wgpu")]
-            Self::Wgpu => task.with(streamloom_backend_wgpu::WgpuDevice::open(index)?),
+            Self::Wgpu => Ok(task.with(streamloom_backend_wgpu::WgpuDevice::open(index)?)),
             #[cfg(feature = "cpu")]
             Self::Cpu if index > 0 => Err(Error::new(
                 ErrorKind::Unavailable,
                 format!("there is no CPU device {index}; the only one is 0"),
             )),
             #[cfg(feature = "cpu")]
-            Self::Cpu => task.with(streamloom_backend_cpu::CpuDevice::open(threads)?),
+            Self::Cpu => Ok(task.with(streamloom_backend_cpu::CpuDevice::open(threads)?)),
             #[allow(unreachable_patterns, reason = "every feature may be on")]
             _ => Err(self.left_out()),
         }

@@ -2,17 +2,17 @@ use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use streamloom_device_api::Device;
 use streamloom_executor::{Config, arrange};
 use streamloom_plan::Planner;
 
-use crate::backend::WithDevice;
+use crate::device::{Device, WithDevice};
 use crate::graph::Graph;
 use crate::pack::Pack;
 use crate::pipeline::{self, Pipeline, Stages};
 use crate::plan::{Plan, Profile};
 use crate::{
-    Allocator, Backend, DeviceInfo, Listener, Precision, Provider, Result, Session, Streams,
+    Allocator, Backend, DeviceInfo, Error, ErrorKind, Listener, Precision, Provider, Result,
+    Session, Streams,
 };
 
 /// Chooses a [`Session`]'s device, and how it plans and runs.
@@ -200,35 +200,79 @@ impl SessionBuilder {
         self.open(graph)
     }
 
+    /// Loads a graph on a [device](crate::device) that you have opened or implemented. It is an error to
+    /// have chosen a [`backend`](Self::backend), a [`device`](Self::device) or [`threads`](Self::threads) too.
+    ///
+    /// ```
+    /// use streamloom::Session;
+    /// use streamloom::device::CpuDevice;
+    ///
+    /// # let graph = streamloom::graph::Builder::new().finish();
+    /// let session = Session::builder().build_on(CpuDevice::open(Some(1))?, graph)?;
+    /// assert_eq!(session.device().limits.units_per_kernel, 1);
+    /// # Ok::<(), streamloom::Error>(())
+    /// ```
+    pub fn build_on<D: Device>(&self, device: D, graph: Graph) -> Result<Session> {
+        let _span = tracing::info_span!("load").entered();
+        self.check_no_device_is_chosen()?;
+        LoadSession { graph: graph.seeded(self.random_seed), config: &self.config }.with(device)
+    }
+
     /// Loads a graph as a [pipeline](crate::pipeline). The memory budget holds for each of its devices.
     pub fn pipeline(&self, graph: Graph, stages: &Stages) -> Result<Pipeline> {
         let _span = tracing::info_span!("load").entered();
-        let (config, default_device, threads) = (&self.config, self.device, self.threads);
         let graph = graph.seeded(self.random_seed);
         self.backend.load(self.device, graph, |backend, graph| {
-            pipeline::Load { graph, stages, config, default_device, threads }.open(backend)
+            self.pipeline_load(graph, stages).on_backend(backend)
         })
     }
 
-    fn open(&self, graph: Graph) -> Result<Session> {
-        struct Load<'a>(Graph, &'a Config);
+    /// Is to [`pipeline`](Self::pipeline) what [`build_on`](Self::build_on) is to [`build`](Self::build).
+    ///
+    /// [`Stages::devices`] gives positions among `devices`, and by default every stage is on the first. Using
+    /// several takes [`Limits::crosses_devices`](crate::device::Limits::crosses_devices).
+    pub fn pipeline_on<D: Device>(
+        &self,
+        devices: impl IntoIterator<Item = D>,
+        graph: Graph,
+        stages: &Stages,
+    ) -> Result<Pipeline> {
+        let _span = tracing::info_span!("load").entered();
+        self.check_no_device_is_chosen()?;
+        self.pipeline_load(graph.seeded(self.random_seed), stages).on_given(devices)
+    }
 
-        impl WithDevice for Load<'_> {
-            type Output = Session;
-
-            fn with<D: Device>(self, device: D) -> Result<Session> {
-                tracing::info!(
-                    backend = device.info().backend,
-                    device = device.info().name,
-                    "opened"
-                );
-                Ok(Session(Arc::new(streamloom_executor::Session::new(device, self.0, self.1)?)))
-            }
+    fn pipeline_load<'a>(&'a self, graph: Graph, stages: &'a Stages) -> pipeline::Load<'a> {
+        pipeline::Load {
+            graph,
+            stages,
+            config: &self.config,
+            default_device: self.device,
+            threads: self.threads,
         }
+    }
 
+    /// A device that is open already could not honour these options.
+    fn check_no_device_is_chosen(&self) -> Result<()> {
+        let option = if self.backend != Backend::Auto {
+            "backend"
+        } else if self.device != 0 {
+            "device"
+        } else if self.threads.is_some() {
+            "threads"
+        } else {
+            return Ok(());
+        };
+        let message =
+            format!("`{option}` says what to open, but an open device is given; leave it out");
+        Err(Error::new(ErrorKind::Invalid, message))
+    }
+
+    fn open(&self, graph: Graph) -> Result<Session> {
         let graph = graph.seeded(self.random_seed);
         self.backend.load(self.device, graph, |backend, graph| {
-            backend.open(self.device, self.threads, Load(graph, &self.config))
+            let load = LoadSession { graph, config: &self.config };
+            backend.open_with_threads(self.device, self.threads, load)?
         })
     }
 
@@ -239,12 +283,16 @@ impl SessionBuilder {
         impl WithDevice for Describe {
             type Output = DeviceInfo;
 
-            fn with<D: Device>(self, device: D) -> Result<DeviceInfo> {
-                Ok(device.info().clone())
+            fn with<D: Device>(self, device: D) -> DeviceInfo {
+                device.info().clone()
             }
         }
 
-        self.config.describe(&self.backend.open(self.device, self.threads, Describe)?)
+        self.config.describe(&self.backend.open_with_threads(
+            self.device,
+            self.threads,
+            Describe,
+        )?)
     }
 
     /// Plans `graph` for a described device, such as [`DeviceInfo::h100`], and for inputs of these
@@ -263,6 +311,22 @@ impl SessionBuilder {
             Planner::with_providers(graph, &self.config.describe(device)?, &self.config.providers)?;
         Ok(planner
             .plan(&bindings, &self.config.options(weights.iter().map(|slot| slot.bytes).sum())?)?)
+    }
+}
+
+/// A session that is about to be loaded.
+struct LoadSession<'a> {
+    graph: Graph,
+    config: &'a Config,
+}
+
+impl WithDevice for LoadSession<'_> {
+    type Output = Result<Session>;
+
+    fn with<D: Device>(self, device: D) -> Result<Session> {
+        tracing::info!(backend = device.info().backend, device = device.info().name, "opened");
+        let session = streamloom_executor::Session::new(device, self.graph, self.config)?;
+        Ok(Session(Arc::new(session)))
     }
 }
 

@@ -45,6 +45,7 @@
 //! | Serve many callers, with deadlines and batching | [`queue`] |
 //! | Overlap the iterations of a long sequence | [`pipeline`] |
 //! | Run kernels of your own | [`pack`] |
+//! | Bring a device of your own, or use streams and events | [`device`] |
 //! | See how a model will run, or how it ran | [`plan`], [`Session::trace`] |
 //!
 //! What is documented here keeps to semantic versioning. Hidden items, the `streamloom-*` crates, the
@@ -52,7 +53,7 @@
 //!
 //! # Features
 //!
-//! All but `ndarray` are on by default.
+//! All but `cudarc` and `ndarray` are on by default.
 //!
 //! | Feature | Adds |
 //! | --- | --- |
@@ -60,10 +61,14 @@
 //! | `onnx` | Reading ONNX files |
 //! | `npy` | Reading and writing NumPy's files |
 //! | `hub` | Downloading from the Hugging Face hub |
+//! | `cudarc` | Runs on that crate's slices and streams |
 //! | `ndarray` | Conversions to and from that crate's arrays |
 
 mod backend;
 mod builder;
+#[cfg(feature = "cudarc")]
+pub mod cudarc;
+pub mod device;
 pub mod graph;
 #[cfg(feature = "hub")]
 pub mod hub;

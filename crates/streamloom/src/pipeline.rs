@@ -24,11 +24,10 @@
 
 use std::any::Any;
 
-use streamloom_device_api::Device;
 use streamloom_executor::Config;
 pub use streamloom_executor::pipeline::{Feed, Fence, Pipeline, Progress, Stages, Stopped, Turn};
 
-use crate::backend::WithDevice;
+use crate::device::{Device, WithDevice};
 use crate::graph::Graph;
 use crate::{Backend, Error, ErrorKind, Result};
 
@@ -42,29 +41,62 @@ pub(crate) struct Load<'a> {
 }
 
 impl Load<'_> {
-    pub fn open(self, backend: Backend) -> Result<Pipeline> {
-        let first = self.stages.placement(&self.graph, self.default_device)?[0];
-        backend.open(first, self.threads, self)
+    pub fn on_backend(self, backend: Backend) -> Result<Pipeline> {
+        backend.open_with_threads(self.first_device()?, self.threads, self)?
+    }
+
+    pub fn on_given<D: Device>(self, devices: impl IntoIterator<Item = D>) -> Result<Pipeline> {
+        let mut devices = Vec::from_iter(devices.into_iter().map(Some));
+        let count = devices.len();
+        let mut take = |index: usize| {
+            devices.get_mut(index).and_then(Option::take).ok_or_else(|| {
+                let message =
+                    format!("a stage is on device {index}, but {count} devices are given");
+                Error::new(ErrorKind::Invalid, message)
+            })
+        };
+        let first = take(self.first_device()?)?;
+        self.on(first, take)
+    }
+
+    fn first_device(&self) -> Result<usize> {
+        Ok(self.stages.placement(&self.graph, self.default_device)?[0])
+    }
+
+    /// `first` is the device of the first stage, and `other` gives the rest by index.
+    fn on<D: Device>(
+        self,
+        first: D,
+        mut other: impl FnMut(usize) -> Result<D>,
+    ) -> Result<Pipeline> {
+        let backend = first.info().backend;
+        let crosses_devices = first.info().limits.crosses_devices;
+        let mut first = Some(first);
+        let open = |index| match first.take() {
+            Some(device) => Ok(device),
+            None if crosses_devices => other(index),
+            None => Err(Error::new(
+                ErrorKind::Unsupported,
+                format!(
+                    "the {backend} backend cannot copy between devices; put every stage on one"
+                ),
+            )),
+        };
+        Pipeline::new(self.graph, self.stages, self.config, self.default_device, open)
     }
 }
 
 impl WithDevice for Load<'_> {
-    type Output = Pipeline;
+    type Output = Result<Pipeline>;
 
     fn with<D: Device>(self, first: D) -> Result<Pipeline> {
-        let (name, mut first) = (first.info().backend, Some(first));
-        let open = |index| match first.take() {
-            Some(device) => Ok(device),
-            None if name == Backend::Cuda.name() => {
-                let device = Backend::Cuda.open(index, self.threads, Keep)?;
-                Ok(*device.downcast().expect("a backend has one type of device"))
-            }
-            None => Err(Error::new(
-                ErrorKind::Unsupported,
-                format!("the {name} backend cannot copy between devices; put every stage on one"),
-            )),
-        };
-        Pipeline::new(self.graph, self.stages, self.config, self.default_device, open)
+        // The user may have asked for `Auto`, so only the device tells its backend.
+        let backend: Backend = first.info().backend.parse()?;
+        let threads = self.threads;
+        self.on(first, |index| {
+            let device = backend.open_with_threads(index, threads, Keep)?;
+            Ok(*device.downcast().expect("a backend has one type of device"))
+        })
     }
 }
 
@@ -74,7 +106,7 @@ struct Keep;
 impl WithDevice for Keep {
     type Output = Box<dyn Any>;
 
-    fn with<D: Device>(self, device: D) -> Result<Box<dyn Any>> {
-        Ok(Box::new(device))
+    fn with<D: Device>(self, device: D) -> Box<dyn Any> {
+        Box::new(device)
     }
 }

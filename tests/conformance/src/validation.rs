@@ -8,10 +8,8 @@ use std::process::Command;
 
 use libtest_mimic::{Failed, Trial};
 use streamloom_backend_vulkan::VulkanDevice;
-use streamloom_device_api::{Command as Step, Device, Stream};
-
-use crate::rig::words;
-use crate::{Mode, Outcome, Rig, Sketch};
+use streamloom_conformance::{Mode, Outcome, Rig, Sketch, words};
+use streamloom_device_api::{self as device, Device, Stream};
 
 /// How each of the layer's errors and warnings starts.
 const REPORT: &str = "Validation ";
@@ -57,7 +55,7 @@ fn without_a_barrier(mode: Mode) -> Outcome {
     let mut sketch = Sketch::new(rig.device.info(), 1);
     let (input, first) = sketch.input(64);
     let second = sketch.mix(0, first, 1, 1);
-    let Some(Step::Launch(launch)) = sketch.program.streams[0].last_mut() else {
+    let Some(device::Command::Launch(launch)) = sketch.program.streams[0].last_mut() else {
         return Err("no launch".into());
     };
     launch.accesses.clear();

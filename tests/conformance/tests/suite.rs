@@ -2,5 +2,5 @@
 
 fn main() -> std::process::ExitCode {
     let arguments = libtest_mimic::Arguments::from_args();
-    libtest_mimic::run(&arguments, streamloom_conformance::trials()).exit_code()
+    libtest_mimic::run(&arguments, streamloom_backend_tests::trials()).exit_code()
 }

@@ -39,7 +39,7 @@ impl<D: Device> Engine<D> {
         // The lease is not given back, so its memory goes when the race is over.
         let mut lease = self.lease(&Needs::of_arenas((0..).map_while(largest)))?;
         let slots = &lease.parts().0.slots(&[])[Staging::SLOTS as usize..];
-        let streams = std::slice::from_mut(stream);
+        let streams = vec![stream];
         let resources = &mut Resources { kernels: &compiled[0], slots, events: &[], streams };
 
         // A kernel's first run may also finish its compilation.

@@ -8,7 +8,7 @@ use streamloom_graph::{DType, Tensor};
 use super::{Context, Engine};
 use crate::device_tensor::byte_len;
 use crate::frame::Needs;
-use crate::pool::Block;
+use crate::pool::TensorMemory;
 use crate::{AnyTensor, DeviceTensor, Error, ErrorKind, Result};
 
 impl<D: Device> Engine<D> {
@@ -19,7 +19,11 @@ impl<D: Device> Engine<D> {
     }
 
     pub fn slice<'t>(&self, tensor: &'t DeviceTensor) -> Result<Slice<'t, D::Memory>> {
-        match tensor.block.downcast_ref::<Block<D>>().filter(|block| block.belongs_to(&self.pool)) {
+        match tensor
+            .block
+            .downcast_ref::<TensorMemory<D>>()
+            .filter(|block| block.belongs_to(&self.pool))
+        {
             Some(block) => Ok(Slice::new(&block.memory, 0, tensor.bytes())?),
             None => Err(Error::new(
                 ErrorKind::Invalid,

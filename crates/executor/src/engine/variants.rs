@@ -1,7 +1,10 @@
 //! Picks the variant of the graph that a run needs, and builds it the first time.
 
+use std::collections::VecDeque;
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 
+use lru::LruCache;
 use parking_lot::Mutex;
 use streamloom_device_api::Device;
 use streamloom_graph::flow::Flow;
@@ -14,13 +17,13 @@ use crate::residents::{Contents, Residents, Slot};
 use crate::{Error, ErrorKind, Result, weights};
 
 /// The most variants that a session keeps, and the most that it remembers as refusing their inputs.
-const CAPACITY: usize = 16;
+const CAPACITY: NonZeroUsize = NonZeroUsize::new(16).unwrap();
 
 pub(super) struct Variants<D: Device> {
     source: Arc<dyn Source>,
     providers: Vec<Arc<dyn Provider>>,
-    /// The most recently used last.
-    loaded: Mutex<Vec<Arc<Variant<D>>>>,
+    /// Only trying a variant tells whether it suits a run, so each has just its address for a key.
+    loaded: Mutex<LruCache<usize, Arc<Variant<D>>>>,
     /// Held while a variant is built, so that callers who need the same one build it once.
     workshop: Mutex<Workshop<D>>,
 }
@@ -30,7 +33,7 @@ struct Workshop<D: Device> {
     /// Those of the first graph.
     slots: Vec<Arc<Slot<D>>>,
     /// Variants that refused the run for which they were built. They refuse its like with no import.
-    refusers: Vec<Signature>,
+    refusers: VecDeque<Signature>,
 }
 
 struct Variant<D: Device> {
@@ -42,8 +45,9 @@ struct Variant<D: Device> {
 impl<D: Device> Variants<D> {
     pub fn new(source: Arc<dyn Source>, providers: Vec<Arc<dyn Provider>>) -> Self {
         let workshop =
-            Workshop { residents: Residents::new(), slots: Vec::new(), refusers: Vec::new() };
-        Self { source, providers, loaded: Mutex::default(), workshop: Mutex::new(workshop) }
+            Workshop { residents: Residents::new(), slots: Vec::new(), refusers: VecDeque::new() };
+        let loaded = Mutex::new(LruCache::new(CAPACITY));
+        Self { source, providers, loaded, workshop: Mutex::new(workshop) }
     }
 
     /// Offers a slot of the first graph's weights to its variants.
@@ -65,12 +69,12 @@ impl<D: Device> Variants<D> {
         tried: &[Arc<Variant<D>>],
     ) -> graph::Result<Option<(Arc<Variant<D>>, Bindings)>> {
         let mut loaded = self.loaded.lock();
-        for position in (0..loaded.len()).rev() {
-            let variant = loaded[position].clone();
-            if !tried.iter().any(|other| Arc::ptr_eq(other, &variant))
+        for (&key, variant) in loaded.iter() {
+            if !tried.iter().any(|other| Arc::ptr_eq(other, variant))
                 && let Some(bindings) = bind(&variant.flow.signature, given)?
             {
-                loaded[position..].rotate_left(1);
+                let variant = variant.clone();
+                loaded.promote(&key);
                 return Ok(Some((variant, bindings)));
             }
         }
@@ -84,13 +88,6 @@ fn bind(signature: &Signature, given: &Given) -> graph::Result<Option<Bindings>>
         None | Some(Err(graph::Error::Unforeseen(_))) => Ok(None),
         bindings => bindings.transpose(),
     }
-}
-
-fn remember<T>(list: &mut Vec<T>, item: T) {
-    if list.len() == CAPACITY {
-        list.remove(0);
-    }
-    list.push(item);
 }
 
 impl<D: Device> Engine<D> {
@@ -123,7 +120,7 @@ impl<D: Device> Engine<D> {
                     let (graph, bindings) =
                         aside(|| workshop.build(&*variants.source, given)).map_err(explain)?;
                     let variant = aside(|| self.load_variant(graph, variants, &mut workshop))?;
-                    remember(&mut variants.loaded.lock(), variant.clone());
+                    variants.loaded.lock().put(Arc::as_ptr(&variant).addr(), variant.clone());
                     (variant, bindings)
                 }
             };
@@ -139,7 +136,7 @@ impl<D: Device> Engine<D> {
     pub(super) fn for_each_segment(&self, mut visit: impl FnMut(&Segment<D>)) {
         self.segments.iter().for_each(&mut visit);
         let loaded = self.variants.as_ref().map(|variants| variants.loaded.lock().clone());
-        loaded.iter().flatten().flat_map(|variant| &variant.segments).for_each(visit);
+        loaded.iter().flatten().flat_map(|(_, variant)| &variant.segments).for_each(visit);
     }
 
     fn load_variant(
@@ -197,8 +194,12 @@ impl<D: Device> Workshop<D> {
         let _span = tracing::info_span!("variant").entered();
         let graph = source.variant(given)?;
         let bindings = graph.signature().bind_given(given);
-        let bindings =
-            bindings.inspect_err(|_| remember(&mut self.refusers, graph.signature().clone()))?;
-        Ok((graph, bindings))
+        if bindings.is_err() {
+            if self.refusers.len() == CAPACITY.get() {
+                self.refusers.pop_front();
+            }
+            self.refusers.push_back(graph.signature().clone());
+        }
+        Ok((graph, bindings?))
     }
 }

@@ -16,6 +16,7 @@ mod precision;
 mod random;
 #[path = "../streams/rig.rs"]
 mod rig;
+mod slices;
 mod tensor_counts;
 mod tuning;
 mod uploads;
@@ -51,6 +52,9 @@ const SCENARIOS: &[(&str, Scenario)] = scenarios![
     uploads::issued_and_traced_runs_upload_everything_once,
     uploads::an_input_that_reuses_memory_waits_its_turn,
     uploads::a_failed_piece_fails_only_its_run,
+    slices::a_run_follows_the_work_on_its_slices,
+    slices::views_and_host_tensors_mix,
+    slices::what_does_not_fit_is_refused,
     overlap::no_bit_changes_when_issued_or_replayed,
     overlap::trials_overlap_too,
     tuning::all_trials_share_one_cublas_handle,

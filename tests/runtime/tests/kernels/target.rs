@@ -71,12 +71,8 @@ impl<D: Device> Posing<D> {
     }
 }
 
-fn inner<'a, D: Device>(resources: &'a mut Resources<'_, Posing<D>>) -> Resources<'a, D> {
-    let Resources { kernels, slots, events, streams } = resources;
-    Resources { kernels, slots, events, streams }
-}
-
-impl<D: Device> Device for Posing<D> {
+// SAFETY: the inner device does all the work, and a pose changes only which kernels are built for it.
+unsafe impl<D: Device> Device for Posing<D> {
     type Memory = D::Memory;
     type Event = D::Event;
     type Kernel = D::Kernel;
@@ -111,10 +107,10 @@ impl<D: Device> Device for Posing<D> {
 
     unsafe fn issue(&self, program: &Program, resources: &mut Resources<'_, Self>) -> Result<()> {
         // SAFETY: the caller's promise, for the same program and resources.
-        unsafe { self.device.issue(program, &mut inner(resources)) }
+        unsafe { self.device.issue(program, &mut resources.for_inner(|stream| stream)) }
     }
 
     fn prepare(&self, program: &Program, resources: &mut Resources<'_, Self>) -> Result<D::Replay> {
-        self.device.prepare(program, &mut inner(resources))
+        self.device.prepare(program, &mut resources.for_inner(|stream| stream))
     }
 }

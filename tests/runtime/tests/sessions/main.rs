@@ -1,5 +1,6 @@
 //! One session under many callers, many shapes, a memory budget and bad inputs.
 
+mod devices;
 mod model;
 mod tuning;
 
@@ -35,7 +36,7 @@ fn main() -> ExitCode {
         a_class_is_tuned_once_and_its_winner_is_kept,
         tuning_stays_within_the_budget,
     ];
-    run(trials.collect())
+    run(trials.chain(devices::trials()).collect())
 }
 
 fn builder(backend: Backend) -> SessionBuilder {

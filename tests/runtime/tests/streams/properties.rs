@@ -7,7 +7,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use libtest_mimic::Trial;
 use streamloom::{Backend, Streams};
-use streamloom_conformance::clean_under_validation;
+use streamloom_backend_tests::clean_under_validation;
 use streamloom_cuda_emulator::Emulator;
 use streamloom_runtime_tests::{Outcome, is_full, trial};
 

@@ -88,12 +88,8 @@ fn tampered(program: &Program, tamper: &Option<Tamper>) -> Result<Program> {
     Ok(program)
 }
 
-fn inner<'a, D: Device>(resources: &'a mut Resources<'_, Rigged<D>>) -> Resources<'a, D> {
-    let Resources { kernels, slots, events, streams } = resources;
-    Resources { kernels, slots, events, streams }
-}
-
-impl<D: Device> Device for Rigged<D> {
+// SAFETY: the inner device does all the work. Tests break programs only on the emulator.
+unsafe impl<D: Device> Device for Rigged<D> {
     type Memory = D::Memory;
     type Event = D::Event;
     type Kernel = D::Kernel;
@@ -141,10 +137,13 @@ impl<D: Device> Device for Rigged<D> {
     unsafe fn issue(&self, program: &Program, resources: &mut Resources<'_, Self>) -> Result<()> {
         let program = tampered(program, &self.rig.before_issue)?;
         // SAFETY: the caller's promise. Tests break programs only on the emulator, where that is harmless.
-        unsafe { self.device.issue(&program, &mut inner(resources)) }
+        unsafe { self.device.issue(&program, &mut resources.for_inner(|stream| stream)) }
     }
 
     fn prepare(&self, program: &Program, resources: &mut Resources<'_, Self>) -> Result<D::Replay> {
-        self.device.prepare(&tampered(program, &self.rig.before_recording)?, &mut inner(resources))
+        self.device.prepare(
+            &tampered(program, &self.rig.before_recording)?,
+            &mut resources.for_inner(|stream| stream),
+        )
     }
 }

@@ -236,8 +236,9 @@ impl<D: Device> Loaded<D> {
     /// Prepares the program, so that later runs replay it.
     pub fn prepare(&mut self, rig: &Rig<D>) -> Result<()> {
         let Self { program, kernels, slots, events, streams, replay } = self;
-        *replay =
-            Some(rig.device.prepare(program, &mut Resources { kernels, slots, events, streams })?);
+        let streams = streams.iter_mut().collect();
+        let mut resources = Resources { kernels, slots, events, streams };
+        *replay = Some(rig.device.prepare(program, &mut resources)?);
         Ok(())
     }
 
@@ -249,6 +250,7 @@ impl<D: Device> Loaded<D> {
             match replay {
                 Some(replay) => streams[0].replay(replay),
                 None => {
+                    let streams = streams.iter_mut().collect();
                     rig.device.issue(program, &mut Resources { kernels, slots, events, streams })
                 }
             }

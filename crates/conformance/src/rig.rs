@@ -21,7 +21,7 @@ pub(crate) fn to_bytes(words: &[u32]) -> Vec<u8> {
 }
 
 /// `count` words that differ from each other, and from those of another seed.
-pub(crate) fn words(seed: u64, count: u32) -> Vec<u32> {
+pub fn words(seed: u64, count: u32) -> Vec<u32> {
     let mut random = fastrand::Rng::with_seed(seed);
     (0..count).map(|_| random.u32(..)).collect()
 }
