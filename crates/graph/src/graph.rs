@@ -179,15 +179,26 @@ pub struct Attention {
     pub group: u32,
 }
 
-/// The rows whose softmax is NaN, but for which an [`Attention`] gives zeros.
+/// The rows whose softmax is NaN, but to which an [`Attention`] gives weights of zero.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum ZeroedRows {
     /// There are none.
     None,
-    /// Those in which every score is minus infinity.
-    Masked,
-    /// Those too that have a score of NaN or of infinity.
+    /// Those that are wholly masked: for every key this term of the scores, which does not depend on
+    /// `q × k`, is true, and the score is minus infinity.
+    Masked(TermId),
+    /// All of them.
     All,
+}
+
+impl ZeroedRows {
+    /// The same, once the terms of the scores have gone to `ids`.
+    pub fn moved(self, ids: &[TermId]) -> Self {
+        match self {
+            Self::Masked(is_hidden) => Self::Masked(ids[is_hidden.0]),
+            other => other,
+        }
+    }
 }
 
 /// A node that runs other graphs.

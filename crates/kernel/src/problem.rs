@@ -54,10 +54,13 @@ pub(crate) struct Joined {
 
 /// A convolution by F(2x2, 3x3), or one end of it. Each 2x2 tile of the result comes from a 4x4 tile
 /// of the input, by way of 16 products of `[filters, channels]` and `[channels, tiles]`.
+///
+/// The transforms subtract inputs from each other, so an infinite or huge one would leave NaN where the
+/// plain sum has a value. A result that is not finite is therefore summed again plainly, with the 3x3
+/// weights taken back out of the transformed ones.
 #[derive(Clone, Debug)]
 pub(crate) struct Winograd {
     pub phase: Phase,
-    /// What this phase reads: the input, or the products as `[16, filters, tiles]`.
     pub x: View,
     pub weights: View,
     /// The shapes of the whole convolution.
@@ -66,12 +69,13 @@ pub(crate) struct Winograd {
     pub pads: [Dim; 2],
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Phase {
     Whole,
     /// The space is the transformed input, `[16, channels, tiles]`, with the tiles rounded up.
     Input,
-    Output,
+    /// It reads these products, as `[16, filters, tiles]`.
+    Output(View),
 }
 
 impl Winograd {
@@ -245,6 +249,7 @@ impl Problem {
             v: repeat(&it.v),
             scores,
             result: ids[it.result.0],
+            zeroed: it.zeroed.moved(&ids),
             group: 1,
             ..it.clone()
         };
@@ -341,8 +346,11 @@ impl Problem {
             Kind::Attention(it) => {
                 [&it.q, &it.k, &it.v].into_iter().chain(loads(&it.scores)).collect()
             }
-            Kind::Winograd(it) if it.phase == Phase::Whole => vec![&it.x, &it.weights],
-            Kind::Winograd(it) => vec![&it.x],
+            Kind::Winograd(it) => match &it.phase {
+                Phase::Whole => vec![&it.x, &it.weights],
+                Phase::Input => vec![&it.x],
+                Phase::Output(products) => vec![products, &it.x, &it.weights],
+            },
             _ => self.factors().1.into_iter().map(|factor| &factor.view).collect(),
         };
         if let Kind::Joined(it) = &self.kind {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use streamloom_device_api::{HostBuffer, HostKernel};
-use streamloom_graph::{DType, ZeroedRows};
+use streamloom_graph::{DType, Term, ZeroedRows};
 
 use super::elements::Cursor;
 use super::epilogue::Epilogue;
@@ -26,6 +26,8 @@ struct Kernel {
     epilogue: Epilogue,
     /// Turns products into scores in place, in a buffer after the launch's own.
     scoring: Epilogue,
+    /// In the same way, writes 1 for each key that is masked, if wholly masked queries give zeros.
+    masking: Option<Epilogue>,
     /// `q`, `k` and `v`.
     factors: [Factor; 3],
     batch: Vec<usize>,
@@ -43,8 +45,16 @@ pub(super) fn build(
     threads: usize,
 ) -> Result<(Arc<dyn HostKernel>, usize)> {
     let buffers = [numbers.buffers, &[(usize::MAX, DType::F32)]].concat();
-    let scoring =
-        Epilogue::new(&problem.scores(it, usize::MAX), Shape { buffers: &buffers, ..numbers })?;
+    let in_place = |scores: &Problem| Epilogue::new(scores, Shape { buffers: &buffers, ..numbers });
+    let mut scores = problem.scores(it, usize::MAX);
+    let scoring = in_place(&scores)?;
+    let masking = match it.zeroed {
+        ZeroedRows::Masked(is_hidden) => {
+            scores.result = scores.formula.push(Term::Cast(is_hidden), DType::F32);
+            Some(in_place(&scores)?)
+        }
+        _ => None,
+    };
     let factor = |view: &View| {
         let buffer = numbers.buffer(view.operand);
         let dtype = numbers.dtype(view.operand);
@@ -57,16 +67,18 @@ pub(super) fn build(
         (batch.iter().product::<usize>(), sides[0], numbers.signed(&it.keys)? as usize);
     let most = (SCORES / keys.max(1)).min(share(heads * m, keys * 4, threads)).max(FEWEST_QUERIES);
     let (sizes, per_block) = ([m, it.depth as usize, keys, sides[1]], m.div_ceil(m.div_ceil(most)));
-    let kernel = Kernel { epilogue, scoring, factors, batch, sizes, per_block, zeroed: it.zeroed };
+    let kernel =
+        Kernel { epilogue, scoring, masking, factors, batch, sizes, per_block, zeroed: it.zeroed };
     Ok((Arc::new(kernel), heads * m.div_ceil(per_block)))
 }
 
 impl Kernel {
-    /// Divides a query's `sums` by the `total` of its weights, which is zero if every key is masked.
-    fn normalize(&self, sums: &mut [f32], total: f32) {
+    /// Divides a query's `sums` by the `total` of its weights, which is zero if every score is minus
+    /// infinity. `is_masked` tells whether the mask is the reason.
+    fn normalize(&self, sums: &mut [f32], total: f32, is_masked: impl FnOnce() -> bool) {
         match self.zeroed {
-            ZeroedRows::None if total == 0.0 => sums.fill(f32::NAN),
-            ZeroedRows::Masked | ZeroedRows::All if total == 0.0 => sums.fill(0.0),
+            ZeroedRows::Masked(_) if total == 0.0 && is_masked() => {}
+            ZeroedRows::All if total == 0.0 => {}
             ZeroedRows::All if total.is_nan() => sums.fill(0.0),
             _ => {
                 let inverse = total.recip();
@@ -129,8 +141,14 @@ impl HostKernel for Kernel {
                     let weights = Matrix::rows(scores.as_ptr(), keys);
                     let v = matrix(v, 0, [keys, n], right);
                     f32::multiply([rows, n, keys], (out.as_mut_ptr(), n as isize), weights, v);
-                    for (row, total) in out.chunks_exact_mut(n).zip(&*totals) {
-                        self.normalize(row, *total);
+                    for (row, (sums, total)) in out.chunks_exact_mut(n).zip(&*totals).enumerate() {
+                        self.normalize(sums, *total, || {
+                            let Some(masking) = &self.masking else { return false };
+                            let points = (first + row) * keys..(first + row + 1) * keys;
+                            let hidden = own.add(row * keys);
+                            masking.points(points, hidden, extended, registers);
+                            std::slice::from_raw_parts(hidden, keys).iter().all(|it| *it == 1.0)
+                        });
                     }
                     self.epilogue.points(
                         first * n..(first + rows) * n,

@@ -210,6 +210,7 @@ pub(super) fn round_to_half(values: &mut [f32], dtype: DType) {
 pub(super) fn exponentiate(scores: &mut [f32]) -> f32 {
     let greatest = float_reduce(Reduction::Max, f64::NEG_INFINITY, scores) as f32;
     if !greatest.is_finite() {
+        scores.fill(0.0);
         return if greatest == f32::NEG_INFINITY { 0.0 } else { f32::NAN };
     }
     scores.iter_mut().for_each(|score| *score -= greatest);

@@ -150,6 +150,42 @@ impl Kernel {
         }
     }
 
+    /// One result summed without transforms, for when those leave it not finite.
+    ///
+    /// # Safety
+    ///
+    /// `x` and `weights` point to the first elements of those operands, and the result exists.
+    unsafe fn plain_sum(&self, x: *const f32, weights: *const f32, place: [usize; 4]) -> f32 {
+        let [image, filter, top, left] = place;
+        let offset = |coordinates: &[usize], layout: &Strided| -> isize {
+            coordinates.iter().zip(&layout.strides).map(|(at, step)| *at as isize * step).sum()
+        };
+        let untransformed = |u: [f32; 4]| [u[0], u[1] - u[2], u[3]];
+        let mut sum = 0.0;
+        for channel in 0..self.input[1] {
+            // SAFETY: the weights have 16 planes of every filter and channel.
+            let weight = |plane| unsafe {
+                *weights.offset(offset(&[plane, filter, channel], &self.weights.1))
+            };
+            let columns =
+                [0, 1, 2, 3].map(|at| untransformed([at, at + 4, at + 8, at + 12].map(weight)));
+            for down in self.inside(0, top, 3) {
+                let taps = untransformed(columns.map(|column| column[down]));
+                for across in self.inside(1, left, 3) {
+                    let at =
+                        [image, channel, top + down - self.pads[0], left + across - self.pads[1]];
+                    // SAFETY: `inside` leaves out the padding.
+                    sum += taps[across] * unsafe { *x.offset(offset(&at, &self.x.1)) };
+                }
+            }
+            // Nothing changes a NaN, and an image that is full of them must not take long.
+            if sum.is_nan() {
+                break;
+            }
+        }
+        sum
+    }
+
     /// The positions from `first` on, of which there are `len`, that are not padding along an axis.
     fn inside(&self, axis: usize, first: usize, len: usize) -> Range<usize> {
         let place = |edge: usize| edge.saturating_sub(first).min(len);
@@ -229,6 +265,7 @@ impl HostKernel for Kernel {
                         unsafe { f32::multiply([count, rows * across, channels], out, a, b) };
                     }
                     for filter in 0..count {
+                        let mut all_finite = true;
                         vectorized(
                             #[inline(always)]
                             || {
@@ -238,9 +275,21 @@ impl HostKernel for Kernel {
                                     planes[1],
                                     lines,
                                     width,
-                                )
+                                );
+                                all_finite = lines[..results]
+                                    .iter()
+                                    .fold(true, |all, it| all & it.is_finite());
                             },
                         );
+                        if !all_finite {
+                            let sums = lines[..results].iter_mut().enumerate();
+                            for (at, sum) in sums.filter(|(_, sum)| !sum.is_finite()) {
+                                let place =
+                                    [image, first + filter, 2 * top + at / width, at % width];
+                                // SAFETY: the views were checked against their buffers.
+                                *sum = unsafe { self.plain_sum(x.0, weights.0, place) };
+                            }
+                        }
                         let start = ((image * filters + first + filter) * height + 2 * top) * width;
                         // SAFETY: the caller's promise; `lines` holds these points, and no other block has them.
                         unsafe {

@@ -2,7 +2,9 @@
 //! for each head and leave most of its threads idle, and the scores are small.
 
 use streamloom_device_api::DeviceClass;
-use streamloom_graph::{BinaryOp, DType, Formula, Literal, Reduction, Term, UnaryOp, ZeroedRows};
+use streamloom_graph::{
+    BinaryOp, DType, Formula, IndexMap, Literal, Reduction, Term, UnaryOp, ZeroedRows,
+};
 
 use super::Stages;
 use crate::problem::{Kind, Problem, matmul};
@@ -37,14 +39,24 @@ pub(super) fn add(stages: &mut Stages, problem: &Problem, it: &Attention) -> Opt
     let mut result = push(Term::Binary(BinaryOp::Div, power, total));
     let test = match it.zeroed {
         ZeroedRows::None => None,
-        ZeroedRows::Masked => {
+        ZeroedRows::Masked(is_hidden) => {
+            let same_space = IndexMap::identity(&shape);
+            let ids = formula.inline(&it.scores, |formula, leaf, dtype, ids| match leaf {
+                // The mask does not depend on the products, which are gone.
+                Leaf::Core => score,
+                leaf => formula.push(Term::Leaf(leaf.moved(&same_space, last + 1, ids)), dtype),
+            });
+            let mut push = |term| formula.push(term, DType::F32);
+            let zero = push(Term::Literal(Literal::float(0.0)));
+            let of_hidden = push(Term::Select(ids[is_hidden.0], score, zero));
+            let greatest = push(Term::Leaf(Leaf::Reduce(Reduction::Max, of_hidden)));
             let masked = push(Term::Literal(Literal::float(f64::NEG_INFINITY)));
             Some(Term::Binary(BinaryOp::Equal, greatest, masked))
         }
         ZeroedRows::All => Some(Term::Unary(UnaryOp::IsNan, result)),
     };
     if let Some(test) = test {
-        let zero = push(Term::Literal(Literal::float(0.0)));
+        let zero = formula.push(Term::Literal(Literal::float(0.0)), DType::F32);
         let is_zeroed = formula.push(test, DType::Bool);
         result = formula.push(Term::Select(is_zeroed, zero, result), DType::F32);
     }

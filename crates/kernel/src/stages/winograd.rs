@@ -16,10 +16,8 @@ pub(super) fn add(stages: &mut Stages, problem: &Problem, winograd: &Winograd) {
         let store = stages.dense(DType::F32, &shape);
         stages.plain(shape, kind, store)
     };
-    let phase = |phase, x: &View| {
-        Kind::Winograd(Winograd { phase, x: x.clone(), ..winograd.clone() }.into())
-    };
-    let first = plain(channels, phase(Phase::Input, &winograd.x));
+    let phase = |phase| Kind::Winograd(Winograd { phase, ..winograd.clone() }.into());
+    let first = plain(channels, phase(Phase::Input));
     let factor = |view: &View, depth: usize| {
         let mut strides = view.layout.strides.clone();
         let along_depth = std::mem::replace(&mut strides[depth], Dim::ZERO);
@@ -31,5 +29,5 @@ pub(super) fn add(stages: &mut Stages, problem: &Problem, winograd: &Winograd) {
 
     stages.launch(first);
     stages.add(&middle);
-    stages.launch(Problem { kind: phase(Phase::Output, &middle.store), ..problem.clone() });
+    stages.launch(Problem { kind: phase(Phase::Output(middle.store)), ..problem.clone() });
 }

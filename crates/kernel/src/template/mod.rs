@@ -127,9 +127,9 @@ fn generate_as(is_general: bool, request: Request) -> Result<Generated> {
         }
         Kind::Stencil(it) => patches::build(cx, it).unwrap_or_else(|| stencil::build(cx, it)),
         Kind::Attention(attention) => attention::build(cx, attention),
-        Kind::Winograd(it) => match it.phase {
+        Kind::Winograd(it) => match &it.phase {
             Phase::Input => winograd::input(cx, it),
-            Phase::Output => winograd::output(cx, it),
+            Phase::Output(products) => winograd::output(cx, it, products),
             Phase::Whole => unreachable!("a device runs it in stages"),
         },
     };

@@ -2,10 +2,11 @@
 
 use std::array::from_fn;
 
-use streamloom_graph::Dim;
+use streamloom_graph::{Dim, UnaryOp};
 
 use super::hooks::{Given, Point};
 use super::{Context, Geometry};
+use crate::View;
 use crate::ir::{Builder, Val};
 use crate::problem::Winograd;
 
@@ -28,25 +29,74 @@ fn both_ways<'b, const N: usize>(
     from_fn(|row| transform(columns.map(|column| column[row])))
 }
 
-pub(super) fn input(cx: Context, winograd: &Winograd) -> Geometry {
-    let (b, x, pitch) = (cx.b, &winograd.x, &cx.problem.shape[2]);
-    let (plane, strides) = (&winograd.input[1] * pitch, &x.layout.strides);
-    cx.for_each(&plane, |item| {
-        let (channel, tile) = (item / pitch, item % pitch);
-        let [image, top, left] = corner(b, winograd, tile);
-        let first = b.offset(&x.layout.offset) + image * &strides[0] + channel * &strides[1];
-        let exists = Some(tile.less(&Dim::product(&winograd.tiles())));
-        let patch = from_fn(|row| {
-            from_fn(|column| {
-                // A coordinate before the start wraps, and so fails the same test as one past the end.
-                let row = top + row as u32 - &winograd.pads[0];
-                let column = left + column as u32 - &winograd.pads[1];
-                let inside = [row.less(&winograd.input[2]), column.less(&winograd.input[3])];
-                let inside = inside.map(Some).into_iter().fold(exists, Val::both);
-                let address = first + row * &strides[2] + column * &strides[3];
-                b.load(cx.array(x.operand), address, 1, inside)[0]
-            })
+/// The 4x4 inputs of a tile in one channel. They are zero in the padding, and unless the tile `exists`.
+fn inputs<'b>(
+    cx: Context<'b>,
+    winograd: &Winograd,
+    [image, top, left]: [Val<'b>; 3],
+    channel: Val<'b>,
+    exists: Option<Val<'b>>,
+) -> [[Val<'b>; 4]; 4] {
+    let layout = &winograd.x.layout;
+    let strides = &layout.strides;
+    let first = cx.b.offset(&layout.offset) + image * &strides[0] + channel * &strides[1];
+    from_fn(|row| {
+        from_fn(|column| {
+            // A coordinate before the start wraps, and so fails the same test as one past the end.
+            let row = top + row as u32 - &winograd.pads[0];
+            let column = left + column as u32 - &winograd.pads[1];
+            let inside = [row.less(&winograd.input[2]), column.less(&winograd.input[3])];
+            let inside = inside.map(Some).into_iter().fold(exists, Val::both);
+            let address = first + row * &strides[2] + column * &strides[3];
+            cx.b.load(cx.array(winograd.x.operand), address, 1, inside)[0]
+        })
+    })
+}
+
+/// A tile's `results` for one filter, with those that are not finite summed again without transforms.
+fn mended<'b>(
+    cx: Context<'b>,
+    winograd: &Winograd,
+    corner: [Val<'b>; 3],
+    filter: Val<'b>,
+    results: [Val<'b>; 4],
+) -> [Val<'b>; 4] {
+    let b = cx.b;
+    let is_finite = |value: Val<'b>| value.unary(UnaryOp::Abs).less(b.float(f32::INFINITY));
+    let all_finite = results.map(is_finite).map(Some).into_iter().fold(None, Val::both);
+    let sums = results.map(|_| b.var(b.float(0.0)));
+    b.when(all_finite.map(|it| it.unary(UnaryOp::Not)), || {
+        let layout = &winograd.weights.layout;
+        let first = b.offset(&layout.offset) + filter * &layout.strides[1];
+        b.repeat(b.index(0), &winograd.input[1], 1, |channel| {
+            let weight = |plane: usize| {
+                let step = b.size(&layout.strides[0]) * plane as u32;
+                let address = first + channel * &layout.strides[2] + step;
+                b.load(cx.array(winograd.weights.operand), address, 1, None)[0]
+            };
+            let transformed = from_fn(|row| from_fn(|column| weight(4 * row + column)));
+            let taps = both_ways(transformed, |u| [u[0], u[1] - u[2], u[3]]);
+            let patch = inputs(cx, winograd, corner, channel, None);
+            for (index, sum) in sums.iter().enumerate() {
+                let terms = taps.as_flattened().iter().enumerate();
+                sum.set(terms.fold(sum.get(), |sum, (tap, weight)| {
+                    weight.mul_add(patch[index / 2 + tap / 3][index % 2 + tap % 3], sum)
+                }));
+            }
         });
+    });
+    from_fn(|index| is_finite(results[index]).select(results[index], sums[index].get()))
+}
+
+pub(super) fn input(cx: Context, winograd: &Winograd) -> Geometry {
+    let b = cx.b;
+    let pitch = &cx.problem.shape[2];
+    let plane = &winograd.input[1] * pitch;
+    cx.for_each(&plane, |item| {
+        let channel = item / pitch;
+        let tile = item % pitch;
+        let exists = Some(tile.less(&Dim::product(&winograd.tiles())));
+        let patch = inputs(cx, winograd, corner(b, winograd, tile), channel, exists);
         let spread = both_ways(patch, |d| [d[0] - d[2], d[1] + d[2], d[2] - d[1], d[1] - d[3]]);
         for (index, value) in (0..).zip(spread.as_flattened()) {
             b.store(cx.array(cx.problem.store.operand), item + b.size(&plane) * index, &[*value]);
@@ -54,8 +104,8 @@ pub(super) fn input(cx: Context, winograd: &Winograd) -> Geometry {
     })
 }
 
-pub(super) fn output(cx: Context, winograd: &Winograd) -> Geometry {
-    let (b, shape, products) = (cx.b, &cx.problem.shape, &winograd.x);
+pub(super) fn output(cx: Context, winograd: &Winograd, products: &View) -> Geometry {
+    let (b, shape) = (cx.b, &cx.problem.shape);
     let (tiles, strides) = (Dim::product(&winograd.tiles()), &products.layout.strides);
     cx.for_each(&(&shape[1] * &tiles), |item| {
         let (filter, tile) = (item / &tiles, item % &tiles);
@@ -68,7 +118,9 @@ pub(super) fn output(cx: Context, winograd: &Winograd) -> Geometry {
             })
         });
         let results = both_ways(patch, |m| [m[0] + m[1] + m[2], m[1] - m[2] - m[3]]);
-        for (index, value) in (0..).zip(results.as_flattened()) {
+        let results = from_fn(|index| results.as_flattened()[index]);
+        for (index, value) in (0..).zip(&mended(cx, winograd, [image, top, left], filter, results))
+        {
             let places = [(2, top, index / 2), (3, left, index % 2)];
             let exists = places.map(|(axis, first, step)| {
                 super::below(first + step, &shape[axis], 2).filter(|_| step > 0)

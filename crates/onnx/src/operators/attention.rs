@@ -99,12 +99,21 @@ fn attention(n: &mut Node) -> Result<Vec<Value>> {
     let scores = n.g.map([products], |[x]| scaled(x, scale, &features))?;
     let capped = n.g.map([scores], |[x]| if cap > 0.0 { (x / cap).tanh() * cap } else { x })?;
     let shape = [batch, heads, len, total];
-    let masked = masked(n, capped, &shape, &past)?;
+    let masks = Masks::of(n, &groups, &shape, past)?;
+    let masked = match &masks {
+        Some(masks) => masks.apply(n.g, capped, |score, bias| score + bias)?,
+        None => capped,
+    };
     let mut weights = softmax_along(n.g, masked, &[4])?;
-    if n.optional(3).or(n.optional(6)).is_some() {
-        // A query that may see no key gives zeros. A NaN among its scores makes the greatest NaN, and stays.
-        let greatest = n.g.reduce(masked, Reduction::Max, &[4])?;
-        weights = n.g.map([weights, greatest], |[x, greatest]| {
+    // Causality alone leaves every query a key.
+    if let Some(masks) = masks.filter(|_| n.optional(3).or(n.optional(6)).is_some()) {
+        // A wholly masked query gives zeros. A key that it may see, or a NaN, makes the greatest of
+        // these something else than minus infinity.
+        let of_hidden = masks.apply(n.g, masked, |score, bias| {
+            bias.equal(f64::NEG_INFINITY).select(score, score.constant(0))
+        })?;
+        let greatest = n.g.reduce(of_hidden, Reduction::Max, &[4])?;
+        weights = n.g.map([greatest, weights], |[greatest, x]| {
             greatest.equal(f64::NEG_INFINITY).select(x.constant(0), x)
         })?;
     }
@@ -118,49 +127,71 @@ fn attention(n: &mut Node) -> Result<Vec<Value>> {
     Ok(outputs)
 }
 
-/// Applies the masks to grouped scores, whose `shape` is `[batch, heads, queries, keys]` otherwise.
-///
-/// As the standard has it, they come down to a bias that is added. So a score that is NaN stays so.
-fn masked(n: &mut Node, scores: Value, shape: &[Dim; 4], past: &Dim) -> Result<Value> {
-    let [batch, _, len, total] = shape;
-    let is_causal = n.attributes.flag("is_causal", false)?;
-    let has_lengths = n.optional(6).is_some();
-    if !(is_causal || has_lengths || n.optional(3).is_some()) {
-        return Ok(scores);
-    }
-    let mut mask = number(n.g, 0.0)?;
-    if let Some(given) = n.optional(3) {
-        mask = given;
-        // From opset 24, a short mask hides the keys that it does not reach.
-        if let (24.., [outer @ .., width]) = (n.opset, &n.shape(mask)[..]) {
-            n.g.require_at_most(width, total, "the mask cannot be longer than the keys")?;
-            let hidden = if n.g.dtype(mask) == DType::Bool { 0.0 } else { f64::NEG_INFINITY };
-            mask = padded(n.g, mask, outer.len(), [Dim::ZERO, total - width], hidden)?;
+/// What hides keys from queries. As the standard has it, it all comes down to a bias that is added to
+/// the scores, so a score that is NaN stays so.
+struct Masks {
+    /// The mask that was given, and the positions of the queries and of the keys.
+    given: Value,
+    query: Value,
+    key: Value,
+    /// How many keys of each batch are not padding.
+    lengths: Option<Value>,
+    /// If it is causal, the number of past keys.
+    past: Option<Dim>,
+}
+
+impl Masks {
+    /// For scores in `groups`, whose `shape` is `[batch, heads, queries, keys]` otherwise.
+    fn of(n: &mut Node, groups: &Dim, shape: &[Dim; 4], past: Dim) -> Result<Option<Self>> {
+        let [batch, _, len, total] = shape;
+        let past = n.attributes.flag("is_causal", false)?.then_some(past);
+        if past.is_none() && n.optional(3).or(n.optional(6)).is_none() {
+            return Ok(None);
         }
-        let groups = n.shape(scores).swap_remove(1);
-        mask = n.g.broadcast(mask, shape)?;
-        mask = grouped(n.g, mask, &groups)?;
-    }
-    let query = counting(n.g, len, 1)?;
-    let key = n.g.iota(total)?;
-    let mut lengths = number(n.g, 0.0)?;
-    if let Some(given) = n.optional(6) {
-        lengths = n.g.reshape(given, [batch])?;
-        lengths = with_unit_axes(n.g, lengths, 0, 4)?;
-    }
-    Ok(n.g.map([scores, mask, query, key, lengths], |[x, mask, query, key, length]| {
-        let mut bias = match mask.dtype() {
-            DType::Bool => mask.select(x.constant(0), f64::NEG_INFINITY),
-            _ => mask.cast(x.dtype()),
-        };
-        if is_causal {
-            bias = key.less_or_equal(query + past).select(bias, f64::NEG_INFINITY);
+        let mut given = number(n.g, 0.0)?;
+        if let Some(mask) = n.optional(3) {
+            given = mask;
+            // From opset 24, a short mask hides the keys that it does not reach.
+            if let (24.., [outer @ .., width]) = (n.opset, &n.shape(mask)[..]) {
+                n.g.require_at_most(width, total, "the mask cannot be longer than the keys")?;
+                let hidden = if n.g.dtype(mask) == DType::Bool { 0.0 } else { f64::NEG_INFINITY };
+                given = padded(n.g, mask, outer.len(), [Dim::ZERO, total - width], hidden)?;
+            }
+            given = n.g.broadcast(given, shape)?;
+            given = grouped(n.g, given, groups)?;
         }
-        if has_lengths {
-            bias = key.cast(length.dtype()).less(length).select(bias, f64::NEG_INFINITY);
-        }
-        x + bias
-    })?)
+        let query = counting(n.g, len, 1)?;
+        let key = n.g.iota(total)?;
+        let lengths = n.optional(6).map(|lengths| {
+            let lengths = n.g.reshape(lengths, [batch])?;
+            with_unit_axes(n.g, lengths, 0, 4)
+        });
+        Ok(Some(Self { given, query, key, lengths: lengths.transpose()?, past }))
+    }
+
+    /// Maps each score with its bias, which is worked out on the spot and never stored.
+    fn apply(
+        &self,
+        g: &mut Builder,
+        scores: Value,
+        function: impl for<'a> FnOnce(Scalar<'a>, Scalar<'a>) -> Scalar<'a>,
+    ) -> Result<Value> {
+        let lengths = self.lengths.map_or_else(|| number(g, 0.0), Ok)?;
+        let inputs = [scores, self.given, self.query, self.key, lengths];
+        Ok(g.map(inputs, |[score, mask, query, key, length]| {
+            let mut bias = match mask.dtype() {
+                DType::Bool => mask.select(score.constant(0), f64::NEG_INFINITY),
+                _ => mask.cast(score.dtype()),
+            };
+            if let Some(past) = &self.past {
+                bias = key.less_or_equal(query + past).select(bias, f64::NEG_INFINITY);
+            }
+            if self.lengths.is_some() {
+                bias = key.cast(length.dtype()).less(length).select(bias, f64::NEG_INFINITY);
+            }
+            function(score, bias)
+        })?)
+    }
 }
 
 /// A matrix for each key head decays, learns each key's value, and answers the queries.

@@ -8,7 +8,7 @@ use crate::opset::SUPPORTED;
 #[rustfmt::skip]
 const NOTES: &[(&str, &str)] = &[
     ("BitCast", "Not between a float and another type"),
-    ("Attention", "Masks are added to the scores, and a query whose scores are then all minus infinity gives zeros. A score that is NaN gives NaN"),
+    ("Attention", "Masks are added to the scores, and a query whose every key is masked gets weights of zero. A score that is NaN gives NaN, masked or not"),
     ("BatchNormalization", "In training mode before opset 14, the saved mean and variance are refused"),
     ("DFT", "A product with a matrix, so time and memory grow with the square of the length. The same holds for the frames of STFT"),
     ("If", "The branches may differ in rank only if the condition follows from the inputs' shapes"),

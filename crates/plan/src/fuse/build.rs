@@ -249,7 +249,7 @@ impl Writer<'_> {
             keys: keys.clone(),
             scores,
             result: ids[it.result.0],
-            zeroed: it.zeroed,
+            zeroed: it.zeroed.moved(&ids),
             lookahead: it.lookahead.clone(),
             group: it.group,
         }

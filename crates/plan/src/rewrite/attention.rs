@@ -128,9 +128,13 @@ fn find(
     };
     attention_fits(device, &stored, from_end(inputs[1], 2)?, from_end(second, 1)?).then_some(())?;
 
-    // The terms up to the score are all that it needs, and there is no reduction among them.
+    // The terms up to the score and its mask are all that it needs, and there is no reduction among them.
+    let last = match zeroed {
+        ZeroedRows::Masked(is_hidden) => is_hidden.0.max(score.0),
+        _ => score.0,
+    };
     let mut prefix = Formula::default();
-    for (term, dtype) in &formula.terms()[..=score.0] {
+    for (term, dtype) in &formula.terms()[..=last] {
         (!matches!(term, Term::Leaf(Leaf::Reduce(..))))
             .then(|| prefix.push(term.clone(), *dtype))?;
     }
@@ -149,6 +153,7 @@ fn find(
     let result = ids[score.0];
     let score_shape = old[first].shape.clone();
     let lookahead = causal::lookahead(old, &scores, result, &extras, score_shape.len());
+    let zeroed = zeroed.moved(&ids);
     let attention = Attention { scores, result, zeroed, lookahead, group: 1 };
     Some((second, Found { factors, extras, score_shape, attention }))
 }
@@ -286,14 +291,25 @@ fn softmax_of(formula: &Formula<Leaf>, weights: TermId) -> Option<(TermId, Zeroe
     let zeroed = match test {
         None => ZeroedRows::None,
         Some(&Term::Unary(UnaryOp::IsNan, tested)) if tested == weights => ZeroedRows::All,
-        Some(&Term::Binary(BinaryOp::Equal, tested, limit))
-            if tested == greatest && is(limit, f64::NEG_INFINITY) =>
-        {
-            ZeroedRows::Masked
+        Some(&Term::Binary(BinaryOp::Equal, tested, limit)) if is(limit, f64::NEG_INFINITY) => {
+            let Term::Leaf(Leaf::Reduce(Reduction::Max, of)) = *term(tested)? else { return None };
+            let Term::Select(is_hidden, hidden, visible) = *term(of)? else { return None };
+            let is_mask = hidden == score && is(visible, 0.0) && !needs_product(formula, is_hidden);
+            is_mask.then_some(ZeroedRows::Masked(is_hidden))?
         }
         Some(_) => return None,
     };
     (*term(total)? == Term::Leaf(Leaf::Reduce(Reduction::Sum, powers))
         && *term(greatest)? == Term::Leaf(Leaf::Reduce(Reduction::Max, score)))
     .then_some((score, zeroed))
+}
+
+/// Whether `target` depends on the first product.
+fn needs_product(formula: &Formula<Leaf>, target: TermId) -> bool {
+    let mut needs: Vec<bool> = Vec::new();
+    for (term, _) in &formula.terms()[..=target.0] {
+        let is_product = matches!(term, Term::Leaf(Leaf::Product | Leaf::Reduce(..)));
+        needs.push(is_product || term.operands().any(|operand| needs[operand.0]));
+    }
+    needs[target.0]
 }

@@ -29,7 +29,8 @@ fn prepared(old: &Old, new: &mut Rewriter, conv: usize, device: &DeviceInfo) -> 
     let affine = affine::find(old, conv, filters);
     let winograd = *groups == 1
         && new[x].dtype == DType::F32
-        && winograd_pays(windows, channels, &node.shape, device);
+        && winograd_pays(windows, channels, &node.shape, device)
+        && floats(bytes).all(f32::is_finite);
     if affine.is_none() && !winograd {
         return None;
     }

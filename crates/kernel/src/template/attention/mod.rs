@@ -135,22 +135,41 @@ impl<'b> Heads<'b> {
         (base, (before - base).unary(UnaryOp::Exp))
     }
 
-    /// Stores `sums`, which are up to four from `column` on, divided by the `total` of their weights.
-    fn finish(self, [head, query, column]: [Val<'b>; 3], sums: &[Val<'b>], total: Val<'b>) {
-        let cx = self.cx;
-        let zero = cx.b.float(0.0);
-        // The greatest score has the weight 1, so the total is zero only if every key is masked.
-        let is_masked = total.equal(zero);
+    /// What a query's sums are multiplied by, given the `total` of its weights.
+    fn inverse(self, head: Val<'b>, query: Val<'b>, total: Val<'b>) -> Val<'b> {
+        let b = self.cx.b;
+        let one = b.float(1.0);
+        // The greatest score has the weight 1, so the total is zero only if every score is minus
+        // infinity. Zero is then divided by zero, as in the graph, unless the weights are to be zero.
+        let is_empty = total.equal(b.float(0.0));
         let is_zeroed = match self.it.zeroed {
-            ZeroedRows::All => Some(total.unary(UnaryOp::IsNan).binary(BinaryOp::Or, is_masked)),
-            ZeroedRows::Masked => Some(is_masked),
-            // A sum over no keys is zero. Otherwise zero is divided by zero, as in the graph.
-            ZeroedRows::None => (!cx.sizes.less(0, &self.it.keys)).then_some(is_masked),
+            ZeroedRows::None if self.cx.sizes.less(0, &self.it.keys) => return one / total,
+            // With no keys, it is a sum of nothing.
+            ZeroedRows::None | ZeroedRows::All => is_empty,
+            // Few queries get here, so the mask is read again, and the main loop keeps no record of it.
+            ZeroedRows::Masked(is_hidden) => {
+                let is_masked = b.var(is_empty);
+                b.when(Some(is_empty), || {
+                    b.repeat(b.index(0), &self.it.keys, 1, |key| {
+                        let point = self.point(head, query.min(&(self.m - 1)), key);
+                        let hidden = self.scores.evaluate(is_hidden, &point, Given::default())[0];
+                        is_masked.set(is_masked.get().binary(BinaryOp::And, hidden));
+                    })
+                });
+                is_masked.get()
+            }
         };
-        let inverse = cx.b.float(1.0) / total;
-        let value = |sum: &Val<'b>| {
-            let quotient = *sum * inverse;
-            is_zeroed.map_or(quotient, |is_zeroed| is_zeroed.select(zero, quotient))
+        is_zeroed.select(one, one / total)
+    }
+
+    /// Stores `sums`, which are up to four from `column` on, times their query's [`inverse`](Self::inverse).
+    fn finish(self, [head, query, column]: [Val<'b>; 3], sums: &[Val<'b>], inverse: Val<'b>) {
+        let cx = self.cx;
+        let value = |sum: &Val<'b>| match self.it.zeroed {
+            ZeroedRows::All => {
+                inverse.unary(UnaryOp::IsNan).select(cx.b.float(0.0), *sum * inverse)
+            }
+            _ => *sum * inverse,
         };
         let values: Vec<Val> = sums.iter().map(value).collect();
         let width = if self.width.is_multiple_of(4) { 4 } else { 1 };

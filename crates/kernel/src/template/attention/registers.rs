@@ -75,10 +75,10 @@ pub(super) fn build<'b>(heads: Heads<'b>) -> Geometry {
         for (index, (sums, total)) in (0..).zip(sums.iter().zip(&totals)) {
             let row = top + index * LANES;
             b.when(below(row, m, LANES * queries), || {
-                let total = total.get();
+                let inverse = heads.inverse(head, row, total.get());
                 let sums: Vec<Val> = sums.iter().map(|sum| sum.get()).collect();
                 for (run, sums) in (0..).zip(sums.chunks(4)) {
-                    heads.finish([head, row, b.index(run * 4)], sums, total);
+                    heads.finish([head, row, b.index(run * 4)], sums, inverse);
                 }
             });
         }

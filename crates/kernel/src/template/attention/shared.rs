@@ -133,9 +133,10 @@ pub(super) fn build<'b>(heads: Heads<'b>) -> Geometry {
         for (row, sums) in rows.iter().zip(&sums) {
             let total = of_team(*row).reduce(|a, b| a + b).expect("a team has members");
             b.when(below(top + *row, m, TEAMS * each), || {
+                let inverse = heads.inverse(head, top + *row, total);
                 let sums: Vec<Val> = sums.iter().map(|sum| sum.get()).collect();
                 for (run, sums) in (0..).zip(sums.chunks(4)) {
-                    heads.finish([head, top + *row, (member + run * TEAM) * 4], sums, total);
+                    heads.finish([head, top + *row, (member + run * TEAM) * 4], sums, inverse);
                 }
             });
         }

@@ -176,10 +176,18 @@ impl<'b> Block<'b> {
         }
         for (strip, queries) in (0..).zip(&queries) {
             let totals = queries.map(|query| across_query(query.total.get(), |a, b| a + b));
+            let inverses = [0, 1].map(|half| {
+                let query = self.top + self.corner + sums.row_number(strip, half);
+                self.heads.inverse(self.head, query, totals[half])
+            });
             for run in sums.fours(strip) {
                 let query = self.top + self.corner + run.row;
                 b.when(below(query, m, self.tile.queries()), || {
-                    self.heads.finish([self.head, query, run.column], &run.sums, totals[run.half]);
+                    self.heads.finish(
+                        [self.head, query, run.column],
+                        &run.sums,
+                        inverses[run.half],
+                    );
                 });
             }
         }

@@ -43,10 +43,11 @@ fn masks(t: &Twin, m: usize) {
     let mask = t.given(&[m, 40], &(0..m * 40).map(hides).collect::<Vec<_>>());
     for zeroed in ["none", "masked", "all"] {
         let scores = scores(t, 2, [m.into(), 40.into()], 4);
-        let scores = map!(scores, mask => scores + mask);
+        let sunk = last_query_sunk(t, m);
+        let scores = map!(scores, sunk, mask => scores + sunk + mask);
         let weights = match zeroed {
             "none" => scores.softmax(&[2]),
-            "masked" => softmax_or_zeros(&scores),
+            "masked" => softmax_or_zeros(&scores, &mask),
             _ => {
                 let reference = |[x]: [f64; 1]| if x.is_nan() { 0.0 } else { x };
                 map([&scores.softmax(&[2])], |[x]| x.is_nan().select(x.constant(0.0), x), reference)
@@ -56,13 +57,25 @@ fn masks(t: &Twin, m: usize) {
     }
 }
 
-/// The softmax along the last of three axes, or zeros for a row that is wholly masked.
-pub fn softmax_or_zeros<'t>(scores: &Val<'t>) -> Val<'t> {
+/// The softmax along the last of three axes, or zeros for a row that `mask`, a part of the `scores`,
+/// hides wholly.
+pub fn softmax_or_zeros<'t>(scores: &Val<'t>, mask: &Val<'t>) -> Val<'t> {
+    let of_hidden = map(
+        [scores, mask],
+        |[score, mask]| mask.equal(f64::NEG_INFINITY).select(score, score.constant(0.0)),
+        |[score, mask]: [f64; 2]| if mask == f64::NEG_INFINITY { score } else { 0.0 },
+    );
     map(
-        [&scores.softmax(&[2]), &scores.reduce(Reduction::Max, &[2])],
-        |[x, greatest]| greatest.equal(f64::NEG_INFINITY).select(x.constant(0.0), x),
-        |[x, greatest]: [f64; 2]| if greatest == f64::NEG_INFINITY { 0.0 } else { x },
+        [&of_hidden.reduce(Reduction::Max, &[2]), &scores.softmax(&[2])],
+        |[greatest, x]| greatest.equal(f64::NEG_INFINITY).select(x.constant(0.0), x),
+        |[greatest, x]: [f64; 2]| if greatest == f64::NEG_INFINITY { 0.0 } else { x },
     )
+}
+
+/// One number for each of `m` queries, which is minus infinity for the last. Added to the scores, it
+/// stands for data that is infinite.
+pub fn last_query_sunk(t: &Twin, m: usize) -> Val<'_> {
+    t.given(&[m, 1], &(1..=m).map(|row| if row == m { MASKED } else { 0.0 }).collect::<Vec<_>>())
 }
 
 pub fn cases() -> Vec<Case> {

@@ -33,6 +33,19 @@ pub fn cases() -> Vec<Case> {
         winograd("uneven padding", [1, 32, 5, 70], 32, [[3, 0], [0, 0]]).only(not_on_a_gpu).slow(),
         winograd("one wide row", [1, 32, 1, 131], 32, [[1, 1], [2, 1]]).only(not_on_a_gpu).slow(),
         winograd("large", [1, 64, 27, 28], 64, [[1, 1], [1, 1]]).quick_on(|it| it == Target::Cuda),
+        case("Winograd, infinite inputs", |t| {
+            let element = |at: usize| match at {
+                0 | 500 => f32::INFINITY,
+                2000 | 1257 => f32::NEG_INFINITY,
+                4000 => f32::NAN,
+                _ => (at % 7) as f32 / 8.0,
+            };
+            let shape = [1, 64, 27, 28];
+            let x = t.given(&shape, &(0..shape.iter().product()).map(element).collect::<Vec<_>>());
+            let slides = [(); 2].map(|()| slide(3, 1, 1, [1, 1]));
+            x.conv(&t.weights(&[64, 64, 3, 3]), 1, &slides).output("y");
+        })
+        .quick_on(|it| matches!(it, Target::Cpu | Target::Vulkan)),
         case("batch norm", |t| {
             let per_filter = || t.weights(&[6, 1]);
             let (bias, mean, factor, shift) =

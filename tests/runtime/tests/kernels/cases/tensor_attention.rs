@@ -3,7 +3,7 @@
 use streamloom::graph::Dim;
 use streamloom::{DType, Tensor};
 
-use super::attention::softmax_or_zeros;
+use super::attention::{last_query_sunk, softmax_or_zeros};
 use super::halves::whole;
 use super::products::one_unit;
 use super::tensor_cores::{HALF, MODES, Mode};
@@ -84,8 +84,10 @@ fn masks(t: &Twin, dtype: DType, zeroes_masked_rows: bool) {
     let mask = t.given(&[9, 140], &(0..9 * 140).map(hides).collect::<Vec<_>>());
     let [q, k, v] = factors(t, dtype, [2, 9, 140, 16, 16]).map(|it| it.cast(DType::F32));
     let products = q.matmul(&k.transpose(&[0, 2, 1]));
-    let scores = map!(products, mask => products * 0.0625 + mask);
-    let weights = if zeroes_masked_rows { softmax_or_zeros(&scores) } else { scores.softmax(&[2]) };
+    let sunk = last_query_sunk(t, 9);
+    let scores = map!(products, sunk, mask => products * 0.0625 + sunk + mask);
+    let weights =
+        if zeroes_masked_rows { softmax_or_zeros(&scores, &mask) } else { scores.softmax(&[2]) };
     weights.matmul(&v).cast(dtype).output("y");
 }
 
