@@ -44,6 +44,13 @@ case(
     x=np.array([[[nan, 1, 1]]], float32),
 )
 case(
+    "transposed_convolution_keeps_an_infinite_weight_in_its_window",
+    """(float[1,1,2] x, float[1,1,3] w) => (float[1,1,4] y, float[1,1,4] z) <float[1,1,3] fixed =
+    {1, 2, inf}> { y = ConvTranspose(x, w) z = ConvTranspose(x, fixed) }""",
+    x=np.array([[[1, 2]]], float32),
+    w=np.array([[[inf, 2, 1]]], float32),
+)
+case(
     "nearest_resize_at_a_tie",
     """(float[1,1,1,w] x) => (float[1,1,1,19] y) <int64[4] s = {1, 1, 1, 19}> { y = Resize(x, ,
     , s) }""",
