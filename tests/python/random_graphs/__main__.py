@@ -1,7 +1,7 @@
 """Write small random ONNX graphs, each of which depends only on its number.
 
-Each is a folder in the layout of ONNX's own tests, with ONNX Runtime's outputs, or those of
-`onnx.reference` if it has no kernel. Where the two differ, `other_N.pb` lies beside `output_N.pb`.
+Each is a folder in the layout of ONNX's own tests. Its outputs are ONNX Runtime's, and those of
+`onnx.reference` where the two differ, except in the cases that `faults.py` lists.
 """
 
 import argparse
@@ -11,10 +11,10 @@ from pathlib import Path
 import onnx
 from onnx import numpy_helper
 
-from . import arithmetic, layers, layouts
+from . import arithmetic, control, layers, layouts
 from .draft import Draft
 
-RECIPES = [*arithmetic.RECIPES, *layers.RECIPES, *layouts.RECIPES]
+RECIPES = [*arithmetic.RECIPES, *control.RECIPES, *layers.RECIPES, *layouts.RECIPES]
 MOST_STEPS = 6
 
 
@@ -40,9 +40,6 @@ def write(draft: Draft, folder: Path) -> None:
             files[f"input_{index}.pb"] = numpy_helper.from_array(value.arrays[run], value.name)
         for index, value in enumerate(draft.outputs()):
             files[f"output_{index}.pb"] = numpy_helper.from_array(value.arrays[run], value.name)
-            if value.disputed:
-                other = numpy_helper.from_array(value.disputed[run], value.name)
-                files[f"other_{index}.pb"] = other
         for name, tensor in files.items():
             (data / name).write_bytes(tensor.SerializeToString())
 

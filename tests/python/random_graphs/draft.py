@@ -5,7 +5,7 @@ cancellation. So each value knows whether it is exact, and each recipe says what
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum, IntEnum
 from random import Random
@@ -46,8 +46,6 @@ class Value:
     # One for each run.
     arrays: list[Array]
     grade: Grade
-    # What the second oracle gives, if that is something else.
-    disputed: list[Array] | None = None
     # The sizes that the model declares, if it is an input.
     declared: list[int | str | None] | None = None
     is_constant: bool = False
@@ -111,7 +109,7 @@ class Draft:
             value
             for value in self.values
             if value.grade >= grade and value.dtype in types and value.rank in ranks
-            if not value.disputed and not value.is_constant
+            if not value.is_constant
         ]
         if suitable and self.chance(0.9):
             return suitable[-1] if self.chance(0.7) else self.rng.choice(suitable)
@@ -177,28 +175,28 @@ class Draft:
         **attributes: Any,
     ) -> Value:
         """Adds a node, and returns its first output."""
-        operands = [value for value in inputs if value]
-        if any(value.disputed for value in operands):
-            raise Unsuitable
         names = [f"v{len(self.values) + index}" for index in range(outputs)]
         sources = [value.name if value else "" for value in inputs]
         node = helper.make_node(operator, sources, names, f"{operator}_{names[0]}", **attributes)
+        return self.add_nodes([node], effect)
+
+    def add_nodes(self, nodes: list[onnx.NodeProto], effect: Effect) -> Value:
+        """Adds nodes of which only the last gives values, and returns its first output."""
+        used = names_read(nodes)
+        operands = [value for value in self.values if value.name in used]
         feeds = [{value.name: value.arrays[run] for value in operands} for run in self.runs]
-        answers = oracles.evaluate(node, self.opset, feeds)
-        self.nodes.append(node)
+        answers = [oracles.decide(nodes, self.opset, feed) for feed in feeds]
+        self.nodes += nodes
         least = min(value.grade for value in operands)
-        for index in range(outputs):
-            arrays = [run[index] for run in answers[0]]
-            others = [run[index] for run in answers[-1]]
+        for index, name in enumerate(nodes[-1].output):
+            arrays = [run[index] for run in answers]
             is_exact = (
                 arrays[0].dtype not in FLOATS
                 or (effect == Effect.MOVES and least >= Grade.EXACT)
                 or (effect == Effect.ADDS and least == Grade.TAME and all_tame(arrays))
             )
-            result = self.value(arrays, Grade.EXACT if is_exact else Grade.ROUNDED)
-            if not all(map(oracles.agree, arrays, others)):
-                result.disputed = others
-        return self.values[-outputs]
+            self.value(arrays, Grade.EXACT if is_exact else Grade.ROUNDED).name = name
+        return self.values[-len(nodes[-1].output)]
 
     def value(self, arrays: list[Array], grade: Grade) -> Value:
         # An empty tensor may still have long axes, which a later operator could fill.
@@ -217,7 +215,7 @@ class Draft:
     def outputs(self) -> list[Value]:
         """The results that no node uses, so that the others may be fused away."""
         made = {name for node in self.nodes for name in node.output}
-        used = {name for node in self.nodes for name in node.input}
+        used = names_read(self.nodes)
         return [value for value in self.values if value.name in made - used]
 
     def model(self) -> onnx.ModelProto:
@@ -230,6 +228,16 @@ class Draft:
         ]
         graph = helper.make_graph(self.nodes, "random", inputs, outputs, constants)
         return oracles.model_of(graph, self.opset)
+
+
+def names_read(nodes: Iterable[onnx.NodeProto]) -> set[str]:
+    """With those that subgraphs read."""
+    names: set[str] = set()
+    for node in nodes:
+        names.update(node.input)
+        for attribute in node.attribute:
+            names |= names_read(attribute.g.node)
+    return names
 
 
 def all_tame(arrays: list[Array]) -> bool:

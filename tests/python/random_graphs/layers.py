@@ -6,7 +6,7 @@ import numpy as np
 
 from .arithmetic import NUMBERS, has_nan
 from .draft import Draft, Effect, Grade, Recipe, Value, require
-from .elements import BOOL, FLOAT32, FLOAT64, FLOATS, Array
+from .elements import BOOL, FLOAT32, FLOATS
 
 
 def matmul(draft: Draft) -> None:
@@ -89,6 +89,8 @@ def convolution(draft: Draft) -> None:
     channels = [shape[1] for shape in x.shapes]
     groups = draft.rng.choice([it for it in range(1, 9) if all(n % it == 0 for n in channels)])
     filters = groups * draft.rng.randint(1, 3)
+    if draft.chance(0.3):
+        window["pads"] = [0] * len(window["pads"])
     if draft.chance():
         name = "Conv"
         require_fit(x, window)
@@ -97,9 +99,10 @@ def convolution(draft: Draft) -> None:
         name = "ConvTranspose"
         window["output_padding"] = [draft.rng.randrange(stride) for stride in window["strides"]]
         leading = [(count, filters // groups) for count in channels]
-    # Runtimes differ on whether a weight that is not finite meets the padding.
     shapes = [(*sizes, *window["kernel_shape"]) for sizes in leading]
-    operands = [x, draft.operand(x.dtype, shapes, finite=True)]
+    # The standard does not say whether a weight that is not finite meets the padding.
+    meets_padding = name == "Conv" and any(window["pads"])
+    operands = [x, draft.operand(x.dtype, shapes, finite=meets_padding)]
     if draft.chance():
         operands.append(draft.operand(x.dtype, [(filters,) for _ in draft.runs]))
     y = draft.add(name, operands, Effect.ADDS, 1, group=groups, **window)
@@ -111,8 +114,6 @@ def pool(draft: Draft) -> None:
     name = draft.rng.choice(["AveragePool", "GlobalAveragePool", "GlobalMaxPool", "MaxPool"])
     # The standard does not say whether NaN is the greatest.
     require("Max" not in name or not has_nan(x))
-    # Only the reference has these for float64, and for one spatial axis it gives the wrong rank.
-    require(name != "GlobalMaxPool" or x.dtype != FLOAT64 or x.rank == 4)
     window: dict[str, Any] = {}
     if "Global" not in name:
         window = windows(draft, x.rank - 2)
@@ -161,19 +162,7 @@ def attention(draft: Draft) -> None:
     if draft.chance():
         dtype = draft.rng.choice([BOOL, q.dtype])
         operands.append(draft.operand(dtype, [(it[2], keys) for it, keys in sizes]))
-        for run in draft.runs:
-            require_defined_attention([operand.arrays[run] for operand in operands], is_causal)
     draft.add("Attention", operands, Effect.ROUNDS, is_causal=int(is_causal))
-
-
-def require_defined_attention(operands: list[Array], is_causal: bool) -> None:
-    """Runtimes differ on a query that is left with no key, if an operand is not finite as well."""
-    q, k, v, mask = (operand.astype(float) for operand in operands)
-    bias = np.where(mask, 0, -np.inf) if operands[3].dtype == BOOL else mask
-    if is_causal:
-        bias = np.where(np.tri(*bias.shape), bias, -np.inf)
-    has_no_key = ((bias == -np.inf) | (q @ k.swapaxes(2, 3) == -np.inf)).all(axis=-1)
-    require(not has_no_key.any() or all(np.isfinite(it).all() for it in (q, k, v)))
 
 
 RECIPES: list[Recipe] = [

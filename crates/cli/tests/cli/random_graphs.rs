@@ -1,5 +1,5 @@
 //! The graphs of `tests/python/random_graphs`. None may be refused, and each output must be what ONNX
-//! Runtime gives, or else what `onnx.reference` does.
+//! Runtime gives, with `onnx.reference` deciding where the two differ.
 
 use std::panic::catch_unwind;
 use std::path::Path;
@@ -64,13 +64,8 @@ fn check_run(session: &Session, set: &Path) -> Result<()> {
         inputs.push((&port.name, onnx::load_tensor(file("input", index))?));
     }
     for (index, (name, actual)) in session.run(inputs)?.iter().enumerate() {
-        let mut outcome = compare(actual, &onnx::load_tensor(file("output", index))?);
-        let other = file("other", index);
-        if let (Err(fault), true) = (&outcome, other.exists()) {
-            let first = format!("{fault}; and by the other oracle");
-            outcome = compare(actual, &onnx::load_tensor(other)?).context(first);
-        }
-        outcome.with_context(|| format!("output `{name}`"))?;
+        let expected = onnx::load_tensor(file("output", index))?;
+        compare(actual, &expected).with_context(|| format!("output `{name}`"))?;
     }
     Ok(())
 }
