@@ -62,7 +62,8 @@ struct Lister<'a> {
     promises: Promises,
 }
 
-pub fn list(crates: &Crates, library: &str) -> Result<Promises> {
+/// An item with several paths goes by one that the `earlier` interface had, so that a new one changes nothing.
+pub fn list(crates: &Crates, library: &str, earlier: &Promises) -> Result<Promises> {
     let docs = &crates[library];
     let format = &docs["format_version"];
     ensure!(
@@ -71,6 +72,7 @@ pub fn list(crates: &Crates, library: &str) -> Result<Promises> {
     );
     let mut lister = Lister { crates, exports: Vec::new(), promises: Promises::new() };
     lister.export(library.into(), Item::get(docs, &docs["root"]).context("there is no root")?)?;
+    lister.exports.sort_by_key(|(path, _)| !earlier.contains_key(path));
     for (path, item) in lister.exports.clone() {
         lister.item(&path, item)?;
     }

@@ -22,15 +22,15 @@ const LIBRARY: &str = "streamloom";
 
 pub fn semver(workspace: &Workspace, commit: &str) -> Result<()> {
     let folder = workspace.scratch("outside/semver");
-    let read = |side: &str| {
-        let promises = promises(&folder, || cheap_cargo(workspace))?;
+    let read = |side: &str, earlier: &Promises| {
+        let promises = promises(&folder, earlier, || cheap_cargo(workspace))?;
         fs::write(folder.with_extension(format!("{side}.txt")), format!("{promises:#?}"))?;
         anyhow::Ok(promises)
     };
     snapshot::commit(workspace, commit, &folder)?;
-    let before = read("before").context(commit.to_owned())?;
+    let before = read("before", &Promises::new()).context(commit.to_owned())?;
     snapshot::working_tree(workspace, &folder)?;
-    let after = read("after")?;
+    let after = read("after", &before)?;
 
     let breaks = breaks(&before, &after);
     let details = folder.with_extension("{before,after}.txt");
@@ -57,12 +57,12 @@ fn breaks(before: &Promises, after: &Promises) -> Vec<String> {
 }
 
 /// Documents the library of the workspace in `folder`, and the crates that it may re-export from.
-fn promises(folder: &Path, cargo: impl Fn() -> Command) -> Result<Promises> {
+fn promises(folder: &Path, earlier: &Promises, cargo: impl Fn() -> Command) -> Result<Promises> {
     let [mut metadata, mut doc] = [cargo(), cargo()];
     metadata.current_dir(folder);
     let workspace = Workspace::load_with(metadata)?;
     let library = workspace.package(LIBRARY)?;
-    // A backend exports nothing, and its dependencies take long to check.
+    // A backend exports only its type of device, and its dependencies take long to check.
     let is_inner = |name: &&String| workspace.package(name).is_ok() && !name.contains("-backend-");
     let crates =
         Vec::from_iter(library.dependencies.iter().filter(is_inner).chain([&library.name]));
@@ -84,7 +84,8 @@ fn promises(folder: &Path, cargo: impl Fn() -> Command) -> Result<Promises> {
         let text = fs::read(workspace.target.join(format!("doc/{name}.json")))?;
         Ok((name, serde_json::from_slice(&text)?))
     };
-    let mut promises = interface::list(&crates.iter().map(read).collect::<Result<_>>()?, LIBRARY)?;
+    let mut promises =
+        interface::list(&crates.iter().map(read).collect::<Result<_>>()?, LIBRARY, earlier)?;
     let defaults = library.default_features.iter().map(|it| format!("feature {it} is a default"));
     for promise in features.map(|it| format!("feature {it}")).chain(defaults) {
         promises.entry(promise).or_default();
@@ -118,7 +119,7 @@ mod tests {
         }
         pub use private::*;";
 
-    fn promises_after(edits: &[(&str, &str)]) -> Promises {
+    fn promises_of(outer: &str, earlier: &Promises, edits: &[(&str, &str)]) -> Promises {
         let folder = tempfile::tempdir().unwrap();
         let edit = |text: String, (old, new): &(&str, &str)| {
             assert!(text.contains(old), "{old}");
@@ -130,7 +131,7 @@ mod tests {
         fs::create_dir(folder.path().join("inner")).unwrap();
         for (file, text) in [
             ("Cargo.toml", package(LIBRARY) + "[dependencies]\ninner.path = 'inner'\n[workspace]"),
-            ("lib.rs", OUTER.into()),
+            ("lib.rs", outer.into()),
             ("inner/Cargo.toml", package("inner")),
             ("inner/lib.rs", edits.iter().fold(INNER.into(), edit)),
         ] {
@@ -141,34 +142,43 @@ mod tests {
             cargo.env("CARGO_TARGET_DIR", folder.path().join("target"));
             cargo
         };
-        promises(folder.path(), cargo).unwrap()
+        promises(folder.path(), earlier, cargo).unwrap()
     }
 
     #[test]
     fn breaks_in_reexported_items_are_caught_and_growth_is_not() {
-        let before = promises_after(&[]);
-        let grown = promises_after(&[
-            ("private", "moved"),
-            ("count", "number"),
-            ("Count", "Number"),
-            ("A, B", "A, B, C"),
-            ("-> f32;", "-> f32 { 0.0 } fn name(&self) {}"),
-            ("Clone", "Clone, Debug"),
-            ("secret", "other"),
-            ("pub fn unexported() {}", ""),
-        ]);
+        let before = promises_of(OUTER, &Promises::new(), &[]);
+        let with_a_second_path = format!("pub mod also {{ pub use inner::Tool; }} {OUTER}");
+        let grown = promises_of(
+            &with_a_second_path,
+            &before,
+            &[
+                ("private", "moved"),
+                ("count", "number"),
+                ("Count", "Number"),
+                ("A, B", "A, B, C"),
+                ("-> f32;", "-> f32 { 0.0 } fn name(&self) {}"),
+                ("Clone", "Clone, Debug"),
+                ("secret", "other"),
+                ("pub fn unexported() {}", ""),
+            ],
+        );
         assert_eq!(breaks(&before, &grown), [""; 0]);
 
-        let broken = promises_after(&[
-            ("{ A }", "{ A, B }"),
-            ("Open { A, B }", "Open { A }"),
-            ("pub x: i32", "pub x: i64, y: *const u8"),
-            ("-> f32;", "-> f32; fn name(&self);"),
-            ("#[derive(Clone)]", ""),
-            ("pub fn new", "pub unsafe fn new"),
-            ("pub fn size", "#[doc(hidden)] pub fn size"),
-            ("u32", "u64"),
-        ]);
+        let broken = promises_of(
+            OUTER,
+            &before,
+            &[
+                ("{ A }", "{ A, B }"),
+                ("Open { A, B }", "Open { A }"),
+                ("pub x: i32", "pub x: i64, y: *const u8"),
+                ("-> f32;", "-> f32; fn name(&self);"),
+                ("#[derive(Clone)]", ""),
+                ("pub fn new", "pub unsafe fn new"),
+                ("pub fn size", "#[doc(hidden)] pub fn size"),
+                ("u32", "u64"),
+            ],
+        );
         let expected = [
             "changed: streamloom::api::Closed can be matched in full",
             "gone: streamloom::api::Open::B",
