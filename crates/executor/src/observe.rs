@@ -1,7 +1,8 @@
 //! Issues a program one command at a time, with timestamps or callbacks around each.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use streamloom_device_api::{self as device, Command, Device, Resources, Stream, StreamId};
@@ -9,6 +10,18 @@ use streamloom_plan::Plan;
 
 use crate::listener::tell;
 use crate::{KernelEvent, Listener};
+
+/// The longest that a timed run is held back. A driver whose queue is full makes the host wait for the
+/// device, so the device cannot wait for the host without end.
+const LONGEST_HOLD: Duration = Duration::from_millis(100);
+
+/// Keeps `stream` waiting until the result is dropped. Were it to start at once, it would catch up with
+/// the host, and a small kernel's time would be mostly the wait for its own launch.
+fn hold(stream: &mut impl Stream) -> device::Result<mpsc::Sender<()>> {
+    let (held, released) = mpsc::channel();
+    stream.callback(Box::new(move || _ = released.recv_timeout(LONGEST_HOLD)))?;
+    Ok(held)
+}
 
 /// Those who watch one run. Dropping it ends every kernel that has started and not finished.
 pub(crate) struct Observer<'a, D: Device> {
@@ -81,6 +94,9 @@ impl<'a, D: Device> Observer<'a, D> {
             (Some(timer), Some(entry)) => resources.stream(stream)?.stamp(timer, entry),
             _ => Ok(()),
         };
+        // Every other stream forks from stream 0, so this holds them all.
+        let _held =
+            self.timer.as_ref().map(|_| hold(resources.stream(StreamId(0))?)).transpose()?;
         stamp(resources, StreamId(0), Some(0))?;
         for position in program.issue_order()? {
             let (stream, command, entry) =

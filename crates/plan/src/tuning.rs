@@ -58,8 +58,13 @@ impl Tunable<'_> {
         self.lowering.offers(self.bindings, &self.bytes, picks).map_err(at_node(self.label))
     }
 
+    /// How many of a trial's slots are operands, which may hold anything. The rest are scratch.
+    pub fn operands(&self) -> usize {
+        self.bytes.len()
+    }
+
     /// A verified program that runs it `times` times with these `picks`, on one stream. Each operand
-    /// and scratch buffer is a slot of its own, which must hold zeros at first.
+    /// and scratch buffer is a slot of its own. Scratch must hold zeros at first.
     pub fn trial(&self, picks: &Picks, times: usize) -> Result<Program> {
         let resized = self.lowering.resize_with(self.bindings, &self.bytes, Some(picks));
         let (resized, mut program) = (resized.map_err(at_node(self.label))?, Program::default());
