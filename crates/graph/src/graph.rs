@@ -4,8 +4,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use crate::{
-    BinaryOp, Call, DType, Dim, Formula, IndexMap, Literal, Port, Signature, Symbol, Tensor,
-    TermId, Unique,
+    BinaryOp, DType, Dim, Formula, IndexMap, Initial, Literal, PackCall, PackOutput, Port,
+    Signature, Symbol, Tensor, Term, TermId, Unique,
 };
 
 /// A tensor in a graph: the result of one node.
@@ -153,14 +153,40 @@ pub enum Op {
     Attention(Box<Attention>),
     /// The value of the variable of this index at the start of a run.
     Variable(usize),
-    /// A kernel that is not fused. The node is its first output.
-    Call(Unique<Call>),
+    /// The int32 `[rows, items]` positions that sort each row of `[rows, items, width]`. Items compare
+    /// element by element, NaN is greatest, and ties keep their order.
+    Argsort {
+        /// Whether the greatest comes first.
+        descending: bool,
+    },
+    /// The running reduction along the middle axis of `[outer, items, inner]`, whose elements have 32
+    /// bits or more.
+    Scan(Reduction),
+    /// `[rows, width]` with some rows replaced by updates, or joined with them, for which elements must
+    /// have 32 bits or more. The other inputs are the int32 row of each update, which is in range; the
+    /// positions that sort those; and the `[updates, width]` themselves.
+    Scatter(Option<Reduction>),
+    /// A pack. The node is its first output.
+    Call(Unique<PackCall>),
     /// A branch or loop over the inputs. The node itself has no value.
     Control(Unique<Control>),
     /// An output of the call, branch or loop that is the input.
     Output(usize),
     /// Binds a symbol to each element of the input. The node itself has no value.
     Read(Vec<Symbol>),
+}
+
+impl Op {
+    /// Whether it has kernels of its own, which take their operands whole and dense, so that nothing is
+    /// fused into it.
+    pub fn is_unfused(&self) -> bool {
+        matches!(self, Self::Argsort { .. } | Self::Scan(_) | Self::Scatter(_) | Self::Call(_))
+    }
+
+    /// Whether its value simply appears in memory, so that no fused kernel computes it and no folding can.
+    pub fn is_opaque(&self) -> bool {
+        self.is_unfused() || matches!(self, Self::Input(_) | Self::Variable(_) | Self::Output(_))
+    }
 }
 
 /// What an [`Op::Attention`] does between its two products.
@@ -238,6 +264,26 @@ pub struct Node {
 }
 
 impl Node {
+    /// Its outputs, when a kernel that is not fused computes it. Only a pack can have several.
+    pub fn unfused_outputs(&self) -> Vec<PackOutput> {
+        let initial = match &self.op {
+            Op::Call(call) => return call.outputs.clone(),
+            Op::Scatter(_) => Initial::Input(0),
+            _ => Initial::Undefined,
+        };
+        vec![PackOutput { dtype: self.dtype, shape: self.shape.clone(), initial }]
+    }
+
+    /// The term of a map that is one function of its one input.
+    pub fn sole_term(&self) -> Option<&Term<usize>> {
+        match &self.op {
+            Op::Map { formula, result: TermId(1) } if formula.terms().len() == 2 => {
+                (self.inputs.len() == 1).then(|| &formula.terms()[1].0)
+            }
+            _ => None,
+        }
+    }
+
     /// Visits each symbol that the node's shape or meaning depends on.
     pub fn for_each_symbol(&self, visit: &mut dyn FnMut(&Symbol)) {
         let mut dims: Vec<&Dim> = self.shape.iter().collect();
@@ -267,20 +313,7 @@ impl Node {
     }
 }
 
-/// A graph taken apart, for a pass that rewrites it.
-#[derive(Debug)]
-pub struct Parts {
-    /// Each comes after its inputs.
-    pub nodes: Vec<Node>,
-    /// The value of each output.
-    pub outputs: Vec<Value>,
-    /// Each variable that a run changes, and its new value.
-    pub assignments: Vec<(usize, Value)>,
-    /// What the graph takes and gives.
-    pub signature: Signature,
-}
-
-/// A finished graph, made by a [`Builder`](crate::Builder).
+/// A finished graph, made by a [`Builder`](crate::Builder). It prints as a line for each node.
 #[derive(Clone, Debug, Default)]
 pub struct Graph {
     pub(crate) nodes: Vec<Node>,
@@ -345,10 +378,63 @@ impl Graph {
         self
     }
 
-    /// Takes it apart.
+    /// The positions of its outputs, and then of the new value of each variable that it assigns.
     #[doc(hidden)]
-    pub fn into_parts(self) -> Parts {
-        let Self { nodes, outputs, assignments, signature, .. } = self;
-        Parts { nodes, outputs, assignments, signature }
+    pub fn results(&self) -> Vec<usize> {
+        let assigned = self.assignments.iter().map(|(_, value)| value);
+        self.outputs.iter().chain(assigned).map(|value| value.0).collect()
+    }
+
+    /// The position of each variable that it assigns.
+    #[doc(hidden)]
+    pub fn assigned_variables(&self) -> Vec<usize> {
+        self.assignments.iter().map(|(variable, _)| *variable).collect()
+    }
+
+    /// Drops its nodes, and so its weights.
+    #[doc(hidden)]
+    pub fn into_signature(self) -> Signature {
+        self.signature
+    }
+
+    /// Whether the host acts on a node, or gives it its value by running a branch or a loop.
+    pub(crate) fn is_on_host(&self, index: usize) -> bool {
+        let node = &self.nodes[index];
+        match node.op {
+            Op::Read(_) | Op::Control(_) => true,
+            Op::Output(_) => self.is_on_host(node.inputs[0].0),
+            _ => false,
+        }
+    }
+
+    /// For each node, whether it must stay even if no other uses it.
+    pub(crate) fn are_roots(&self) -> Vec<bool> {
+        let mut is_root: Vec<bool> = (0..self.nodes.len()).map(|it| self.is_on_host(it)).collect();
+        self.results().into_iter().for_each(|result| is_root[result] = true);
+        is_root
+    }
+
+    /// For each node, whether each part of a cut graph computes it for itself and is not handed it: a
+    /// view, a variable, or what follows from constants alone.
+    pub(crate) fn are_local(&self) -> Vec<bool> {
+        let mut is_constant: Vec<bool> = Vec::with_capacity(self.nodes.len());
+        for (index, node) in self.nodes.iter().enumerate() {
+            let is_computed = !node.op.is_opaque() && !self.is_on_host(index);
+            is_constant.push(is_computed && node.inputs.iter().all(|input| is_constant[input.0]));
+        }
+        let is_free = self.nodes.iter().map(|it| matches!(it.op, Op::View(_) | Op::Variable(_)));
+        is_free.zip(is_constant).map(|(is_free, is_constant)| is_free || is_constant).collect()
+    }
+
+    /// The value of a node whose elements are all one constant.
+    pub(crate) fn literal(&self, index: usize) -> Option<Literal> {
+        let node = &self.nodes[index];
+        match &node.op {
+            Op::View(_) => self.literal(node.inputs[0].0),
+            Op::Constant(bytes) if bytes.len() == node.dtype.size() => {
+                Some(Literal::from_bytes(node.dtype, bytes))
+            }
+            _ => None,
+        }
     }
 }

@@ -17,8 +17,7 @@
 //! ```
 
 mod builder;
-mod builtin;
-mod custom;
+mod check;
 mod dim;
 mod error;
 pub mod flow;
@@ -27,7 +26,10 @@ mod graph;
 mod guard;
 mod index_map;
 mod known;
+mod pack;
+mod print;
 mod recipe;
+pub mod rewrite;
 mod rows;
 mod sample;
 mod scalar;
@@ -37,15 +39,14 @@ mod tensor;
 mod variant;
 
 pub use builder::Builder;
-pub use builtin::{Argsort, Scan, Scatter};
-pub use custom::{Call, Custom, CustomOutput, Initial, Unique};
 pub use dim::{Bindings, Dim, Symbol};
 pub use error::{Error, Result};
 pub use formula::{BinaryOp, Formula, Literal, Term, TermId, UnaryOp};
-pub use graph::{Attention, Control, Graph, Node, Op, Parts, Reduction, Value, Window, ZeroedRows};
+pub use graph::{Attention, Control, Graph, Node, Op, Reduction, Value, Window, ZeroedRows};
 pub use guard::Guard;
 pub use half::{bf16, f16};
 pub use index_map::IndexMap;
+pub use pack::{AnyPack, Initial, PackCall, PackOutput, Unique};
 pub use scalar::{IntoScalar, Scalar};
 pub use signature::{Port, Signature, Variable};
 pub use streamloom_device_api::DType;

@@ -4,10 +4,8 @@
 //! `B * k`, whose `b`th block of `k` is a function of row `b` alone, and the same function whatever
 //! `b` and `B` are. Inputs are so, and each primitive is checked to keep it so.
 
-use std::any::Any;
-
 use crate::signature::Origin;
-use crate::{Dim, Error, Graph, IndexMap, Node, Op, Result, Scan, Symbol, Term};
+use crate::{Dim, Error, Graph, IndexMap, Node, Op, Result, Symbol, Term};
 
 /// The axis that carries the rows, and how much of it each row has.
 type Carrier = Option<(usize, Dim)>;
@@ -160,8 +158,10 @@ impl Rows {
             },
             Op::Winograd(_) | Op::Attention(_) => false,
             Op::Variable(_) => return Err("is a variable, which each run sees once"),
-            Op::Call(call) if (&*call.kernel as &dyn Any).is::<Scan>() => alike && axis != Some(1),
-            Op::Call(_) | Op::Output(_) => return Err("calls a kernel that may combine rows"),
+            Op::Scan(_) => alike && axis != Some(1),
+            Op::Argsort { .. } | Op::Scatter(_) | Op::Call(_) | Op::Output(_) => {
+                return Err("calls a kernel that may combine rows");
+            }
             Op::Control(_) => return Err("branches or loops once for all rows"),
             Op::Read(_) => return Err("makes a shape depend on data"),
         };

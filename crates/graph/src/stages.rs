@@ -3,11 +3,12 @@
 //! A stage is a run of consecutive nodes, made into a graph of its own that shares the symbols of the
 //! whole. Constants and views belong to no stage: each stage that needs one computes it.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap};
 
 use crate::error::ensure;
 use crate::flow::Register;
-use crate::{Error, Graph, Node, Op, Port, Result, Signature, Value};
+use crate::rewrite::Excerpt;
+use crate::{Error, Graph, Op, Result, Signature};
 
 /// A graph in stages. The first registers of an iteration hold the graph's inputs.
 #[derive(Debug)]
@@ -73,7 +74,11 @@ pub fn split(graph: &Graph, starts: &[usize], devices: &[usize]) -> Result<Split
     let outputs: Vec<Register> = (cutter.count..cutter.count + graph.outputs.len()).collect();
     cutter.count += outputs.len();
     for (value, register) in graph.outputs.iter().zip(&outputs) {
-        cutter.exports[cutter.stages[value.0]].push((value.0, *register, false));
+        cutter.exports[cutter.stages[value.0]].push(Export {
+            node: value.0,
+            register: *register,
+            is_for_later_stage: false,
+        });
     }
     // Last first, since cutting a stage tells the earlier ones what to export.
     let mut stages = (0..count).rev().map(|stage| cutter.cut(stage)).collect::<Result<Vec<_>>>()?;
@@ -96,38 +101,33 @@ struct Cutter<'g> {
     /// The register of each node that is handed over.
     registers: HashMap<usize, Register>,
     count: usize,
-    /// For each stage, the nodes that it leaves in registers, and whether for a later stage.
-    exports: Vec<Vec<(usize, Register, bool)>>,
+    /// For each stage, what it leaves in registers.
+    exports: Vec<Vec<Export>>,
 }
 
-/// Whether the host acts on a node, so that it is kept whether or not anything takes it as an input.
-fn is_step(nodes: &[Node], index: usize) -> bool {
-    match nodes[index].op {
-        Op::Read(_) | Op::Control(_) => true,
-        Op::Output(_) => matches!(nodes[nodes[index].inputs[0].0].op, Op::Control(_)),
-        _ => false,
-    }
+#[derive(Clone)]
+struct Export {
+    node: usize,
+    register: Register,
+    /// Otherwise it is an output of the graph.
+    is_for_later_stage: bool,
 }
 
 impl<'g> Cutter<'g> {
     fn new(graph: &'g Graph, starts: &[usize], devices: &'g [usize]) -> Self {
         let nodes = &graph.nodes;
-        let (mut stages, mut is_constant, mut is_local) = (Vec::new(), Vec::new(), Vec::new());
+        let is_local = graph.are_local();
+        let mut stages = Vec::new();
         for (index, node) in nodes.iter().enumerate() {
             stages.push(match node.op {
                 Op::Output(_) => stages[node.inputs[0].0],
                 _ => starts.partition_point(|start| *start <= index),
             });
-            let is_opaque = is_step(nodes, index)
-                || matches!(node.op, Op::Input(_) | Op::Variable(_) | Op::Call(_) | Op::Output(_));
-            is_constant.push(!is_opaque && node.inputs.iter().all(|input| is_constant[input.0]));
-            is_local.push(is_constant[index] || matches!(node.op, Op::View(_) | Op::Variable(_)));
         }
 
-        let mut first_need = vec![None; nodes.len()];
-        let roots = graph.outputs.iter().chain(graph.assignments.iter().map(|it| &it.1));
-        let steps = (0..nodes.len()).filter(|index| is_step(nodes, *index));
-        roots.map(|value| value.0).chain(steps).for_each(|at| first_need[at] = Some(stages[at]));
+        let roots = graph.are_roots().into_iter().zip(&stages);
+        let mut first_need: Vec<_> =
+            roots.map(|(is_root, stage)| is_root.then_some(*stage)).collect();
         let mut owners = vec![0; graph.signature.variables.len()];
         for (index, node) in nodes.iter().enumerate().rev() {
             let Some(need) = first_need[index] else { continue };
@@ -185,7 +185,11 @@ impl<'g> Cutter<'g> {
             _ => self.stages[index],
         };
         *self.registers.entry(index).or_insert_with(|| {
-            self.exports[maker].push((index, self.count, true));
+            self.exports[maker].push(Export {
+                node: index,
+                register: self.count,
+                is_for_later_stage: true,
+            });
             self.count += 1;
             self.count - 1
         })
@@ -206,32 +210,23 @@ impl<'g> Cutter<'g> {
     }
 
     fn cut(&mut self, stage: usize) -> Result<Stage> {
-        let (whole, nodes) = (self.graph, &self.graph.nodes);
+        let whole = self.graph;
         let exports = std::mem::take(&mut self.exports[stage]);
+        let exported: Vec<usize> = exports.iter().map(|export| export.node).collect();
         let is_here = |index: &usize| self.stages[*index] == stage;
-        let assignments: Vec<_> = whole.assignments.iter().filter(|it| is_here(&it.1.0)).collect();
-        let mut stack: Vec<usize> =
-            (0..nodes.len()).filter(is_here).filter(|index| is_step(nodes, *index)).collect();
-        stack.extend(exports.iter().map(|it| it.0).chain(assignments.iter().map(|it| it.1.0)));
-        ensure!(!stack.is_empty(), "stage {stage} computes nothing that the graph needs");
-        let mut needed = BTreeMap::new();
-        while let Some(index) = stack.pop() {
-            let is_import = self.is_import(index, stage);
-            if needed.insert(index, is_import).is_none() && !is_import {
-                stack.extend(nodes[index].inputs.iter().map(|input| input.0));
-            }
-        }
+        let mut assignments = whole.assignments.clone();
+        assignments.retain(|(_, value)| is_here(&value.0));
 
-        let port = |node: &Node| Port {
-            name: node.name.to_string(),
-            dtype: node.dtype,
-            shape: node.shape.clone(),
-            any_rank: false,
-        };
+        let on_host = (0..whole.nodes.len()).filter(is_here).filter(|it| whole.is_on_host(*it));
+        let assigned = assignments.iter().map(|(_, value)| value.0);
+        let roots: Vec<usize> = on_host.chain(exported.iter().copied()).chain(assigned).collect();
+        ensure!(!roots.is_empty(), "stage {stage} computes nothing that the graph needs");
+        let excerpt = Excerpt::new(whole, roots, |index| self.is_import(index, stage));
+        let inputs = excerpt.imports().map(|index| self.register(index)).collect();
+
+        // A stage has only its own device's variables, so they get new positions.
         let variables = whole.signature.variables.iter().zip(&self.homes);
         let signature = Signature {
-            inputs: Vec::new(),
-            outputs: exports.iter().map(|it| port(&nodes[it.0])).collect(),
             variables: variables
                 .filter(|(_, home)| home.device == self.devices[stage])
                 .map(|(variable, _)| variable.clone())
@@ -240,27 +235,18 @@ impl<'g> Cutter<'g> {
             guards: whole.signature.guards.clone(),
             ..Signature::default()
         };
-        let mut graph = Graph { signature, nesting: whole.nesting, ..Graph::default() };
-        let (mut inputs, mut follows, mut moved) = (Vec::new(), BTreeSet::new(), HashMap::new());
-        for (index, is_import) in needed {
-            let mut node = nodes[index].clone();
-            if is_import {
-                (node.op, node.inputs) = (Op::Input(inputs.len()), Vec::new());
-                inputs.push(self.register(index));
-                graph.signature.inputs.push(port(&node));
-            } else if let Op::Variable(variable) = node.op {
-                node.op = Op::Variable(self.touch(variable, stage)?);
-                follows.extend(Some(self.owners[variable]).filter(|owner| *owner > stage));
-            }
-            node.inputs.iter_mut().for_each(|input| *input = moved[&input.0]);
-            moved.insert(index, Value(graph.nodes.len()));
-            graph.nodes.push(node);
+        for (variable, _) in &mut assignments {
+            *variable = self.touch(*variable, stage)?;
         }
-        graph.outputs = exports.iter().map(|it| moved[&it.0]).collect();
-        for (variable, value) in assignments {
-            graph.assignments.push((self.touch(*variable, stage)?, moved[&value.0]));
-        }
-        let outputs = exports.iter().map(|(_, register, kept)| (*register, *kept)).collect();
+        let mut follows = BTreeSet::new();
+        let graph = excerpt.build(signature, &exported, &assignments, |new, index| {
+            let node = &whole.nodes[index];
+            let Op::Variable(variable) = node.op else { return Ok(None) };
+            follows.extend(Some(self.owners[variable]).filter(|owner| *owner > stage));
+            let op = Op::Variable(self.touch(variable, stage)?);
+            Ok(Some(new.primitive(op, Vec::new(), node.dtype, node.shape.clone())))
+        })?;
+        let outputs = exports.iter().map(|it| (it.register, it.is_for_later_stage)).collect();
         Ok(Stage { graph, inputs, outputs, follows })
     }
 }

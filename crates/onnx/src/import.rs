@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
 use std::sync::Arc;
 
-use streamloom_graph::{Builder, Custom, Given, Graph};
+use streamloom_graph::{AnyPack, Builder, Given, Graph};
 
 use crate::attributes::Attributes;
 use crate::item::Item;
 use crate::limits::{MAX_BODIES, MAX_NODES, too_many_nodes};
 use crate::node::Node;
-use crate::operators::{self, Standard};
+use crate::operators::{self, Operator};
 use crate::opset::{self, domain, is_standard};
 use crate::order::{captured_names, defined_names, name, needed_nodes, subgraphs};
 use crate::ports::{Ports, Sizes};
@@ -28,23 +28,24 @@ pub(crate) struct Context<'m> {
     pub has_guessed: bool,
     /// The model's version of the standard operators.
     opset: Option<i64>,
-    standard: HashMap<&'static str, Standard>,
-    kernels: &'m [Arc<dyn Custom>],
+    /// By domain and name.
+    operators: HashMap<(&'static str, &'static str), &'static Operator>,
+    packs: &'m [Arc<dyn AnyPack>],
     /// What has been read so far.
     bodies: usize,
     nodes: usize,
 }
 
 enum Importer<'m> {
-    Standard(Standard),
-    Kernel(&'m Arc<dyn Custom>),
+    Operator(&'static Operator),
+    Pack(&'m Arc<dyn AnyPack>),
 }
 
 /// `path` is the model's, if it has one. With the inputs of a run, the result is that run's variant.
 pub(crate) fn import(
     model: proto::Model,
     path: Option<&Path>,
-    kernels: &[Arc<dyn Custom>],
+    packs: &[Arc<dyn AnyPack>],
     given: Option<&Given>,
 ) -> Result<Graph> {
     let mut graph = model.graph.unwrap_or_default();
@@ -55,13 +56,13 @@ pub(crate) fn import(
         opset,
         random: Default::default(),
         has_guessed: false,
-        standard: operators::all().collect(),
-        kernels,
+        operators: operators::all().map(|(domain, it)| ((domain, it.name), it)).collect(),
+        packs,
         bodies: 0,
         nodes: 0,
     };
     let mut context = new_context();
-    functions::expand(&mut graph, &model.functions, &|node| context.kernel(node).is_some())?;
+    functions::expand(&mut graph, &model.functions, &|node| context.pack(node).is_some())?;
     context.check_operators(&graph)?;
     if model.opsets.is_empty() {
         return Err(opset::missing());
@@ -144,17 +145,16 @@ pub(crate) fn import_body(
 }
 
 impl<'m> Context<'m> {
-    fn kernel(&self, node: &proto::Node) -> Option<&'m Arc<dyn Custom>> {
+    fn pack(&self, node: &proto::Node) -> Option<&'m Arc<dyn AnyPack>> {
         let stands_for = |(its_domain, operator): (&str, &str)| {
             operator == node.op_type && domain(its_domain) == domain(&node.domain)
         };
-        self.kernels.iter().find(|kernel| kernel.operator().is_some_and(stands_for))
+        self.packs.iter().find(|pack| pack.operator().is_some_and(stands_for))
     }
 
     fn importer(&self, node: &proto::Node) -> Option<Importer<'m>> {
-        let standard =
-            self.standard.get(node.op_type.as_str()).filter(|_| is_standard(&node.domain));
-        self.kernel(node).map(Importer::Kernel).or(standard.copied().map(Importer::Standard))
+        let operator = self.operators.get(&(domain(&node.domain), &node.op_type[..]));
+        self.pack(node).map(Importer::Pack).or(operator.map(|it| Importer::Operator(it)))
     }
 
     /// Fails with a list of every needed operator that cannot be imported.
@@ -244,10 +244,12 @@ impl Scope<'_, '_> {
         let importer = self.context.importer(node);
         let opset = match (node.opset.or(self.context.opset), &importer) {
             (Some(version), _) => opset::check(version)?,
-            (None, Some(Importer::Standard(_))) => return Err(opset::missing()),
+            (None, Some(Importer::Operator(_))) if is_standard(&node.domain) => {
+                return Err(opset::missing());
+            }
             (None, _) => *opset::SUPPORTED.end(),
         };
-        if !matches!(importer, Some(Importer::Standard(Standard::OfItems(_)))) {
+        if !matches!(importer, Some(Importer::Operator(it)) if it.takes_items()) {
             let mut named = node.inputs.iter().zip(&items).filter(|(name, _)| !name.is_empty());
             if let Some((name, item)) = named.find(|(_, item)| item.tensor().is_none()) {
                 self.context.has_guessed |= matches!(item, Item::Absent);
@@ -266,17 +268,14 @@ impl Scope<'_, '_> {
             context: self.context,
         };
         let values = match importer {
-            Some(Importer::Standard(operator)) => {
-                operators::apply(&node.op_type, operator, &mut n)?
-            }
-            Some(Importer::Kernel(kernel)) => {
-                let kernel = kernel
-                    .with_attributes(&n.attributes.numbers())?
-                    .unwrap_or_else(|| kernel.clone());
+            Some(Importer::Operator(operator)) => operators::apply(operator, &mut n)?,
+            Some(Importer::Pack(pack)) => {
+                let pack =
+                    pack.with_attributes(&n.attributes.numbers())?.unwrap_or_else(|| pack.clone());
                 let inputs = (0..n.inputs.len())
                     .map(|position| n.input(position))
                     .collect::<Result<Vec<_>>>()?;
-                n.g.call_shared(kernel, &inputs)?.into_iter().map(Item::Tensor).collect()
+                n.g.call_shared(pack, &inputs)?.into_iter().map(Item::Tensor).collect()
             }
             None => unsupported!("the operator is not supported"),
         };

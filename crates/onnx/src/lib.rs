@@ -25,7 +25,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use streamloom_graph::{Custom, Graph, Tensor};
+use streamloom_graph::{AnyPack, Graph, Tensor};
 
 /// A result whose error concerns an ONNX file.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -91,10 +91,10 @@ pub fn load(path: &Path) -> Result<Graph> {
     load_with(path, &[])
 }
 
-/// As [`load`], but the first of `kernels` that stands for a node's operator takes its place.
-pub fn load_with(path: &Path, kernels: &[Arc<dyn Custom>]) -> Result<Graph> {
+/// As [`load`], but the first of `packs` that stands for a node's operator takes its place.
+pub fn load_with(path: &Path, packs: &[Arc<dyn AnyPack>]) -> Result<Graph> {
     let _span = tracing::info_span!("import", path = %path.display()).entered();
-    origin::load_file(path, kernels)
+    origin::load_file(path, packs)
 }
 
 /// The files that hold the weights of the model at `path`, as it names them.
@@ -133,7 +133,7 @@ fn read_tensor(tensor: &proto::Tensor, path: &Path) -> Result<Tensor> {
 
 /// The names of the operators that can be imported, in alphabetical order.
 pub fn operators() -> Vec<&'static str> {
-    let mut names: Vec<_> = operators::all().map(|(name, _)| name).collect();
+    let mut names: Vec<_> = operators::all().map(|(_, operator)| operator.name).collect();
     names.sort_unstable();
     names
 }

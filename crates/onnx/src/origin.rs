@@ -8,13 +8,13 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::SystemTime;
 
 use bytes::Bytes;
-use streamloom_graph::{self as graph, Custom, Given, Graph};
+use streamloom_graph::{self as graph, AnyPack, Given, Graph};
 
 use crate::import::import;
 use crate::source::{self, Source};
 use crate::{Error, Result, external, file, proto};
 
-pub(crate) fn load_file(path: &Path, kernels: &[Arc<dyn Custom>]) -> Result<Graph> {
+pub(crate) fn load_file(path: &Path, packs: &[Arc<dyn AnyPack>]) -> Result<Graph> {
     let (file, _) = source::open(path).map_err(failed(path))?;
     let stamp = Stamp::of(file.metadata()).map_err(failed(path))?;
     let model = decode(&file, &stamp, path)?;
@@ -29,9 +29,9 @@ pub(crate) fn load_file(path: &Path, kernels: &[Arc<dyn Custom>]) -> Result<Grap
         path: absolute,
         file: Mutex::new(file),
         stamp,
-        kernels: kernels.to_vec(),
+        packs: packs.to_vec(),
     };
-    Ok(import(model, Some(path), kernels, None)?.with_source(origin))
+    Ok(import(model, Some(path), packs, None)?.with_source(origin))
 }
 
 pub(crate) fn load_bytes(bytes: Bytes) -> Result<Graph> {
@@ -69,14 +69,14 @@ struct OnDisk {
     stamp: Stamp,
     /// The files of its external data.
     weights: Vec<(PathBuf, Option<Stamp>)>,
-    kernels: Vec<Arc<dyn Custom>>,
+    packs: Vec<Arc<dyn AnyPack>>,
 }
 
 impl OnDisk {
     fn import(&self, given: &Given) -> Result<Graph> {
         let file = self.file.lock().unwrap_or_else(PoisonError::into_inner);
         let graph = decode(&file, &self.stamp, &self.path)
-            .and_then(|model| import(model, Some(&self.path), &self.kernels, Some(given)));
+            .and_then(|model| import(model, Some(&self.path), &self.packs, Some(given)));
         // Afterwards, so that a change during the import is seen too.
         let is_same = Stamp::of(file.metadata()).is_ok_and(|stamp| stamp == self.stamp);
         let mut weights = self.weights.iter();

@@ -1,15 +1,16 @@
 //! Computes what depends only on constants, once, with the host's kernels.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use streamloom_device_api::{Code, DeviceInfo, HostBuffer};
-use streamloom_graph::{Bindings, Dim, Node, Op};
+use streamloom_graph::rewrite::OldGraph;
+use streamloom_graph::{Bindings, Dim, Graph, Node, Op};
 use streamloom_kernel::{Lowering, StepWork};
 
 use crate::error::at_node;
 use crate::fuse::{Body, Buffer, FusedGraph, fuse};
-use crate::rewrite::Nodes;
 use crate::{Error, Result};
 
 /// A result may have this many elements, or twice as many as its inputs. Beyond that, computing it
@@ -45,11 +46,12 @@ pub(crate) fn foldable(nodes: &[Node]) -> Vec<bool> {
     stored.iter().map(Option::is_some).collect()
 }
 
-/// Turns the last constant node on each path to the roots into an [`Op::Constant`].
-pub(crate) fn fold(Nodes { nodes, roots }: &mut Nodes) -> Result<()> {
+/// Turns the last constant node on each path to a result into an [`Op::Constant`].
+pub(crate) fn fold(graph: Graph) -> Result<Graph> {
+    let nodes = graph.nodes();
     let foldable = foldable(nodes);
     let mut live = vec![false; nodes.len()];
-    roots.iter().for_each(|root| live[*root] = true);
+    graph.results().into_iter().for_each(|result| live[result] = true);
     let mut last = Vec::new();
     for (index, node) in nodes.iter().enumerate().rev() {
         match node.op {
@@ -59,23 +61,26 @@ pub(crate) fn fold(Nodes { nodes, roots }: &mut Nodes) -> Result<()> {
             _ => node.inputs.iter().for_each(|input| live[input.index()] = true),
         }
     }
-    if !last.is_empty() {
-        let mut host = DeviceInfo::cpu(1, 1);
-        host.limits.max_bindings = u32::MAX;
-        for (index, bytes) in last.iter().zip(run(&fuse(nodes, &last, &[], &host), host)?) {
-            let node = &mut nodes[*index];
-            let len =
-                Dim::product(&node.shape).eval(&Bindings::default())? as usize * node.dtype.size();
-            (node.op, node.inputs) = (Op::Constant(bytes.slice(..len)), Vec::new());
-        }
+    if last.is_empty() {
+        return Ok(graph);
     }
-    Ok(())
+    let mut host = DeviceInfo::cpu(1, 1);
+    host.limits.max_bindings = u32::MAX;
+    let buffers = run(&fuse(nodes, &last, &[], &host), host)?;
+    let folded: HashMap<usize, Bytes> = last.into_iter().zip(buffers).collect();
+    Ok(OldGraph::new(&graph).rewrite(|new, index| {
+        let Some(buffer) = folded.get(&index) else { return Ok(None) };
+        let Node { dtype, shape, .. } = &nodes[index];
+        let len = Dim::product(shape).eval(&Bindings::default())? as usize * dtype.size();
+        let constant = Op::Constant(buffer.slice(..len));
+        Ok(Some(new.primitive(constant, Vec::new(), *dtype, shape.clone())))
+    })?)
 }
 
 fn is_static(node: &Node) -> bool {
     let mut symbolic = false;
     node.for_each_symbol(&mut |_| symbolic = true);
-    !symbolic && !matches!(node.op, Op::Input(_) | Op::Variable(_) | Op::Call(_) | Op::Output(_))
+    !symbolic && !node.op.is_opaque()
 }
 
 /// What each element of a static node costs, in multiply-adds.
@@ -96,9 +101,9 @@ fn depth(node: &Node, nodes: &[Node]) -> i64 {
 }
 
 /// Memory aligned as host kernels need.
-struct Block(Vec<u128>);
+struct HostMemory(Vec<u128>);
 
-impl Block {
+impl HostMemory {
     fn zeroed(bytes: u64) -> Result<Self> {
         let words = bytemuck::try_zeroed_vec(bytes.div_ceil(16).max(1) as usize);
         words.map(Self).map_err(|()| {
@@ -111,25 +116,25 @@ impl Block {
     }
 }
 
-impl AsRef<[u8]> for Block {
+impl AsRef<[u8]> for HostMemory {
     fn as_ref(&self) -> &[u8] {
         bytemuck::cast_slice(&self.0)
     }
 }
 
 /// The memory of a graph's buffers, each of which is filled when it is first needed.
-struct Blocks<'a> {
+struct HostBuffers<'a> {
     graph: &'a FusedGraph,
     sizes: Vec<u64>,
-    blocks: Vec<Option<Block>>,
+    blocks: Vec<Option<HostMemory>>,
 }
 
-impl Blocks<'_> {
-    fn get(&mut self, buffer: usize) -> Result<&mut Block> {
+impl HostBuffers<'_> {
+    fn get(&mut self, buffer: usize) -> Result<&mut HostMemory> {
         let block = match self.blocks[buffer].take() {
             Some(block) => block,
             None => {
-                let mut block = Block::zeroed(self.sizes[buffer])?;
+                let mut block = HostMemory::zeroed(self.sizes[buffer])?;
                 if let Some(bytes) = &self.graph.buffers[buffer].constant {
                     bytemuck::cast_slice_mut(&mut block.0)[..bytes.len()].copy_from_slice(bytes);
                 }
@@ -147,7 +152,7 @@ fn run(graph: &FusedGraph, host: DeviceInfo) -> Result<Vec<Bytes>> {
     let size =
         |buffer: &Buffer| Ok(buffer.len.eval(&bindings)? as u64 * buffer.dtype.size() as u64);
     let sizes: Vec<u64> = graph.buffers.iter().map(size).collect::<Result<_>>()?;
-    let mut blocks = Blocks { graph, blocks: sizes.iter().map(|_| None).collect(), sizes };
+    let mut blocks = HostBuffers { graph, blocks: sizes.iter().map(|_| None).collect(), sizes };
     // All of a model's weights may pass through here, so each buffer is freed after its last use.
     let mut last_use = vec![0; graph.buffers.len()];
     for (position, kernel) in graph.kernels.iter().enumerate() {
@@ -157,12 +162,15 @@ fn run(graph: &FusedGraph, host: DeviceInfo) -> Result<Vec<Bytes>> {
 
     for (position, kernel) in graph.kernels.iter().enumerate() {
         let bytes: Vec<u64> = kernel.operands.iter().map(|buffer| blocks.sizes[*buffer]).collect();
-        let Body::Fused(fused) = &kernel.body else { unreachable!("calls are not folded") };
+        let Body::Fused(fused) = &kernel.body else { unreachable!("only what fuses is folded") };
         let lowering = Lowering::new(fused, host.clone());
         let resized =
             lowering.and_then(|it| it.resize(&bindings, &bytes)).map_err(at_node(&kernel.label))?;
-        let mut scratch: Vec<Block> =
-            resized.scratch.iter().map(|bytes| Block::zeroed(*bytes)).collect::<Result<_>>()?;
+        let mut scratch: Vec<HostMemory> = resized
+            .scratch
+            .iter()
+            .map(|bytes| HostMemory::zeroed(*bytes))
+            .collect::<Result<_>>()?;
         let operands: Vec<HostBuffer> =
             (kernel.operands.iter().map(|buffer| Ok(blocks.get(*buffer)?.buffer())))
                 .chain(scratch.iter_mut().map(|block| Ok(block.buffer())))

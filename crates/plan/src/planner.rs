@@ -2,7 +2,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use streamloom_device_api::{ByteRange, DeviceInfo, SlotId};
-use streamloom_graph::{Bindings, Graph, Parts, Signature};
+use streamloom_graph::{Bindings, Graph, Signature};
 use streamloom_kernel::{Hooks, Lowering};
 
 use crate::error::at_node;
@@ -55,14 +55,11 @@ impl Planner {
         if !graph.is_static() {
             return Err(Error::Unsupported(Self::NOT_STATIC.into()));
         }
-        let Parts { mut nodes, outputs, assignments, signature } = graph.into_parts();
-        let roots: Vec<usize> =
-            outputs.iter().chain(assignments.iter().map(|it| &it.1)).map(|it| it.index()).collect();
-        let assigned: Vec<usize> = assignments.iter().map(|it| it.0).collect();
-        provider::offer(&mut nodes, providers, device);
-        let mut nodes = rewrite::Nodes { nodes, roots };
-        rewrite::rewrite(&mut nodes, &signature, device)?;
-        let mut graph = fuse(&nodes.nodes, &nodes.roots, &assigned, device);
+        let graph = provider::offer(graph, providers, device)?;
+        let rewritten = rewrite::rewrite(graph, device)?;
+        let assigned = rewritten.assigned_variables();
+        let mut graph = fuse(rewritten.nodes(), &rewritten.results(), &assigned, device);
+        let signature = rewritten.into_signature();
 
         let (weights, mut constants) = weights::pack(&mut graph, &device.limits, find)?;
         let mut weight_slots: Vec<u64> = weights.iter().map(|slot| slot.bytes).collect();
@@ -86,7 +83,7 @@ impl Planner {
         for kernel in &graph.kernels {
             let named = at_node(&kernel.label);
             prepared.push(match &kernel.body {
-                Body::Call(site) => Prepared::of_call(site, &device).map_err(named)?,
+                Body::Unfused(site) => Prepared::of_unfused(site, &device).map_err(named)?,
                 Body::Fused(fused) => {
                     if !shared.contains_key(fused) {
                         shared.insert(

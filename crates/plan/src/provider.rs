@@ -7,14 +7,13 @@ use std::any::Any;
 use std::sync::Arc;
 
 use streamloom_device_api::DeviceInfo;
-use streamloom_graph::{
-    Bindings, Call, CustomOutput, DType, Dim, Initial, Node, Op, Reduction, Window,
-};
-use streamloom_kernel::{Builtin, Lowering, Pack, Resized, Result};
+use streamloom_graph::rewrite::OldGraph;
+use streamloom_graph::{Bindings, DType, Dim, Graph, Initial, Op, PackCall, Reduction, Window};
+use streamloom_kernel::{Builtin, Error, Lowering, Pack, Resized, Result};
 
 use crate::Winners;
 use crate::fold::foldable;
-use crate::fuse::CallSite;
+use crate::fuse::UnfusedNode;
 
 /// Supplies kernels in place of the built-in ones.
 pub trait Provider: Send + Sync {
@@ -51,56 +50,68 @@ pub enum Primitive<'a> {
     Pool(Reduction, &'a [Window]),
     /// A reduction along these axes.
     Reduce(Reduction, &'a [usize]),
-    /// A call of the kernel with this name.
+    /// The positions that sort the items of `[rows, items, width]`, and whether the greatest comes first.
+    Argsort(bool),
+    /// A running reduction along the middle axis of `[outer, items, inner]`.
+    Scan(Reduction),
+    /// Updates of the rows of `[rows, width]`. The other inputs are the row of each update, the positions
+    /// that sort those, and the updates.
+    Scatter(Option<Reduction>),
+    /// A call of the pack with this name.
     Call(&'a str),
 }
 
 /// Turns each node that a provider accepts into a call of its kernel. What will be folded is not offered.
-pub(crate) fn offer(nodes: &mut [Node], providers: &[Arc<dyn Provider>], device: &DeviceInfo) {
+pub(crate) fn offer(
+    graph: Graph,
+    providers: &[Arc<dyn Provider>],
+    device: &DeviceInfo,
+) -> Result<Graph> {
     if providers.is_empty() {
-        return;
+        return Ok(graph);
     }
-    let foldable = foldable(nodes);
-    for index in (0..nodes.len()).filter(|index| !foldable[*index]) {
-        let node = &nodes[index];
-        let mut outputs = vec![CustomOutput {
-            dtype: node.dtype,
-            shape: node.shape.clone(),
-            initial: Initial::Undefined,
-        }];
-        let primitive = match &node.op {
-            Op::MatMul => Primitive::MatMul,
-            Op::Conv { groups, windows } => Primitive::Conv(*groups, windows),
-            Op::Pool { reduction, windows } => Primitive::Pool(*reduction, windows),
-            Op::Reduce { reduction, axes } => Primitive::Reduce(*reduction, axes),
-            Op::Call(call) => {
-                outputs.clone_from(&call.outputs);
-                Primitive::Call(call.kernel.name())
-            }
-            _ => continue,
+    let foldable = foldable(graph.nodes());
+    let old = OldGraph::new(&graph);
+    old.rewrite(|new, index| {
+        let node = &old[index];
+        let Some(primitive) = primitive(&node.op).filter(|_| !foldable[index]) else {
+            return Ok(None);
         };
-        let inputs = node
-            .inputs
-            .iter()
-            .map(|input| &nodes[input.index()])
-            .map(|it| (it.dtype, &it.shape[..]))
-            .collect();
+        let inputs = node.inputs.iter().map(|input| &old[input.index()]);
         let info = NodeInfo {
             name: &node.name,
             primitive,
-            inputs,
+            inputs: inputs.map(|it| (it.dtype, &it.shape[..])).collect(),
             output: (node.dtype, &node.shape),
             device,
         };
-        if let Some(pack) = providers.iter().find_map(|provider| provider.provide(&info)) {
-            // The pack decides how its outputs start. Their shapes are checked when it is resized.
-            outputs
-                .iter_mut()
-                .zip(initials(&pack, &info.inputs))
-                .for_each(|(output, initial)| output.initial = initial);
-            nodes[index].op = Op::Call(Call { kernel: Arc::new(pack), outputs }.into());
+        let Some(pack) = providers.iter().find_map(|provider| provider.provide(&info)) else {
+            return Ok(None);
+        };
+        // The pack decides how its outputs start. Their shapes are checked when it is resized.
+        let mut outputs = node.unfused_outputs();
+        for (output, initial) in outputs.iter_mut().zip(initials(&pack, &info.inputs)) {
+            output.initial = initial;
         }
-    }
+        let call = Op::Call(PackCall { pack: Arc::new(pack), outputs }.into());
+        let inputs = new.inputs(index);
+        Ok(Some(new.primitive(call, inputs, node.dtype, node.shape.clone())))
+    })
+}
+
+/// How a provider sees `op`, if that is offered at all.
+fn primitive(op: &Op) -> Option<Primitive<'_>> {
+    Some(match op {
+        Op::MatMul => Primitive::MatMul,
+        Op::Conv { groups, windows } => Primitive::Conv(*groups, windows),
+        Op::Pool { reduction, windows } => Primitive::Pool(*reduction, windows),
+        Op::Reduce { reduction, axes } => Primitive::Reduce(*reduction, axes),
+        Op::Argsort { descending } => Primitive::Argsort(*descending),
+        Op::Scan(reduction) => Primitive::Scan(*reduction),
+        Op::Scatter(reduction) => Primitive::Scatter(*reduction),
+        Op::Call(call) => Primitive::Call(call.pack.name()),
+        _ => return None,
+    })
 }
 
 /// How the outputs of `pack` start, or nothing if it does not take such inputs, which resizing reports.
@@ -113,7 +124,7 @@ fn initials(pack: &Pack, inputs: &[(DType, &[Dim])]) -> Vec<Initial> {
     };
     let inputs: Result<Vec<_>> = inputs.iter().enumerate().map(declare).collect();
     let outputs =
-        inputs.and_then(|inputs| streamloom_graph::Custom::outputs(pack, &mut g, &inputs));
+        inputs.and_then(|inputs| streamloom_graph::AnyPack::outputs(pack, &mut g, &inputs));
     outputs.unwrap_or_default().iter().map(|output| output.initial).collect()
 }
 
@@ -121,18 +132,21 @@ fn initials(pack: &Pack, inputs: &[(DType, &[Dim])]) -> Vec<Initial> {
 #[derive(Debug)]
 pub(crate) enum Prepared {
     Generated(Arc<Lowering>),
-    Pack(Pack, Arc<CallSite>),
-    Builtin(Box<Builtin>, Arc<CallSite>),
+    Pack(Pack, Arc<UnfusedNode>),
+    Builtin(Box<Builtin>, Arc<UnfusedNode>),
 }
 
 impl Prepared {
-    pub fn of_call(site: &Arc<CallSite>, device: &Arc<DeviceInfo>) -> Result<Self> {
-        let kernel: &dyn Any = &*site.kernel;
-        if let Some(pack) = kernel.downcast_ref::<Pack>() {
+    pub fn of_unfused(site: &Arc<UnfusedNode>, device: &Arc<DeviceInfo>) -> Result<Self> {
+        if let Op::Call(call) = &site.op {
+            // The graph knows a pack only by its interface.
+            let pack = (&*call.pack as &dyn Any).downcast_ref::<Pack>().ok_or_else(|| {
+                Error::Unsupported(format!("kernel `{}` is not a pack", call.pack.name()))
+            })?;
             pack.check(device)?;
             return Ok(Self::Pack(pack.clone(), site.clone()));
         }
-        let builtin = Builtin::new(&*site.kernel, site.inputs[0].0, device.clone())?;
+        let builtin = Builtin::new(&site.op, site.inputs[0].0, device.clone())?;
         Ok(Self::Builtin(builtin.into(), site.clone()))
     }
 

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use streamloom_graph::Custom;
+use streamloom_graph::AnyPack;
 
 use crate::graph::Graph;
 use crate::pack::Pack;
@@ -15,7 +15,7 @@ pub fn load(path: impl AsRef<Path>) -> Result<Graph> {
 }
 
 pub(crate) fn load_with(path: &Path, packs: &[Pack]) -> Result<Graph> {
-    let kernels: Vec<Arc<dyn Custom>> =
+    let kernels: Vec<Arc<dyn AnyPack>> =
         packs.iter().map(|pack| Arc::new(pack.clone()) as _).collect();
     streamloom_onnx::load_with(path, &kernels).map_err(convert)
 }

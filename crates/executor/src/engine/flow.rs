@@ -1,7 +1,7 @@
 //! The host's part of a run: between segments it reads sizes back, picks branches and turns loops.
 
 use streamloom_device_api::Device;
-use streamloom_graph::flow::{Flow, Invocation, Register, Step};
+use streamloom_graph::flow::{Action, Flow, Invocation, Register};
 use streamloom_graph::{Bindings, DType, Dim, Literal, Tensor};
 
 use super::{Context, Engine};
@@ -54,9 +54,9 @@ impl<D: Device> Engine<D> {
         let mut for_host = vec![false; flow.registers];
         flow.outputs.iter().zip(kept).for_each(|(register, kept)| for_host[*register] |= !kept);
 
-        for (step, finished) in &flow.steps {
-            let returned = match step {
-                Step::Run { segment, inputs, outputs } => {
+        for (action, finished) in &flow.actions {
+            let returned = match action {
+                Action::Run { segment, inputs, outputs } => {
                     let kept = outputs
                         .iter()
                         .map(|(register, is_read)| !is_read && !for_host[*register])
@@ -73,7 +73,7 @@ impl<D: Device> Engine<D> {
                         .for_each(|((register, _), result)| registers.0[*register] = Some(result));
                     None
                 }
-                Step::Read(register, symbols) => {
+                Action::Read(register, symbols) => {
                     let tensor = self.on_host(registers.get(&[*register]).remove(0), cx)?;
                     symbols
                         .iter()
@@ -82,7 +82,7 @@ impl<D: Device> Engine<D> {
                     flow.signature.settle(bindings)?;
                     None
                 }
-                Step::Case(index, branches, invocation) => {
+                Action::Case(index, branches, invocation) => {
                     // A guard has checked the index.
                     let branch = &branches[index.eval(bindings)? as usize];
                     let kept: Vec<bool> =
@@ -92,7 +92,7 @@ impl<D: Device> Engine<D> {
                         self.follow(branch, registers.get(&invocation.arguments), &kept, cx),
                     ))
                 }
-                Step::While(condition, body, state, invocation) => {
+                Action::While(condition, body, state, invocation) => {
                     let arguments = registers.get(&invocation.arguments);
                     Some((
                         invocation,

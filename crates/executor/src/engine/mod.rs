@@ -314,7 +314,7 @@ impl<D: Device> Erased for Engine<D> {
 
     fn plan(&self, given: &Given) -> Result<Arc<Plan>> {
         self.with_suitable_graph(given, |flow, segments, bindings| {
-            let ([segment], 1) = (segments, flow.steps.len()) else {
+            let ([segment], 1) = (segments, flow.actions.len()) else {
                 return Err(Error::new(ErrorKind::Unsupported, Planner::NOT_STATIC));
             };
             let Signature { inputs, outputs, .. } = segment.planner.signature();

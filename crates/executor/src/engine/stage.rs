@@ -4,7 +4,7 @@
 //! the work is over.
 
 use streamloom_device_api::{Device, Memory, Slice, Stream};
-use streamloom_graph::flow::Step;
+use streamloom_graph::flow::Action;
 use streamloom_graph::{Bindings, Tensor};
 
 use super::{Backup, Context, Engine, InFlight};
@@ -47,7 +47,7 @@ impl<D: Device> Engine<D> {
         waits: Vec<&D::Event>,
         backups: &mut Vec<Backup>,
     ) -> Result<InFlight<'_, D>> {
-        let [(Step::Run { segment, .. }, _)] = self.flows[flow].steps[..] else {
+        let [(Action::Run { segment, .. }, _)] = self.flows[flow].actions[..] else {
             unreachable!("a static flow is one segment")
         };
         let mut cx = Context { waits, ..Context::new(run) };

@@ -153,7 +153,7 @@ impl Pipeline {
 
         let mut graphs = vec![Vec::new(); devices.len()];
         let mut layout = Layout {
-            signature: graph.into_parts().signature,
+            signature: graph.into_signature(),
             stages: Vec::new(),
             registers: split.registers,
             outputs: split.outputs,

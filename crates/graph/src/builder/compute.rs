@@ -4,8 +4,8 @@ use std::cell::RefCell;
 
 use crate::error::ensure;
 use crate::{
-    Builder, DType, Dim, Error, Formula, IndexMap, Op, Reduction, Result, Scalar, Scan, Scatter,
-    Term, Value, Window, show_shape,
+    Builder, DType, Dim, Error, Formula, IndexMap, Op, Reduction, Result, Scalar, Term, Value,
+    Window, show_shape,
 };
 
 impl Builder {
@@ -15,15 +15,28 @@ impl Builder {
         inputs: [Value; N],
         function: impl for<'a> FnOnce([Scalar<'a>; N]) -> Scalar<'a>,
     ) -> Result<Value> {
+        self.map_all(&inputs, |scalars| function(std::array::from_fn(|index| scalars[index])))
+    }
+
+    /// As [`map`](Self::map), for any number of inputs.
+    #[doc(hidden)]
+    pub fn map_all(
+        &mut self,
+        inputs: &[Value],
+        function: impl for<'a> FnOnce(&[Scalar<'a>]) -> Scalar<'a>,
+    ) -> Result<Value> {
         let cell = RefCell::new(Formula::default());
-        let scalars = std::array::from_fn(|index| {
-            let id = cell.borrow_mut().push(Term::Leaf(index), self.dtype(inputs[index]));
+        let scalar = |(index, input): (usize, &Value)| {
+            let id = cell.borrow_mut().push(Term::Leaf(index), self.dtype(*input));
             Scalar { formula: &cell, id }
-        });
-        let result = function(scalars).id;
+        };
+        let scalars: Vec<Scalar> = inputs.iter().enumerate().map(scalar).collect();
+        let result = function(&scalars).id;
         let formula = cell.into_inner();
         formula.check()?;
-        let shape = self.broadcast_shape(&inputs.map(|input| self.shape(input).to_vec()))?;
+        let shapes: Vec<Vec<Dim>> =
+            inputs.iter().map(|input| self.shape(*input).to_vec()).collect();
+        let shape = self.broadcast_shape(&shapes)?;
         let inputs: Vec<Value> =
             inputs.iter().map(|input| self.broadcast(*input, &shape)).collect::<Result<_>>()?;
         match formula.terms()[result.0] {
@@ -41,6 +54,18 @@ impl Builder {
     #[doc(hidden)]
     pub fn store_as(&mut self, x: Value, dtype: DType) -> Result<Value> {
         self.map([x], |[x]| x.store_as(dtype))
+    }
+
+    /// Adds a primitive that has kernels of its own. They are labelled `name`, unless the caller gave one.
+    pub(super) fn add_unfused(
+        &mut self,
+        name: &str,
+        op: Op,
+        inputs: Vec<Value>,
+        dtype: DType,
+        shape: Vec<Dim>,
+    ) -> Result<Value> {
+        self.named_unless_given(name, |g| g.add(op, inputs, dtype, shape))
     }
 
     /// Applies `function` to `inputs` converted to `wide`, and converts its result back.
@@ -90,7 +115,13 @@ impl Builder {
         self.computed_in(widened(dtype), [x], |g, [x]| {
             let parts = [&shape[..axis], &shape[axis..=axis], &shape[axis + 1..]];
             let lines = g.reshape(x, parts.map(Dim::product))?;
-            let running = g.call(&Scan { reduction }, &[lines])?[0];
+            let running = g.add_unfused(
+                "scan",
+                Op::Scan(reduction),
+                vec![lines],
+                g.dtype(lines),
+                g.shape(lines).to_vec(),
+            )?;
             g.reshape(running, &shape)
         })
     }
@@ -123,7 +154,14 @@ impl Builder {
         self.computed_in(wide, [data, updates], |g, [data, updates]| {
             let (data, updates) =
                 (g.reshape(data, [rows, &width])?, g.reshape(updates, [count, &width])?);
-            let updated = g.call(&Scatter { reduction }, &[data, indices, order, updates])?[0];
+            let inputs = vec![data, indices, order, updates];
+            let updated = g.add_unfused(
+                "scatter",
+                Op::Scatter(reduction),
+                inputs,
+                g.dtype(data),
+                g.shape(data).to_vec(),
+            )?;
             g.reshape(updated, &shape)
         })
     }

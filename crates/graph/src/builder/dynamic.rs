@@ -69,7 +69,7 @@ impl Builder {
     #[doc(hidden)]
     pub fn abbreviate(&mut self, dim: Dim) -> Dim {
         // Sums count for more, since multiplying sizes multiplies them out.
-        if dim.weight() * dim.term_count().pow(2) <= SIMPLE {
+        if self.is_for_pass || dim.weight() * dim.term_count().pow(2) <= SIMPLE {
             return dim;
         }
         if let Some(known) = self.abbreviations.get(&dim) {
@@ -87,8 +87,16 @@ impl Builder {
         let (items, rows) =
             shape.split_last().ok_or_else(|| Error::Invalid("a scalar cannot be sorted".into()))?;
         let keys = self.reshape(x, [Dim::product(rows), items.clone(), Dim::ONE])?;
-        let order = self.call(&crate::Argsort { descending }, &[keys])?[0];
+        let order = self.argsort_items(keys, descending)?;
         self.reshape(order, shape)
+    }
+
+    /// As [`argsort`](Self::argsort), for `[rows, items, width]`, whose items compare element by element.
+    #[doc(hidden)]
+    pub fn argsort_items(&mut self, keys: Value, descending: bool) -> Result<Value> {
+        ensure!(self.shape(keys).len() == 3, "a sort takes a tensor of rank 3");
+        let shape = self.shape(keys)[..2].to_vec();
+        self.add_unfused("argsort", Op::Argsort { descending }, vec![keys], DType::I32, shape)
     }
 
     /// The int32 row-major positions of the elements of `x` that are not zero, in order.

@@ -27,8 +27,8 @@ use crate::{
 /// Methods may panic if given a [`Value`] from another builder.
 #[derive(Debug, Default)]
 pub struct Builder {
-    graph: Graph,
-    name: Option<Arc<str>>,
+    pub(crate) graph: Graph,
+    pub(crate) name: Option<Arc<str>>,
     nodes_seen: HashMap<(Op, Vec<Value>, Vec<Dim>, DType), Value>,
     guards_seen: HashSet<(Dim, Dim, bool)>,
     symbols_seen: HashMap<Arc<str>, Dim>,
@@ -37,12 +37,18 @@ pub struct Builder {
     ports_seen: HashSet<(String, bool)>,
     /// For a variant, the values that symbols have in the run for which it is built.
     hints: Option<Bindings>,
+    /// Whether it belongs to a [`Rewriter`](crate::rewrite::Rewriter), which says what that changes.
+    is_for_pass: bool,
 }
 
 impl Builder {
     /// An empty graph.
     pub fn new() -> Self {
         Self::default()
+    }
+
+    pub(crate) fn for_pass(graph: Graph) -> Self {
+        Self { graph, is_for_pass: true, ..Self::default() }
     }
 
     /// Names the nodes added from now on, for messages and for the labels of kernels.
@@ -219,6 +225,12 @@ impl Builder {
                 .violation(&Bindings::default())?
                 .map_or(Ok(()), |e| Err(Error::Invalid(e)));
         }
+        if self.is_for_pass {
+            let Guard { left, right, purpose, .. } = &guard;
+            let is_known = self.graph.signature.requires_equal(left, right);
+            ensure!(is_known, "a pass cannot add a condition on {left} and {right}: {purpose}");
+            return Ok(());
+        }
         if self.guards_seen.insert((guard.left.clone(), guard.right.clone(), guard.equal)) {
             self.graph.has_assumptions |= guard.excuse != 0;
             self.graph.signature.guards.push(guard);
@@ -236,7 +248,23 @@ impl Builder {
         Ok(())
     }
 
+    /// Adds a node just as it is.
+    pub(crate) fn push(
+        &mut self,
+        op: Op,
+        inputs: Vec<Value>,
+        dtype: DType,
+        shape: Vec<Dim>,
+    ) -> Value {
+        self.graph.nodes.push(Node { name: self.next_name(), op, inputs, dtype, shape });
+        Value(self.graph.nodes.len() - 1)
+    }
+
+    /// Adds a node, unless its elements can be worked out here or an equal one exists.
     fn add(&mut self, op: Op, inputs: Vec<Value>, dtype: DType, shape: Vec<Dim>) -> Result<Value> {
+        if self.is_for_pass {
+            return Ok(self.push(op, inputs, dtype, shape));
+        }
         if shape.len() > MAX_RANK {
             let rank = shape.len();
             return Err(Error::Unsupported(format!("rank {rank} is over the limit of {MAX_RANK}")));

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use crate::error::ensure;
 use crate::{
-    Builder, Call, Custom, Dim, Error, Initial, Op, Result, Tensor, Value, Variable, show_shape,
+    AnyPack, Builder, Dim, Error, Initial, Op, PackCall, Result, Tensor, Value, Variable,
+    show_shape,
 };
 
 impl Builder {
@@ -55,22 +56,32 @@ impl Builder {
 
     /// Applies a kernel of your own, a `Pack`, and gives its outputs. It is scheduled, given memory,
     /// verified and replayed like any other.
-    pub fn call(&mut self, kernel: &(impl Custom + Clone), inputs: &[Value]) -> Result<Vec<Value>> {
-        self.call_shared(Arc::new(kernel.clone()), inputs)
+    pub fn call(&mut self, pack: &(impl AnyPack + Clone), inputs: &[Value]) -> Result<Vec<Value>> {
+        self.call_shared(Arc::new(pack.clone()), inputs)
     }
 
-    /// As [`call`](Self::call), for a kernel whose type is erased.
+    /// As [`call`](Self::call), for a pack whose type is erased.
     #[doc(hidden)]
-    pub fn call_shared(&mut self, kernel: Arc<dyn Custom>, inputs: &[Value]) -> Result<Vec<Value>> {
-        let outer = self.name.clone();
-        self.name.get_or_insert_with(|| kernel.name().into());
-        let values = self.add_call(kernel, inputs);
-        self.name = outer;
-        values
+    pub fn call_shared(&mut self, pack: Arc<dyn AnyPack>, inputs: &[Value]) -> Result<Vec<Value>> {
+        self.named_unless_given(pack.name(), |g| g.add_call(pack.clone(), inputs))
     }
 
-    fn add_call(&mut self, kernel: Arc<dyn Custom>, inputs: &[Value]) -> Result<Vec<Value>> {
-        let (outputs, name) = (kernel.outputs(self, inputs)?, kernel.name());
+    /// Gives what `add` adds this name, if the caller has not named it.
+    pub(super) fn named_unless_given<T>(
+        &mut self,
+        name: &str,
+        add: impl FnOnce(&mut Self) -> T,
+    ) -> T {
+        let given = self.name.clone();
+        self.name.get_or_insert_with(|| name.into());
+        let added = add(self);
+        self.name = given;
+        added
+    }
+
+    fn add_call(&mut self, pack: Arc<dyn AnyPack>, inputs: &[Value]) -> Result<Vec<Value>> {
+        let outputs = pack.outputs(self, inputs)?;
+        let name = pack.name();
         ensure!(!outputs.is_empty(), "kernel `{name}` has no outputs");
         for output in &outputs {
             let Initial::Input(position) = output.initial else { continue };
@@ -90,7 +101,7 @@ impl Builder {
                 "an update in place must keep its size",
             )?;
         }
-        let call = Call { kernel, outputs: outputs.clone() };
+        let call = PackCall { pack, outputs: outputs.clone() };
         let (mut op, mut sources, mut values) =
             (Op::Call(call.into()), inputs.to_vec(), Vec::new());
         for output in outputs {

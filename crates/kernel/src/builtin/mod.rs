@@ -5,11 +5,10 @@ mod scan;
 mod scatter;
 mod sort;
 
-use std::any::Any;
 use std::sync::Arc;
 
 use streamloom_device_api::{DeviceInfo, HostKernel};
-use streamloom_graph::{Bindings, Custom, DType, Dim, Reduction};
+use streamloom_graph::{Bindings, DType, Dim, Op, Reduction};
 
 use crate::ir::{Builder, Val};
 use crate::template::{self, Generated};
@@ -32,18 +31,18 @@ enum Kind {
 }
 
 impl Builtin {
-    /// Prepares `kernel`, whose first input holds `dtype`.
-    pub fn new(kernel: &dyn Custom, dtype: DType, device: Arc<DeviceInfo>) -> Result<Self> {
+    /// Prepares `op`, whose first input holds `dtype`.
+    pub fn new(op: &Op, dtype: DType, device: Arc<DeviceInfo>) -> Result<Self> {
         crate::lowering::check_dtype(dtype, &device)?;
-        let any: &dyn Any = kernel;
-        let kind = if let Some(sort) = any.downcast_ref() {
-            Kind::Sort(sort::Sorter::new(sort, dtype, device.clone())?)
-        } else if let Some(scan) = any.downcast_ref() {
-            Kind::Scan(scan::Scanner::new(scan, dtype, &device)?)
-        } else if let Some(scatter) = any.downcast_ref() {
-            Kind::Scatter(scatter::Scatterer::new(scatter, dtype, &device)?)
-        } else {
-            return Err(Error::Unsupported(format!("kernel `{}` is not a pack", kernel.name())));
+        let kind = match *op {
+            Op::Argsort { descending } => {
+                Kind::Sort(sort::Sorter::new(descending, dtype, device.clone())?)
+            }
+            Op::Scan(reduction) => Kind::Scan(scan::Scanner::new(reduction, dtype, &device)?),
+            Op::Scatter(reduction) => {
+                Kind::Scatter(scatter::Scatterer::new(reduction, dtype, &device)?)
+            }
+            _ => return Err(Error::Invalid("it is not a sort, a scan or a scatter".into())),
         };
         Ok(Self { device, kind })
     }

@@ -4,7 +4,7 @@
 //! each stretch; in a second, each thread joins the totals before its own stretch, and walks that.
 
 use streamloom_device_api::{DeviceInfo, Dialect, HostBuffer, HostKernel};
-use streamloom_graph::{DType, Dim, Reduction, Scan};
+use streamloom_graph::{DType, Dim, Reduction};
 
 use super::{Join, device_step, host_join, host_step, per_item, reading, writing};
 use crate::ir::{ArrayId, Builder};
@@ -40,14 +40,14 @@ enum Pass {
 }
 
 impl Scanner {
-    pub fn new(scan: &Scan, dtype: DType, device: &DeviceInfo) -> Result<Self> {
+    pub fn new(reduction: Reduction, dtype: DType, device: &DeviceInfo) -> Result<Self> {
         let [only, totals, after] = match device.dialect {
             Dialect::Host => {
-                let code = Code::Host(host_join(scan.reduction, dtype)?);
+                let code = Code::Host(host_join(reduction, dtype)?);
                 return Ok(Self { size: dtype.size(), code });
             }
             _ => [Pass::Only, Pass::Totals, Pass::AfterTotals]
-                .map(|pass| generate(pass, scan.reduction, dtype, device)),
+                .map(|pass| generate(pass, reduction, dtype, device)),
         };
         Ok(Self { size: dtype.size(), code: Code::Device(Box::new([only?, totals?, after?])) })
     }

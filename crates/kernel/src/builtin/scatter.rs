@@ -4,7 +4,7 @@
 //! they are visited sorted by row, and one thread does all that a row's element gets.
 
 use streamloom_device_api::{DeviceInfo, Dialect, HostBuffer, HostKernel};
-use streamloom_graph::{BinaryOp, DType, Dim, Reduction, Scatter, UnaryOp};
+use streamloom_graph::{BinaryOp, DType, Dim, Reduction, UnaryOp};
 
 use super::{Join, device_step, host_join, host_step, per_item, reading, writing};
 use crate::ir::{ArrayId, Builder, Type, Val};
@@ -29,12 +29,10 @@ enum Code {
 }
 
 impl Scatterer {
-    pub fn new(scatter: &Scatter, dtype: DType, device: &DeviceInfo) -> Result<Self> {
+    pub fn new(reduction: Option<Reduction>, dtype: DType, device: &DeviceInfo) -> Result<Self> {
         let code = match device.dialect {
-            Dialect::Host => {
-                Code::Host(scatter.reduction.map(|it| host_join(it, dtype)).transpose()?)
-            }
-            _ => Code::Device(generate(scatter.reduction, dtype, device)?),
+            Dialect::Host => Code::Host(reduction.map(|it| host_join(it, dtype)).transpose()?),
+            _ => Code::Device(generate(reduction, dtype, device)?),
         };
         Ok(Self { size: dtype.size(), code })
     }

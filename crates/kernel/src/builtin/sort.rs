@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use streamloom_device_api::{DeviceInfo, Dialect, HostBuffer, HostKernel};
-use streamloom_graph::{Argsort, BinaryOp, DType, Dim, Literal, UnaryOp, bf16, f16};
+use streamloom_graph::{BinaryOp, DType, Dim, Literal, UnaryOp, bf16, f16};
 
 use super::{device_step, host_step, is_nan, per_item, reading, writing};
 use crate::ir::{ArrayId, Builder, Type, Val};
@@ -17,7 +17,7 @@ const KEYS: usize = 0;
 const ORDER: usize = 1;
 const SCRATCH: usize = 2;
 
-/// An [`Argsort`] made ready for one device and one type of key.
+/// A sort made ready for one device and one type of key.
 #[derive(Debug)]
 pub(super) struct Sorter {
     device: Arc<DeviceInfo>,
@@ -29,11 +29,11 @@ pub(super) struct Sorter {
 
 impl Sorter {
     /// Prepares `sort` for keys of `dtype`.
-    pub fn new(sort: &Argsort, dtype: DType, device: Arc<DeviceInfo>) -> Result<Self> {
-        let pass = |first| merge_pass(dtype, sort.descending, first, &device);
+    pub fn new(descending: bool, dtype: DType, device: Arc<DeviceInfo>) -> Result<Self> {
+        let pass = |first| merge_pass(dtype, descending, first, &device);
         let passes =
             if device.dialect == Dialect::Host { None } else { Some([pass(true)?, pass(false)?]) };
-        Ok(Self { device, dtype, descending: sort.descending, passes })
+        Ok(Self { device, dtype, descending, passes })
     }
 
     /// The launches for keys of `shape`. The operands are the keys and then the order.

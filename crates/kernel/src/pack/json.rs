@@ -5,7 +5,7 @@ use std::path::{Component, Path};
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use streamloom_graph::Custom;
+use streamloom_graph::AnyPack;
 
 use super::spec::{PackSpec, Source};
 use super::{Checked, Pack, as_text, within};

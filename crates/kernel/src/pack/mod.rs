@@ -26,7 +26,7 @@ use std::fmt::{self, Display};
 use std::sync::Arc;
 
 use streamloom_device_api::DeviceInfo;
-use streamloom_graph::{Builder, Custom, CustomOutput, Initial, Literal, Value};
+use streamloom_graph::{AnyPack, Builder, Initial, Literal, PackOutput, Value};
 
 pub use self::builder::{PackBuilder, Variant};
 pub use self::host::HostBlock;
@@ -174,7 +174,7 @@ impl Definition {
     }
 }
 
-impl Custom for Pack {
+impl AnyPack for Pack {
     fn name(&self) -> &str {
         &self.definition.name
     }
@@ -183,13 +183,16 @@ impl Custom for Pack {
         self.definition.operator.as_ref().map(|it| (&*it.domain, &*it.op_type))
     }
 
-    fn with_attributes(&self, attributes: &[(String, Literal)]) -> Result<Option<Arc<dyn Custom>>> {
+    fn with_attributes(
+        &self,
+        attributes: &[(String, Literal)],
+    ) -> Result<Option<Arc<dyn AnyPack>>> {
         let mut all = attributes.iter();
         let pack = all.try_fold(self.clone(), |pack, (name, value)| pack.with(name, *value))?;
         Ok((!attributes.is_empty()).then(|| Arc::new(pack) as _))
     }
 
-    fn outputs(&self, g: &mut Builder, inputs: &[Value]) -> Result<Vec<CustomOutput>> {
+    fn outputs(&self, g: &mut Builder, inputs: &[Value]) -> Result<Vec<PackOutput>> {
         let interface = &self.definition.interface;
         let inputs: Vec<_> = inputs.iter().map(|&it| (g.dtype(it), g.shape(it).to_vec())).collect();
         let bound = interface.bind(&self.values, &inputs);
@@ -200,7 +203,7 @@ impl Custom for Pack {
                 (Access::Write, None) => Initial::Undefined,
                 (_, None) => Initial::Zero,
             };
-            CustomOutput { dtype: output.operand.dtype, shape, initial }
+            PackOutput { dtype: output.operand.dtype, shape, initial }
         });
         Ok(outputs.collect())
     }

@@ -4,28 +4,28 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 
 use streamloom_graph::{Dim, Value};
 
-use super::Table;
 use super::math::{as_real, exp_m1, sigmoid, softplus};
+use super::table::{Table, operator};
 use crate::node::Node;
 use crate::{Result, invalid};
 
 pub(super) const TABLE: Table = &[
-    ("Celu", celu),
-    ("Elu", elu),
-    ("Gelu", gelu),
-    ("HardSigmoid", hard_sigmoid),
-    ("HardSwish", |n| n.map(|[x]| x * (x / 6.0 + 0.5).min(1.0).max(0.0))),
-    ("LeakyRelu", leaky_relu),
-    ("Mish", |n| n.map(|[x]| x * softplus(x).tanh())),
-    ("PRelu", prelu),
-    ("Relu", |n| n.map(|[x]| x.max(0))),
-    ("Selu", selu),
-    ("Shrink", shrink),
-    ("Sigmoid", |n| n.map(|[x]| sigmoid(x))),
-    ("Softplus", |n| n.map(|[x]| softplus(x))),
-    ("Softsign", |n| n.map(|[x]| x / (x.abs() + 1.0))),
-    ("Swish", swish),
-    ("ThresholdedRelu", thresholded_relu),
+    operator("Celu", celu),
+    operator("Elu", elu),
+    operator("Gelu", gelu),
+    operator("HardSigmoid", hard_sigmoid),
+    operator("HardSwish", |n| n.map(|[x]| x * (x / 6.0 + 0.5).min(1.0).max(0.0))),
+    operator("LeakyRelu", leaky_relu),
+    operator("Mish", |n| n.map(|[x]| x * softplus(x).tanh())),
+    operator("PRelu", prelu),
+    operator("Relu", |n| n.map(|[x]| x.max(0))),
+    operator("Selu", selu).since(6),
+    operator("Shrink", shrink),
+    operator("Sigmoid", |n| n.map(|[x]| sigmoid(x))),
+    operator("Softplus", |n| n.map(|[x]| softplus(x))),
+    operator("Softsign", |n| n.map(|[x]| x / (x.abs() + 1.0))),
+    operator("Swish", swish),
+    operator("ThresholdedRelu", thresholded_relu),
 ];
 
 fn alpha(n: &mut Node, default: f64) -> Result<f64> {

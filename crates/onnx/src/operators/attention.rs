@@ -4,17 +4,21 @@
 
 use streamloom_graph::{Builder, DType, Dim, Reduction, Scalar, Value};
 
-use super::Table;
 use super::compose::{counting, number, padded, sizes_of, widened, with_unit_axes};
 use super::loops::{Step, recurrence};
 use super::normalization::softmax_along;
+use super::table::OutputType::Like;
+use super::table::{Table, operator};
 use super::window::positive;
 use crate::attributes::required;
 use crate::node::Node;
 use crate::{Result, invalid};
 
-pub(super) const TABLE: Table =
-    &[("Attention", attention), ("LinearAttention", linear), ("RotaryEmbedding", rotary)];
+pub(super) const TABLE: Table = &[
+    operator("Attention", attention).output_types(&[Like(0), Like(0), Like(2)]),
+    operator("LinearAttention", linear).own_types(),
+    operator("RotaryEmbedding", rotary),
+];
 
 /// `x` as `[batch, heads, positions, features]`. If it has 3 axes, `heads` are side by side in the last.
 fn by_head(g: &mut Builder, x: Value, heads: (&str, Option<i64>)) -> Result<Value> {

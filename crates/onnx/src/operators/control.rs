@@ -5,15 +5,19 @@ use streamloom_graph::{Dim, Graph, Tensor, Value};
 use super::compose::{part, reversed, with_unit_axes};
 use super::loops::{Body, counted_loop};
 use super::selection::moving;
-use super::{ItemTable, Table};
+use super::table::{Table, of_items, operator};
 use crate::attributes::required;
 use crate::import::import_body;
 use crate::item::{Crossing, Item, tensors};
 use crate::node::{Node, axis, fixed};
 use crate::{Error, Result, invalid, proto, unsupported};
 
-pub(super) const TABLE: Table = &[("Scan", scan)];
-pub(super) const ITEM_TABLE: ItemTable = &[("If", if_else), ("Loop", repeat)];
+pub(super) const TABLE: Table = &[
+    operator("Scan", scan).own_types().with_body(|_| true),
+    of_items("If", if_else)
+        .with_body(|n| n.optional(0).and_then(|it| n.g.known_floats(it)).is_none()),
+    of_items("Loop", repeat).with_body(|_| true),
+];
 
 /// A Scan of opset 8 becomes a loop for each item of its batch.
 const MAX_BATCH: i64 = 64;

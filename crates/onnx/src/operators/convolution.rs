@@ -2,19 +2,19 @@
 
 use streamloom_graph::{DType, Dim, Value};
 
-use super::Table;
 use super::compose::{padded, sizes_of, with_unit_axes};
 use super::math::sigmoid;
 use super::normalization::per_channel;
+use super::table::{Table, operator};
 use super::window::{declared, kernel_shape, positive, windows};
 use crate::Result;
 use crate::node::{Node, fixed};
 
 pub(super) const TABLE: Table = &[
-    ("CausalConvWithState", causal),
-    ("Conv", conv),
-    ("ConvInteger", |n| Ok(vec![integer(n, [0, 2], [1, 3])?])),
-    ("QLinearConv", quantized),
+    operator("CausalConvWithState", causal),
+    operator("Conv", conv),
+    operator("ConvInteger", |n| Ok(vec![integer(n, [0, 2], [1, 3])?])),
+    operator("QLinearConv", quantized),
 ];
 
 pub(super) fn groups(n: &mut Node) -> Result<u32> {

@@ -2,16 +2,16 @@
 
 use streamloom_graph::{DType, Dim, Tensor, Value};
 
-use super::Table;
+use super::table::{Table, operator};
 use crate::node::{Node, axis};
 use crate::{Result, invalid, unsupported};
 
 pub(super) const TABLE: Table = &[
-    ("Constant", constant),
-    ("ConstantOfShape", constant_of_shape),
-    ("EyeLike", eye_like),
-    ("OneHot", one_hot),
-    ("Range", range),
+    operator("Constant", constant),
+    operator("ConstantOfShape", constant_of_shape),
+    operator("EyeLike", eye_like).own_types(),
+    operator("OneHot", one_hot).own_types(),
+    operator("Range", range),
 ];
 
 fn constant(n: &mut Node) -> Result<Vec<Value>> {

@@ -2,17 +2,20 @@
 
 use streamloom_graph::{Builder, DType, Dim, Reduction, Tensor, Value};
 
-use super::Table;
 use super::compose::{blend, counting, number, part, sizes_of, with_unit_axes};
 use super::loops::counted_loop;
 use super::sampling::{Kernel, clamped};
+use super::table::{Table, operator};
 use super::window::positive;
 use crate::attributes::required;
 use crate::node::Node;
 use crate::{Result, invalid};
 
-pub(super) const TABLE: Table =
-    &[("MaxRoiPool", roi_pool), ("NonMaxSuppression", suppress), ("RoiAlign", roi_align)];
+pub(super) const TABLE: Table = &[
+    operator("MaxRoiPool", roi_pool),
+    operator("NonMaxSuppression", suppress),
+    operator("RoiAlign", roi_align),
+];
 
 /// The greatest of `counts`, which has one for each box, and at least 1. Each run reads it back.
 fn most(g: &mut Builder, counts: Value) -> Result<Dim> {

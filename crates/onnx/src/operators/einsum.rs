@@ -2,12 +2,12 @@
 
 use streamloom_graph::{Builder, Dim, IndexMap, Reduction, Value};
 
-use super::Table;
+use super::table::{Table, operator};
 use crate::attributes::required;
 use crate::node::Node;
 use crate::{Result, invalid};
 
-pub(super) const TABLE: Table = &[("Einsum", einsum)];
+pub(super) const TABLE: Table = &[operator("Einsum", einsum)];
 
 /// What an equation calls an axis.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -2,20 +2,20 @@
 
 use streamloom_graph::{DType, Dim, Value};
 
-use super::Table;
+use super::table::{Table, operator};
 use crate::attributes::required;
 use crate::axes::Axes;
 use crate::node::{Node, axis};
 use crate::{Result, invalid};
 
 pub(super) const TABLE: Table = &[
-    ("Concat", concat),
-    ("Gather", gather),
-    ("GatherElements", gather_elements),
-    ("ReverseSequence", reverse_sequence),
-    ("Slice", slice),
-    ("Split", split),
-    ("Trilu", trilu),
+    operator("Concat", concat).own_types().since(4),
+    operator("Gather", gather).own_types(),
+    operator("GatherElements", gather_elements).own_types(),
+    operator("ReverseSequence", reverse_sequence).own_types(),
+    operator("Slice", slice).own_types(),
+    operator("Split", split).own_types().since(2),
+    operator("Trilu", trilu).own_types(),
 ];
 
 fn concat(n: &mut Node) -> Result<Vec<Value>> {

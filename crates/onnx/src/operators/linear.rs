@@ -2,15 +2,15 @@
 
 use streamloom_graph::{Dim, Reduction, Value};
 
-use super::Table;
 use super::selection::position_of_extreme;
+use super::table::{Table, operator};
 use crate::node::{Node, fixed};
 use crate::{Result, invalid, unsupported};
 
 pub(super) const TABLE: Table = &[
-    ("Det", determinant),
-    ("Gemm", gemm),
-    ("MatMul", |n| Ok(vec![n.g.matmul(n.input(0)?, n.input(1)?)?])),
+    operator("Det", determinant),
+    operator("Gemm", gemm),
+    operator("MatMul", |n| Ok(vec![n.g.matmul(n.input(0)?, n.input(1)?)?])),
 ];
 
 /// Each row of a determinant costs a few kernels.

@@ -2,14 +2,14 @@
 
 use streamloom_graph::{Dim, Reduction, Value};
 
-use super::Table;
 use super::normalization::log_softmax_along;
+use super::table::{Table, operator};
 use crate::node::Node;
 use crate::{Result, invalid};
 
 pub(super) const TABLE: Table = &[
-    ("NegativeLogLikelihoodLoss", |n| Ok(vec![likelihood(n, n.input(0)?)?])),
-    ("SoftmaxCrossEntropyLoss", cross_entropy),
+    operator("NegativeLogLikelihoodLoss", |n| Ok(vec![likelihood(n, n.input(0)?)?])),
+    operator("SoftmaxCrossEntropyLoss", cross_entropy),
 ];
 
 fn cross_entropy(n: &mut Node) -> Result<Vec<Value>> {

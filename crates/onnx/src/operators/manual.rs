@@ -1,7 +1,6 @@
 //! Writes docs/operators.md from the table of operators. `UPDATE_EXPECT=1` brings it up to date.
 
 use super::linear::MAX_DETERMINANT;
-use super::rules::OLDEST;
 use crate::opset::SUPPORTED;
 
 /// What a user must know about an operator, beyond what the standard says.
@@ -48,8 +47,9 @@ fn manual() -> String {
     let mut notes = [NOTES, &[("Det", &determinant)]].concat();
     notes.sort();
     let notes: String = notes.iter().map(|(name, note)| format!("| {name} | {note} |\n")).collect();
-    let oldest: Vec<String> =
-        OLDEST.iter().map(|(name, opset)| format!("{name} {opset}")).collect();
+    let changed = super::all().map(|(_, operator)| operator).filter(|it| it.oldest > first);
+    let mut oldest: Vec<String> = changed.map(|it| format!("{} {}", it.name, it.oldest)).collect();
+    oldest.sort();
     let missing: String = MISSING
         .iter()
         .map(|(kind, names)| format!("| {kind} | {} |\n", names.join(", ")))

@@ -1,4 +1,4 @@
-//! The standard operators, each as a composition of primitives.
+//! The operators, each as a composition of primitives.
 
 mod activation;
 mod attention;
@@ -31,66 +31,50 @@ mod selection;
 mod sequences;
 mod shape;
 mod signal;
+mod table;
 mod transposed;
 mod window;
 
-use streamloom_graph::Value;
-
 pub(crate) use self::random::Generator;
 pub(crate) use self::rules::apply;
-use crate::Result;
-use crate::item::Item;
-use crate::node::Node;
+pub(crate) use self::table::Operator;
+use self::table::Table;
 
-/// Adds a node's computation to the graph, and returns its outputs.
-pub(crate) type Operator = fn(&mut Node<'_, '_>) -> Result<Vec<Value>>;
+/// The tables of each domain. The standard one has the empty name.
+const DOMAINS: &[(&str, &[Table])] = &[("", STANDARD)];
 
-type Table = &'static [(&'static str, Operator)];
+const STANDARD: &[Table] = &[
+    activation::TABLE,
+    attention::TABLE,
+    control::TABLE,
+    convolution::TABLE,
+    creation::TABLE,
+    detection::TABLE,
+    einsum::TABLE,
+    elementwise::TABLE,
+    indexing::TABLE,
+    linear::TABLE,
+    loss::TABLE,
+    normalization::TABLE,
+    padding::TABLE,
+    pooling::TABLE,
+    quantization::TABLE,
+    random::TABLE,
+    recurrent::TABLE,
+    reduction::TABLE,
+    resize::TABLE,
+    sampling::TABLE,
+    scatter::TABLE,
+    selection::TABLE,
+    sequences::TABLE,
+    shape::TABLE,
+    signal::TABLE,
+    transposed::TABLE,
+];
 
-/// As [`Operator`], for one that also takes or gives sequences and optionals.
-type ItemOperator = fn(&mut Node<'_, '_>) -> Result<Vec<Item>>;
-
-type ItemTable = &'static [(&'static str, ItemOperator)];
-
-/// An operator of either kind.
-#[derive(Clone, Copy)]
-pub(crate) enum Standard {
-    OfTensors(Operator),
-    OfItems(ItemOperator),
-}
-
-pub(crate) fn all() -> impl Iterator<Item = (&'static str, Standard)> {
-    let of_items = [control::ITEM_TABLE, sequences::TABLE].into_iter().flatten();
-    let of_items = of_items.map(|(name, operator)| (*name, Standard::OfItems(*operator)));
-    [
-        activation::TABLE,
-        attention::TABLE,
-        control::TABLE,
-        convolution::TABLE,
-        creation::TABLE,
-        detection::TABLE,
-        einsum::TABLE,
-        elementwise::TABLE,
-        indexing::TABLE,
-        linear::TABLE,
-        loss::TABLE,
-        normalization::TABLE,
-        padding::TABLE,
-        pooling::TABLE,
-        quantization::TABLE,
-        random::TABLE,
-        recurrent::TABLE,
-        reduction::TABLE,
-        resize::TABLE,
-        sampling::TABLE,
-        scatter::TABLE,
-        selection::TABLE,
-        shape::TABLE,
-        signal::TABLE,
-        transposed::TABLE,
-    ]
-    .into_iter()
-    .flatten()
-    .map(|(name, operator)| (*name, Standard::OfTensors(*operator)))
-    .chain(of_items)
+/// Every operator, with its domain.
+pub(crate) fn all() -> impl Iterator<Item = (&'static str, &'static Operator)> {
+    DOMAINS
+        .iter()
+        .flat_map(|(domain, tables)| tables.iter().copied().flatten().map(|it| (*domain, it)))
 }

@@ -2,25 +2,26 @@
 
 use streamloom_graph::{Builder, DType, Dim, Reduction, Value, Window};
 
-use super::Table;
 use super::compose::with_unit_axes;
 use super::pooling::p_norm;
+use super::table::OutputType::{Float32, Like};
+use super::table::{Table, operator};
 use super::window::positive;
 use crate::attributes::required;
 use crate::node::{Node, axis};
 use crate::{Result, invalid};
 
 pub(super) const TABLE: Table = &[
-    ("BatchNormalization", batch),
-    ("GroupNormalization", group),
-    ("InstanceNormalization", instance),
-    ("LayerNormalization", layer),
-    ("LogSoftmax", |n| softmax(n, true)),
-    ("LpNormalization", unit_length),
-    ("LRN", local_response),
-    ("MeanVarianceNormalization", mean_variance),
-    ("RMSNormalization", root_mean_square),
-    ("Softmax", |n| softmax(n, false)),
+    operator("BatchNormalization", batch).output_types(&[Like(0), Like(3), Like(4)]),
+    operator("GroupNormalization", group),
+    operator("InstanceNormalization", instance),
+    operator("LayerNormalization", layer).output_types(&[Like(0), Float32, Float32]),
+    operator("LogSoftmax", |n| softmax(n, true)),
+    operator("LpNormalization", unit_length),
+    operator("LRN", local_response),
+    operator("MeanVarianceNormalization", mean_variance),
+    operator("RMSNormalization", root_mean_square).output_types(&[Like(1)]),
+    operator("Softmax", |n| softmax(n, false)),
 ];
 
 fn softmax(n: &mut Node, logarithm: bool) -> Result<Vec<Value>> {

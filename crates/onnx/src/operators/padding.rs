@@ -2,13 +2,16 @@
 
 use streamloom_graph::{Dim, Scalar, Value};
 
-use super::Table;
+use super::table::{Table, operator};
 use crate::attributes::required;
 use crate::axes::Axes;
 use crate::node::Node;
 use crate::{Result, invalid};
 
-pub(super) const TABLE: Table = &[("CenterCropPad", center_crop_pad), ("Pad", pad)];
+pub(super) const TABLE: Table = &[
+    operator("CenterCropPad", center_crop_pad).own_types(),
+    operator("Pad", pad).own_types().since(2),
+];
 
 /// What a border holds.
 #[derive(Clone, Copy)]

@@ -2,19 +2,19 @@
 
 use streamloom_graph::{Builder, DType, Dim, Reduction, Value, Window};
 
-use super::Table;
 use super::compose::{counting, padded, with_unit_axes};
+use super::table::{Table, operator};
 use super::window::{declared, positive, spatial, unfolded, windows};
 use crate::attributes::required;
 use crate::node::Node;
 use crate::{Result, invalid};
 
 pub(super) const TABLE: Table = &[
-    ("AveragePool", average_pool),
-    ("GlobalLpPool", global_lp_pool),
-    ("LpPool", lp_pool),
-    ("MaxPool", max_pool),
-    ("MaxUnpool", max_unpool),
+    operator("AveragePool", average_pool),
+    operator("GlobalLpPool", global_lp_pool).since(2),
+    operator("LpPool", lp_pool).since(2),
+    operator("MaxPool", max_pool),
+    operator("MaxUnpool", max_unpool),
 ];
 
 /// The windows as the file pads them, and with whatever more padding `ceil_mode` takes.

@@ -2,16 +2,16 @@
 
 use streamloom_graph::{DType, Dim, Reduction, Value};
 
-use super::Table;
+use super::table::{Table, operator};
 use crate::node::{Node, axis};
 use crate::{Result, invalid, unsupported};
 
 pub(super) const TABLE: Table = &[
-    ("DequantizeLinear", dequantize),
-    ("DynamicQuantizeLinear", dynamic_quantize),
-    ("MatMulInteger", |n| Ok(vec![integer_product(n, [0, 2], [1, 3])?])),
-    ("QLinearMatMul", quantized_product),
-    ("QuantizeLinear", quantize),
+    operator("DequantizeLinear", dequantize).own_types(),
+    operator("DynamicQuantizeLinear", dynamic_quantize),
+    operator("MatMulInteger", |n| Ok(vec![integer_product(n, [0, 2], [1, 3])?])),
+    operator("QLinearMatMul", quantized_product),
+    operator("QuantizeLinear", quantize).own_types(),
 ];
 
 /// The scale and the zero point, which are inputs 1 and 2, shaped to broadcast against `x`.

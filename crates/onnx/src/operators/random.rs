@@ -6,19 +6,19 @@ use std::f64::consts::TAU;
 
 use streamloom_graph::{DType, Dim, Graph, Reduction, Scalar, Tensor, Value};
 
-use super::Table;
+use super::table::{Table, operator};
 use crate::attributes::required;
 use crate::node::Node;
 use crate::{Result, invalid, unsupported};
 
 pub(super) const TABLE: Table = &[
-    ("Bernoulli", bernoulli),
-    ("Dropout", dropout),
-    ("Multinomial", multinomial),
-    ("RandomNormal", |n| shaped(n).and_then(|form| normal(n, form))),
-    ("RandomNormalLike", |n| like(n).and_then(|form| normal(n, form))),
-    ("RandomUniform", |n| shaped(n).and_then(|form| uniform(n, form))),
-    ("RandomUniformLike", |n| like(n).and_then(|form| uniform(n, form))),
+    operator("Bernoulli", bernoulli).own_types(),
+    operator("Dropout", dropout).own_types(),
+    operator("Multinomial", multinomial),
+    operator("RandomNormal", |n| shaped(n).and_then(|form| normal(n, form))),
+    operator("RandomNormalLike", |n| like(n).and_then(|form| normal(n, form))).own_types(),
+    operator("RandomUniform", |n| shaped(n).and_then(|form| uniform(n, form))),
+    operator("RandomUniformLike", |n| like(n).and_then(|form| uniform(n, form))).own_types(),
 ];
 
 /// The variable that counts runs. Only a model that draws random numbers has it.

@@ -5,23 +5,25 @@
 
 use streamloom_graph::{Builder, DType, Dim, Scalar, Value};
 
-use super::Table;
 use super::compose::{counting, part, reversed, sizes_of};
 use super::loops::{Step, recurrence};
 use super::math::{exp_m1, sigmoid, softplus};
+use super::table::{Table, operator};
 use crate::node::Node;
 use crate::{Result, invalid, unsupported};
 
 pub(super) const TABLE: Table = &[
-    ("GRU", |n| {
+    operator("GRU", |n| {
         let resets_last = n.attributes.flag("linear_before_reset", false)?;
         recurrent(n, Cell::Gru { resets_last }, &["Sigmoid", "Tanh"])
-    }),
-    ("LSTM", |n| {
+    })
+    .since(7),
+    operator("LSTM", |n| {
         let coupled = n.attributes.flag("input_forget", false)?;
         recurrent(n, Cell::Lstm { coupled }, &["Sigmoid", "Tanh", "Tanh"])
-    }),
-    ("RNN", |n| recurrent(n, Cell::Plain, &["Tanh"])),
+    })
+    .since(7),
+    operator("RNN", |n| recurrent(n, Cell::Plain, &["Tanh"])).since(7),
 ];
 
 #[derive(Clone, Copy, PartialEq)]

@@ -2,8 +2,8 @@
 
 use streamloom_graph::{Builder, DType, Dim, Reduction, Scalar, Value};
 
-use super::Table;
 use super::math::as_real;
+use super::table::{Table, operator};
 use crate::axes::Axes;
 use crate::node::{Node, axis};
 use crate::{Result, invalid};
@@ -11,20 +11,20 @@ use crate::{Result, invalid};
 type Built = streamloom_graph::Result<Value>;
 
 pub(super) const TABLE: Table = &[
-    ("CumProd", |n| cumulative(n, Reduction::Product)),
-    ("CumSum", |n| cumulative(n, Reduction::Sum)),
-    ("GlobalAveragePool", |n| global(n, Builder::mean)),
-    ("GlobalMaxPool", |n| global(n, |g, x, axes| g.reduce(x, Reduction::Max, axes))),
-    ("ReduceL1", |n| reduce(n, 18, l1)),
-    ("ReduceL2", |n| reduce(n, 18, l2)),
-    ("ReduceLogSum", |n| reduce(n, 18, log_sum)),
-    ("ReduceLogSumExp", |n| reduce(n, 18, log_sum_exp)),
-    ("ReduceMax", |n| reduce(n, 18, |g, x, axes| extreme(g, x, Reduction::Max, axes))),
-    ("ReduceMean", |n| reduce(n, 18, Builder::mean)),
-    ("ReduceMin", |n| reduce(n, 18, |g, x, axes| extreme(g, x, Reduction::Min, axes))),
-    ("ReduceProd", |n| reduce(n, 18, |g, x, axes| g.reduce(x, Reduction::Product, axes))),
-    ("ReduceSum", |n| reduce(n, 13, |g, x, axes| g.reduce(x, Reduction::Sum, axes))),
-    ("ReduceSumSquare", |n| reduce(n, 18, sum_of_squares)),
+    operator("CumProd", |n| cumulative(n, Reduction::Product)),
+    operator("CumSum", |n| cumulative(n, Reduction::Sum)),
+    operator("GlobalAveragePool", |n| global(n, Builder::mean)),
+    operator("GlobalMaxPool", |n| global(n, |g, x, axes| g.reduce(x, Reduction::Max, axes))),
+    operator("ReduceL1", |n| reduce(n, 18, l1)),
+    operator("ReduceL2", |n| reduce(n, 18, l2)),
+    operator("ReduceLogSum", |n| reduce(n, 18, log_sum)),
+    operator("ReduceLogSumExp", |n| reduce(n, 18, log_sum_exp)),
+    operator("ReduceMax", |n| reduce(n, 18, |g, x, axes| extreme(g, x, Reduction::Max, axes))),
+    operator("ReduceMean", |n| reduce(n, 18, Builder::mean)),
+    operator("ReduceMin", |n| reduce(n, 18, |g, x, axes| extreme(g, x, Reduction::Min, axes))),
+    operator("ReduceProd", |n| reduce(n, 18, |g, x, axes| g.reduce(x, Reduction::Product, axes))),
+    operator("ReduceSum", |n| reduce(n, 13, |g, x, axes| g.reduce(x, Reduction::Sum, axes))),
+    operator("ReduceSumSquare", |n| reduce(n, 18, sum_of_squares)),
 ];
 
 /// The axes are an input from opset `since` on.

@@ -5,14 +5,15 @@ mod line;
 use streamloom_graph::{Builder, DType, Dim, Reduction, Tensor, Value};
 
 use self::line::Line;
-use super::Table;
 use super::compose::{blend, counting, number, part, widened, with_unit_axes};
 use super::sampling::{Kernel, clamped};
+use super::table::{Table, operator};
 use crate::attributes::required;
 use crate::node::{Node, axis};
 use crate::{Result, invalid};
 
-pub(super) const TABLE: Table = &[("Resize", resize), ("Upsample", upsample)];
+pub(super) const TABLE: Table =
+    &[operator("Resize", resize), operator("Upsample", upsample).since(7)];
 
 /// How a position in the output maps to one in the input.
 #[derive(Clone, Copy, PartialEq)]

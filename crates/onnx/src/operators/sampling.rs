@@ -2,16 +2,19 @@
 
 use streamloom_graph::{Builder, DType, Dim, Scalar, Value};
 
-use super::Table;
 use super::compose::{counting, part, sizes_of, sum_of_taps, weighted, widened};
 use super::convolution::{biased, groups};
+use super::table::{Table, operator};
 use super::window::{declared, kernel_shape, positive, spatial};
 use crate::attributes::required;
 use crate::node::Node;
 use crate::{Result, invalid};
 
-pub(super) const TABLE: Table =
-    &[("AffineGrid", affine_grid), ("DeformConv", deform_conv), ("GridSample", grid_sample)];
+pub(super) const TABLE: Table = &[
+    operator("AffineGrid", affine_grid),
+    operator("DeformConv", deform_conv),
+    operator("GridSample", grid_sample),
+];
 
 /// How neighbouring elements are weighted.
 #[derive(Clone, Copy)]

@@ -3,16 +3,17 @@
 
 use streamloom_graph::{DType, Dim, Reduction, Value, show_shape};
 
-use super::{Table, math};
+use super::math;
+use super::table::{Table, operator};
 use crate::node::{Node, fixed};
 use crate::{Result, invalid};
 
 pub(super) const TABLE: Table = &[
-    ("GatherND", gather_nd),
-    ("Scatter", scatter_elements),
-    ("ScatterElements", scatter_elements),
-    ("ScatterND", scatter_nd),
-    ("TensorScatter", tensor_scatter),
+    operator("GatherND", gather_nd).own_types(),
+    operator("Scatter", scatter_elements).own_types(),
+    operator("ScatterElements", scatter_elements).own_types(),
+    operator("ScatterND", scatter_nd).own_types(),
+    operator("TensorScatter", tensor_scatter).own_types(),
 ];
 
 /// The row-major index, in a tensor of `sizes`, of `coordinates`, which broadcast to `shape`.

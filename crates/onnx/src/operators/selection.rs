@@ -1,20 +1,20 @@
 //! Operators that pick elements by their values, most of which give a shape that depends on data.
 
-use streamloom_graph::{Argsort, DType, Dim, Reduction, Value};
+use streamloom_graph::{DType, Dim, Reduction, Value};
 
-use super::Table;
+use super::table::{Table, operator};
 use crate::attributes::required;
 use crate::node::{Node, axis};
 use crate::{Result, invalid};
 
 pub(super) const TABLE: Table = &[
-    ("ArgMax", |n| arg(n, Reduction::Max)),
-    ("ArgMin", |n| arg(n, Reduction::Min)),
-    ("Compress", compress),
-    ("Hardmax", hardmax),
-    ("NonZero", nonzero),
-    ("TopK", top_k),
-    ("Unique", unique),
+    operator("ArgMax", |n| arg(n, Reduction::Max)),
+    operator("ArgMin", |n| arg(n, Reduction::Min)),
+    operator("Compress", compress).own_types(),
+    operator("Hardmax", hardmax),
+    operator("NonZero", nonzero),
+    operator("TopK", top_k),
+    operator("Unique", unique),
 ];
 
 /// The order of axes that takes axis `from` to position `to`.
@@ -122,7 +122,7 @@ fn unique(n: &mut Node) -> Result<Vec<Value>> {
     let len = &shape[axis];
     let items = g.transpose(x, &moving(shape.len(), axis, 0))?;
     let items = g.reshape(items, [Dim::ONE, len.clone(), Dim::product(&g.shape(items)[1..])])?;
-    let order = g.call(&Argsort { descending: false }, &[items])?[0];
+    let order = g.argsort_items(items, false)?;
     let order = g.reshape(order, [len])?;
 
     // In sorted order, a group of equal items starts wherever an item differs from the one before.

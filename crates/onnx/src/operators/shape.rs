@@ -2,24 +2,24 @@
 
 use streamloom_graph::{Dim, Value};
 
-use super::Table;
+use super::table::{Table, operator};
 use crate::attributes::required;
 use crate::axes::Axes;
 use crate::node::{Node, axis};
 use crate::{Result, invalid};
 
 pub(super) const TABLE: Table = &[
-    ("DepthToSpace", depth_to_space),
-    ("Expand", expand),
-    ("Flatten", flatten),
-    ("Reshape", reshape),
-    ("Shape", shape),
-    ("Size", size),
-    ("SpaceToDepth", space_to_depth),
-    ("Squeeze", squeeze),
-    ("Tile", tile),
-    ("Transpose", transpose),
-    ("Unsqueeze", unsqueeze),
+    operator("DepthToSpace", depth_to_space).own_types(),
+    operator("Expand", expand).own_types(),
+    operator("Flatten", flatten).own_types(),
+    operator("Reshape", reshape).own_types().since(5),
+    operator("Shape", shape).own_types(),
+    operator("Size", size).own_types(),
+    operator("SpaceToDepth", space_to_depth).own_types(),
+    operator("Squeeze", squeeze).own_types(),
+    operator("Tile", tile).own_types().since(6),
+    operator("Transpose", transpose).own_types(),
+    operator("Unsqueeze", unsqueeze).own_types(),
 ];
 
 /// The sizes of the input, which is a batch of images, and the side of a block.

@@ -4,19 +4,19 @@ use std::f64::consts::FRAC_PI_2;
 
 use streamloom_graph::{Builder, DType, Dim, IndexMap, Scalar, Value};
 
-use super::Table;
 use super::compose::{counting, sizes_of, with_unit_axes};
+use super::table::{Table, operator};
 use crate::axes::Axes;
 use crate::node::Node;
 use crate::{Result, invalid};
 
 pub(super) const TABLE: Table = &[
-    ("BlackmanWindow", |n| window(n, &[0.42, -0.5, 0.08])),
-    ("DFT", dft),
-    ("HammingWindow", |n| window(n, &[25.0 / 46.0, -21.0 / 46.0])),
-    ("HannWindow", |n| window(n, &[0.5, -0.5])),
-    ("MelWeightMatrix", mel_weights),
-    ("STFT", stft),
+    operator("BlackmanWindow", |n| window(n, &[0.42, -0.5, 0.08])),
+    operator("DFT", dft),
+    operator("HammingWindow", |n| window(n, &[25.0 / 46.0, -21.0 / 46.0])),
+    operator("HannWindow", |n| window(n, &[0.5, -0.5])),
+    operator("MelWeightMatrix", mel_weights),
+    operator("STFT", stft),
 ];
 
 /// The longest period for which [`cosine`] stays within int32.

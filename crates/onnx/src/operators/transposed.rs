@@ -2,15 +2,16 @@
 
 use streamloom_graph::{Builder, DType, Dim, Op, Value, Window};
 
-use super::Table;
 use super::compose::{blend, counting, reversed, sizes_of};
 use super::convolution::{biased, groups};
+use super::table::{Table, operator};
 use super::window::{Padding, declared, kernel_shape, per_axis, spatial};
 use crate::attributes::required;
 use crate::node::Node;
 use crate::{Result, invalid};
 
-pub(super) const TABLE: Table = &[("Col2Im", col2im), ("ConvTranspose", conv_transpose)];
+pub(super) const TABLE: Table =
+    &[operator("Col2Im", col2im), operator("ConvTranspose", conv_transpose)];
 
 fn conv_transpose(n: &mut Node) -> Result<Vec<Value>> {
     let x = n.input(0)?;

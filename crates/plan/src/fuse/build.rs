@@ -7,7 +7,7 @@ use streamloom_kernel::{Attention, Core, Fused, Layout, Leaf, View};
 
 use super::groups::{Group, Groups, Unit, behind_view, is_free};
 use super::in_place::Reuse;
-use super::{Body, Buffer, BufferId, CallSite, Check, FusedGraph, FusedKernel, Location, Part};
+use super::{Body, Buffer, BufferId, Check, FusedGraph, FusedKernel, Location, Part, UnfusedNode};
 
 pub(super) fn build(nodes: &[Node], groups: Groups) -> FusedGraph {
     let Groups { mut graph, units, mut locations } = groups;
@@ -47,8 +47,8 @@ pub(super) fn build(nodes: &[Node], groups: Groups) -> FusedGraph {
     }
 
     let write = |unit: &Unit, homes: &[BufferId]| match unit {
-        Unit::Call(index, operands) => {
-            call(nodes, *index, operands.iter().map(|buffer| homes[*buffer]).collect())
+        Unit::Unfused(index, operands) => {
+            unfused(nodes, *index, operands.iter().map(|buffer| homes[*buffer]).collect())
         }
         Unit::Group(group) => {
             let (operands, reads, formula) = Default::default();
@@ -84,9 +84,9 @@ fn copies_onto_itself(fused: &Fused) -> bool {
     matches!(&fused.formula.terms()[fused.result.0].0, Term::Leaf(Leaf::Load(view)) if *view == fused.store)
 }
 
-fn call(nodes: &[Node], index: usize, operands: Vec<BufferId>) -> FusedKernel {
+fn unfused(nodes: &[Node], index: usize, operands: Vec<BufferId>) -> FusedKernel {
     let node = &nodes[index];
-    let Op::Call(call) = &node.op else { unreachable!("only calls become these units") };
+    let declared = node.unfused_outputs();
     let inputs: Vec<_> = node
         .inputs
         .iter()
@@ -94,15 +94,21 @@ fn call(nodes: &[Node], index: usize, operands: Vec<BufferId>) -> FusedKernel {
         .map(|it| (it.dtype, it.shape.clone()))
         .collect();
     let outputs: Vec<_> =
-        call.outputs.iter().map(|output| (output.dtype, output.shape.clone())).collect();
+        declared.iter().map(|output| (output.dtype, output.shape.clone())).collect();
     let whole = |(buffer, (_, shape)): (&BufferId, &(DType, Vec<Dim>))| {
         (*buffer, Part::whole(&Dim::product(shape)))
     };
     let writes: Vec<_> = operands[inputs.len()..].iter().zip(&outputs).map(whole).collect();
     let reads = operands.iter().zip(inputs.iter().chain(&outputs)).map(whole).collect();
-    let initials = call.outputs.iter().map(|output| output.initial).collect();
-    let site = CallSite { kernel: call.kernel.clone(), inputs, outputs, initials };
-    FusedKernel { label: node.name.clone(), body: Body::Call(site.into()), operands, reads, writes }
+    let initials = declared.iter().map(|output| output.initial).collect();
+    let site = UnfusedNode { op: node.op.clone(), inputs, outputs, initials };
+    FusedKernel {
+        label: node.name.clone(),
+        body: Body::Unfused(site.into()),
+        operands,
+        reads,
+        writes,
+    }
 }
 
 struct Writer<'a> {

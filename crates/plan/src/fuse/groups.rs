@@ -6,7 +6,7 @@
 use std::collections::{HashMap, HashSet};
 
 use streamloom_device_api::DeviceInfo;
-use streamloom_graph::{Call, DType, Dim, IndexMap, Initial, Node, Op, Term};
+use streamloom_graph::{DType, Dim, IndexMap, Initial, Node, Op, Term};
 use streamloom_kernel::Layout;
 
 use super::cores::Cores;
@@ -38,8 +38,8 @@ pub(super) struct Group {
 /// What becomes one kernel.
 pub(super) enum Unit {
     Group(Box<Group>),
-    /// A node that calls a kernel, with the buffer of each input and then of each output.
-    Call(usize, Vec<BufferId>),
+    /// A node that is not fused, with the buffer of each input and then of each output.
+    Unfused(usize, Vec<BufferId>),
 }
 
 pub(super) struct Groups {
@@ -122,7 +122,7 @@ pub(super) fn partition(nodes: &[Node], outputs: &[usize], device: &DeviceInfo) 
     let (mut units, mut calls) = (Vec::new(), calls.into_iter().peekable());
     for (position, group) in groups.into_iter().chain([None]).enumerate() {
         while let Some((node, _, operands)) = calls.next_if(|call| call.1 == position) {
-            units.push(Unit::Call(node, operands.into_iter().map(buffer).collect()));
+            units.push(Unit::Unfused(node, operands.into_iter().map(buffer).collect()));
         }
         units.extend(group.map(Unit::Group));
     }
@@ -148,16 +148,8 @@ fn aliases(nodes: &[Node]) -> Vec<Option<(usize, Layout)>> {
 }
 
 /// Whether a node's value can only be had from a buffer of its own.
-fn is_opaque(op: &Op) -> bool {
-    matches!(
-        op,
-        Op::Input(_)
-            | Op::Constant(_)
-            | Op::Variable(_)
-            | Op::Reshape
-            | Op::Call(_)
-            | Op::Output(_)
-    )
+fn has_own_buffer(op: &Op) -> bool {
+    op.is_opaque() || matches!(op, Op::Constant(_) | Op::Reshape)
 }
 
 /// Whether a node costs so little that every kernel computes it for itself.
@@ -209,10 +201,10 @@ impl Walk<'_> {
         Dense::Buffer(buffer)
     }
 
-    fn call(&mut self, index: usize, call: &Call, first: Location) {
+    fn unfused(&mut self, index: usize, first: Location) {
         let (inputs, later) = (&self.nodes[index].inputs, self.groups.len());
         let (mut operands, mut first) = (vec![None; inputs.len()], Some(first));
-        for (position, output) in call.outputs.iter().enumerate() {
+        for (position, output) in self.nodes[index].unfused_outputs().iter().enumerate() {
             let location = first.take().or_else(|| self.results.remove(&(index, position)));
             let location =
                 location.unwrap_or_else(|| self.allocate_as(index, output.dtype, &output.shape));
@@ -304,7 +296,7 @@ impl Walk<'_> {
             Op::Variable(variable) => {
                 self.graph.buffers[location.buffer].variable = Some(*variable)
             }
-            Op::Call(call) => self.call(index, call, location),
+            op if op.is_unfused() => self.unfused(index, location),
             Op::Output(position) => {
                 self.results.insert((node.inputs[0].index(), *position), location);
                 self.need_memory(node.inputs[0].index());
@@ -327,7 +319,7 @@ impl Walk<'_> {
     fn inside_concat(&mut self, index: usize) -> Option<Location> {
         let (group, axis) = self.states[index].copier.filter(|_| !self.states[index].pinned)?;
         match self.nodes[index].op {
-            ref op if is_opaque(op) => None,
+            ref op if has_own_buffer(op) => None,
             Op::Concat(own) if own != axis => None,
             _ => Some(self.groups[group].take()?.destination),
         }
@@ -361,7 +353,7 @@ impl Walk<'_> {
     /// Adds a node to a group that sees it through `map`, if it fits. The first always does.
     fn join(&mut self, index: usize, id: usize, map: &IndexMap) -> bool {
         let (nodes, node) = (self.nodes, &self.nodes[index]);
-        if is_opaque(&node.op) || matches!(node.op, Op::Concat(_)) {
+        if has_own_buffer(&node.op) || matches!(node.op, Op::Concat(_)) {
             return false;
         }
         let gathers = matches!(node.op, Op::Gather { .. });

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use streamloom_device_api::DeviceInfo;
-use streamloom_graph::{Bindings, Custom, DType, Dim, Initial, Node};
+use streamloom_graph::{Bindings, DType, Dim, Initial, Node, Op};
 use streamloom_kernel::{Fused, Layout};
 
 pub(crate) use self::groups::is_free;
@@ -59,14 +59,14 @@ pub(crate) struct FusedKernel {
 #[derive(Debug)]
 pub(crate) enum Body {
     Fused(Box<Fused>),
-    Call(Arc<CallSite>),
+    Unfused(Arc<UnfusedNode>),
 }
 
-/// A kernel that takes its operands whole: its inputs and then its outputs, each dense at the start
+/// A pack, sort, scan or scatter. It takes its operands whole: its inputs and then its outputs, each dense at the start
 /// of its buffer.
 #[derive(Debug)]
-pub(crate) struct CallSite {
-    pub kernel: Arc<dyn Custom>,
+pub(crate) struct UnfusedNode {
+    pub op: Op,
     pub inputs: Vec<(DType, Vec<Dim>)>,
     pub outputs: Vec<(DType, Vec<Dim>)>,
     /// What each output holds when it starts.
@@ -74,9 +74,9 @@ pub(crate) struct CallSite {
 }
 
 impl FusedKernel {
-    /// What an operand holds when the kernel starts, if it is an output of a call.
+    /// What an operand holds when the kernel starts, if it is an output of an unfused node.
     pub fn initial(&self, operand: usize) -> Option<Initial> {
-        let Body::Call(site) = &self.body else { return None };
+        let Body::Unfused(site) = &self.body else { return None };
         site.initials.get(operand.checked_sub(site.inputs.len())?).copied()
     }
 }

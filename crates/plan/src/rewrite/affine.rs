@@ -1,9 +1,10 @@
 //! Finds the maps after a convolution that only scale and shift each filter's result, as a bias and a
 //! batch normalisation do.
 
+use streamloom_graph::rewrite::OldGraph;
 use streamloom_graph::{BinaryOp, DType, Op, Term, Value};
 
-use super::rewriter::{Old, floats};
+use super::floats;
 
 /// `scale × x + shift`, where `x` is the convolution's result.
 #[derive(Clone, Copy)]
@@ -23,7 +24,7 @@ pub(super) struct Affine {
 }
 
 /// The maps after `conv`, if they scale.
-pub(super) fn find(old: &Old, conv: usize, filters: usize) -> Option<Affine> {
+pub(super) fn find(old: &OldGraph, conv: usize, filters: usize) -> Option<Affine> {
     let mut last = conv;
     let mut lines = vec![Line { scale: Some(1.0), shift: 0.0 }; filters];
     while let Some(user) = old.sole_user(last)
@@ -38,7 +39,7 @@ pub(super) fn find(old: &Old, conv: usize, filters: usize) -> Option<Affine> {
 }
 
 /// What node `index` gives for each filter, if its input `from` is `lines`.
-fn through(old: &Old, index: usize, from: usize, lines: &[Line]) -> Option<Vec<Line>> {
+fn through(old: &OldGraph, index: usize, from: usize, lines: &[Line]) -> Option<Vec<Line>> {
     let node = &old[index];
     let Op::Map { formula, result } = &node.op else { return None };
     let input = |input: &Value| match input.index() == from {
@@ -85,7 +86,7 @@ fn combine(op: BinaryOp, a: Line, b: Line) -> Option<Line> {
 }
 
 /// The value for each filter of a view of a constant that varies along no other axis.
-fn per_filter(old: &Old, index: usize, filters: usize) -> Option<Vec<Line>> {
+fn per_filter(old: &OldGraph, index: usize, filters: usize) -> Option<Vec<Line>> {
     let node = &old[index];
     let Op::View(map) = &node.op else { return None };
     let source = &old[old.input(index, 0)];

@@ -3,15 +3,15 @@
 use std::collections::HashMap;
 
 use streamloom_device_api::{DeviceClass, DeviceInfo};
+use streamloom_graph::rewrite::{OldGraph, Rewriter};
 use streamloom_graph::{
-    Attention, BinaryOp, DType, Dim, Formula, IndexMap, Op, Reduction, Signature, Term, TermId,
-    UnaryOp, Value, ZeroedRows,
+    Attention, BinaryOp, DType, Dim, Formula, Graph, IndexMap, Op, Reduction, Result, Signature,
+    Term, TermId, UnaryOp, Value, ZeroedRows,
 };
 use streamloom_kernel::{attention_fits, tensor_core_type};
 
+use super::causal;
 use super::heads::{Factor, shared_heads};
-use super::rewriter::{Old, Rewriter};
-use super::{Nodes, causal};
 use crate::fuse::is_free;
 
 /// The most nodes between the two products.
@@ -42,7 +42,7 @@ enum Leaf {
 
 /// Writes what lies between the products as one formula.
 struct Reader<'a> {
-    old: &'a Old,
+    old: &'a OldGraph<'a>,
     signature: &'a Signature,
     /// Every node that depends on the first product, and how many of its uses have been seen.
     inside: HashMap<usize, usize>,
@@ -61,37 +61,42 @@ struct Found {
     attention: Attention,
 }
 
-pub(super) fn fuse(graph: &mut Nodes, signature: &Signature, device: &DeviceInfo) {
-    let old = Old::take(graph);
+pub(super) fn fuse(graph: &Graph, device: &DeviceInfo) -> Result<Graph> {
+    let old = OldGraph::new(graph);
     // Each attention is found at its first product, and takes the place of its second.
     let mut pending: HashMap<usize, Found> = HashMap::new();
-    old.rewrite(graph, |new, index| {
+    old.rewrite(|new, index| {
         if let Some(found) = pending.remove(&index) {
-            return Some(emit(&old, new, index, found));
+            return emit(&old, new, index, found).map(Some);
         }
         if old[index].op == Op::MatMul && old[index].dtype == DType::F32 {
-            pending.extend(find(&old, index, signature, device));
+            pending.extend(find(&old, index, graph.signature(), device));
         }
-        None
-    });
+        Ok(None)
+    })
 }
 
-fn emit(old: &Old, new: &mut Rewriter, second: usize, found: Found) -> Value {
+fn emit(old: &OldGraph, new: &mut Rewriter, second: usize, found: Found) -> Result<Value> {
     let Found { factors, extras, score_shape, mut attention } = found;
     let [q, k, v] = factors.map(|factor| factor.value(new));
-    let (group, [k, v]) = shared_heads(new, k, v).unwrap_or((1, [k, v]));
+    let (group, [k, v]) = shared_heads(new, k, v)?;
     attention.group = group;
     let mut inputs = vec![q, k, v];
     for Extra { node, map } in extras {
         let source = new.value(node);
-        inputs.push(new.view(source, map, score_shape.clone()));
+        inputs.push(new.view(source, map, score_shape.clone())?);
     }
-    new.add(Op::Attention(attention.into()), inputs, DType::F32, old[second].shape.clone())
+    Ok(new.primitive(
+        Op::Attention(attention.into()),
+        inputs,
+        DType::F32,
+        old[second].shape.clone(),
+    ))
 }
 
 /// The attention that starts with the product `first`, if there is one, and its second product.
 fn find(
-    old: &Old,
+    old: &OldGraph,
     first: usize,
     signature: &Signature,
     device: &DeviceInfo,
@@ -160,7 +165,7 @@ fn find(
 
 /// The product whose first factor, and only that, follows from `first` through maps, views and
 /// reductions; and the nodes on the way.
-fn region(old: &Old, first: usize) -> Option<(usize, HashMap<usize, usize>)> {
+fn region(old: &OldGraph, first: usize) -> Option<(usize, HashMap<usize, usize>)> {
     let mut inside = HashMap::from([(first, 0)]);
     // Each node's first user leads on, since every path from the scores ends at the second product.
     let mut index = first;
@@ -258,7 +263,7 @@ impl Reader<'_> {
 }
 
 /// Whether a node follows from positions and single numbers alone, in at most `budget` terms.
-fn is_of_positions(old: &Old, index: usize, budget: &mut usize) -> bool {
+fn is_of_positions(old: &OldGraph, index: usize, budget: &mut usize) -> bool {
     let node = &old[old.behind_view(index).0];
     match &node.op {
         _ if is_free(node) => true,

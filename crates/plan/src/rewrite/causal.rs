@@ -1,11 +1,11 @@
 //! Proves that attention's scores are minus infinity beyond a diagonal, however the mask is spelled.
 
+use streamloom_graph::rewrite::OldGraph;
 use streamloom_graph::{
     BinaryOp, DType, Dim, Formula, IndexMap, Literal, Op, Term, TermId, UnaryOp,
 };
 
 use super::attention::Extra;
-use super::rewriter::Old;
 
 /// The most nodes that are looked at for one attention.
 const MOST_NODES: usize = 64;
@@ -31,7 +31,7 @@ enum Fact {
 /// A lookahead beyond which `score` is minus infinity, if the product is finite. The leaves of `scores`
 /// from 3 on are the `extras`, and their space has `rank` axes.
 pub(super) fn lookahead(
-    old: &Old,
+    old: &OldGraph,
     scores: &Formula<usize>,
     score: TermId,
     extras: &[Extra],
@@ -49,7 +49,7 @@ pub(super) fn lookahead(
 }
 
 struct Prover<'a> {
-    old: &'a Old,
+    old: &'a OldGraph<'a>,
     /// That of the scores, whose last two axes are the queries and the keys.
     rank: usize,
     budget: usize,

@@ -4,24 +4,24 @@
 //! channels]`, and each old node becomes a transposed view of its new one. Within the stretch those views
 //! cancel. At its ends they join the neighbouring kernels, as any view does.
 
-use std::collections::HashMap;
+use std::collections::hash_map::{Entry, HashMap};
 
 use streamloom_device_api::DeviceInfo;
-use streamloom_graph::{Op, Value};
+use streamloom_graph::rewrite::{OldGraph, Rewriter};
+use streamloom_graph::{Graph, Op, Result, Value};
 use streamloom_kernel::Layout;
 
-use super::rewriter::{Old, Rewriter};
-use super::{Nodes, is_tiled, per_copy, tensor_core_factors};
+use super::{is_tiled, per_copy, tensor_core_factors};
 
-pub(super) fn turn(graph: &mut Nodes, device: &DeviceInfo) {
-    let old = Old::take(graph);
+pub(super) fn turn(graph: &Graph, device: &DeviceInfo) -> Result<Graph> {
+    let old = OldGraph::new(graph);
     // Whether each node lies in a stretch, and the turned copy of each that only leads into one.
-    let mut is_turned = vec![false; old.nodes.len()];
+    let mut is_turned = vec![false; old.nodes().len()];
     let mut entries: HashMap<usize, Value> = HashMap::new();
-    old.rewrite(graph, |new, index| {
+    old.rewrite(|new, index| {
         let node = &old[index];
         let follows = node.inputs.iter().any(|input| is_turned[input.index()]);
-        let factors = tensor_core_factors(node, &old.nodes, device).filter(|_| is_tiled(node));
+        let factors = tensor_core_factors(node, old.nodes(), device).filter(|_| is_tiled(node));
         let mut inputs = new.inputs(index);
         let value = match (&node.op, factors) {
             (Op::Conv { groups, .. }, Some(factors)) => {
@@ -29,54 +29,60 @@ pub(super) fn turn(graph: &mut Nodes, device: &DeviceInfo) {
                 // Channels that do not fill whole copies gain nothing by lying last.
                 let unit = per_copy(factors);
                 if channels.is_some_and(|it| it % unit == 0) && !has_channels_last(new, inputs[0]) {
-                    let entry = entries.entry(old.input(index, 0));
-                    inputs[0] = *entry.or_insert_with(|| stored_turned(new, inputs[0]));
+                    inputs[0] = match entries.entry(old.input(index, 0)) {
+                        Entry::Occupied(known) => *known.get(),
+                        Entry::Vacant(place) => *place.insert(stored_turned(new, inputs[0])?),
+                    };
                 }
                 let result = new.copy(index, inputs, node.dtype);
-                stored_turned(new, result)
+                stored_turned(new, result)?
             }
-            _ if !follows => return None,
+            _ if !follows => return Ok(None),
             (Op::Conv { .. } | Op::Pool { .. }, _) => {
                 let result = new.copy(index, inputs, node.dtype);
-                stored_turned(new, result)
+                stored_turned(new, result)?
             }
             (Op::Map { .. } | Op::Concat(_), _) => {
                 let order = channels_to_end(node.shape.len());
-                let inputs = inputs.into_iter().map(|input| new.transpose(input, &order)).collect();
+                let inputs = inputs.into_iter().map(|input| new.transpose(input, &order));
+                let inputs = inputs.collect::<Result<_>>()?;
                 let op = match node.op {
-                    Op::Concat(axis) => Op::Concat(order.iter().position(|it| *it == axis)?),
+                    Op::Concat(axis) => {
+                        Op::Concat(order.iter().take_while(|it| **it != axis).count())
+                    }
                     ref map => map.clone(),
                 };
                 let shape = order.iter().map(|axis| node.shape[*axis].clone()).collect();
-                let turned = new.add(op, inputs, node.dtype, shape);
-                turned_back(new, turned)
+                let turned = new.primitive(op, inputs, node.dtype, shape);
+                turned_back(new, turned)?
             }
             // A slice or a broadcast stays in the stretch.
             (Op::View(map), _) if node.shape.len() == new[inputs[0]].shape.len() => {
                 let keeps = |axis| map.step(axis).is_none_or(|(inner, _)| *inner == axis);
                 is_turned[index] = (0..node.shape.len()).all(keeps);
-                return None;
+                return Ok(None);
             }
-            _ => return None,
+            _ => return Ok(None),
         };
         is_turned[index] = true;
-        Some(value)
-    });
+        Ok(Some(value))
+    })
 }
 
 fn channels_to_end(rank: usize) -> Vec<usize> {
     [0].into_iter().chain(2..rank).chain([1]).collect()
 }
 
-fn turned_back(new: &mut Rewriter, turned: Value) -> Value {
+fn turned_back(new: &mut Rewriter, turned: Value) -> Result<Value> {
     let last = new[turned].shape.len() - 1;
     new.transpose(turned, &[0, last].into_iter().chain(1..last).collect::<Vec<_>>())
 }
 
 /// `x`, by way of a map that changes nothing but has its channels last.
-fn stored_turned(new: &mut Rewriter, x: Value) -> Value {
-    let seen = new.transpose(x, &channels_to_end(new[x].shape.len()));
-    let turned = new.map(vec![seen], |_, leaves| leaves[0]);
+fn stored_turned(new: &mut Rewriter, x: Value) -> Result<Value> {
+    let order = channels_to_end(new[x].shape.len());
+    let seen = new.transpose(x, &order)?;
+    let turned = new.formula(vec![seen], |_, leaves| leaves[0]);
     turned_back(new, turned)
 }
 

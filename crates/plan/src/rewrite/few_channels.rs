@@ -3,43 +3,62 @@
 //! by itself would take.
 
 use streamloom_device_api::DeviceInfo;
-use streamloom_graph::{BinaryOp, DType, Dim, IndexMap, Literal, Op, Term, Value};
+use streamloom_graph::rewrite::{OldGraph, Rewriter};
+use streamloom_graph::{Dim, Graph, IndexMap, Literal, Op, Result, Term, Value};
 
-use super::rewriter::{Old, Rewriter, sole_term};
-use super::{Nodes, is_tiled, per_copy, tensor_core_factors};
+use super::{is_tiled, per_copy, tensor_core_factors};
 
 /// The most times that padding may multiply the work.
 const MOST_GROWTH: i64 = 4;
 
-pub(super) fn pad(graph: &mut Nodes, device: &DeviceInfo) {
-    let old = Old::take(graph);
-    old.rewrite(graph, |new, index| {
-        let node = &old[index];
-        let Op::Conv { groups: 1, windows } = &node.op else { return None };
-        let padded = per_copy(tensor_core_factors(node, &old.nodes, device)?);
-        let weights = old.input(index, 1);
-        let channels = old[weights].shape[1].constant()?;
-        let gains = is_tiled(node)
-            && (padded / MOST_GROWTH..padded).contains(&channels)
-            && windows.iter().any(|window| window.size > 1);
-        (gains && old.uses(weights) == 1).then_some(())?;
-        old.constant_view(weights)?;
-
-        let dtype = old[weights].dtype;
-        let mut added = old[weights].shape.clone();
+pub(super) fn pad(graph: &Graph, device: &DeviceInfo) -> Result<Graph> {
+    let old = OldGraph::new(graph);
+    old.rewrite(|new, index| {
+        let Some(Padding { channels, padded }) = padding(&old, index, device) else {
+            return Ok(None);
+        };
+        let weights = new.value(old.input(index, 1));
+        let mut added = new.shape(weights).to_vec();
         added[1] = (padded - channels).into();
-        let parts = vec![new.value(weights), new.filled(Literal::Int(0).cast(dtype), dtype, added)];
-        let weights = new.concat(parts, 1);
-        let image = padded_image(&old, new, old.input(index, 0), channels, padded);
-        Some(new.copy(index, vec![image, weights], node.dtype))
-    });
+        let dtype = new.dtype(weights);
+        let zeros = new.filled(Literal::Int(0), dtype, &added)?;
+        let weights = new.concat(&[weights, zeros], 1)?;
+        let image = padded_image(&old, new, old.input(index, 0), channels, padded)?;
+        Ok(Some(new.copy(index, vec![image, weights], old[index].dtype)))
+    })
+}
+
+/// The channels that an image has, and those that it gets.
+struct Padding {
+    channels: i64,
+    padded: i64,
+}
+
+/// How to pad the image of node `index`, if that is a convolution which gains by it.
+fn padding(old: &OldGraph, index: usize, device: &DeviceInfo) -> Option<Padding> {
+    let node = &old[index];
+    let Op::Conv { groups: 1, windows } = &node.op else { return None };
+    let padded = per_copy(tensor_core_factors(node, old.nodes(), device)?);
+    let weights = old.input(index, 1);
+    let channels = old[weights].shape[1].constant()?;
+    let gains = is_tiled(node)
+        && (padded / MOST_GROWTH..padded).contains(&channels)
+        && windows.iter().any(|window| window.size > 1);
+    let has_own_weights = old.uses(weights) == 1 && old.constant_view(weights).is_some();
+    (gains && has_own_weights).then_some(Padding { channels, padded })
 }
 
 /// One map makes it, in which the channel picks among the image's planes. So it is one launch, which also
 /// does a conversion that comes just before.
-fn padded_image(old: &Old, new: &mut Rewriter, image: usize, channels: i64, padded: i64) -> Value {
+fn padded_image(
+    old: &OldGraph,
+    new: &mut Rewriter,
+    image: usize,
+    channels: i64,
+    padded: i64,
+) -> Result<Value> {
     let dtype = old[image].dtype;
-    let is_cast = matches!(sole_term(&old[image]), Some(Term::Cast(_))) && old.uses(image) == 1;
+    let is_cast = matches!(old[image].sole_term(), Some(Term::Cast(_))) && old.uses(image) == 1;
     let source = new.value(if is_cast { old.input(image, 0) } else { image });
     let mut shape = old[image].shape.clone();
     shape[1] = padded.into();
@@ -49,17 +68,14 @@ fn padded_image(old: &Old, new: &mut Rewriter, image: usize, channels: i64, padd
         let map = IndexMap::new(&shape, start, |axis| (axis != 1).then_some((axis, Dim::ONE)));
         new.view(source, map, shape.clone())
     };
-    let mut inputs: Vec<Value> = (0..channels).map(plane).collect();
-    let numbers = new.add(Op::Iota, Vec::new(), DType::I32, vec![padded.into()]);
-    inputs.push(new.spread(numbers, 1, &shape));
-    new.map(inputs, |formula, leaves| {
-        let (planes, own) = leaves.split_at(channels as usize);
-        let zero = formula.push(Term::Literal(Literal::Int(0).cast(dtype)), dtype);
-        (0..).zip(planes).fold(zero, |others, (channel, plane)| {
-            let plane = if is_cast { formula.push(Term::Cast(*plane), dtype) } else { *plane };
-            let channel = formula.push(Term::Literal(Literal::Int(channel)), DType::I32);
-            let is_own = formula.push(Term::Binary(BinaryOp::Equal, own[0], channel), DType::Bool);
-            formula.push(Term::Select(is_own, plane, others), dtype)
+    let mut inputs = (0..channels).map(plane).collect::<Result<Vec<_>>>()?;
+    let numbers = new.iota(padded)?;
+    inputs.push(new.spread(numbers, 1, &shape)?);
+    new.map_all(&inputs, |scalars| {
+        let (own, planes) = scalars.split_last().expect("the channel is an input");
+        let zero = planes[0].cast(dtype).constant(0);
+        (0..).zip(planes).fold(zero, |others, (channel, plane): (i64, _)| {
+            own.equal(channel).select(plane.cast(dtype), others)
         })
     })
 }

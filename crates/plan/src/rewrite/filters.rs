@@ -1,38 +1,46 @@
 //! Computes on a float32 convolution's constant weights once, so that each run computes less.
 
 use streamloom_device_api::{DeviceClass, DeviceInfo, Precision};
-use streamloom_graph::{BinaryOp, DType, Dim, Op, Term, Value, Window};
+use streamloom_graph::rewrite::{OldGraph, Rewriter};
+use streamloom_graph::{DType, Dim, Graph, Op, Result, Tensor, Value, Window};
 
-use super::rewriter::{Old, Rewriter, floats};
-use super::{Nodes, affine};
+use super::affine;
+use super::floats;
 
-pub(super) fn prepare(graph: &mut Nodes, device: &DeviceInfo) {
-    let old = Old::take(graph);
-    old.rewrite(graph, |new, index| prepared(&old, new, index, device));
+pub(super) fn prepare(graph: &Graph, device: &DeviceInfo) -> Result<Graph> {
+    let old = OldGraph::new(graph);
+    old.rewrite(|new, index| prepared(&old, new, index, device))
 }
 
 /// 16-bit weights are left as they are, since scaling or transforming them would round them again.
-fn prepared(old: &Old, new: &mut Rewriter, conv: usize, device: &DeviceInfo) -> Option<Value> {
+fn prepared(
+    old: &OldGraph,
+    new: &mut Rewriter,
+    conv: usize,
+    device: &DeviceInfo,
+) -> Result<Option<Value>> {
     let node = &old[conv];
-    let Op::Conv { groups, windows } = &node.op else { return None };
+    let Op::Conv { groups, windows } = &node.op else { return Ok(None) };
     let source = old.input(conv, 1);
     let (Op::Constant(bytes), DType::F32) = (&old[source].op, old[source].dtype) else {
-        return None;
+        return Ok(None);
     };
     // Weights that several nodes share stay as one copy.
     if bytes.is_empty() || old.uses(source) > 1 {
-        return None;
+        return Ok(None);
     }
     let x = new.value(old.input(conv, 0));
-    let shape = &old[source].shape;
-    let [filters, channels] = [0, 1].map(|axis| shape[axis].constant().unwrap_or(1) as usize);
+    let size = |dim: &Dim| dim.constant().expect("a constant has constant sizes") as usize;
+    let sizes: Vec<usize> = old[source].shape.iter().map(size).collect();
+    let filters = sizes[0];
+    let channels = sizes[1];
     let affine = affine::find(old, conv, filters);
     let winograd = *groups == 1
         && new[x].dtype == DType::F32
         && winograd_pays(windows, channels, &node.shape, device)
         && floats(bytes).all(f32::is_finite);
     if affine.is_none() && !winograd {
-        return None;
+        return Ok(None);
     }
 
     let mut weights: Vec<f32> = floats(bytes).collect();
@@ -41,21 +49,22 @@ fn prepared(old: &Old, new: &mut Rewriter, conv: usize, device: &DeviceInfo) -> 
         filter.iter_mut().for_each(|weight| *weight = (f64::from(*weight) * scale) as f32);
     }
     let (op, weights) = if winograd {
-        let shape = vec![16.into(), filters.into(), channels.into()];
-        (Op::Winograd(windows.clone()), new.floats(shape, transformed(&weights)))
+        (
+            Op::Winograd(windows.clone()),
+            Tensor::new([16, filters, channels], transformed(&weights))?,
+        )
     } else {
-        (node.op.clone(), new.floats(shape.clone(), weights))
+        (node.op.clone(), Tensor::new(sizes, weights)?)
     };
-    let result = new.add(op, vec![x, weights], DType::F32, node.shape.clone());
+    let weights = new.constant(weights)?;
+    let result = new.primitive(op, vec![x, weights], DType::F32, node.shape.clone());
     if let Some(affine) = affine {
-        let shifts = new.floats(vec![filters.into()], affine.shifts);
-        let shifts = new.spread(shifts, 1, &node.shape);
-        let shifted = new.map(vec![result, shifts], |formula, leaves| {
-            formula.push(Term::Binary(BinaryOp::Add, leaves[0], leaves[1]), DType::F32)
-        });
-        new.replace(affine.last, shifted);
+        let shifts = new.constant(Tensor::new([filters], affine.shifts)?)?;
+        let shifts = new.spread(shifts, 1, &node.shape)?;
+        let shifted = new.map([result, shifts], |[result, shift]| result + shift)?;
+        new.replace(affine.last, shifted)?;
     }
-    Some(result)
+    Ok(Some(result))
 }
 
 /// F(2x2, 3x3) takes 4 multiplications for each 9, but transforms every input and result, and has 16

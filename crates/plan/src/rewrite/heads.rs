@@ -1,8 +1,9 @@
 //! Finds the factors of an attention where they already lie in memory, behind what exporters put between.
 
-use streamloom_graph::{BinaryOp, DType, Dim, Formula, IndexMap, Literal, Op, Term, TermId, Value};
-
-use super::rewriter::{Old, Rewriter, sole_term};
+use streamloom_graph::rewrite::{OldGraph, Rewriter};
+use streamloom_graph::{
+    BinaryOp, DType, Dim, Formula, IndexMap, Literal, Op, Result, Term, TermId, Value,
+};
 
 /// A factor, as a node of the old graph times a constant.
 pub(super) struct Factor {
@@ -12,14 +13,14 @@ pub(super) struct Factor {
 
 impl Factor {
     /// The node `index`. With `may_scale`, a scaling that only the product needs is taken apart.
-    pub fn of(old: &Old, index: usize, may_scale: bool) -> Self {
+    pub fn of(old: &OldGraph, index: usize, may_scale: bool) -> Self {
         let scaled = may_scale.then(|| Self::scaled(old, index)).flatten();
         scaled.unwrap_or(Self { node: index, scale: None })
     }
 
-    fn scaled(old: &Old, mut index: usize) -> Option<Self> {
+    fn scaled(old: &OldGraph, mut index: usize) -> Option<Self> {
         let dtype = old[index].dtype;
-        if let Some(Term::StoreAs(_)) = sole_term(&old[index]) {
+        if let Some(Term::StoreAs(_)) = old[index].sole_term() {
             old.sole_user(index)?;
             index = old.input(index, 0);
         }
@@ -50,7 +51,7 @@ impl Factor {
             .then_some(Self { node, scale: Some(scale) })
     }
 
-    pub fn dtype(&self, old: &Old) -> DType {
+    pub fn dtype(&self, old: &OldGraph) -> DType {
         old[self.node].dtype
     }
 
@@ -66,17 +67,29 @@ impl Factor {
     }
 }
 
-/// If the keys and the values are each head repeated for a group of neighbouring ones, which takes a
-/// copy: the size of a group, and the two before they were repeated.
-pub(super) fn shared_heads(new: &mut Rewriter, k: Value, v: Value) -> Option<(u32, [Value; 2])> {
-    let (group, k) = before_repeating(new, k)?;
-    let (same, v) = before_repeating(new, v)?;
-    (group == same).then_some((group, [k, v]))
+/// Keys and values may be each head repeated for a group of neighbouring ones, which takes a copy. This
+/// gives the size of a group, which is otherwise 1, and the two before they were repeated.
+pub(super) fn shared_heads(new: &mut Rewriter, k: Value, v: Value) -> Result<(u32, [Value; 2])> {
+    match [k, v].map(|factor| repetition(new, factor)) {
+        [Some(keys), Some(values)] if keys.group == values.group => {
+            let k = new.pick_axes(keys.repeated, &keys.axes)?;
+            let v = new.pick_axes(values.repeated, &values.axes)?;
+            Ok((keys.group, [k, v]))
+        }
+        _ => Ok((1, [k, v])),
+    }
 }
 
-/// For `[batch.., heads, group, rows, columns]` that does not move along the group, with those two axes
-/// merged, and perhaps transposed.
-fn before_repeating(new: &mut Rewriter, factor: Value) -> Option<(u32, Value)> {
+/// A factor that is `[batch.., heads, group, rows, columns]`, which does not move along the group, with
+/// those two axes merged, and perhaps transposed.
+struct Repetition {
+    repeated: Value,
+    group: u32,
+    /// The axes of `repeated` that make the factor, without the group.
+    axes: Vec<usize>,
+}
+
+fn repetition(new: &Rewriter, factor: Value) -> Option<Repetition> {
     let rank = new[factor].shape.len();
     let heads = rank.checked_sub(3)?;
     let mut order: Vec<usize> = (0..rank).collect();
@@ -97,6 +110,6 @@ fn before_repeating(new: &mut Rewriter, factor: Value) -> Option<(u32, Value)> {
     let group = u32::try_from(shape.remove(heads + 1).constant()?).ok().filter(|it| *it > 1)?;
     shape[heads] = &shape[heads] * Dim::from(group);
     (shape == new[merged].shape).then_some(())?;
-    let kept: Vec<usize> = order.iter().map(|axis| axis + usize::from(*axis > heads)).collect();
-    Some((group, new.transpose(repeated, &kept)))
+    let axes = order.iter().map(|axis| axis + usize::from(*axis > heads)).collect();
+    Some(Repetition { repeated, group, axes })
 }

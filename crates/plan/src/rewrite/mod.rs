@@ -1,7 +1,7 @@
 //! Replaces parts of a graph by others that compute the same thing faster on one device.
 //!
 //! Each pass goes by structure and by kinds of shapes, and builds a new graph with the
-//! [`Rewriter`](rewriter::Rewriter). One that rearranges weights only adds the nodes that would do so,
+//! [rewriter](streamloom_graph::rewrite). One that rearranges weights only adds the nodes that would do so,
 //! and leaves the work to [folding](crate::fold).
 
 mod affine;
@@ -13,15 +13,15 @@ mod filters;
 mod heads;
 mod narrow;
 mod packing;
-mod rewriter;
 mod rounding;
 mod siblings;
+#[cfg(test)]
+mod tests;
 
 use streamloom_device_api::{DeviceClass, DeviceInfo};
-use streamloom_graph::{DType, Node, Op, Signature};
+use streamloom_graph::{DType, Graph, Node, Op};
 use streamloom_kernel::tensor_core_type;
 
-pub(crate) use self::rewriter::Nodes;
 use crate::Result;
 use crate::fold::fold;
 
@@ -29,40 +29,45 @@ use crate::fold::fold;
 const FEWEST_TILED_FILTERS: i64 = 4;
 
 /// Folds constants, and runs each pass that the graph has something for.
-pub(crate) fn rewrite(graph: &mut Nodes, signature: &Signature, device: &DeviceInfo) -> Result<()> {
+pub(crate) fn rewrite(mut graph: Graph, device: &DeviceInfo) -> Result<Graph> {
     // This comes first, or folding would widen the weights.
-    if graph.nodes.iter().any(|node| node.dtype.is_half()) {
-        narrow::keep_narrow(graph);
+    if graph.nodes().iter().any(|node| node.dtype.is_half()) {
+        graph = narrow::keep_narrow(&graph)?;
     }
-    fold(graph)?;
-    let has_products = graph.nodes.iter().any(|node| node.op == Op::MatMul);
-    let has_convolutions = graph.nodes.iter().any(|node| matches!(node.op, Op::Conv { .. }));
+    graph = fold(graph)?;
+    let has_products = graph.nodes().iter().any(|node| node.op == Op::MatMul);
+    let has_convolutions = graph.nodes().iter().any(|node| matches!(node.op, Op::Conv { .. }));
     if has_products {
-        attention::fuse(graph, signature, device);
+        graph = attention::fuse(&graph, device)?;
     }
     if has_convolutions {
-        filters::prepare(graph, device);
+        graph = filters::prepare(&graph, device)?;
     }
     if device.class == DeviceClass::Cpu || !(has_products || has_convolutions) {
-        return Ok(());
+        return Ok(graph);
     }
     let may_turn = has_convolutions && !device.limits.matrix_shapes.is_empty();
     if device.class == DeviceClass::Gpu {
-        siblings::merge(graph, device);
+        graph = siblings::merge(&graph, device)?;
         if may_turn {
-            few_channels::pad(graph, device);
+            graph = few_channels::pad(&graph, device)?;
         }
         if tensor_core_type(device, &[DType::F32]) == Some(DType::F16) {
-            rounding::round_factors(graph);
-            narrow::keep_narrow(graph);
+            graph = rounding::round_factors(&graph)?;
+            graph = narrow::keep_narrow(&graph)?;
         }
-        fold(graph)?;
+        graph = fold(graph)?;
     }
-    packing::pack(graph, device);
+    graph = packing::pack(&graph, device)?;
     if may_turn {
-        channels_last::turn(graph, device);
+        graph = channels_last::turn(&graph, device)?;
     }
     fold(graph)
+}
+
+/// The elements of a float32 constant.
+fn floats(bytes: &[u8]) -> impl ExactSizeIterator<Item = f32> {
+    bytes.as_chunks().0.iter().map(|bytes| f32::from_le_bytes(*bytes))
 }
 
 /// The elements of `dtype` in one copy to shared memory, which is how tensor cores get their factors.

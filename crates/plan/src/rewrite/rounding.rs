@@ -1,19 +1,18 @@
 //! Where float32 factors may be rounded to float16, stores them rounded if nothing else reads them. That
 //! halves the weights, and lets tensor cores have such values copied in as they lie.
 
-use streamloom_graph::{DType, Op, Term};
+use streamloom_graph::rewrite::OldGraph;
+use streamloom_graph::{DType, Graph, Op, Result};
 
-use super::narrow::widen;
-use super::rewriter::Old;
-use super::{Nodes, is_tiled};
+use super::is_tiled;
 
 /// Follows each such value by a rounding and a widening, for [`narrow`](super::narrow) to sink.
-pub(super) fn round_factors(graph: &mut Nodes) {
-    let old = Old::take(graph);
+pub(super) fn round_factors(graph: &Graph) -> Result<Graph> {
+    let old = OldGraph::new(graph);
     let only_moves =
         |index: usize| matches!(old[index].op, Op::View(_) | Op::Reshape | Op::Concat(_));
-    let mut is_only_factor = vec![false; old.nodes.len()];
-    for index in (0..old.nodes.len()).rev() {
+    let mut is_only_factor = vec![false; old.nodes().len()];
+    for index in (0..old.nodes().len()).rev() {
         let multiplies = |user: &usize| match old[*user].op {
             Op::Attention(_) => old[*user].inputs[3..].iter().all(|extra| extra.index() != index),
             _ if only_moves(*user) => is_only_factor[*user],
@@ -23,15 +22,13 @@ pub(super) fn round_factors(graph: &mut Nodes) {
             && !old.is_root(index)
             && old.users(index).iter().all(multiplies);
     }
-    old.rewrite(graph, |new, index| {
+    old.rewrite(|new, index| {
         // Rounding what no generated kernel stores would take a launch of its own.
-        let is_given =
-            matches!(old[index].op, Op::Input(_) | Op::Variable(_) | Op::Call(_) | Op::Output(_));
-        if !is_only_factor[index] || only_moves(index) || is_given {
-            return None;
+        if !is_only_factor[index] || only_moves(index) || old[index].op.is_opaque() {
+            return Ok(None);
         }
         let exact = new.value(index);
-        let rounded = new.convert(exact, Term::StoreAs, DType::F16);
-        Some(widen(new, rounded))
-    });
+        let rounded = new.store_as(exact, DType::F16)?;
+        new.cast(rounded, DType::F32).map(Some)
+    })
 }

@@ -12,10 +12,12 @@
 use std::collections::HashSet;
 
 use streamloom_device_api::DeviceInfo;
-use streamloom_graph::{BinaryOp, DType, Dim, Formula, IndexMap, Literal, Op, Term, TermId};
+use streamloom_graph::rewrite::{OldGraph, Rewriter};
+use streamloom_graph::{
+    BinaryOp, DType, Dim, Formula, Graph, IndexMap, Literal, Op, Result, Term, TermId,
+};
 
-use super::rewriter::{Old, Rewriter};
-use super::{Nodes, tensor_core_factors};
+use super::tensor_core_factors;
 
 /// Each product's columns must be a multiple of this, so that all of them stay aligned.
 const ALIGNMENT: i64 = 8;
@@ -37,14 +39,15 @@ struct Branch {
     last: usize,
 }
 
-pub(super) fn merge(graph: &mut Nodes, device: &DeviceInfo) {
-    let old = Old::take(graph);
+pub(super) fn merge(graph: &Graph, device: &DeviceInfo) -> Result<Graph> {
+    let old = OldGraph::new(graph);
     let mut seen = HashSet::new();
-    old.rewrite(graph, |new, index| {
+    old.rewrite(|new, index| {
         // All the users of an input are sorted into families when its first product is met.
-        column_axis(&old, index)?;
+        if column_axis(&old, index).is_none() || !seen.insert(old.input(index, 0)) {
+            return Ok(None);
+        }
         let input = old.input(index, 0);
-        seen.insert(input).then_some(())?;
         let mut families: Vec<Vec<Branch>> = Vec::new();
         for branch in
             old.users(input).iter().filter_map(|user| Branch::of(&old, *user, input, device))
@@ -57,14 +60,14 @@ pub(super) fn merge(graph: &mut Nodes, device: &DeviceInfo) {
             }
         }
         for family in families.iter().filter(|family| family.len() > 1) {
-            merge_family(&old, new, family);
+            merge_family(&old, new, family)?;
         }
-        None
-    });
+        Ok(None)
+    })
 }
 
 /// The axis of a product's columns or a convolution's filters: in its result, and in its weights.
-fn column_axis(old: &Old, index: usize) -> Option<[usize; 2]> {
+fn column_axis(old: &OldGraph, index: usize) -> Option<[usize; 2]> {
     match old[index].op {
         Op::MatMul => Some([old[index].shape.len() - 1; 2]),
         Op::Conv { groups: 1, .. } => Some([1, 0]),
@@ -73,17 +76,17 @@ fn column_axis(old: &Old, index: usize) -> Option<[usize; 2]> {
 }
 
 /// The axes of a product's weights along which they are not just repeated.
-fn weight_axes(old: &Old, product: usize) -> std::ops::Range<usize> {
+fn weight_axes(old: &OldGraph, product: usize) -> std::ops::Range<usize> {
     let rank = old[product].shape.len();
     if old[product].op == Op::MatMul { rank - 2..rank } else { 0..rank }
 }
 
 impl Branch {
-    fn of(old: &Old, product: usize, input: usize, device: &DeviceInfo) -> Option<Self> {
+    fn of(old: &OldGraph, product: usize, input: usize, device: &DeviceInfo) -> Option<Self> {
         let node = &old[product];
         let [axis, _] = column_axis(old, product).filter(|_| old.input(product, 0) == input)?;
         // Only where the channels lie last is a slice of the filters as good as a tensor of its own.
-        (node.op == Op::MatMul || tensor_core_factors(node, &old.nodes, device).is_some())
+        (node.op == Op::MatMul || tensor_core_factors(node, old.nodes(), device).is_some())
             .then_some(())?;
         let weights = old.input(product, 1);
         let (source, map) = old.constant_view(weights)?;
@@ -108,7 +111,7 @@ impl Branch {
     }
 
     /// This branch with one more node in its epilogue.
-    fn through(&self, old: &Old, index: usize, axis: usize) -> Option<Self> {
+    fn through(&self, old: &OldGraph, index: usize, axis: usize) -> Option<Self> {
         let Op::Map { formula, result } = &old[index].op else { return None };
         let mut epilogue = self.epilogue.clone();
         let mut vectors = self.vectors.clone();
@@ -137,7 +140,7 @@ impl Branch {
         })
     }
 
-    fn is_like(&self, other: &Self, old: &Old) -> bool {
+    fn is_like(&self, other: &Self, old: &OldGraph) -> bool {
         let types = |it: &Self| [old[old.input(it.product, 1)].dtype, old[it.last].dtype];
         let vector_types_agree =
             self.vectors.iter().zip(&other.vectors).all(|(a, b)| old[*a].dtype == old[*b].dtype);
@@ -149,7 +152,7 @@ impl Branch {
 
 /// Whether a value must reach memory, and may lie there with gaps. Otherwise its product could have
 /// joined the kernel that uses it, and merging would save no launch.
-fn is_stored_anyway(old: &Old, index: usize) -> bool {
+fn is_stored_anyway(old: &OldGraph, index: usize) -> bool {
     let is_view = |user: &usize| matches!(old[*user].op, Op::View(_));
     let (views, direct): (Vec<usize>, Vec<usize>) =
         old.users(index).iter().copied().partition(is_view);
@@ -157,13 +160,13 @@ fn is_stored_anyway(old: &Old, index: usize) -> bool {
     let addresses = |user: &usize| {
         matches!(old[*user].op, Op::MatMul | Op::Conv { .. } | Op::Pool { .. } | Op::Attention(_))
     };
-    let needs_dense = |user: &usize| matches!(old[*user].op, Op::Reshape | Op::Call(_));
+    let needs_dense = |user: &usize| old[*user].op == Op::Reshape || old[*user].op.is_unfused();
     let is_root = old.is_root(index) || views.iter().any(|view| old.is_root(*view));
     let ways_seen = views.len() + usize::from(!direct.is_empty());
     !is_root && !readers().any(needs_dense) && (ways_seen > 1 || readers().any(addresses))
 }
 
-fn merge_family(old: &Old, new: &mut Rewriter, family: &[Branch]) {
+fn merge_family(old: &OldGraph, new: &mut Rewriter, family: &[Branch]) -> Result<()> {
     let first = family[0].product;
     let [axis, weight_axis] = column_axis(old, first).expect("a branch starts with a product");
     let total: i64 = family.iter().map(|branch| branch.columns).sum();
@@ -173,15 +176,16 @@ fn merge_family(old: &Old, new: &mut Rewriter, family: &[Branch]) {
     let own = weight_axes(old, first);
     let parts = family.iter().map(|branch| {
         let weights = new.value(old.input(branch.product, 1));
-        new.transpose(weights, &own.clone().collect::<Vec<_>>())
+        new.pick_axes(weights, &own.clone().collect::<Vec<_>>())
     });
-    let parts = parts.collect();
-    let joined = new.concat(parts, weight_axis - own.start);
+    let parts = parts.collect::<Result<Vec<_>>>()?;
+    let joined = new.concat(&parts, weight_axis - own.start)?;
     let mut repeated = old[old.input(first, 1)].shape.clone();
     repeated[weight_axis] = total.into();
     let map = IndexMap::along(&repeated, own.len(), |axis| axis.checked_sub(own.start));
-    let factors = vec![new.value(old.input(first, 0)), new.view(joined, map, repeated)];
-    let mut inputs = vec![new.add(old[first].op.clone(), factors, old[first].dtype, shape.clone())];
+    let factors = vec![new.value(old.input(first, 0)), new.view(joined, map, repeated)?];
+    let mut inputs =
+        vec![new.primitive(old[first].op.clone(), factors, old[first].dtype, shape.clone())];
 
     for slot in 0..MOST_VECTORS {
         let Some(dtype) = family.iter().find_map(|it| Some(old[*it.vectors.get(slot)?].dtype))
@@ -191,26 +195,27 @@ fn merge_family(old: &Old, new: &mut Rewriter, family: &[Branch]) {
         let parts = family.iter().map(|branch| match branch.vectors.get(slot) {
             Some(vector) => {
                 let vector = new.value(*vector);
-                new.transpose(vector, &[axis])
+                new.pick_axes(vector, &[axis])
             }
-            None => new.filled(Literal::Int(0).cast(dtype), dtype, vec![branch.columns.into()]),
+            None => new.filled(Literal::Int(0), dtype, &[branch.columns.into()]),
         });
-        let parts = parts.collect();
-        let vector = new.concat(parts, 0);
-        inputs.push(new.spread(vector, axis, &shape));
+        let parts = parts.collect::<Result<Vec<_>>>()?;
+        let vector = new.concat(&parts, 0)?;
+        inputs.push(new.spread(vector, axis, &shape)?);
     }
-    let positions = new.add(Op::Iota, Vec::new(), DType::I32, vec![total.into()]);
-    inputs.push(new.spread(positions, axis, &shape));
-    let merged = new.map(inputs, |formula, leaves| joint_epilogue(family, formula, leaves));
+    let positions = new.iota(total)?;
+    inputs.push(new.spread(positions, axis, &shape)?);
+    let merged = new.formula(inputs, |formula, leaves| joint_epilogue(family, formula, leaves));
 
     let mut start = vec![Dim::ZERO; shape.len()];
     for branch in family {
         let shape = old[branch.last].shape.clone();
         let map = IndexMap::new(&shape, start.clone(), |axis| Some((axis, Dim::ONE)));
-        let columns = new.view(merged, map, shape);
-        new.replace(branch.last, columns);
+        let columns = new.view(merged, map, shape)?;
+        new.replace(branch.last, columns)?;
         start[axis] = &start[axis] + branch.columns;
     }
+    Ok(())
 }
 
 /// The last of the `leaves` is the column. Equal epilogues come down to the same terms.

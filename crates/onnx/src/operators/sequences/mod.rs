@@ -4,28 +4,28 @@ mod packed;
 
 use streamloom_graph::{Builder, DType, Dim, Tensor, Value};
 
-use super::ItemTable;
 use super::loops::counted_loop;
+use super::table::{Table, of_items};
 use crate::attributes::required;
 use crate::import::import_body;
 use crate::item::{Crossing, Item, Packed, tensors};
 use crate::node::{Node, axis};
 use crate::{Result, invalid, proto, unsupported};
 
-pub(super) const TABLE: ItemTable = &[
-    ("ConcatFromSequence", join),
-    ("Identity", identity),
-    ("Optional", optional),
-    ("OptionalGetElement", element),
-    ("OptionalHasElement", has_element),
-    ("SequenceAt", at),
-    ("SequenceConstruct", construct),
-    ("SequenceEmpty", empty),
-    ("SequenceErase", erase),
-    ("SequenceInsert", insert),
-    ("SequenceLength", length),
-    ("SequenceMap", map),
-    ("SplitToSequence", split),
+pub(super) const TABLE: Table = &[
+    of_items("ConcatFromSequence", join),
+    of_items("Identity", identity),
+    of_items("Optional", optional),
+    of_items("OptionalGetElement", element),
+    of_items("OptionalHasElement", has_element),
+    of_items("SequenceAt", at),
+    of_items("SequenceConstruct", construct),
+    of_items("SequenceEmpty", empty),
+    of_items("SequenceErase", erase),
+    of_items("SequenceInsert", insert),
+    of_items("SequenceLength", length),
+    of_items("SequenceMap", map).with_body(|_| true),
+    of_items("SplitToSequence", split),
 ];
 
 /// A split into more parts than this is packed, so that the graph does not grow with the tensor.

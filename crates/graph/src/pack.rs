@@ -1,4 +1,4 @@
-//! Kernels that the graph treats as black boxes.
+//! Users' own kernels, called packs, which the graph treats as black boxes.
 
 use std::any::Any;
 use std::fmt::Debug;
@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use crate::{Builder, DType, Dim, Literal, Result, Value};
 
-/// What the graph knows of a user's kernel. The planner knows the concrete types that can run.
-pub trait Custom: Any + Send + Sync + Debug {
+/// What the graph knows of a pack. Its code belongs to a later layer, which the planner knows.
+pub trait AnyPack: Any + Send + Sync + Debug {
     /// Its name.
     fn name(&self) -> &str;
 
@@ -19,18 +19,21 @@ pub trait Custom: Any + Send + Sync + Debug {
     }
 
     /// A copy that has a node's attributes, or none if it needs none. Unknown ones are refused.
-    fn with_attributes(&self, attributes: &[(String, Literal)]) -> Result<Option<Arc<dyn Custom>>> {
+    fn with_attributes(
+        &self,
+        attributes: &[(String, Literal)],
+    ) -> Result<Option<Arc<dyn AnyPack>>> {
         crate::error::ensure!(attributes.is_empty(), "kernel `{}` has no attributes", self.name());
         Ok(None)
     }
 
     /// Checks the inputs, and gives the outputs, of which there is at least one.
-    fn outputs(&self, g: &mut Builder, inputs: &[Value]) -> Result<Vec<CustomOutput>>;
+    fn outputs(&self, g: &mut Builder, inputs: &[Value]) -> Result<Vec<PackOutput>>;
 }
 
-/// One output of a [`Custom`] kernel.
+/// One output of a pack.
 #[derive(Clone, Debug, PartialEq)]
-pub struct CustomOutput {
+pub struct PackOutput {
     /// Its type.
     pub dtype: DType,
     /// Its shape.
@@ -50,13 +53,13 @@ pub enum Initial {
     Input(usize),
 }
 
-/// A [`Custom`] kernel applied to particular inputs.
+/// A pack applied to particular inputs.
 #[derive(Debug)]
-pub struct Call {
-    /// The kernel.
-    pub kernel: Arc<dyn Custom>,
+pub struct PackCall {
+    /// The pack.
+    pub pack: Arc<dyn AnyPack>,
     /// Its outputs.
-    pub outputs: Vec<CustomOutput>,
+    pub outputs: Vec<PackOutput>,
 }
 
 /// Something too large to compare, so that it equals only itself.
