@@ -155,10 +155,9 @@ def main() -> None:
     inputs, expected = dict(np.load(arguments.inputs)), dict(np.load(arguments.expected))
     load = PEERS[arguments.peer](Job(arguments.model, inputs, expected, arguments.scratch))
 
-    start = time.perf_counter()
     device, run = load()
     outputs = run()
-    result = {"device": device, "first_result_ms": 1e3 * (time.perf_counter() - start)}
+    result: dict[str, str | float] = {"device": device}
     require_close(outputs, expected)
     if arguments.seconds > 0:
         result["median_ms"] = median_ms(run, expected, arguments.seconds)

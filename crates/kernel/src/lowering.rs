@@ -6,9 +6,9 @@ use parking_lot::Mutex;
 use streamloom_device_api::{DeviceInfo, Dialect, Gemm, Kernel, Precision};
 use streamloom_graph::{Bindings, DType, Dim, Formula, MAX_ELEMENTS, Term};
 
+use crate::launches::{AbstractLaunch, Launches, LibraryCall};
 use crate::problem::{Kind, Problem};
 use crate::sizes::{Conditions, Sizes};
-use crate::stages::{LibraryCall, Stage, Stages};
 use crate::template::{self, Generated};
 use crate::work::{multiply_adds, tensor_cores, work};
 use crate::{Core, Error, Fused, Leaf, Offer, Picks, Result, Use, View, host};
@@ -36,12 +36,13 @@ struct Variant {
     /// The type of each operand, and then of each scratch buffer, whose elements follow.
     dtypes: Vec<DType>,
     scratch: Vec<Dim>,
-    launches: Vec<Recipe>,
+    launches: Vec<GeneratedLaunch>,
 }
 
+/// A launch whose code exists, and serves every shape of its variant.
 #[derive(Debug)]
-enum Recipe {
-    Generated(Problem, Generated),
+enum GeneratedLaunch {
+    Source(Problem, Generated),
     Host(Problem),
     Library(LibraryCall),
 }
@@ -52,23 +53,23 @@ pub struct Resized {
     /// The bytes of each scratch buffer.
     pub scratch: Vec<u64>,
     /// The launches, in order.
-    pub steps: Vec<Step>,
+    pub launches: Vec<SizedLaunch>,
 }
 
-/// One launch.
+/// A launch at one shape. Its buffers have no addresses yet.
 #[derive(Debug)]
-pub struct Step {
+pub struct SizedLaunch {
     /// What runs.
-    pub work: StepWork,
+    pub work: LaunchWork,
     /// Its buffer arguments, in order.
     pub uses: Vec<Use>,
     /// How much work it is.
     pub cost: Cost,
 }
 
-/// What a [`Step`] runs.
+/// What a [`SizedLaunch`] runs.
 #[derive(Debug)]
-pub enum StepWork {
+pub enum LaunchWork {
     /// A kernel.
     Kernel {
         /// Which.
@@ -132,10 +133,11 @@ impl Lowering {
         let scratch = variant.scratch.iter().zip(&variant.dtypes[self.operands.len()..]);
         let scratch =
             scratch.map(|(len, dtype)| Ok(elements(len, bindings)? as u64 * dtype.size() as u64));
-        let steps = variant.launches.iter().map(|recipe| self.step(recipe, bindings, &variant));
+        let launches =
+            variant.launches.iter().map(|launch| self.launch(launch, bindings, &variant));
         Ok(Resized {
             scratch: scratch.collect::<Result<_>>()?,
-            steps: steps.collect::<Result<_>>()?,
+            launches: launches.collect::<Result<_>>()?,
         })
     }
 
@@ -210,14 +212,14 @@ impl Lowering {
             return Ok(Some(known.clone()));
         }
         let sizes = Sizes::new(bindings, picks);
-        let Stages { stages, dtypes, scratch, .. } =
-            Stages::of(&self.problem, &self.operands, &self.device, &sizes);
-        let launches = stages.into_iter().map(|stage| match stage {
-            Stage::Library(call) => Ok(Recipe::Library(call)),
-            Stage::Kernel(problem) if self.device.dialect == Dialect::Host => {
-                Ok(Recipe::Host(problem))
+        let Launches { all: launches, dtypes, scratch, .. } =
+            Launches::of(&self.problem, &self.operands, &self.device, &sizes);
+        let launches = launches.into_iter().map(|launch| match launch {
+            AbstractLaunch::Library(call) => Ok(GeneratedLaunch::Library(call)),
+            AbstractLaunch::Kernel(problem) if self.device.dialect == Dialect::Host => {
+                Ok(GeneratedLaunch::Host(problem))
             }
-            Stage::Kernel(problem) => {
+            AbstractLaunch::Kernel(problem) => {
                 let buffers = typed(&self.uses(&problem, &pages), &dtypes);
                 let generated = template::generate(template::Request {
                     problem: &problem,
@@ -226,7 +228,7 @@ impl Lowering {
                     device: &self.device,
                     sizes: &sizes,
                 })?;
-                Ok(Recipe::Generated(problem, generated))
+                Ok(GeneratedLaunch::Source(problem, generated))
             }
         });
         let launches = launches.collect::<Result<_>>()?;
@@ -247,14 +249,21 @@ impl Lowering {
         problem.uses().into_iter().flat_map(paged).collect()
     }
 
-    fn step(&self, recipe: &Recipe, bindings: &Bindings, variant: &Variant) -> Result<Step> {
-        let (problem, kernel, grid, scalars) = match recipe {
-            Recipe::Library(call) => return Ok(library_step(call, call.gemm(bindings)?)),
-            Recipe::Generated(problem, generated) => {
+    fn launch(
+        &self,
+        launch: &GeneratedLaunch,
+        bindings: &Bindings,
+        variant: &Variant,
+    ) -> Result<SizedLaunch> {
+        let (problem, kernel, grid, scalars) = match launch {
+            GeneratedLaunch::Library(call) => {
+                return Ok(library_launch(call, call.gemm(bindings)?));
+            }
+            GeneratedLaunch::Source(problem, generated) => {
                 let (grid, scalars) = generated.arguments(bindings, &self.device)?;
                 (problem, generated.kernel.clone(), grid, scalars)
             }
-            Recipe::Host(problem) => {
+            GeneratedLaunch::Host(problem) => {
                 let buffers = typed(&problem.uses(), &variant.dtypes);
                 let threads = self.device.limits.units_per_kernel as usize;
                 let (function, blocks) = host::build(problem, &buffers, bindings, threads)?;
@@ -272,8 +281,8 @@ impl Lowering {
             multiply_adds: multiply_adds(problem, bindings)?,
             tensor_cores: tensor_cores(problem, &variant.dtypes, &self.device),
         };
-        Ok(Step {
-            work: StepWork::Kernel { kernel, grid, scalars },
+        Ok(SizedLaunch {
+            work: LaunchWork::Kernel { kernel, grid, scalars },
             uses: self.uses(problem, &variant.pages),
             cost,
         })
@@ -301,7 +310,7 @@ pub(crate) fn check_dtype(dtype: DType, device: &DeviceInfo) -> Result<()> {
         .ok_or_else(|| Error::Unsupported(format!("it computes with {dtype}, which {name} lacks")))
 }
 
-fn library_step(call: &LibraryCall, gemm: Gemm) -> Step {
+fn library_launch(call: &LibraryCall, gemm: Gemm) -> SizedLaunch {
     let uses = (call.operands.iter().enumerate()).map(|(index, &operand)| Use {
         reads: index < 2,
         writes: index >= 2,
@@ -325,7 +334,7 @@ fn library_step(call: &LibraryCall, gemm: Gemm) -> Step {
         multiply_adds,
         tensor_cores,
     };
-    Step { work: StepWork::Gemm(gemm), uses: uses.collect(), cost }
+    SizedLaunch { work: LaunchWork::Gemm(gemm), uses: uses.collect(), cost }
 }
 
 fn typed(uses: &[Use], dtypes: &[DType]) -> Vec<(usize, DType)> {

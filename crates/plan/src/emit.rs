@@ -5,7 +5,7 @@ use streamloom_device_api::{Command, EventId, MemoryKind, Position, Program, Slo
 use crate::strategy::Candidate;
 use crate::workload::Workload;
 
-/// The program, and the position of each task in it.
+/// The program, and the position of each command in it.
 pub(crate) fn emit(
     workload: &Workload,
     candidate: &Candidate,
@@ -24,8 +24,8 @@ pub(crate) fn emit(
 
     let mut streams = vec![Vec::new(); plan.streams];
     let mut events = 0;
-    let mut record = |commands: &mut Vec<Command>| {
-        commands.push(Command::Record(EventId(events)));
+    let mut record = |own: &mut Vec<Command>| {
+        own.push(Command::Record(EventId(events)));
         events += 1;
         EventId(events - 1)
     };
@@ -34,16 +34,21 @@ pub(crate) fn emit(
         waits.forks.iter().for_each(|stream| streams[*stream].push(Command::Wait(start)));
     }
     let mut is_awaited = vec![false; plan.order.len()];
-    waits.before.iter().flatten().chain(&waits.joins).for_each(|task| is_awaited[*task] = true);
+    waits
+        .before
+        .iter()
+        .flatten()
+        .chain(&waits.joins)
+        .for_each(|command| is_awaited[*command] = true);
     let mut event_of = vec![EventId(0); plan.order.len()];
     let mut positions = vec![Position { stream: StreamId(0), index: 0 }; plan.order.len()];
-    for &task in &plan.order {
-        let commands = &mut streams[plan.stream_of[task]];
-        commands.extend(waits.before[task].iter().map(|other| Command::Wait(event_of[*other])));
-        positions[task] =
-            Position { stream: StreamId(plan.stream_of[task] as u32), index: commands.len() };
-        let mut command = workload.tasks[task].command.clone();
-        let ranges = match &mut command {
+    for &command in &plan.order {
+        let own = &mut streams[plan.stream_of[command]];
+        own.extend(waits.before[command].iter().map(|other| Command::Wait(event_of[*other])));
+        positions[command] =
+            Position { stream: StreamId(plan.stream_of[command] as u32), index: own.len() };
+        let mut placed = workload.commands[command].command.clone();
+        let ranges = match &mut placed {
             Command::Launch(launch) => {
                 let regions = launch.accesses.iter_mut().map(|access| &mut access.region.first);
                 launch.buffers.iter_mut().chain(regions).collect()
@@ -53,12 +58,12 @@ pub(crate) fn emit(
             _ => Vec::new(),
         };
         ranges.into_iter().for_each(|range| *range = packing.relocate(workload, *range));
-        commands.push(command);
-        if is_awaited[task] {
-            event_of[task] = record(commands);
+        own.push(placed);
+        if is_awaited[command] {
+            event_of[command] = record(own);
         }
     }
-    streams[0].extend(waits.joins.iter().map(|task| Command::Wait(event_of[*task])));
+    streams[0].extend(waits.joins.iter().map(|command| Command::Wait(event_of[*command])));
     (program.streams, program.events) = (streams, events);
     (program, positions)
 }

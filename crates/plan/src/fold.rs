@@ -7,7 +7,7 @@ use bytes::Bytes;
 use streamloom_device_api::{Code, DeviceInfo, HostBuffer};
 use streamloom_graph::rewrite::OldGraph;
 use streamloom_graph::{Bindings, Dim, Graph, Node, Op};
-use streamloom_kernel::{Lowering, StepWork};
+use streamloom_kernel::{LaunchWork, Lowering};
 
 use crate::error::at_node;
 use crate::fuse::{Body, Buffer, FusedGraph, fuse};
@@ -175,10 +175,10 @@ fn run(graph: &FusedGraph, host: DeviceInfo) -> Result<Vec<Bytes>> {
             (kernel.operands.iter().map(|buffer| Ok(blocks.get(*buffer)?.buffer())))
                 .chain(scratch.iter_mut().map(|block| Ok(block.buffer())))
                 .collect::<Result<_>>()?;
-        for step in resized.steps {
+        for launch in resized.launches {
             let buffers: Vec<HostBuffer> =
-                step.uses.iter().map(|it| operands[it.operand]).collect();
-            let StepWork::Kernel { kernel, grid: [count, 1, 1], scalars } = step.work else {
+                launch.uses.iter().map(|it| operands[it.operand]).collect();
+            let LaunchWork::Kernel { kernel, grid: [count, 1, 1], scalars } = launch.work else {
                 unreachable!("the host has no library")
             };
             let Code::Host(function) = &kernel.code else {

@@ -9,7 +9,7 @@ use std::ops::Range;
 use smallvec::SmallVec;
 use streamloom_device_api::{Access, AccessKind};
 
-use crate::workload::TaskId;
+use crate::workload::CommandId;
 
 /// Most stretches have few, and keeping those inline saves a cache miss for each access.
 type Users = SmallVec<[u32; 4]>;
@@ -18,23 +18,23 @@ type Users = SmallVec<[u32; 4]>;
 #[derive(Clone, Default)]
 struct Stretch {
     end: u64,
-    writer: Option<TaskId>,
+    writer: Option<CommandId>,
     readers: Users,
     updaters: Users,
 }
 
-/// For each task, those before it in `order` with which it conflicts; what follows from those may be
+/// For each command, those before it in `order` with which it conflicts; what follows from those may be
 /// left out. With `streams`, a later user on the same stream stands for an earlier one.
 pub(crate) fn find<A: Iterator<Item = Access>>(
-    order: impl ExactSizeIterator<Item = TaskId>,
-    accesses: impl Fn(TaskId) -> A,
+    order: impl ExactSizeIterator<Item = CommandId>,
+    accesses: impl Fn(CommandId) -> A,
     streams: Option<&[usize]>,
-) -> Vec<Vec<TaskId>> {
+) -> Vec<Vec<CommandId>> {
     let mut dependencies = vec![Vec::new(); order.len()];
     let mut slots: Vec<Slot> = Vec::new();
-    for task in order {
-        let found = &mut dependencies[task];
-        for Access { kind, region } in accesses(task) {
+    for command in order {
+        let found = &mut dependencies[command];
+        for Access { kind, region } in accesses(command) {
             let slot = region.first.slot.index();
             slots.resize_with(slots.len().max(slot + 1), || Slot::Untouched);
             for start in (0..region.count)
@@ -45,12 +45,12 @@ pub(crate) fn find<A: Iterator<Item = Access>>(
                     start..start + region.first.len,
                     kind == AccessKind::Write,
                     |stretch| {
-                        stretch.touch(task, kind, streams, found);
+                        stretch.touch(command, kind, streams, found);
                     },
                 );
             }
         }
-        found.retain(|other| *other != task);
+        found.retain(|other| *other != command);
         found.sort_unstable();
         found.dedup();
     }
@@ -58,28 +58,29 @@ pub(crate) fn find<A: Iterator<Item = Access>>(
 }
 
 impl Stretch {
-    /// Notes an access, and adds the tasks that it must follow to `found`.
+    /// Notes an access, and adds the commands that it must follow to `found`.
     fn touch(
         &mut self,
-        task: TaskId,
+        command: CommandId,
         kind: AccessKind,
         streams: Option<&[usize]>,
-        found: &mut Vec<TaskId>,
+        found: &mut Vec<CommandId>,
     ) {
         let Self { writer, readers, updaters, .. } = self;
         let (alike, others) = match kind {
             AccessKind::Read => (readers, updaters),
             AccessKind::Atomic => (updaters, readers),
             _ => {
-                let users = readers.drain(..).chain(updaters.drain(..)).map(|user| user as TaskId);
-                return found.extend(writer.replace(task).into_iter().chain(users));
+                let users =
+                    readers.drain(..).chain(updaters.drain(..)).map(|user| user as CommandId);
+                return found.extend(writer.replace(command).into_iter().chain(users));
             }
         };
-        found.extend(writer.iter().copied().chain(others.iter().map(|user| *user as TaskId)));
+        found.extend(writer.iter().copied().chain(others.iter().map(|user| *user as CommandId)));
         if let Some(streams) = streams {
-            alike.retain(|user| streams[*user as TaskId] != streams[task]);
+            alike.retain(|user| streams[*user as CommandId] != streams[command]);
         }
-        alike.push(task as u32);
+        alike.push(command as u32);
     }
 }
 

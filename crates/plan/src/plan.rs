@@ -10,7 +10,7 @@ use streamloom_kernel::Cost;
 use crate::emit::emit;
 use crate::schedule::critical_path_us;
 use crate::strategy::Choice;
-use crate::workload::{TaskId, Workload};
+use crate::workload::{CommandId, Workload};
 use crate::{Error, Planner, Profile, Result, Staging, draw, verify};
 
 /// A verified program for one shape.
@@ -22,25 +22,25 @@ pub struct Plan {
     program: Program,
     staging: Staging,
     summary: Summary,
-    pub(crate) tasks: Vec<Planned>,
-    pub(crate) blocks: Vec<Block>,
+    pub(crate) commands: Vec<ScheduledCommand>,
+    pub(crate) values: Vec<PackedValue>,
 }
 
-/// A task as it was scheduled.
+/// A command as it was scheduled.
 #[derive(Debug)]
-pub(crate) struct Planned {
+pub(crate) struct ScheduledCommand {
     pub label: Arc<str>,
     pub position: Position,
     /// It is a kernel if it has one.
     pub cost: Option<Cost>,
     pub times: [f64; 2],
-    pub dependencies: Vec<TaskId>,
-    pub waits: Vec<TaskId>,
+    pub dependencies: Vec<CommandId>,
+    pub waits: Vec<CommandId>,
 }
 
 /// An intermediate as it was packed.
 #[derive(Debug)]
-pub(crate) struct Block {
+pub(crate) struct PackedValue {
     pub name: Arc<str>,
     /// With the arenas laid end to end.
     pub offset: u64,
@@ -88,13 +88,13 @@ impl Plan {
         verify(&program).map_err(|violation| Error::Unsound(Box::new(violation)))?;
 
         let crate::strategy::Candidate { plan, packing, waits, timeline } = choice.candidate;
-        let estimates = || workload.tasks.iter().map(|task| task.estimate);
+        let estimates = || workload.commands.iter().map(|it| it.estimate);
         let serial_us: f64 = estimates().map(|it| it.time_us).sum();
         let weighted_us: f64 = estimates().map(|it| it.time_us * it.share).sum();
         let is_kernel = |command: &Command| matches!(command, Command::Launch(_));
         let summary = Summary {
             device: planner.device.name.clone(),
-            kernels: workload.tasks.iter().filter(|task| is_kernel(&task.command)).count(),
+            kernels: workload.commands.iter().filter(|it| is_kernel(&it.command)).count(),
             profiled_kernels: workload.profiled,
             tensor_core_share: tensor_core_share(&workload),
             streams: plan.streams,
@@ -109,14 +109,14 @@ impl Plan {
                 .max(serial_us / choice.allowed_streams as f64)
                 .max(weighted_us),
         };
-        let blocks =
+        let values =
             workload.intermediates.iter().zip(&packing.offsets).filter_map(|(value, offset)| {
                 let times = value
                     .users
                     .iter()
-                    .map(|task| timeline.times[*task])
+                    .map(|command| timeline.times[*command])
                     .reduce(|a, b| [a[0].min(b[0]), a[1].max(b[1])])?;
-                Some(Block {
+                Some(PackedValue {
                     name: value.name.clone(),
                     offset: *offset,
                     bytes: value.bytes,
@@ -124,18 +124,24 @@ impl Plan {
                     stream: plan.stream_of[value.users[0]],
                 })
             });
-        let blocks = blocks.collect();
-        let tasks =
-            workload.tasks.into_iter().zip(workload.dependencies).zip(waits.before).enumerate();
-        let tasks = tasks.map(|(id, ((task, dependencies), waits))| Planned {
-            cost: is_kernel(&task.command).then_some(task.cost),
-            label: task.label,
+        let values = values.collect();
+        let commands =
+            workload.commands.into_iter().zip(workload.dependencies).zip(waits.before).enumerate();
+        let commands = commands.map(|(id, ((it, dependencies), waits))| ScheduledCommand {
+            cost: is_kernel(&it.command).then_some(it.cost),
+            label: it.label,
             position: positions[id],
             times: timeline.times[id],
             dependencies,
             waits,
         });
-        Ok(Self { program, staging: workload.staging, summary, tasks: tasks.collect(), blocks })
+        Ok(Self {
+            program,
+            staging: workload.staging,
+            summary,
+            commands: commands.collect(),
+            values,
+        })
     }
 
     /// The program, which has passed [`verify`].
@@ -157,16 +163,16 @@ impl Plan {
     /// The position and label of every kernel, copy and fill.
     #[doc(hidden)]
     pub fn labels(&self) -> impl Iterator<Item = (Position, &Arc<str>)> {
-        self.tasks.iter().map(|task| (task.position, &task.label))
+        self.commands.iter().map(|it| (it.position, &it.label))
     }
 
     /// A profile of this plan's kernels, given the microseconds measured for the command at a position.
     #[doc(hidden)]
     pub fn profile(&self, time_us: impl Fn(Position) -> f64) -> Profile {
         let kernels = self
-            .tasks
+            .commands
             .iter()
-            .filter_map(|task| Some((&task.label, task.cost.as_ref()?, time_us(task.position))));
+            .filter_map(|it| Some((&it.label, it.cost.as_ref()?, time_us(it.position))));
         Profile::new(&self.summary.device, kernels)
     }
 
@@ -182,7 +188,7 @@ impl Plan {
 }
 
 fn tensor_core_share(workload: &Workload) -> f64 {
-    let costs = || workload.tasks.iter().map(|task| task.cost);
+    let costs = || workload.commands.iter().map(|it| it.cost);
     let on_tensor_cores: f64 =
         costs().filter(|cost| cost.tensor_cores.is_some()).map(|cost| cost.multiply_adds).sum();
     let all: f64 = costs().map(|cost| cost.multiply_adds).sum();

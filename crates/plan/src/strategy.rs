@@ -4,7 +4,7 @@ use streamloom_device_api::{Access, DeviceInfo, Region};
 
 use crate::memory::Packing;
 use crate::schedule::{MultiStreamPlan, StaticPlan, Timeline, Waits, peak_live_bytes, simulate};
-use crate::workload::{TaskId, Workload};
+use crate::workload::{CommandId, Workload};
 use crate::{Error, MAX_STREAMS, Options, Result, Streams, hazards};
 
 /// The numbers of streams that `Auto` tries, and how much faster each must be than the best before it.
@@ -107,7 +107,11 @@ impl Chooser<'_> {
         if deep_us <= wide_us * AUTO_GAIN { deep } else { plan }
     }
 
-    fn predict(&self, plan: &MultiStreamPlan, dependencies: &[Vec<TaskId>]) -> (Waits, Timeline) {
+    fn predict(
+        &self,
+        plan: &MultiStreamPlan,
+        dependencies: &[Vec<CommandId>],
+    ) -> (Waits, Timeline) {
         let waits = Waits::new(plan, dependencies);
         let timeline = simulate(self.workload, plan, &waits, self.device.rates.wait_us);
         (waits, timeline)
@@ -134,7 +138,7 @@ impl Chooser<'_> {
         let (waits, Timeline { ticks, .. }) = self.predict(&plan, &workload.dependencies);
         // Reuse follows predicted time, so the order that decides who waits for whom must too.
         let mut plan = plan;
-        plan.order.sort_by_key(|task| ticks[*task][0]);
+        plan.order.sort_by_key(|command| ticks[*command][0]);
         let strict =
             self.complete(plan.clone(), Packing::new(workload, limits, &ticks, Some(&waits)));
         let is_tight =
@@ -150,19 +154,22 @@ impl Chooser<'_> {
         if worthwhile || !self.fits(&strict) { timed } else { strict }
     }
 
-    /// Packs as if one stream ran the tasks in the order of the static plan.
+    /// Packs as if one stream ran the commands in the order of the static plan.
     fn pack_in_order(&self, mut plan: MultiStreamPlan) -> Candidate {
         plan.order.clone_from(&self.serial.order);
         let mut ticks = vec![[0; 2]; plan.order.len()];
-        plan.order.iter().enumerate().for_each(|(position, task)| ticks[*task] = [position; 2]);
+        plan.order
+            .iter()
+            .enumerate()
+            .for_each(|(position, command)| ticks[*command] = [position; 2]);
         self.complete(plan, Packing::new(self.workload, &self.device.limits, &ticks, None))
     }
 
     /// Derives the waits from the final addresses, so that each one guards bytes that are really shared.
     fn complete(&self, plan: MultiStreamPlan, packing: Packing) -> Candidate {
         let workload = self.workload;
-        let accesses = |task: TaskId| {
-            workload.tasks[task].command.accesses().map(|Access { kind, region }| Access {
+        let accesses = |command: CommandId| {
+            workload.commands[command].command.accesses().map(|Access { kind, region }| Access {
                 kind,
                 region: Region { first: packing.relocate(workload, region.first), ..region },
             })

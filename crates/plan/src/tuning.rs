@@ -10,7 +10,7 @@ use streamloom_device_api::{
     Work,
 };
 use streamloom_graph::Bindings;
-use streamloom_kernel::{Lowering, Offer, Picks, Step, StepWork};
+use streamloom_kernel::{LaunchWork, Lowering, Offer, Picks, SizedLaunch};
 
 use crate::error::at_node;
 use crate::provider::Prepared;
@@ -74,7 +74,7 @@ impl Tunable<'_> {
             program.slots.push(Slot { kind: MemoryKind::Device, bytes, initialized: true });
         }
         let mut once = Vec::new();
-        for Step { work, uses, .. } in resized.steps {
+        for SizedLaunch { work, uses, .. } in resized.launches {
             let (mut buffers, mut accesses) = (Vec::new(), Vec::new());
             for it in uses {
                 let whole = program.slots[it.operand].bytes;
@@ -95,8 +95,8 @@ impl Tunable<'_> {
                 buffers.push(range);
             }
             let work = match work {
-                StepWork::Gemm(gemm) => Work::Gemm(gemm),
-                StepWork::Kernel { kernel, grid, scalars } => {
+                LaunchWork::Gemm(gemm) => Work::Gemm(gemm),
+                LaunchWork::Kernel { kernel, grid, scalars } => {
                     program.kernels.push(kernel);
                     Work::Kernel {
                         kernel: KernelId(program.kernels.len() as u32 - 1),

@@ -9,7 +9,7 @@ use streamloom_device_api::{
     Access, AccessKind, ByteRange, Command, Kernel, KernelId, Launch, Limits, Region, SlotId, Work,
 };
 use streamloom_graph::{Bindings, Dim, Initial};
-use streamloom_kernel::{Cost, Resized, Step, StepWork, Use};
+use streamloom_kernel::{Cost, LaunchWork, Resized, SizedLaunch, Use};
 
 use crate::cost::{self, Estimate};
 use crate::error::at_node;
@@ -21,10 +21,11 @@ use crate::{Error, Options, Planner, Result, Staging, hazards};
 /// ordering, and keeps planning and verifying quick.
 const MAX_RUNS: u64 = 256;
 
-/// A position in [`Workload::tasks`].
-pub(crate) type TaskId = usize;
+/// A position in [`Workload::commands`].
+pub(crate) type CommandId = usize;
 
-pub(crate) struct Task {
+/// A launch, copy or fill that has no stream yet, and whose intermediates have no addresses.
+pub(crate) struct PendingCommand {
     pub label: Arc<str>,
     pub command: Command,
     pub cost: Cost,
@@ -35,14 +36,14 @@ pub(crate) struct Intermediate {
     pub name: Arc<str>,
     pub bytes: u64,
     /// In ascending order.
-    pub users: Vec<TaskId>,
+    pub users: Vec<CommandId>,
 }
 
 pub(crate) struct Workload {
     /// In an order in which they can run.
-    pub tasks: Vec<Task>,
-    /// The tasks that each must follow.
-    pub dependencies: Vec<Vec<TaskId>>,
+    pub commands: Vec<PendingCommand>,
+    /// The commands that each must follow.
+    pub dependencies: Vec<Vec<CommandId>>,
     /// Intermediate `i` is in slot `first_slot + i`.
     pub intermediates: Vec<Intermediate>,
     pub first_slot: u32,
@@ -72,9 +73,16 @@ impl Workload {
         let mut places = planner.constants.clone();
         let staging = Staging::new(planner, bindings, &options.placement, &mut places)?;
         let first_slot = Staging::SLOTS + planner.weight_slots.len() as u32;
-        let (tasks, dependencies, intermediates, kernels) = Default::default();
-        let workload =
-            Self { tasks, dependencies, intermediates, first_slot, kernels, staging, profiled: 0 };
+        let (commands, dependencies, intermediates, kernels) = Default::default();
+        let workload = Self {
+            commands,
+            dependencies,
+            intermediates,
+            first_slot,
+            kernels,
+            staging,
+            profiled: 0,
+        };
         let mut builder =
             Builder { planner, bindings, options, workload, places, kernel_ids: HashMap::new() };
         for (port, buffer) in &graph.inputs {
@@ -129,8 +137,8 @@ impl Workload {
             }
         }
         let mut workload = builder.workload;
-        let accesses = |task: TaskId| workload.tasks[task].command.accesses();
-        workload.dependencies = hazards::find(0..workload.tasks.len(), accesses, None);
+        let accesses = |command: CommandId| workload.commands[command].command.accesses();
+        workload.dependencies = hazards::find(0..workload.commands.len(), accesses, None);
         Ok(workload)
     }
 
@@ -142,7 +150,7 @@ impl Workload {
 
 /// Whether a kernel's scratch buffer holds counters, which must start as zeros.
 fn counts(kernel: &FusedKernel, resized: &Resized, scratch: usize) -> bool {
-    let mut uses = resized.steps.iter().flat_map(|step| &step.uses);
+    let mut uses = resized.launches.iter().flat_map(|launch| &launch.uses);
     uses.any(|it| it.atomic && it.operand == kernel.operands.len() + scratch)
 }
 
@@ -177,9 +185,9 @@ impl Builder<'_> {
         Ok(ByteRange { slot, offset: 0, len })
     }
 
-    fn push(&mut self, task: Task) {
-        let id = self.workload.tasks.len();
-        let ranges = match &task.command {
+    fn push(&mut self, pending: PendingCommand) {
+        let id = self.workload.commands.len();
+        let ranges = match &pending.command {
             Command::Launch(launch) => launch.buffers.clone(),
             other => other.accesses().map(|access| access.region.first).collect(),
         };
@@ -188,13 +196,18 @@ impl Builder<'_> {
                 self.workload.intermediates[index].users.push(id);
             }
         }
-        self.workload.tasks.push(task);
+        self.workload.commands.push(pending);
     }
 
     fn transfer(&mut self, label: &str, command: Command, bytes: u64) {
         if bytes > 0 {
             let estimate = cost::transfer(&self.planner.device, bytes);
-            self.push(Task { label: label.into(), command, cost: Cost::default(), estimate });
+            self.push(PendingCommand {
+                label: label.into(),
+                command,
+                cost: Cost::default(),
+                estimate,
+            });
         }
     }
 
@@ -224,7 +237,7 @@ impl Builder<'_> {
     ) -> Result<(ByteRange, Vec<Access>)> {
         let updates = if it.atomic { AccessKind::Atomic } else { AccessKind::Write };
         let buffer = kernel.operands.get(it.operand).copied();
-        // A step may read what an earlier one of its kernel has stored.
+        // A launch may read what an earlier one of its kernel has stored.
         let is_input = kernel.reads.iter().any(|(of, _)| Some(*of) == buffer);
         let kinds = [
             (it.reads, AccessKind::Read, if is_input { &kernel.reads } else { &kernel.writes }),
@@ -327,7 +340,7 @@ impl Builder<'_> {
         };
         let scratch: Vec<ByteRange> =
             resized.scratch.iter().enumerate().map(place).collect::<Result<_>>()?;
-        for (index, Step { work, uses, cost }) in resized.steps.into_iter().enumerate() {
+        for (index, SizedLaunch { work, uses, cost }) in resized.launches.into_iter().enumerate() {
             let (mut buffers, mut accesses) = (Vec::new(), Vec::new());
             for it in uses {
                 let (range, touched) = self.bind(kernel, &scratch, it)?;
@@ -347,15 +360,15 @@ impl Builder<'_> {
                 self.workload.profiled += 1;
             }
             let launch = Launch { label: label.clone(), work: self.work(work), buffers, accesses };
-            self.push(Task { label, command: Command::Launch(launch), cost, estimate });
+            self.push(PendingCommand { label, command: Command::Launch(launch), cost, estimate });
         }
         Ok(())
     }
 
-    fn work(&mut self, work: StepWork) -> Work {
+    fn work(&mut self, work: LaunchWork) -> Work {
         match work {
-            StepWork::Gemm(gemm) => Work::Gemm(gemm),
-            StepWork::Kernel { kernel, grid, scalars } => {
+            LaunchWork::Gemm(gemm) => Work::Gemm(gemm),
+            LaunchWork::Kernel { kernel, grid, scalars } => {
                 let kernels = &mut self.workload.kernels;
                 let id = *self.kernel_ids.entry(Arc::as_ptr(&kernel)).or_insert_with(|| {
                     kernels.push(kernel);

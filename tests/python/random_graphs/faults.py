@@ -61,7 +61,9 @@ def wholly_masked(case: Case) -> Any:
     bias = bias_of(case.inputs[3], case.x.dtype)
     if case.attributes["is_causal"]:
         bias = bias + bias_of(np.tri(*bias.shape, dtype=BOOL), bias.dtype)
-    return (bias == -np.inf).all(axis=-1, keepdims=True)
+    # A score that is NaN stays so, masked or not.
+    scores = case.x @ case.inputs[1].swapaxes(2, 3) + bias
+    return ((bias == -np.inf) & (scores == -np.inf)).all(axis=-1, keepdims=True)
 
 
 def misreads_pads(case: Case) -> bool:

@@ -177,6 +177,22 @@ impl Builder {
         elements.iter().map(|element| Some(element.literal()?.as_f64())).collect()
     }
 
+    /// Whether `value` depends only on constants, none of which holds a NaN or an infinity.
+    #[doc(hidden)]
+    pub fn follows_from_finite_constants(&self, value: Value) -> bool {
+        let mut seen = HashSet::new();
+        let mut pending = vec![value];
+        while let Some(value) = pending.pop() {
+            let node = &self.graph.nodes[value.0];
+            match &node.op {
+                Op::Constant(bytes) if !are_finite(node.dtype, bytes) => return false,
+                op if op.is_opaque() => return false,
+                _ => pending.extend(node.inputs.iter().filter(|input| seen.insert(**input))),
+            }
+        }
+        true
+    }
+
     /// Adds `value`, a constant of `other`, to this graph too. Gives nothing if it is not a constant.
     #[doc(hidden)]
     pub fn share_constant(&mut self, other: &Builder, value: Value) -> Result<Option<Value>> {
@@ -294,6 +310,18 @@ impl Builder {
         }
         Ok(value)
     }
+}
+
+fn are_finite(dtype: DType, elements: &[u8]) -> bool {
+    // The exponent's bits, which are all set in NaN and the infinities, lie in the last two bytes.
+    let exponent: u16 = match dtype {
+        DType::F16 => 0x7c00,
+        DType::BF16 | DType::F32 => 0x7f80,
+        DType::F64 => 0x7ff0,
+        _ => return true,
+    };
+    let mut tops = elements.chunks_exact(dtype.size()).filter_map(<[u8]>::last_chunk);
+    tops.all(|top| u16::from_le_bytes(*top) & exponent != exponent)
 }
 
 fn simpler(a: &Dim, b: &Dim) -> Dim {

@@ -12,7 +12,7 @@ use streamloom_graph::{Bindings, DType, Dim, Op, Reduction};
 
 use crate::ir::{Builder, Val};
 use crate::template::{self, Generated};
-use crate::{Cost, Error, Resized, Result, Step, StepWork, Use, host};
+use crate::{Cost, Error, LaunchWork, Resized, Result, SizedLaunch, Use, host};
 
 const THREADS: u32 = 256;
 
@@ -90,24 +90,24 @@ fn per_item<'b>(
 }
 
 /// `sizes` are the values of the kernel's parameters, and `work` is about the bytes that it visits.
-fn device_step(
+fn device_launch(
     generated: &Generated,
     sizes: &[usize],
     uses: Vec<Use>,
     work: usize,
     device: &DeviceInfo,
-) -> Result<Step> {
+) -> Result<SizedLaunch> {
     let sizes: Vec<i64> = sizes.iter().map(|size| *size as i64).collect();
     let (grid, scalars) = generated.arguments(&Bindings::of_parameters(&sizes), device)?;
     let cost = cost(work, (grid[0] * grid[1]) as usize, THREADS);
-    Ok(Step {
-        work: StepWork::Kernel { kernel: generated.kernel.clone(), grid, scalars },
+    Ok(SizedLaunch {
+        work: LaunchWork::Kernel { kernel: generated.kernel.clone(), grid, scalars },
         uses,
         cost,
     })
 }
 
-fn host_step(
+fn host_launch(
     name: &str,
     function: impl HostKernel + 'static,
     blocks: usize,
@@ -116,8 +116,8 @@ fn host_step(
 ) -> Resized {
     let (kernel, cost) =
         (host::kernel(name, Arc::new(function), uses.len()), cost(work, blocks, 1));
-    let work = StepWork::Kernel { kernel, grid: [blocks as u32, 1, 1], scalars: Vec::new() };
-    Resized { scratch: Vec::new(), steps: vec![Step { work, uses, cost }] }
+    let work = LaunchWork::Kernel { kernel, grid: [blocks as u32, 1, 1], scalars: Vec::new() };
+    Resized { scratch: Vec::new(), launches: vec![SizedLaunch { work, uses, cost }] }
 }
 
 fn cost(work: usize, blocks: usize, threads: u32) -> Cost {

@@ -6,7 +6,7 @@
 use streamloom_device_api::{DeviceInfo, Dialect, HostBuffer, HostKernel};
 use streamloom_graph::{DType, Dim, Reduction};
 
-use super::{Join, device_step, host_join, host_step, per_item, reading, writing};
+use super::{Join, device_launch, host_join, host_launch, per_item, reading, writing};
 use crate::ir::{ArrayId, Builder};
 use crate::template::Generated;
 use crate::{Resized, Result};
@@ -65,22 +65,23 @@ impl Scanner {
             &Code::Host(join) => {
                 let per_block = HOST_BLOCK.div_ceil(bytes / outer);
                 let function = HostScan { join, size, outer, items, inner, per_block };
-                return Ok(host_step("scan", function, outer.div_ceil(per_block), uses, bytes));
+                return Ok(host_launch("scan", function, outer.div_ceil(per_block), uses, bytes));
             }
         };
         let stretch = items.isqrt().max(SHORT).min(items);
         let stretches = items.div_ceil(stretch);
         let sizes = [outer * stretches * inner, items, inner, stretch, stretches];
-        let step =
-            |pass: Pass, uses| device_step(&passes[pass as usize], &sizes, uses, 2 * bytes, device);
+        let launch = |pass: Pass, uses| {
+            device_launch(&passes[pass as usize], &sizes, uses, 2 * bytes, device)
+        };
         if stretches == 1 {
-            return Ok(Resized { scratch: Vec::new(), steps: vec![step(Pass::Only, uses)?] });
+            return Ok(Resized { scratch: Vec::new(), launches: vec![launch(Pass::Only, uses)?] });
         }
-        let steps = vec![
-            step(Pass::Totals, vec![reading(INPUT), writing(TOTALS)])?,
-            step(Pass::AfterTotals, [uses, vec![reading(TOTALS)]].concat())?,
+        let launches = vec![
+            launch(Pass::Totals, vec![reading(INPUT), writing(TOTALS)])?,
+            launch(Pass::AfterTotals, [uses, vec![reading(TOTALS)]].concat())?,
         ];
-        Ok(Resized { scratch: vec![(sizes[0] * size) as u64], steps })
+        Ok(Resized { scratch: vec![(sizes[0] * size) as u64], launches })
     }
 }
 

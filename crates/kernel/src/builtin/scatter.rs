@@ -6,7 +6,7 @@
 use streamloom_device_api::{DeviceInfo, Dialect, HostBuffer, HostKernel};
 use streamloom_graph::{BinaryOp, DType, Dim, Reduction, UnaryOp};
 
-use super::{Join, device_step, host_join, host_step, per_item, reading, writing};
+use super::{Join, device_launch, host_join, host_launch, per_item, reading, writing};
 use crate::ir::{ArrayId, Builder, Type, Val};
 use crate::template::Generated;
 use crate::{Resized, Result, Use};
@@ -43,12 +43,12 @@ impl Scatterer {
         Ok(match &self.code {
             _ if work == 0 => Resized::default(),
             &Code::Host(join) => {
-                host_step("scatter", HostScatter { join, size, count, width }, 1, uses, work)
+                host_launch("scatter", HostScatter { join, size, count, width }, 1, uses, work)
             }
             Code::Device(generated) => {
                 let uses = [uses, vec![reading(ORDER)]].concat();
-                let step = device_step(generated, &[count, width], uses, work, device)?;
-                Resized { scratch: Vec::new(), steps: vec![step] }
+                let launch = device_launch(generated, &[count, width], uses, work, device)?;
+                Resized { scratch: Vec::new(), launches: vec![launch] }
             }
         })
     }

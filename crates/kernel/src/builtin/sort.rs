@@ -8,7 +8,7 @@ use std::sync::Arc;
 use streamloom_device_api::{DeviceInfo, Dialect, HostBuffer, HostKernel};
 use streamloom_graph::{BinaryOp, DType, Dim, Literal, UnaryOp, bf16, f16};
 
-use super::{device_step, host_step, is_nan, per_item, reading, writing};
+use super::{device_launch, host_launch, is_nan, per_item, reading, writing};
 use crate::ir::{ArrayId, Builder, Type, Val};
 use crate::template::Generated;
 use crate::{Resized, Result};
@@ -48,18 +48,24 @@ impl Sorter {
             let function =
                 HostSort { dtype: self.dtype, descending: self.descending, items, width };
             let uses = vec![reading(KEYS), writing(ORDER)];
-            return Ok(host_step("sort", function, rows, uses, work(count)));
+            return Ok(host_launch("sort", function, rows, uses, work(count)));
         };
         // The passes take turns between two buffers, and the last one writes the result.
         let target = |pass: u32| if (count - pass) % 2 == 1 { ORDER } else { SCRATCH };
-        let step = |pass: u32| {
+        let launch = |pass: u32| {
             let sizes = [total, items, width, 1 << pass, pass as usize + 1];
             let earlier = pass.checked_sub(1).map(|earlier| reading(target(earlier)));
             let uses = [reading(KEYS), writing(target(pass))].into_iter().chain(earlier).collect();
-            device_step(&passes[usize::from(pass > 0)], &sizes, uses, work(pass + 1), &self.device)
+            device_launch(
+                &passes[usize::from(pass > 0)],
+                &sizes,
+                uses,
+                work(pass + 1),
+                &self.device,
+            )
         };
         let scratch = if count > 1 { vec![total as u64 * 4] } else { Vec::new() };
-        Ok(Resized { scratch, steps: (0..count).map(step).collect::<Result<_>>()? })
+        Ok(Resized { scratch, launches: (0..count).map(launch).collect::<Result<_>>()? })
     }
 }
 

@@ -39,7 +39,7 @@ pub(super) enum Input {
     Core,
 }
 
-pub(super) struct Step {
+pub(super) struct Instruction {
     pub term: Term<Input>,
     pub dtype: DType,
     /// Whether it is the same all along a segment, and so has one lane.
@@ -59,7 +59,7 @@ pub(super) struct Epilogue {
     pub sizes: Vec<usize>,
     /// The first is the store's.
     pub walks: Vec<Strided>,
-    pub steps: Vec<Step>,
+    pub steps: Vec<Instruction>,
     passes: Vec<Pass>,
     pub last_pass: Vec<TermId>,
     pub result: TermId,
@@ -89,7 +89,7 @@ impl Epilogue {
             walks.iter_mut().for_each(|walk| walk.strides[long..].rotate_left(1));
         }
 
-        let mut steps: Vec<Step> = Vec::new();
+        let mut steps: Vec<Instruction> = Vec::new();
         let mut walk = 0;
         for (term, dtype) in formula.terms() {
             let mut uniform = term.operands().all(|operand| steps[operand.0].uniform);
@@ -114,7 +114,7 @@ impl Epilogue {
                 Term::Cast(a) => Term::Cast(*a),
                 Term::StoreAs(a) => Term::StoreAs(*a),
             };
-            steps.push(Step { term, dtype: *dtype, uniform });
+            steps.push(Instruction { term, dtype: *dtype, uniform });
         }
 
         let row_len: usize = full[first..].iter().product();

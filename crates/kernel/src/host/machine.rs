@@ -9,7 +9,7 @@ use streamloom_device_api::HostBuffer;
 use streamloom_graph::{DType, Literal, Term, TermId, UnaryOp, bf16, f16};
 
 use super::elements::Cursor;
-use super::epilogue::{Epilogue, Input, Pass, Step};
+use super::epilogue::{Epilogue, Input, Instruction, Pass};
 use super::{lanes, vectorized};
 
 #[derive(Default)]
@@ -246,7 +246,7 @@ impl<'a> Machine<'a> {
     #[inline(always)]
     unsafe fn compute(&mut self, id: TermId, core: *const u8) {
         let steps = &self.epilogue.steps;
-        let Step { term, dtype, .. } = &steps[id.0];
+        let Instruction { term, dtype, .. } = &steps[id.0];
         // SAFETY: the conditions on `Machine`. Operands come earlier, so they are computed and are not
         // the step being written, and each is read as the type that it has.
         unsafe {
@@ -288,7 +288,7 @@ impl<'a> Machine<'a> {
     #[inline(always)]
     unsafe fn compute_here(&mut self, id: TermId, core: *const u8) {
         let steps = &self.epilogue.steps;
-        let (Step { term, dtype, .. }, of) = (&steps[id.0], |id: &TermId| steps[id.0].dtype);
+        let (Instruction { term, dtype, .. }, of) = (&steps[id.0], |id: &TermId| steps[id.0].dtype);
         let (dtype, is_single) =
             (*dtype, |dtype| matches!(dtype, DType::F16 | DType::BF16 | DType::F32));
         // SAFETY: as in `compute`.

@@ -6,7 +6,7 @@ use streamloom_graph::BinaryOp;
 use super::{CudaExpr, CudaStmt, Expr, Function, Id, Stmt, Type};
 
 /// A value that is used, and the type that it must have, if only one will do.
-type Operand = (Id, Option<Type>);
+type Expected = (Id, Option<Type>);
 
 /// Succeeds if every value is used within its scope, and as the type that it has.
 pub(super) fn check(function: &Function) -> Result<(), String> {
@@ -22,7 +22,7 @@ struct Checker<'f> {
     visible: Vec<bool>,
 }
 
-fn all(ty: Type, ids: impl IntoIterator<Item = Id>) -> Vec<Operand> {
+fn all(ty: Type, ids: impl IntoIterator<Item = Id>) -> Vec<Expected> {
     ids.into_iter().map(|id| (id, Some(ty))).collect()
 }
 
@@ -60,7 +60,7 @@ impl Checker<'_> {
         Ok(())
     }
 
-    fn operands(&self, stmt: &Stmt) -> Vec<Operand> {
+    fn operands(&self, stmt: &Stmt) -> Vec<Expected> {
         match *stmt {
             Stmt::Let(id) => self.operands_of(&self.function.exprs[id].0, self.ty(id)),
             Stmt::Declare(var, value) => all(self.ty(var), [value]),
@@ -83,7 +83,7 @@ impl Checker<'_> {
     }
 
     /// Those of an expression of type `ty`.
-    fn operands_of(&self, expr: &Expr, ty: Type) -> Vec<Operand> {
+    fn operands_of(&self, expr: &Expr, ty: Type) -> Vec<Expected> {
         match *expr {
             Expr::Literal(_) | Expr::Scalar(_) | Expr::Thread | Expr::Block(_) | Expr::Named => {
                 Vec::new()

@@ -14,23 +14,23 @@ pub(crate) struct Val<'b> {
 }
 
 /// A value, or an index that can be made into one.
-pub(crate) trait Operand<'b> {
+pub(crate) trait IntoVal<'b> {
     fn value(self, builder: &'b Builder) -> Val<'b>;
 }
 
-impl<'b> Operand<'b> for Val<'b> {
+impl<'b> IntoVal<'b> for Val<'b> {
     fn value(self, _: &'b Builder) -> Val<'b> {
         self
     }
 }
 
-impl<'b> Operand<'b> for u32 {
+impl<'b> IntoVal<'b> for u32 {
     fn value(self, builder: &'b Builder) -> Val<'b> {
         builder.index(self)
     }
 }
 
-impl<'b> Operand<'b> for &Dim {
+impl<'b> IntoVal<'b> for &Dim {
     fn value(self, builder: &'b Builder) -> Val<'b> {
         builder.size(self)
     }
@@ -54,7 +54,7 @@ impl<'b> Val<'b> {
         self.builder.pure(Expr::Unary(op, self.id), ty)
     }
 
-    pub fn binary(self, op: BinaryOp, other: impl Operand<'b>) -> Self {
+    pub fn binary(self, op: BinaryOp, other: impl IntoVal<'b>) -> Self {
         let (builder, other) = (self.builder, other.value(self.builder));
         match (op, self.constant(), other.constant()) {
             (BinaryOp::Add, Some(a), Some(b)) => builder.index(a.wrapping_add(b)),
@@ -75,19 +75,19 @@ impl<'b> Val<'b> {
         }
     }
 
-    pub fn less(self, other: impl Operand<'b>) -> Self {
+    pub fn less(self, other: impl IntoVal<'b>) -> Self {
         self.binary(BinaryOp::Less, other)
     }
 
-    pub fn min(self, other: impl Operand<'b>) -> Self {
+    pub fn min(self, other: impl IntoVal<'b>) -> Self {
         self.binary(BinaryOp::Min, other)
     }
 
-    pub fn max(self, other: impl Operand<'b>) -> Self {
+    pub fn max(self, other: impl IntoVal<'b>) -> Self {
         self.binary(BinaryOp::Max, other)
     }
 
-    pub fn equal(self, other: impl Operand<'b>) -> Self {
+    pub fn equal(self, other: impl IntoVal<'b>) -> Self {
         self.binary(BinaryOp::Equal, other)
     }
 
@@ -129,7 +129,7 @@ impl<'b> Val<'b> {
     }
 }
 
-impl<'b, T: Operand<'b>> ops::Rem<T> for Val<'b> {
+impl<'b, T: IntoVal<'b>> ops::Rem<T> for Val<'b> {
     type Output = Self;
     fn rem(self, other: T) -> Self {
         let other = other.value(self.builder);
@@ -143,7 +143,7 @@ impl<'b, T: Operand<'b>> ops::Rem<T> for Val<'b> {
 
 macro_rules! operators {
     ($($trait:ident $method:ident),*) => {$(
-        impl<'b, T: Operand<'b>> ops::$trait<T> for Val<'b> {
+        impl<'b, T: IntoVal<'b>> ops::$trait<T> for Val<'b> {
             type Output = Self;
             fn $method(self, other: T) -> Self {
                 self.binary(BinaryOp::$trait, other)
@@ -153,7 +153,7 @@ macro_rules! operators {
 }
 operators!(Add add, Sub sub, Mul mul, Div div);
 
-impl<'b, T: Operand<'b>> ops::BitXor<T> for Val<'b> {
+impl<'b, T: IntoVal<'b>> ops::BitXor<T> for Val<'b> {
     type Output = Self;
     fn bitxor(self, other: T) -> Self {
         self.binary(BinaryOp::Xor, other)

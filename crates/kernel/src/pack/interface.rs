@@ -7,7 +7,7 @@ use super::spec::{PackSpec, Scalar, ScalarKind, Text};
 use super::{Access, Checked, at};
 
 #[derive(Clone, Debug)]
-pub(super) struct Operand {
+pub(super) struct PackTensor {
     pub name: String,
     pub dtype: DType,
     pub shape: Vec<Expr>,
@@ -15,7 +15,7 @@ pub(super) struct Operand {
 
 #[derive(Debug)]
 pub(super) struct Output {
-    pub operand: Operand,
+    pub operand: PackTensor,
     pub access: Access,
     /// The input that it starts as.
     pub from: Option<usize>,
@@ -23,7 +23,7 @@ pub(super) struct Output {
 
 #[derive(Debug)]
 pub(super) struct Interface {
-    pub inputs: Vec<Operand>,
+    pub inputs: Vec<PackTensor>,
     pub outputs: Vec<Output>,
     pub scalars: Vec<Scalar>,
     /// Each symbol, with the input and the axis that give its value.
@@ -53,10 +53,10 @@ impl Scope {
         Expr::parse(&text.0, &self.integers).map_err(at(format_args!("`{field}`")))
     }
 
-    pub fn operand(&mut self, name: &str, dtype: DType, shape: &[Text]) -> Checked<Operand> {
+    pub fn operand(&mut self, name: &str, dtype: DType, shape: &[Text]) -> Checked<PackTensor> {
         self.declare(name)?;
         let shape = shape.iter().map(|size| self.parse("shape", size)).collect::<Checked<_>>();
-        Ok(Operand {
+        Ok(PackTensor {
             name: name.into(),
             dtype,
             shape: shape.map_err(at(format_args!("`{name}`")))?,
@@ -107,7 +107,7 @@ impl Interface {
             interface.outputs.push(Output { operand, access: output.access, from });
         }
         let any = Names(scope.integers.iter().map(|name| (name.clone(), Dim::ONE)).collect());
-        for Operand { name, shape, .. } in interface.operands() {
+        for PackTensor { name, shape, .. } in interface.operands() {
             if let Some(size) = shape.iter().find(|size| size.symbolic(&any).is_none()) {
                 let size = size.text();
                 return Err(format!(
@@ -118,7 +118,7 @@ impl Interface {
         Ok(interface)
     }
 
-    fn origin(&self, output: &Operand, access: Access, from: &str) -> Checked<usize> {
+    fn origin(&self, output: &PackTensor, access: Access, from: &str) -> Checked<usize> {
         let index = self.inputs.iter().position(|input| input.name == from);
         let index = index.ok_or_else(|| format!("there is no input `{from}`"))?;
         let input = &self.inputs[index];
@@ -130,7 +130,7 @@ impl Interface {
     }
 
     /// The inputs, then the outputs.
-    pub fn operands(&self) -> impl Iterator<Item = &Operand> {
+    pub fn operands(&self) -> impl Iterator<Item = &PackTensor> {
         self.inputs.iter().chain(self.outputs.iter().map(|output| &output.operand))
     }
 
@@ -166,7 +166,7 @@ impl Interface {
         for (name, (input, axis)) in &self.symbols.0 {
             names.add(name, inputs[*input].1[*axis].clone());
         }
-        let size = |operand: &Operand, size: &Expr| {
+        let size = |operand: &PackTensor, size: &Expr| {
             let (name, text) = (&operand.name, size.text());
             let dim = size.symbolic(&names).filter(|dim| !dim.overflowed());
             let dim = dim.ok_or_else(|| {

@@ -8,7 +8,7 @@ use streamloom_device_api::{Code, Dialect};
 use super::expr::{Expr, Names, is_identifier, is_identifier_part};
 use super::geometry::{BLOCK, DEVICE, GRID};
 use super::host::HostFunction;
-use super::interface::{Interface, Operand, Scope};
+use super::interface::{Interface, PackTensor, Scope};
 use super::spec::{ScalarKind, Source, Text, TileSpec, VariantSpec};
 use super::{Checked, as_text, at};
 
@@ -27,7 +27,7 @@ pub(super) struct Recipe {
     pub block: Vec<Expr>,
     pub grid: Vec<Expr>,
     pub shared_bytes: Option<Expr>,
-    pub workspaces: Vec<Operand>,
+    pub workspaces: Vec<PackTensor>,
     constants: Names<Expr>,
     pub arguments: Vec<Argument>,
     pub flops: Option<Expr>,
@@ -191,7 +191,7 @@ fn cuda(spec: &VariantSpec) -> Checked<Option<Code>> {
 fn arguments(
     given: Option<&[String]>,
     interface: &Interface,
-    workspaces: &[Operand],
+    workspaces: &[PackTensor],
     scope: &Scope,
 ) -> Checked<Vec<Argument>> {
     let operands: Vec<_> = interface.operands().chain(workspaces).collect();

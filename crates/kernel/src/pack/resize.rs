@@ -10,7 +10,7 @@ use super::geometry::{Geometry, Room, count, within as limited};
 use super::host::{HostLaunch, Passed};
 use super::recipe::{Argument, Integer, Recipe};
 use super::{Access, Checked, Pack, at, within};
-use crate::{Cost, Error, Resized, Result, Step, StepWork, Use};
+use crate::{Cost, Error, LaunchWork, Resized, Result, SizedLaunch, Use};
 
 type Shaped = (DType, Vec<usize>);
 
@@ -197,9 +197,9 @@ impl Pack {
             ..Cost::default()
         };
         let uses = buffers.iter().map(|&operand| self.usage(operand)).collect();
-        let work = StepWork::Kernel { kernel: Arc::new(kernel), grid, scalars };
+        let work = LaunchWork::Kernel { kernel: Arc::new(kernel), grid, scalars };
         let scratch = (first_scratch..shapes.len()).map(bytes).collect::<Result<_>>()?;
-        Ok(Resized { scratch, steps: vec![Step { work, uses, cost }] })
+        Ok(Resized { scratch, launches: vec![SizedLaunch { work, uses, cost }] })
     }
 
     fn floats(&self) -> Names<f64> {
@@ -271,7 +271,7 @@ impl Pack {
 
 #[derive(Default)]
 struct Arguments {
-    /// Operand numbers.
+    /// PackTensor numbers.
     buffers: Vec<usize>,
     scalars: Vec<u32>,
     parameters: Vec<Parameter>,

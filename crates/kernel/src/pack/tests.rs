@@ -5,7 +5,7 @@ use streamloom_device_api::{Code, Kernel, Parameter};
 use streamloom_graph::DType::{F32, I32};
 
 use super::*;
-use crate::{Resized, StepWork};
+use crate::{LaunchWork, Resized};
 
 /// A transposition in two-dimensional tiles.
 fn sample() -> Json {
@@ -55,8 +55,8 @@ fn launch(
     device: &DeviceInfo,
     shape: [usize; 2],
 ) -> (Arc<Kernel>, [u32; 3], Vec<u32>) {
-    match resize(pack, device, shape).unwrap().steps.remove(0).work {
-        StepWork::Kernel { kernel, grid, scalars } => (kernel, grid, scalars),
+    match resize(pack, device, shape).unwrap().launches.remove(0).work {
+        LaunchWork::Kernel { kernel, grid, scalars } => (kernel, grid, scalars),
         other => panic!("{other:?}"),
     }
 }
@@ -105,13 +105,15 @@ fn arguments_and_constants_are_laid_out() {
 #[test]
 fn no_work_is_no_launch() {
     let h100 = DeviceInfo::h100();
-    assert!(resize(&flip(), &h100, [0, 9]).unwrap().steps.is_empty());
+    assert!(resize(&flip(), &h100, [0, 9]).unwrap().launches.is_empty());
     let pack = edited(
         "/outputs/0",
         json!({ "name": "y", "type": "int32", "shape": [1], "access": "atomic" }),
     )
     .unwrap();
-    assert!(pack.resize(&h100, &[(F32, vec![0, 9])], &[(I32, vec![1])]).unwrap().steps.is_empty());
+    assert!(
+        pack.resize(&h100, &[(F32, vec![0, 9])], &[(I32, vec![1])]).unwrap().launches.is_empty()
+    );
 }
 
 #[test]

@@ -130,7 +130,7 @@ fn generate_as(is_general: bool, request: Request) -> Result<Generated> {
         Kind::Winograd(it) => match &it.phase {
             Phase::Input => winograd::input(cx, it),
             Phase::Output(products) => winograd::output(cx, it, products),
-            Phase::Whole => unreachable!("a device runs it in stages"),
+            Phase::Whole => unreachable!("a device runs it as several launches"),
         },
     };
     print_kernel(&b, problem.name(), threads, grid, device)

@@ -93,7 +93,7 @@ pub(crate) fn tile_count(side: u32, [batch, m, n]: [&Dim; 3]) -> Dim {
 }
 
 /// One block's work.
-struct Block<'b> {
+struct TileBlock<'b> {
     cx: Context<'b>,
     tile: Tile,
     ty: Type,
@@ -107,7 +107,7 @@ pub(super) fn build<'b>(cx: Context<'b>, product: &'b Product, then: Sequel<'_, 
     let tile = Tile::choose(cx, ty, &extents);
     let [.., k] = &extents;
     tiles::cover(cx, product, [tile.side; 2], tile.threads(), |region| {
-        let block = Block { cx, tile, ty, region };
+        let block = TileBlock { cx, tile, ty, region };
         let feeds = Feed::pair(&block, product, product.sides(cx.problem).map(|side| side.0));
 
         let wide = cx.is_wide_along(&cx.problem.store, &block.region.edges[1].axes, &[]);
@@ -123,7 +123,7 @@ pub(super) fn build<'b>(cx: Context<'b>, product: &'b Product, then: Sequel<'_, 
     })
 }
 
-impl<'b> Block<'b> {
+impl<'b> TileBlock<'b> {
     /// This thread's sums, by rows. Its runs lie a panel apart.
     fn multiply(&self, shared: ArrayId, feeds: &[Feed<'b>; 2], k: &Dim) -> Vec<Val<'b>> {
         let (b, tile) = (self.cx.b, self.tile);

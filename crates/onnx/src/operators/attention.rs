@@ -5,7 +5,7 @@
 use streamloom_graph::{Builder, DType, Dim, Reduction, Scalar, Value};
 
 use super::compose::{counting, number, padded, sizes_of, widened, with_unit_axes};
-use super::loops::{Step, recurrence};
+use super::loops::{TimeStep, recurrence};
 use super::normalization::softmax_along;
 use super::table::OutputType::Like;
 use super::table::{Table, operator};
@@ -125,8 +125,8 @@ fn attention(n: &mut Node) -> Result<Vec<Value>> {
     let y = n.g.reshape(y, [&shape[..3], &n.shape(y)[4..]].concat())?;
     let mut outputs = vec![as_given(n.g, y, n.input(0)?)?, k, v];
     if n.outputs > 3 {
-        let stage = n.g.cast([scores, capped, masked, weights][shown], given)?;
-        outputs.push(n.g.reshape(stage, shape)?);
+        let shown = n.g.cast([scores, capped, masked, weights][shown], given)?;
+        outputs.push(n.g.reshape(shown, shape)?);
     }
     Ok(outputs)
 }
@@ -135,7 +135,7 @@ fn attention(n: &mut Node) -> Result<Vec<Value>> {
 /// the scores, so a score that is NaN stays so.
 struct Masks {
     /// The mask that was given, and the positions of the queries and of the keys.
-    given: Value,
+    given: Option<Value>,
     query: Value,
     key: Value,
     /// How many keys of each batch are not padding.
@@ -152,18 +152,17 @@ impl Masks {
         if past.is_none() && n.optional(3).or(n.optional(6)).is_none() {
             return Ok(None);
         }
-        let mut given = number(n.g, 0.0)?;
-        if let Some(mask) = n.optional(3) {
-            given = mask;
+        let given = n.optional(3).map(|mut mask| {
             // From opset 24, a short mask hides the keys that it does not reach.
             if let (24.., [outer @ .., width]) = (n.opset, &n.shape(mask)[..]) {
                 n.g.require_at_most(width, total, "the mask cannot be longer than the keys")?;
                 let hidden = if n.g.dtype(mask) == DType::Bool { 0.0 } else { f64::NEG_INFINITY };
-                given = padded(n.g, mask, outer.len(), [Dim::ZERO, total - width], hidden)?;
+                mask = padded(n.g, mask, outer.len(), [Dim::ZERO, total - width], hidden)?;
             }
-            given = n.g.broadcast(given, shape)?;
-            given = grouped(n.g, given, groups)?;
-        }
+            mask = n.g.broadcast(mask, shape)?;
+            grouped(n.g, mask, groups)
+        });
+        let given = given.transpose()?;
         let query = counting(n.g, len, 1)?;
         let key = n.g.iota(total)?;
         let lengths = n.optional(6).map(|lengths| {
@@ -181,17 +180,23 @@ impl Masks {
         function: impl for<'a> FnOnce(Scalar<'a>, Scalar<'a>) -> Scalar<'a>,
     ) -> Result<Value> {
         let lengths = self.lengths.map_or_else(|| number(g, 0.0), Ok)?;
-        let inputs = [scores, self.given, self.query, self.key, lengths];
+        let given = self.given.map_or_else(|| number(g, 0.0), Ok)?;
+        let inputs = [scores, given, self.query, self.key, lengths];
         Ok(g.map(inputs, |[score, mask, query, key, length]| {
-            let mut bias = match mask.dtype() {
-                DType::Bool => mask.select(score.constant(0), f64::NEG_INFINITY),
-                _ => mask.cast(score.dtype()),
-            };
+            let mut bias = score.constant(0);
+            if mask.dtype() == DType::Bool {
+                bias = mask.select(bias, f64::NEG_INFINITY);
+            }
             if let Some(past) = &self.past {
                 bias = key.less_or_equal(query + past).select(bias, f64::NEG_INFINITY);
             }
             if self.lengths.is_some() {
                 bias = key.cast(length.dtype()).less(length).select(bias, f64::NEG_INFINITY);
+            }
+            if self.given.is_some() && mask.dtype() != DType::Bool {
+                let is_alone = self.past.is_none() && self.lengths.is_none();
+                let mask = mask.cast(score.dtype());
+                bias = if is_alone { mask } else { mask + bias };
             }
             function(score, bias)
         })?)
@@ -235,8 +240,8 @@ fn linear(n: &mut Node) -> Result<Vec<Value>> {
     let state = n.g.broadcast(state, &[&batch, &groups, &features, &width].map(Dim::clone))?;
 
     let item = [&n.shape(items[0])[1..4], std::slice::from_ref(&width)].concat();
-    let all = Step { state: &[state], items: &items, shared: &[] };
-    let (last, y) = recurrence(n, all, &item, &|g, Step { state, items, .. }| {
+    let all = TimeStep { state: &[state], items: &items, shared: &[] };
+    let (last, y) = recurrence(n, all, &item, &|g, TimeStep { state, items, .. }| {
         let (mut state, [query, key, mut value]) = (state[0], [0, 1, 2].map(|at| items[at]));
         if decays {
             state = g.map([state, items[3]], |[state, decay]| state * decay.exp())?;

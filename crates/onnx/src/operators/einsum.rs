@@ -18,7 +18,7 @@ enum Label {
 }
 
 /// A tensor with a distinct label for each axis.
-struct Operand {
+struct Labelled {
     value: Value,
     labels: Vec<Label>,
 }
@@ -73,7 +73,7 @@ fn parse_equation(equation: &str, ranks: &[usize]) -> Result<(Vec<Vec<Label>>, V
     Ok((inputs, output))
 }
 
-impl Operand {
+impl Labelled {
     /// Takes the diagonal of axes that share a label. Leaves out axes of size 1, which broadcast.
     fn new(g: &mut Builder, x: Value, given: &[Label]) -> Result<Self> {
         let (sizes, mut labels, mut shape) = (g.shape(x).to_vec(), Vec::new(), Vec::<Dim>::new());
@@ -166,12 +166,12 @@ fn einsum(n: &mut Node) -> Result<Vec<Value>> {
         (n.all_inputs()?, required("equation", n.attributes.string("equation")?)?);
     let ranks: Vec<usize> = inputs.iter().map(|x| n.g.shape(*x).len()).collect();
     let (labels, output) = parse_equation(&equation, &ranks)?;
-    let operands = inputs.iter().zip(&labels).map(|(x, labels)| Operand::new(n.g, *x, labels));
+    let operands = inputs.iter().zip(&labels).map(|(x, labels)| Labelled::new(n.g, *x, labels));
     let mut rest = operands.collect::<Result<Vec<_>>>()?;
     let mut product = rest.remove(0);
     while !rest.is_empty() {
         // An outer product is put off for as long as possible.
-        let shares = |other: &Operand| other.labels.iter().any(|it| product.labels.contains(it));
+        let shares = |other: &Labelled| other.labels.iter().any(|it| product.labels.contains(it));
         let next = rest.remove(rest.iter().position(shares).unwrap_or(0));
         let mut needed: Vec<Label> =
             rest.iter().flat_map(|it| &it.labels).chain(&output).copied().collect();

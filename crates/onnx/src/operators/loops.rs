@@ -158,7 +158,7 @@ pub(super) fn counted_loop(
 }
 
 /// What one step of a [`recurrence`] works with.
-pub(super) struct Step<'a> {
+pub(super) struct TimeStep<'a> {
     pub state: &'a [Value],
     /// Each sequence's item.
     pub items: &'a [Value],
@@ -166,7 +166,7 @@ pub(super) struct Step<'a> {
 }
 
 /// Gives the next state, whose shapes must stay the same, and an item of the result.
-type Stepper<'a> = &'a dyn Fn(&mut Builder, Step) -> Result<(Vec<Value>, Value)>;
+type Stepper<'a> = &'a dyn Fn(&mut Builder, TimeStep) -> Result<(Vec<Value>, Value)>;
 
 /// The steps in one trip of a recurrence's loop. Each trip costs a wait for the host and a copy of the
 /// loop's arguments.
@@ -178,7 +178,7 @@ const BLOCK: usize = 16;
 /// One loop takes whole blocks of steps. What is left over needs another only if the length is symbolic.
 pub(super) fn recurrence(
     n: &mut Node,
-    Step { state, items: sequences, shared }: Step,
+    TimeStep { state, items: sequences, shared }: TimeStep,
     item: &[Dim],
     step: Stepper,
 ) -> Result<(Vec<Value>, Value)> {
@@ -195,7 +195,7 @@ pub(super) fn recurrence(
             continue;
         }
         let items = sequences.iter().map(|x| Ok(n.g.split(*x, 0, &sizes)?[at]));
-        let all = Step { state: &state, items: &items.collect::<Result<Vec<_>>>()?, shared };
+        let all = TimeStep { state: &state, items: &items.collect::<Result<Vec<_>>>()?, shared };
         let (last, items) = match trips.constant() {
             Some(1) => unrolled(n.g, all, steps, step)?,
             _ => in_blocks(n, all, (&trips, steps), step)?,
@@ -212,7 +212,7 @@ pub(super) fn recurrence(
 /// A recurrence over sequences of `steps` items, with no loop.
 fn unrolled(
     g: &mut Builder,
-    all: Step,
+    all: TimeStep,
     steps: usize,
     step: Stepper,
 ) -> Result<(Vec<Value>, Value)> {
@@ -220,7 +220,7 @@ fn unrolled(
     for at in 0..steps {
         let at = g.constant(Tensor::scalar(at as i64))?;
         let items = all.items.iter().map(|x| g.gather(*x, at, 0)).collect::<Result<Vec<_>, _>>()?;
-        let (next, item) = step(g, Step { state: &state, items: &items, shared: all.shared })?;
+        let (next, item) = step(g, TimeStep { state: &state, items: &items, shared: all.shared })?;
         results.push(with_unit_axes(g, item, 1, 0)?);
         state = next;
     }
@@ -230,7 +230,7 @@ fn unrolled(
 /// A recurrence as a loop of `trips` trips, which takes `steps` steps in each.
 fn in_blocks(
     n: &mut Node,
-    all: Step,
+    all: TimeStep,
     (trips, steps): (&Dim, usize),
     step: Stepper,
 ) -> Result<(Vec<Value>, Value)> {
@@ -246,7 +246,7 @@ fn in_blocks(
         let items = blocks?.into_iter().map(|x| g.gather(x, number, 0));
         let items = items.collect::<Result<Vec<_>, _>>()?;
         let (next, items) =
-            unrolled(g, Step { state: &state, items: &items, shared: &shared? }, steps, step)?;
+            unrolled(g, TimeStep { state: &state, items: &items, shared: &shared? }, steps, step)?;
         Ok((None, [next, vec![items]].concat()))
     })?;
     // The shapes are known, so what follows need not depend on sizes that the loop reports.

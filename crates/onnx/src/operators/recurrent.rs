@@ -6,7 +6,7 @@
 use streamloom_graph::{Builder, DType, Dim, Scalar, Value};
 
 use super::compose::{counting, part, reversed, sizes_of};
-use super::loops::{Step, recurrence};
+use super::loops::{TimeStep, recurrence};
 use super::math::{exp_m1, sigmoid, softplus};
 use super::table::{Table, operator};
 use crate::node::Node;
@@ -169,7 +169,7 @@ fn recurrent(n: &mut Node, cell: Cell, defaults: &[&str]) -> Result<Vec<Value>> 
         state.push(n.g.broadcast(first, &shape)?);
     }
 
-    let all = Step { state: &state, items: &items, shared: &shared };
+    let all = TimeStep { state: &state, items: &items, shared: &shared };
     let (last, y) = recurrence(n, all, &shape, &|g, step| layer.step(g, &step))?;
     let y = directed(n.g, y, backwards)?;
     let y = if batch_first { n.g.transpose(y, &[2, 0, 1, 3])? } else { y };
@@ -197,7 +197,7 @@ fn add(g: &mut Builder, a: Value, b: Value) -> Result<Value> {
 }
 
 impl Layer {
-    fn step(&self, g: &mut Builder, step: &Step) -> Result<(Vec<Value>, Value)> {
+    fn step(&self, g: &mut Builder, step: &TimeStep) -> Result<(Vec<Value>, Value)> {
         let (x, state, weights) = (step.items[0], step.state, step.shared[0]);
         let extra = step.shared.get(1).copied();
         let mut next = match self.cell {

@@ -1,6 +1,6 @@
 //! The operators that spread each element of their input over a window.
 
-use streamloom_graph::{Builder, DType, Dim, Op, Value, Window};
+use streamloom_graph::{Builder, DType, Dim, Value, Window};
 
 use super::compose::{blend, counting, reversed, sizes_of};
 use super::convolution::{biased, groups};
@@ -43,27 +43,9 @@ fn conv_transpose(n: &mut Node) -> Result<Vec<Value>> {
         window.size == window.stride && start + len == &inputs[axis] * window.stride
     };
     let suits_phases = windows.iter().all(has_even_phases)
-        && ((0..windows.len()).all(needs_no_padding) || is_finite_constant(n.g, weights)?);
+        && ((0..windows.len()).all(needs_no_padding) || n.g.follows_from_finite_constants(weights));
     let build = if suits_phases { by_phases } else { by_columns };
     Ok(vec![build(n, groups, &windows, &kept)?])
-}
-
-fn is_finite_constant(g: &Builder, value: Value) -> Result<bool> {
-    // Only a finished graph shows a large constant's bytes, and sharing them copies nothing.
-    let mut alone = Builder::new();
-    let Some(shared) = alone.share_constant(g, value)? else { return Ok(false) };
-    let graph = alone.finish();
-    let Op::Constant(bytes) = &graph.nodes()[shared.index()].op else { return Ok(false) };
-    // The exponent's bits, which are all set in NaN and the infinities, lie in the last two bytes.
-    let dtype = g.dtype(value);
-    let exponent: u16 = match dtype {
-        DType::F16 => 0x7c00,
-        DType::BF16 | DType::F32 => 0x7f80,
-        DType::F64 => 0x7ff0,
-        _ => return Ok(true),
-    };
-    let mut tops = bytes.chunks_exact(dtype.size()).filter_map(<[u8]>::last_chunk);
-    Ok(tops.all(|top| u16::from_le_bytes(*top) & exponent != exponent))
 }
 
 /// One product gives what each element of the input adds at each tap, and the overlaps are summed.

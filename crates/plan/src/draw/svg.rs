@@ -5,7 +5,7 @@ const WIDTH: f64 = 1100.0;
 const LEFT: f64 = 76.0;
 const RIGHT: f64 = WIDTH - 28.0;
 const TOP: f64 = 62.0;
-/// The height of a stream's row and of a task in it.
+/// The height of a stream's row and of a command in it.
 const LANE: f64 = 34.0;
 const BAR: f64 = 20.0;
 const ARENA: f64 = 190.0;
@@ -92,35 +92,38 @@ pub(crate) fn svg(plan: &Plan) -> String {
     for stream in 0..summary.streams {
         out += &text(LEFT - 8.0, lane(stream) + 15.0, "end", &format!("stream {stream}"));
     }
-    for task in &plan.tasks {
-        let stream = task.position.stream.index();
-        let title = format!("{}: {}", task.label, show_time(task.times[1] - task.times[0]));
+    for command in &plan.commands {
+        let stream = command.position.stream.index();
+        let title =
+            format!("{}: {}", command.label, show_time(command.times[1] - command.times[0]));
         out += &bar(
-            task.times.map(x),
+            command.times.map(x),
             lane(stream),
             BAR,
-            if task.cost.is_some() { colour(stream) } else { "#bbb" },
+            if command.cost.is_some() { colour(stream) } else { "#bbb" },
             &title,
         );
     }
-    for (task, earlier) in
-        plan.tasks.iter().flat_map(|task| task.waits.iter().map(move |id| (task, &plan.tasks[*id])))
+    for (command, earlier) in plan
+        .commands
+        .iter()
+        .flat_map(|command| command.waits.iter().map(move |id| (command, &plan.commands[*id])))
     {
-        let [from, to] = [earlier, task].map(|it| lane(it.position.stream.index()) + BAR / 2.0);
-        out += &line([x(earlier.times[1]), from], [x(task.times[0]), to], "wait");
+        let [from, to] = [earlier, command].map(|it| lane(it.position.stream.index()) + BAR / 2.0);
+        out += &line([x(earlier.times[1]), from], [x(command.times[0]), to], "wait");
     }
 
     let top = plan
-        .blocks
+        .values
         .iter()
-        .map(|block| block.offset + block.bytes)
+        .map(|value| value.offset + value.bytes)
         .fold(summary.peak_live_bytes.max(1), u64::max);
     let y = |offset: u64| bottom - offset as f64 / top as f64 * ARENA;
-    for block in &plan.blocks {
+    for value in &plan.values {
         let (upper, title) =
-            (y(block.offset + block.bytes), format!("{}: {}", block.name, show_bytes(block.bytes)));
+            (y(value.offset + value.bytes), format!("{}: {}", value.name, show_bytes(value.bytes)));
         out +=
-            &bar(block.times.map(x), upper, y(block.offset) - upper, colour(block.stream), &title);
+            &bar(value.times.map(x), upper, y(value.offset) - upper, colour(value.stream), &title);
     }
     out += &line([LEFT, y(summary.peak_live_bytes)], [RIGHT, y(summary.peak_live_bytes)], "peak");
     out += &text(LEFT - 8.0, arena_top + 10.0, "end", &show_bytes(top));

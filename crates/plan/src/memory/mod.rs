@@ -8,7 +8,7 @@ mod sweep;
 use streamloom_device_api::{ByteRange, Limits, SlotId};
 
 use crate::schedule::Waits;
-use crate::workload::{TaskId, Workload};
+use crate::workload::{CommandId, Workload};
 
 /// Up to this many values are packed by comparing every two, which is tighter than a sweep.
 const MAX_COMPARED: usize = 4096;
@@ -47,8 +47,8 @@ impl Packing {
         let items: Vec<Item> = (values.iter().enumerate())
             .filter_map(|(value, it)| {
                 let (starts, ends) = (
-                    it.users.iter().map(|task| ticks[*task][0]),
-                    it.users.iter().map(|task| ticks[*task][1]),
+                    it.users.iter().map(|command| ticks[*command][0]),
+                    it.users.iter().map(|command| ticks[*command][1]),
                 );
                 Some(Item {
                     value,
@@ -102,9 +102,9 @@ impl Packing {
 }
 
 /// The users that no other precedes, and those that no other follows.
-fn outermost(users: &[TaskId], waits: &Waits) -> (Vec<TaskId>, Vec<TaskId>) {
-    let frontier = |covers: &dyn Fn(TaskId, TaskId) -> bool| {
-        users.iter().fold(Vec::new(), |mut kept: Vec<TaskId>, &user| {
+fn outermost(users: &[CommandId], waits: &Waits) -> (Vec<CommandId>, Vec<CommandId>) {
+    let frontier = |covers: &dyn Fn(CommandId, CommandId) -> bool| {
+        users.iter().fold(Vec::new(), |mut kept: Vec<CommandId>, &user| {
             if !kept.iter().any(|other| covers(*other, user)) {
                 kept.retain(|other| !covers(user, *other));
                 kept.push(user);

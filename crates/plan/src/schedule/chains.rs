@@ -7,30 +7,30 @@ use petgraph::algo::maximum_matching;
 use petgraph::graph::{NodeIndex, UnGraph};
 
 use super::MultiStreamPlan;
-use crate::workload::TaskId;
+use crate::workload::CommandId;
 use crate::{Error, MAX_STREAMS, Result};
 
-/// The reduction takes memory and time that grow with the square of the tasks.
+/// The reduction takes memory and time that grow with the square of the commands.
 const MAX_TASKS: usize = 4096;
 
-/// For each task, one bit for each task that it depends on, however indirectly.
+/// For each command, one bit for each command that it depends on, however indirectly.
 struct Ancestors(Vec<Vec<u64>>);
 
 impl Ancestors {
-    fn has(bits: &[u64], task: TaskId) -> bool {
-        bits[task / 64] >> (task % 64) & 1 == 1
+    fn has(bits: &[u64], command: CommandId) -> bool {
+        bits[command / 64] >> (command % 64) & 1 == 1
     }
 
-    /// Also returns each task's successors in the transitive reduction.
-    fn new(dependencies: &[Vec<TaskId>]) -> (Self, Vec<Vec<TaskId>>) {
+    /// Also returns each command's successors in the transitive reduction.
+    fn new(dependencies: &[Vec<CommandId>]) -> (Self, Vec<Vec<CommandId>>) {
         let mut all: Vec<Vec<u64>> = Vec::with_capacity(dependencies.len());
         let mut successors = vec![Vec::new(); dependencies.len()];
-        for (task, earlier) in dependencies.iter().enumerate() {
+        for (command, earlier) in dependencies.iter().enumerate() {
             let mut bits = vec![0u64; dependencies.len().div_ceil(64)];
             // Latest first, so that an edge is seen after any path that makes it redundant.
             for &other in earlier.iter().rev() {
                 if !Self::has(&bits, other) {
-                    successors[other].push(task);
+                    successors[other].push(command);
                     bits.iter_mut().zip(&all[other]).for_each(|(bits, more)| *bits |= more);
                     bits[other / 64] |= 1 << (other % 64);
                 }
@@ -42,8 +42,8 @@ impl Ancestors {
 }
 
 impl MultiStreamPlan {
-    /// Each task's `dependencies` are earlier tasks, in ascending order.
-    pub fn fully_concurrent(dependencies: &[Vec<TaskId>]) -> Result<Self> {
+    /// Each command's `dependencies` are earlier commands, in ascending order.
+    pub fn fully_concurrent(dependencies: &[Vec<CommandId>]) -> Result<Self> {
         let len = dependencies.len();
         let too_many = |count, what, limit| {
             Error::Unsupported(format!(
@@ -54,15 +54,16 @@ impl MultiStreamPlan {
             return Err(too_many(len, "commands", MAX_TASKS));
         }
         let (ancestors, successors) = Ancestors::new(dependencies);
-        let edges = successors.iter().enumerate().flat_map(|(task, later)| {
-            later.iter().map(move |other| (task as u32, (len + other) as u32))
+        let edges = successors.iter().enumerate().flat_map(|(command, later)| {
+            later.iter().map(move |other| (command as u32, (len + other) as u32))
         });
         let graph = UnGraph::<(), ()>::from_edges(edges);
         let matching = maximum_matching(&graph);
-        let mut previous: Vec<Option<TaskId>> =
-            (0..len).map(|task| Some(matching.mate(NodeIndex::new(len + task))?.index())).collect();
+        let mut previous: Vec<Option<CommandId>> = (0..len)
+            .map(|command| Some(matching.mate(NodeIndex::new(len + command))?.index()))
+            .collect();
 
-        // Stream 0 should end in a task that nothing follows, or joining costs one more wait. Taking
+        // Stream 0 should end in a command that nothing follows, or joining costs one more wait. Taking
         // over a successor from its partner keeps the matching as large.
         let mut end = 0;
         while let Some(later) = successors.get(end).filter(|later| !later.is_empty()) {
@@ -74,19 +75,20 @@ impl MultiStreamPlan {
 
         // A chain may take over a stream whose last chain is ordered before it anyway.
         let mut continues = vec![false; len];
-        previous.iter().flatten().for_each(|task| continues[*task] = true);
-        let (mut stream_of, mut tails): (Vec<usize>, Vec<TaskId>) =
+        previous.iter().flatten().for_each(|command| continues[*command] = true);
+        let (mut stream_of, mut tails): (Vec<usize>, Vec<CommandId>) =
             (Vec::with_capacity(len), Vec::new());
-        for (task, previous) in previous.iter().enumerate() {
-            let is_free =
-                |tail: &TaskId| !continues[*tail] && Ancestors::has(&ancestors.0[task], *tail);
+        for (command, previous) in previous.iter().enumerate() {
+            let is_free = |tail: &CommandId| {
+                !continues[*tail] && Ancestors::has(&ancestors.0[command], *tail)
+            };
             let stream = previous
                 .map(|previous| stream_of[previous])
                 .or_else(|| tails.iter().position(is_free));
             stream_of.push(stream.unwrap_or(tails.len()));
             match stream {
-                Some(stream) => tails[stream] = task,
-                None => tails.push(task),
+                Some(stream) => tails[stream] = command,
+                None => tails.push(command),
             }
         }
         if tails.len() > MAX_STREAMS {

@@ -1,10 +1,10 @@
-//! A list scheduler: the task with the longest path still ahead of it goes first, on the stream where
+//! A list scheduler: the command with the longest path still ahead of it goes first, on the stream where
 //! it can start soonest.
 
 use super::MultiStreamPlan;
-use crate::workload::{TaskId, Workload};
+use crate::workload::{CommandId, Workload};
 
-/// How many of a stream's latest tasks to look behind for idle time. It keeps scheduling linear.
+/// How many of a stream's latest commands to look behind for idle time. It keeps scheduling linear.
 const LOOK_BACK: usize = 32;
 
 #[derive(Clone, Copy)]
@@ -14,47 +14,47 @@ struct Booking {
 }
 
 impl MultiStreamPlan {
-    /// Spreads the tasks over at most `cap` streams. Work that crosses streams starts `wait_us` later.
-    /// With `priority`, tasks are taken in that order instead.
+    /// Spreads the commands over at most `cap` streams. Work that crosses streams starts `wait_us` later.
+    /// With `priority`, commands are taken in that order instead.
     pub fn listed(
         workload: &Workload,
         cap: usize,
         wait_us: f64,
-        priority: Option<&[TaskId]>,
+        priority: Option<&[CommandId]>,
     ) -> Self {
-        let (tasks, dependencies) = (&workload.tasks, &workload.dependencies);
-        // A measured time may be zero, and a task must still end after it starts.
-        let time = |task: TaskId| tasks[task].estimate.time_us.max(1e-3);
-        let mut ahead = vec![0.0f64; tasks.len()];
-        for task in (0..tasks.len()).rev() {
-            ahead[task] += time(task);
-            for earlier in &dependencies[task] {
-                ahead[*earlier] = ahead[*earlier].max(ahead[task]);
+        let (commands, dependencies) = (&workload.commands, &workload.dependencies);
+        // A measured time may be zero, and a command must still end after it starts.
+        let time = |command: CommandId| commands[command].estimate.time_us.max(1e-3);
+        let mut ahead = vec![0.0f64; commands.len()];
+        for command in (0..commands.len()).rev() {
+            ahead[command] += time(command);
+            for earlier in &dependencies[command] {
+                ahead[*earlier] = ahead[*earlier].max(ahead[command]);
             }
         }
         let by_path = || {
-            let mut order: Vec<TaskId> = (0..tasks.len()).collect();
+            let mut order: Vec<CommandId> = (0..commands.len()).collect();
             order.sort_by(|a, b| ahead[*b].total_cmp(&ahead[*a]));
             order
         };
-        let mut order = priority.map_or_else(by_path, <[TaskId]>::to_vec);
+        let mut order = priority.map_or_else(by_path, <[CommandId]>::to_vec);
 
-        // The run ends on stream 0, so its final chain of tasks costs one more wait on any other.
-        let follows = |pair: &[TaskId]| dependencies[pair[1]].contains(&pair[0]);
+        // The run ends on stream 0, so its final chain of commands costs one more wait on any other.
+        let follows = |pair: &[CommandId]| dependencies[pair[1]].contains(&pair[0]);
         let final_chain = order.windows(2).rposition(|pair| !follows(pair)).map_or(0, |at| at + 1);
 
         let mut streams: Vec<Vec<Booking>> = vec![Vec::new()];
-        let mut booked = vec![Booking { start: 0.0, end: 0.0 }; tasks.len()];
-        let mut stream_of = vec![0; tasks.len()];
-        for (rank, &task) in order.iter().enumerate() {
+        let mut booked = vec![Booking { start: 0.0, end: 0.0 }; commands.len()];
+        let mut stream_of = vec![0; commands.len()];
+        for (rank, &command) in order.iter().enumerate() {
             let offers = streams.iter().enumerate().map(|(stream, bookings)| {
                 let delay = |other: usize| if other == stream { 0.0 } else { wait_us };
-                let inputs = dependencies[task]
+                let inputs = dependencies[command]
                     .iter()
                     .map(|earlier| booked[*earlier].end + delay(stream_of[*earlier]));
                 let (start, position) =
-                    first_gap(bookings, inputs.fold(delay(0), f64::max), time(task));
-                let waits = dependencies[task]
+                    first_gap(bookings, inputs.fold(delay(0), f64::max), time(command));
+                let waits = dependencies[command]
                     .iter()
                     .filter(|earlier| stream_of[**earlier] != stream)
                     .count();
@@ -63,8 +63,9 @@ impl MultiStreamPlan {
             });
             let best = offers.min_by(|a, b| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1)));
             let (_, _, start, stream, position) = best.expect("there is always a stream");
-            (booked[task], stream_of[task]) = (Booking { start, end: start + time(task) }, stream);
-            streams[stream].insert(position, booked[task]);
+            (booked[command], stream_of[command]) =
+                (Booking { start, end: start + time(command) }, stream);
+            streams[stream].insert(position, booked[command]);
             if stream + 1 == streams.len() && streams.len() < cap {
                 streams.push(Vec::new());
             }

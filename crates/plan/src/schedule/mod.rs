@@ -1,4 +1,4 @@
-//! Gives each task a stream and a place in it.
+//! Gives each command a stream and a place in it.
 
 mod chains;
 mod list;
@@ -8,19 +8,19 @@ mod waits;
 
 use streamloom_device_api::Command;
 
-use crate::workload::{TaskId, Workload};
+use crate::workload::{CommandId, Workload};
 use crate::{Error, KernelInfo, Partition, Result};
 
 pub(crate) use serial::{StaticPlan, peak_live_bytes};
 pub(crate) use simulate::{Timeline, critical_path_us, simulate};
 pub(crate) use waits::Waits;
 
-/// Tasks spread over streams.
+/// Commands spread over streams.
 #[derive(Clone, Debug)]
 pub(crate) struct MultiStreamPlan {
-    /// Every task, each after its dependencies. A stream runs its own in this order.
-    pub order: Vec<TaskId>,
-    /// The stream of each task.
+    /// Every command, each after its dependencies. A stream runs its own in this order.
+    pub order: Vec<CommandId>,
+    /// The stream of each command.
     pub stream_of: Vec<usize>,
     pub streams: usize,
 }
@@ -42,10 +42,10 @@ impl MultiStreamPlan {
         let kernels = serial
             .order
             .iter()
-            .filter(|task| matches!(workload.tasks[**task].command, Command::Launch(_)));
+            .filter(|command| matches!(workload.commands[**command].command, Command::Launch(_)));
         for (index, &id) in kernels.enumerate() {
             let (label, time_us) =
-                (&*workload.tasks[id].label, workload.tasks[id].estimate.time_us);
+                (&*workload.commands[id].label, workload.commands[id].estimate.time_us);
             let stream = (partition.assign)(&KernelInfo { index, label, time_us });
             if stream >= partition.count {
                 return Err(Error::Invalid(format!(
@@ -58,7 +58,7 @@ impl MultiStreamPlan {
                 .iter()
                 .for_each(|earlier| _ = streams[*earlier].get_or_insert(stream));
         }
-        let of_source = |id: TaskId| streams[*workload.dependencies[id].last()?];
+        let of_source = |id: CommandId| streams[*workload.dependencies[id].last()?];
         let stream_of = (0..streams.len())
             .map(|id| streams[id].or_else(|| of_source(id)).unwrap_or(0))
             .collect();

@@ -1,25 +1,25 @@
 //! Turns dependencies into waits, leaving out each one that stream order or another wait implies.
 
 use super::MultiStreamPlan;
-use crate::workload::TaskId;
+use crate::workload::CommandId;
 
 #[derive(Debug)]
 pub(crate) struct Waits {
     streams: usize,
-    /// For each task and each stream, how many of that stream's tasks are over when this one is.
+    /// For each command and each stream, how many of that stream's commands are over when this one is.
     clocks: Vec<u32>,
-    /// For each task, its stream and how many of that stream's tasks it completes.
+    /// For each command, its stream and how many of that stream's commands it completes.
     places: Vec<(usize, u32)>,
-    /// The tasks on other streams that each task waits for.
-    pub before: Vec<Vec<TaskId>>,
-    /// The streams whose first task waits for no other, and so for the start of stream 0.
+    /// The commands on other streams that each command waits for.
+    pub before: Vec<Vec<CommandId>>,
+    /// The streams whose first command waits for no other, and so for the start of stream 0.
     pub forks: Vec<usize>,
-    /// The tasks that stream 0 waits for at its end.
-    pub joins: Vec<TaskId>,
+    /// The commands that stream 0 waits for at its end.
+    pub joins: Vec<CommandId>,
 }
 
 impl Waits {
-    pub fn new(plan: &MultiStreamPlan, dependencies: &[Vec<TaskId>]) -> Self {
+    pub fn new(plan: &MultiStreamPlan, dependencies: &[Vec<CommandId>]) -> Self {
         let (len, streams) = (plan.order.len(), plan.streams);
         let mut waits = Self {
             streams,
@@ -29,51 +29,55 @@ impl Waits {
             forks: Vec::new(),
             joins: Vec::new(),
         };
-        let mut last: Vec<Option<TaskId>> = vec![None; streams];
-        for &task in &plan.order {
-            let stream = plan.stream_of[task];
-            let (needed, mut clock) = waits.needed(last[stream], &dependencies[task]);
+        let mut last: Vec<Option<CommandId>> = vec![None; streams];
+        for &command in &plan.order {
+            let stream = plan.stream_of[command];
+            let (needed, mut clock) = waits.needed(last[stream], &dependencies[command]);
             if stream != 0 && last[stream].is_none() && needed.is_empty() {
                 waits.forks.push(stream);
             }
             clock[stream] += 1;
-            waits.places[task] = (stream, clock[stream]);
-            waits.clocks[task * streams..][..streams].copy_from_slice(&clock);
-            (waits.before[task], last[stream]) = (needed, Some(task));
+            waits.places[command] = (stream, clock[stream]);
+            waits.clocks[command * streams..][..streams].copy_from_slice(&clock);
+            (waits.before[command], last[stream]) = (needed, Some(command));
         }
-        let ends: Vec<TaskId> = last.iter().flatten().copied().collect();
+        let ends: Vec<CommandId> = last.iter().flatten().copied().collect();
         waits.joins = waits.needed(last[0], &ends).0;
         waits
     }
 
-    /// Which of `wanted` a task that follows `previous` on its stream must wait for, and its clock then.
-    fn needed(&self, previous: Option<TaskId>, wanted: &[TaskId]) -> (Vec<TaskId>, Vec<u32>) {
-        let mut latest: Vec<TaskId> = Vec::new();
-        for &task in wanted
+    /// Which of `wanted` a command that follows `previous` on its stream must wait for, and its clock then.
+    fn needed(
+        &self,
+        previous: Option<CommandId>,
+        wanted: &[CommandId],
+    ) -> (Vec<CommandId>, Vec<u32>) {
+        let mut latest: Vec<CommandId> = Vec::new();
+        for &command in wanted
             .iter()
-            .filter(|task| !previous.is_some_and(|previous| self.orders(**task, previous)))
+            .filter(|command| !previous.is_some_and(|previous| self.orders(**command, previous)))
         {
-            if !latest.iter().any(|other| self.orders(task, *other)) {
-                latest.retain(|other| !self.orders(*other, task));
-                latest.push(task);
+            if !latest.iter().any(|other| self.orders(command, *other)) {
+                latest.retain(|other| !self.orders(*other, command));
+                latest.push(command);
             }
         }
         let mut clock = vec![0; self.streams];
-        for task in previous.iter().chain(&latest) {
+        for command in previous.iter().chain(&latest) {
             clock
                 .iter_mut()
-                .zip(self.clock(*task))
+                .zip(self.clock(*command))
                 .for_each(|(time, other)| *time = (*time).max(*other));
         }
         (latest, clock)
     }
 
-    fn clock(&self, task: TaskId) -> &[u32] {
-        &self.clocks[task * self.streams..][..self.streams]
+    fn clock(&self, command: CommandId) -> &[u32] {
+        &self.clocks[command * self.streams..][..self.streams]
     }
 
     /// Whether `first` is `second`, or is certain to be over before `second` starts.
-    pub fn orders(&self, first: TaskId, second: TaskId) -> bool {
+    pub fn orders(&self, first: CommandId, second: CommandId) -> bool {
         let (stream, count) = self.places[first];
         self.clock(second)[stream] >= count
     }

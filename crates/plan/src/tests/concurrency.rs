@@ -5,7 +5,7 @@ use fastrand::Rng;
 use super::*;
 use crate::schedule::{MultiStreamPlan, Waits};
 
-/// A partial order on tasks, between a first node and a last one that stand for the ends of stream 0.
+/// A partial order on commands, between a first node and a last one that stand for the ends of stream 0.
 struct Order {
     /// For each node, one bit for each node before it.
     before: Vec<u64>,
@@ -15,7 +15,9 @@ impl Order {
     fn new(dependencies: &[Vec<usize>]) -> Self {
         let mut before = vec![0];
         for earlier in dependencies {
-            before.push(earlier.iter().fold(1, |bits, task| bits | before[task + 1] | 2 << task));
+            before.push(
+                earlier.iter().fold(1, |bits, command| bits | before[command + 1] | 2 << command),
+            );
         }
         before.push((1 << before.len()) - 1);
         Self { before }
@@ -66,10 +68,10 @@ fn check(dependencies: &[Vec<usize>], stream_of: &[usize], waits: usize) {
     assert_eq!(Some(waits), order.fewest_waits(&mut Vec::new()), "{dependencies:?}: {stream_of:?}");
 }
 
-/// On the graph of `len` tasks in which `has_edge` decides each pair in turn.
+/// On the graph of `len` commands in which `has_edge` decides each pair in turn.
 fn check_matching(len: usize, mut has_edge: impl FnMut() -> bool) {
     let dependencies =
-        Vec::from_iter((0..len).map(|task| Vec::from_iter((0..task).filter(|_| has_edge()))));
+        Vec::from_iter((0..len).map(|command| Vec::from_iter((0..command).filter(|_| has_edge()))));
     let plan = MultiStreamPlan::fully_concurrent(&dependencies).unwrap();
     check(&dependencies, &plan.stream_of, Waits::new(&plan, &dependencies).count());
 }
@@ -99,9 +101,11 @@ fn finished_plans() {
     let plans =
         seeds(150).map(|seed| plan(random::graph(seed, 3 + seed as usize % 5), Streams::Full));
     let mut checked = 0;
-    for plan in plans.filter(|plan| plan.tasks.len() <= 12) {
-        let dependencies = Vec::from_iter(plan.tasks.iter().map(|task| task.dependencies.clone()));
-        let streams = Vec::from_iter(plan.tasks.iter().map(|task| task.position.stream.index()));
+    for plan in plans.filter(|plan| plan.commands.len() <= 12) {
+        let dependencies =
+            Vec::from_iter(plan.commands.iter().map(|command| command.dependencies.clone()));
+        let streams =
+            Vec::from_iter(plan.commands.iter().map(|command| command.position.stream.index()));
         check(&dependencies, &streams, plan.summary().waits);
         checked += 1;
     }

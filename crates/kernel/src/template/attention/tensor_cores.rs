@@ -96,7 +96,7 @@ pub(super) fn build<'b>(heads: Heads<'b>, factors: DType) -> Geometry {
             Feed::new(source, (0..heads.batch, head), Slices { lines, depth, count, threads })
         };
         let [q, k, v] = sources;
-        let block = Block {
+        let block = AttentionBlock {
             heads,
             factors,
             tile,
@@ -128,7 +128,7 @@ fn sources<'b>(heads: Heads<'b>, factors: DType) -> [Source<'b>; 3] {
 }
 
 /// One block's work.
-struct Block<'b> {
+struct AttentionBlock<'b> {
     heads: Heads<'b>,
     factors: DType,
     tile: Tile,
@@ -149,7 +149,7 @@ struct Query<'b> {
     total: Var<'b>,
 }
 
-impl<'b> Block<'b> {
+impl<'b> AttentionBlock<'b> {
     fn run(&self) {
         let Heads { cx, it, m, .. } = self.heads;
         let Tile { strips, keys, width, .. } = self.tile;

@@ -2,7 +2,7 @@
 
 use streamloom_graph::Dim;
 
-use super::Block;
+use super::TileBlock;
 use crate::ir::{ArrayId, Val};
 use crate::problem::{Factor, Product};
 use crate::template::hooks::Point;
@@ -44,7 +44,11 @@ struct Load<'b> {
 
 impl<'b> Feed<'b> {
     /// The feeds for a block's rows and columns, which lie one after the other in shared memory.
-    pub fn pair(block: &Block<'b>, product: &'b Product, factors: [&'b Factor; 2]) -> [Self; 2] {
+    pub fn pair(
+        block: &TileBlock<'b>,
+        product: &'b Product,
+        factors: [&'b Factor; 2],
+    ) -> [Self; 2] {
         let depth = &product.depth[..];
         let by_channels = Dim::product(&depth[1..]) != 1
             && !factors.iter().any(|factor| runs_along(factor, depth))
@@ -59,7 +63,7 @@ impl<'b> Feed<'b> {
     }
 
     fn new(
-        block: &Block<'b>,
+        block: &TileBlock<'b>,
         factor: &'b Factor,
         depth: &'b [Dim],
         edge: &Edge<'b>,

@@ -63,7 +63,7 @@ pub(super) fn product<'b>(
         let warp = cx.b.thread() / WARP;
         let lens = [rows / down, columns / across];
         let corner = [warp / across * lens[0], warp % across * lens[1]];
-        let block = Block { cx, factors, stages, depth, region, feeds, corner, lens };
+        let block = ProductBlock { cx, factors, stages, depth, region, feeds, corner, lens };
         let sums = block.multiply(&total_depth);
         block.store(&sums, is_wide);
         then(&block.region);
@@ -84,7 +84,7 @@ fn adapted(mut tile: Tile, sources: &[Source; 2], slices: Option<i64>) -> Tile {
 }
 
 /// One block's work.
-struct Block<'b> {
+struct ProductBlock<'b> {
     cx: Context<'b>,
     factors: DType,
     stages: u32,
@@ -98,9 +98,9 @@ struct Block<'b> {
 }
 
 /// A warp's fragments of one step, for each strip of its rows and of its columns.
-type Step<'b> = [Vec<Fragment<'b>>; 2];
+type StepFragments<'b> = [Vec<Fragment<'b>>; 2];
 
-impl<'b> Block<'b> {
+impl<'b> ProductBlock<'b> {
     /// Asks for all the slices but one, and waits for the first.
     fn fill_ring(&self) {
         let b = self.cx.b;
@@ -136,7 +136,13 @@ impl<'b> Block<'b> {
 
     /// Multiplies the `present` fragments, and loads those of a later step. Each strip of columns is
     /// loaded once its forerunner is used up: two whole steps leave a large tile no registers to spare.
-    fn advance(&self, sums: &Sums<'b>, present: &Step<'b>, stage: Val<'b>, step: u32) -> Step<'b> {
+    fn advance(
+        &self,
+        sums: &Sums<'b>,
+        present: &StepFragments<'b>,
+        stage: Val<'b>,
+        step: u32,
+    ) -> StepFragments<'b> {
         let left = self.load_rows(stage, step);
         let mut right = Vec::new();
         for (strip, fragment) in present[1].iter().enumerate() {

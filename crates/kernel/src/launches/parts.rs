@@ -5,7 +5,7 @@
 use streamloom_device_api::{DeviceClass, Dialect};
 use streamloom_graph::{BinaryOp, DType, Dim, IndexMap, Reduction, Term};
 
-use super::Stages;
+use super::Launches;
 use crate::problem::{Joined, Kind, Problem, Product, computed_as};
 use crate::template::{Thin, tile_count};
 use crate::{Layout, Leaf, View};
@@ -20,21 +20,21 @@ const COUNTS: [u32; 10] = [32, 24, 16, 12, 8, 6, 5, 4, 3, 2];
 /// No tile has a shorter side.
 const SMALLEST_TILE: u32 = 16;
 
-pub(super) fn add(stages: &mut Stages, problem: &Problem, product: &Product) -> Option<()> {
-    let dtype = sum_type(stages, product);
-    let parts = count(stages, problem, product).filter(|parts| *parts > 1)?;
+pub(super) fn add(launches: &mut Launches, problem: &Problem, product: &Product) -> Option<()> {
+    let dtype = sum_type(launches, product);
+    let parts = count(launches, problem, product).filter(|parts| *parts > 1)?;
     let whole = &product.depth[0];
     let each = whole.floor_div(parts);
-    let has_rest = !stages.sizes.multiple_of(whole, parts);
-    let is_tiled = || Thin::of(product, &problem.shape, stages.sizes).is_none();
+    let has_rest = !launches.sizes.multiple_of(whole, parts);
+    let is_tiled = || Thin::of(product, &problem.shape, launches.sizes).is_none();
     // WGSL has no way for one block to see what another has stored.
-    if stages.device.dialect == Dialect::Cuda && !has_rest && is_tiled() {
-        join_in_launch(stages, problem, product, parts);
+    if launches.device.dialect == Dialect::Cuda && !has_rest && is_tiled() {
+        join_in_launch(launches, problem, product, parts);
         return Some(());
     }
     let total = parts + u32::from(has_rest);
-    let sums = stages.dense(dtype, &[&[total.into()], &problem.shape[..]].concat());
-    stages.launch(partial(stages, problem, product, &sums, parts));
+    let sums = launches.dense(dtype, &[&[total.into()], &problem.shape[..]].concat());
+    launches.launch(partial(launches, problem, product, &sums, parts));
     if has_rest {
         let mut rest = product.clone();
         rest.depth[0] = whole - &each * parts;
@@ -44,22 +44,22 @@ pub(super) fn add(stages: &mut Stages, problem: &Problem, product: &Product) -> 
         }
         let mut store = sums.clone();
         store.layout.offset = &sums.layout.strides[0] * parts;
-        stages.launch(partial(stages, problem, &rest, &store, 1));
+        launches.launch(partial(launches, problem, &rest, &store, 1));
     }
-    stages.launch(add_up(problem, sums, total));
+    launches.launch(add_up(problem, sums, total));
     Some(())
 }
 
 /// One launch for all `parts`, which divide the depth exactly, and for what follows them.
 pub(super) fn join_in_launch(
-    stages: &mut Stages,
+    launches: &mut Launches,
     problem: &Problem,
     product: &Product,
     parts: u32,
 ) {
     let shape = &problem.shape;
     let len = Dim::product(shape);
-    let operand = stages.buffer(sum_type(stages, product), &len * parts);
+    let operand = launches.buffer(sum_type(launches, product), &len * parts);
     // The sums lie as the result does, so that both are accessed along a tile's rows.
     let [rows, columns] = product.sides(problem).map(|(_, axes)| axes.clone());
     let order: Vec<usize> = (0..product.m.start).chain(rows).chain(columns).collect();
@@ -71,11 +71,11 @@ pub(super) fn join_in_launch(
     sums.layout.strides.insert(0, &len * i64::from(parts > 1));
 
     let [batch, m, n, _] = product.extents(shape);
-    let counters = stages.buffer(DType::U32, tile_count(SMALLEST_TILE, [&batch, &m, &n]));
-    let joined = Joined { parts: partial(stages, problem, product, &sums, parts), counters };
+    let counters = launches.buffer(DType::U32, tile_count(SMALLEST_TILE, [&batch, &m, &n]));
+    let joined = Joined { parts: partial(launches, problem, product, &sums, parts), counters };
     let same = IndexMap::identity(shape);
     let kind = Kind::Joined(joined.into());
-    stages.launch(problem.over_with_core(shape.clone(), &same, kind, |formula, dtype| {
+    launches.launch(problem.over_with_core(shape.clone(), &same, kind, |formula, dtype| {
         let first = formula.push(Term::Leaf(Leaf::Load(part(0))), dtype);
         (1..parts).fold(first, |total, index| {
             let next = formula.push(Term::Leaf(Leaf::Load(part(index))), dtype);
@@ -84,13 +84,13 @@ pub(super) fn join_in_launch(
     }));
 }
 
-fn sum_type(stages: &Stages, product: &Product) -> DType {
-    computed_as(stages.factor_types(product)[0])
+fn sum_type(launches: &Launches, product: &Product) -> DType {
+    computed_as(launches.factor_types(product)[0])
 }
 
 /// The problem that stores `parts` equal parts of `product` to `sums`. They are the first axis of its batch.
 fn partial(
-    stages: &Stages,
+    launches: &Launches,
     problem: &Problem,
     product: &Product,
     sums: &View,
@@ -106,7 +106,7 @@ fn partial(
         *axes = axes.start + 1..axes.end + 1;
     }
     let shape = [&[parts.into()], &problem.shape[..]].concat();
-    stages.plain(shape, Kind::Product(partial), sums.clone())
+    launches.plain(shape, Kind::Product(partial), sums.clone())
 }
 
 /// `problem` with the sum of the `parts` along the first axis of `sums` as its core.
@@ -120,15 +120,15 @@ fn add_up(problem: &Problem, mut sums: View, parts: u32) -> Problem {
     })
 }
 
-fn count(stages: &Stages, problem: &Problem, product: &Product) -> Option<u32> {
-    let (limits, sizes) = (&stages.device.limits, stages.sizes);
+fn count(launches: &Launches, problem: &Problem, product: &Product) -> Option<u32> {
+    let (limits, sizes) = (&launches.device.limits, launches.sizes);
     let [batch, m, n, k] = product.extents(&problem.shape);
     if let Some(trips) = limits.max_loop_trips.filter(|trips| sizes.less(trips / 2, &k)) {
         let mut counts = (1..=16).map(|power| 1 << power);
         let parts = counts.find(|parts| !sizes.less(Dim::from(trips / 2) * *parts, &k));
         return parts.filter(|parts| !sizes.less(&product.depth[0], *parts));
     }
-    let (units, is_gpu) = (limits.units_per_kernel, stages.device.class == DeviceClass::Gpu);
+    let (units, is_gpu) = (limits.units_per_kernel, launches.device.class == DeviceClass::Gpu);
     let fills = |blocks: &Dim, units: u32| !sizes.less(blocks, units);
     let is_deep = |depth: i64| !sizes.less(&k, depth);
     if !is_deep(SPLIT_DEPTH / 4) {

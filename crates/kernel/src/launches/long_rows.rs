@@ -6,7 +6,7 @@
 use streamloom_device_api::DeviceClass;
 use streamloom_graph::{DType, Dim, Formula, IndexMap, Reduction, Term, TermId};
 
-use super::Stages;
+use super::Launches;
 use crate::fused::{needed, reductions};
 use crate::problem::{Kind, Problem};
 use crate::template::rows_side_by_side;
@@ -22,16 +22,16 @@ const LONG: i64 = 1 << 18;
 /// The reductions that are finished, each with where its totals are, over the problem's space.
 type Totals = Vec<(TermId, View)>;
 
-pub(super) fn add(stages: &mut Stages, problem: &Problem, first: usize) -> Option<()> {
-    let (shape, sizes, all) = (&problem.shape, stages.sizes, reductions(&problem.formula));
-    let is_gpu = stages.device.class == DeviceClass::Gpu;
+pub(super) fn add(launches: &mut Launches, problem: &Problem, first: usize) -> Option<()> {
+    let (shape, sizes, all) = (&problem.shape, launches.sizes, reductions(&problem.formula));
+    let is_gpu = launches.device.class == DeviceClass::Gpu;
     let rows_in_block = if is_gpu { rows_side_by_side(problem, first) } else { 1 };
     let stretch = STRETCH / rows_in_block;
     let can_split = !all.is_empty()
         && all.iter().all(|(id, ..)| problem.formula.dtype(*id).size() >= 4)
-        && problem.uses().len() + all.len() <= stages.device.limits.max_bindings as usize
+        && problem.uses().len() + all.len() <= launches.device.limits.max_bindings as usize
         && sizes.less(2 * stretch, Dim::product(&shape[first..]));
-    (can_split && gains(stages, problem, first, rows_in_block)).then_some(())?;
+    (can_split && gains(launches, problem, first, rows_in_block)).then_some(())?;
 
     // A stretch is `chunk` places along `axis`, with all of the axes after it.
     let inner = |axis: usize| Dim::product(&shape[axis + 1..]);
@@ -45,7 +45,7 @@ pub(super) fn add(stages: &mut Stages, problem: &Problem, first: usize) -> Optio
     let mut totals = Totals::new();
     for (index, &(id, reduction, of)) in all.iter().enumerate() {
         let dtype = problem.formula.dtype(id);
-        let partials = stages.dense(dtype, &[&parts, outer].concat());
+        let partials = launches.dense(dtype, &[&parts, outer].concat());
         let reduce = |formula: &mut Formula<Leaf>, term| {
             formula.push(Term::Leaf(Leaf::Reduce(reduction, term)), dtype)
         };
@@ -71,7 +71,7 @@ pub(super) fn add(stages: &mut Stages, problem: &Problem, first: usize) -> Optio
             store.layout.offset = start * Dim::product(outer);
             store.layout.strides.resize(space.len(), Dim::ZERO);
             let kind = Kind::Rows { first: leading + first };
-            stages.launch(Problem { shape: space, kind, formula, result, store });
+            launches.launch(Problem { shape: space, kind, formula, result, store });
         };
         launch(&Dim::ZERO, &whole, chunk.into());
         if has_rest {
@@ -90,27 +90,27 @@ pub(super) fn add(stages: &mut Stages, problem: &Problem, first: usize) -> Optio
             let (formula, result) =
                 restate(problem, problem.result, (&map, rank), &totals, Some(&join));
             let store = problem.store.through(&map, rank);
-            stages.launch(Problem { shape: space, kind, formula, result, store });
+            launches.launch(Problem { shape: space, kind, formula, result, store });
             return Some(());
         }
-        let (total, mut formula) = (stages.dense(dtype, outer), Formula::default());
+        let (total, mut formula) = (launches.dense(dtype, outer), Formula::default());
         let spread = |rank| {
             let mut view = total.clone();
             view.layout.strides.resize(rank, Dim::ZERO);
             view
         };
         let result = join(&mut formula);
-        stages.launch(Problem { shape: space, kind, formula, result, store: spread(rank) });
+        launches.launch(Problem { shape: space, kind, formula, result, store: spread(rank) });
         totals.push((id, spread(shape.len())));
     }
     let same = (&IndexMap::identity(shape), shape.len());
     let (formula, result) = restate(problem, problem.result, same, &totals, None);
-    stages.launch(Problem { kind: Kind::Pointwise, formula, result, ..problem.clone() });
+    launches.launch(Problem { kind: Kind::Pointwise, formula, result, ..problem.clone() });
     Some(())
 }
 
-fn gains(stages: &Stages, problem: &Problem, first: usize, rows_in_block: u32) -> bool {
-    let (limits, sizes) = (&stages.device.limits, stages.sizes);
+fn gains(launches: &Launches, problem: &Problem, first: usize, rows_in_block: u32) -> bool {
+    let (limits, sizes) = (&launches.device.limits, launches.sizes);
     let [count, len] = [&problem.shape[..first], &problem.shape[first..]].map(Dim::product);
     let reductions = reductions(&problem.formula).len();
     // No fewer than this many threads share a long row, and they pass over it for the store too.
@@ -121,7 +121,7 @@ fn gains(stages: &Stages, problem: &Problem, first: usize, rows_in_block: u32) -
     {
         return true;
     }
-    let long = if stages.device.class == DeviceClass::Gpu { LONG_ON_A_GPU } else { LONG };
+    let long = if launches.device.class == DeviceClass::Gpu { LONG_ON_A_GPU } else { LONG };
     let (blocks, units) = (count.ceil_div(rows_in_block), limits.units_per_kernel);
     let default = !sizes.less(len * rows_in_block, long << (2 * (reductions - 1).min(8)))
         && !sizes.less(units, &blocks * 2);

@@ -6,7 +6,7 @@ use streamloom_graph::{
     BinaryOp, DType, Formula, IndexMap, Literal, Reduction, Term, UnaryOp, ZeroedRows,
 };
 
-use super::Stages;
+use super::Launches;
 use crate::problem::{Kind, Problem, matmul};
 use crate::{Attention, Leaf};
 
@@ -15,9 +15,9 @@ const FEW: i64 = 8;
 /// Up to this many keys, the fused kernel makes one trip, which costs less than two more launches.
 const ONE_TILE: i64 = 32;
 
-pub(super) fn add(stages: &mut Stages, problem: &Problem, it: &Attention) -> Option<()> {
-    let (sizes, last) = (stages.sizes, problem.shape.len() - 1);
-    let suits = stages.device.class == DeviceClass::Gpu
+pub(super) fn add(launches: &mut Launches, problem: &Problem, it: &Attention) -> Option<()> {
+    let (sizes, last) = (launches.sizes, problem.shape.len() - 1);
+    let suits = launches.device.class == DeviceClass::Gpu
         && !sizes.less(FEW, &problem.shape[last - 1])
         && sizes.less(ONE_TILE, &it.keys)
         && sizes.choose("apart", 1, [0]) == 1;
@@ -25,9 +25,9 @@ pub(super) fn add(stages: &mut Stages, problem: &Problem, it: &Attention) -> Opt
         return None;
     }
     let shape = it.score_shape(&problem.shape);
-    let [scores, weights] = [(); 2].map(|()| stages.dense(DType::F32, &shape));
+    let [scores, weights] = [(); 2].map(|()| launches.dense(DType::F32, &shape));
     let kind = Kind::Product(matmul(&shape, &it.q, &it.k, &it.depth.into()));
-    stages.add(&Problem { kind, ..problem.scores(it, scores.operand) });
+    launches.add(&Problem { kind, ..problem.scores(it, scores.operand) });
 
     let mut formula = Formula::default();
     let mut push = |term| formula.push(term, DType::F32);
@@ -61,13 +61,13 @@ pub(super) fn add(stages: &mut Stages, problem: &Problem, it: &Attention) -> Opt
         result = formula.push(Term::Select(is_zeroed, zero, result), DType::F32);
     }
     let kind = Kind::Product(matmul(&problem.shape, &weights, &it.v, &it.keys));
-    stages.add(&Problem {
+    launches.add(&Problem {
         shape,
         kind: Kind::Rows { first: last },
         formula,
         result,
         store: weights,
     });
-    stages.add(&Problem { kind, ..problem.clone() });
+    launches.add(&Problem { kind, ..problem.clone() });
     Some(())
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use streamloom_device_api::{Gemm, Matrix, Precision};
 use streamloom_graph::{Bindings, DType, Dim, IndexMap};
 
-use super::{Stage, Stages};
+use super::{AbstractLaunch, Launches};
 use crate::layout::single_stride;
 use crate::problem::{Factor, Kind, Problem, Product};
 use crate::sizes::Sizes;
@@ -29,25 +29,25 @@ pub(crate) struct LibraryCall {
     /// `a`, `b`, `c` and the workspace.
     pub operands: [usize; 4],
     extents: [Dim; 4],
-    factors: [Operand; 2],
+    factors: [LibraryMatrix; 2],
     factor_type: DType,
     result_type: DType,
     precision: Precision,
 }
 
 #[derive(Debug)]
-struct Operand {
+struct LibraryMatrix {
     offset: Dim,
     column_major: bool,
     leading: Dim,
     batch_stride: Dim,
 }
 
-pub(super) fn add(stages: &mut Stages, problem: &Problem, product: &Product) -> Option<()> {
-    let limits = &stages.device.limits;
+pub(super) fn add(launches: &mut Launches, problem: &Problem, product: &Product) -> Option<()> {
+    let limits = &launches.device.limits;
     let workspace = limits.gemm_workspace?;
-    let stored @ [dtype, other] = stages.factor_types(product);
-    let is_generated = tensor_core_type(stages.device, &stored).is_some();
+    let stored @ [dtype, other] = launches.factor_types(product);
+    let is_generated = tensor_core_type(launches.device, &stored).is_some();
     let is_offered = match dtype {
         DType::F16 => limits.gemm_precisions.contains(&Precision::Float16),
         DType::BF16 => is_generated,
@@ -55,13 +55,13 @@ pub(super) fn add(stages: &mut Stages, problem: &Problem, product: &Product) -> 
     };
     (is_offered && dtype == other).then_some(())?;
 
-    let sizes = stages.sizes;
+    let sizes = launches.sizes;
     let extents = product.extents(&problem.shape);
     let reaches = |least: Least| {
         !sizes.less(Dim::product(&extents), least.multiply_adds)
             && !extents[1..].iter().any(|size| sizes.less(size, least.side))
     };
-    let default = match precision(stages, dtype) {
+    let default = match precision(launches, dtype) {
         // The library's result is row-major, and turning it would cost more than the library gains.
         _ if is_generated => !product.is_turned(problem) && reaches(LATEST),
         Precision::Float32 => reaches(USUAL),
@@ -75,14 +75,14 @@ pub(super) fn add(stages: &mut Stages, problem: &Problem, product: &Product) -> 
         whole.chain(image_by_image(problem, product)).find_map(|(problem, product)| {
             Some((factors(&problem.shape, &product, sizes)?, problem, product))
         })?;
-    let workspace = stages.buffer(DType::F32, (workspace.div_ceil(4) as i64).into());
-    call(stages, &problem, &product, factors, workspace);
+    let workspace = launches.buffer(DType::F32, (workspace.div_ceil(4) as i64).into());
+    call(launches, &problem, &product, factors, workspace);
     Some(())
 }
 
 /// How far the library may round factors of `dtype`.
-fn precision(stages: &Stages, dtype: DType) -> Precision {
-    let device = stages.device;
+fn precision(launches: &Launches, dtype: DType) -> Precision {
+    let device = launches.device;
     match dtype == DType::F32 && device.limits.gemm_precisions.contains(&device.precision) {
         true => device.precision,
         false => Precision::Float32,
@@ -103,7 +103,7 @@ fn image_by_image(problem: &Problem, product: &Product) -> Option<(Problem, Prod
 }
 
 /// Both factors as batches of matrices, if they are that.
-fn factors(shape: &[Dim], product: &Product, sizes: &Sizes) -> Option<[Operand; 2]> {
+fn factors(shape: &[Dim], product: &Product, sizes: &Sizes) -> Option<[LibraryMatrix; 2]> {
     let operand = |factor: &Factor, axes: &Range<usize>, is_first: bool| {
         let along = |axes: Range<usize>| {
             single_stride(&shape[axes.clone()], &factor.view.layout.strides[axes])
@@ -122,46 +122,46 @@ fn factors(shape: &[Dim], product: &Product, sizes: &Sizes) -> Option<[Operand; 
             (factor.view.layout.offset.clone(), along(0..product.m.start)?);
         let fits =
             !factor.is_padded() && !sizes.less(&leading, length) && !sizes.less(&batch_stride, 0);
-        fits.then_some(Operand { offset, column_major, leading, batch_stride })
+        fits.then_some(LibraryMatrix { offset, column_major, leading, batch_stride })
     };
     Some([operand(&product.a, &product.m, true)?, operand(&product.b, &product.n, false)?])
 }
 
 fn call(
-    stages: &mut Stages,
+    launches: &mut Launches,
     problem: &Problem,
     product: &Product,
-    factors: [Operand; 2],
+    factors: [LibraryMatrix; 2],
     workspace: usize,
 ) {
-    let [factor_type, _] = stages.factor_types(product);
+    let [factor_type, _] = launches.factor_types(product);
     let result_type = problem.core_storage().filter(|it| *it == factor_type).unwrap_or(DType::F32);
     let layout = Layout::dense(&problem.shape);
     // Where it can, the product goes where the result will, and the epilogue runs in place.
     let store = &problem.store;
     let is_read = problem.uses()[0].reads;
-    let fits = store.layout == layout && stages.dtypes[store.operand] == result_type && !is_read;
+    let fits = store.layout == layout && launches.dtypes[store.operand] == result_type && !is_read;
     let c = match fits {
         true => store.operand,
-        false => stages.buffer(result_type, Dim::product(&problem.shape)),
+        false => launches.buffer(result_type, Dim::product(&problem.shape)),
     };
-    stages.stages.push(Stage::Library(LibraryCall {
+    launches.all.push(AbstractLaunch::Library(LibraryCall {
         operands: [product.a.view.operand, product.b.view.operand, c, workspace],
         extents: product.extents(&problem.shape),
         factors,
         factor_type,
         result_type,
-        precision: precision(stages, factor_type),
+        precision: precision(launches, factor_type),
     }));
     if !fits || !problem.only_rounds_core() {
         let sums = View { operand: c, layout };
-        stages.launch(problem.loading_core(&sums, result_type, Kind::Pointwise));
+        launches.launch(problem.loading_core(&sums, result_type, Kind::Pointwise));
     }
 }
 
 impl LibraryCall {
     pub fn gemm(&self, bindings: &Bindings) -> Result<Gemm> {
-        let matrix = |operand: &Operand| {
+        let matrix = |operand: &LibraryMatrix| {
             Ok(Matrix {
                 offset: operand.offset.eval(bindings)? as u64,
                 column_major: operand.column_major,

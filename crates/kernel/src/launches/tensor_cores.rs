@@ -2,7 +2,7 @@
 
 use streamloom_graph::Dim;
 
-use super::{Stages, parts};
+use super::{Launches, parts};
 use crate::problem::{Kind, Problem, Product};
 use crate::template::Thin;
 use crate::tensor_core_type;
@@ -14,37 +14,38 @@ const COUNTS: [u32; 6] = [16, 8, 6, 4, 3, 2];
 /// Parts of whole sectors stay aligned for copies of 16 bytes.
 const PART_UNIT: u32 = 16;
 
-pub(super) fn add(stages: &mut Stages, problem: &Problem, product: &Product) -> Option<()> {
-    let product = tiled(stages, problem, product)?;
-    match part_count(stages, problem, &product, PART_DEPTH, COUNTS[0]) {
-        1 => stages.launch(Problem { kind: Kind::Product(product), ..problem.clone() }),
-        count => parts::join_in_launch(stages, problem, &product, count),
+pub(super) fn add(launches: &mut Launches, problem: &Problem, product: &Product) -> Option<()> {
+    let product = tiled(launches, problem, product)?;
+    match part_count(launches, problem, &product, PART_DEPTH, COUNTS[0]) {
+        1 => launches.launch(Problem { kind: Kind::Product(product), ..problem.clone() }),
+        count => parts::join_in_launch(launches, problem, &product, count),
     }
     Some(())
 }
 
 /// `product` with its tiling, if it suits tensor cores. A thin one is as fast as memory without them.
-pub(super) fn tiled(stages: &Stages, problem: &Problem, product: &Product) -> Option<Product> {
-    let factors = tensor_core_type(stages.device, &stages.factor_types(product))?;
-    if Thin::of(product, &problem.shape, stages.sizes).is_some() {
+pub(super) fn tiled(launches: &Launches, problem: &Problem, product: &Product) -> Option<Product> {
+    let factors = tensor_core_type(launches.device, &launches.factor_types(product))?;
+    if Thin::of(product, &problem.shape, launches.sizes).is_some() {
         return None;
     }
-    let tile = Tile::choose(stages.device, stages.sizes, result_sizes(problem, product).each_ref());
+    let tile =
+        Tile::choose(launches.device, launches.sizes, result_sizes(problem, product).each_ref());
     Some(Product { tiling: Some(Tiling { factors, tile }), ..product.clone() })
 }
 
 /// Into how many parts to cut the depth of a [`tiled`] product: as many as leave each block a
 /// multiprocessor of its own, up to `most`.
 pub(super) fn part_count(
-    stages: &Stages,
+    launches: &Launches,
     problem: &Problem,
     product: &Product,
     least_depth: u32,
     most: u32,
 ) -> u32 {
     let Some(Tiling { tile, .. }) = product.tiling else { return 1 };
-    let sizes = stages.sizes;
-    let units = stages.device.limits.units_per_kernel;
+    let sizes = launches.sizes;
+    let units = launches.device.limits.units_per_kernel;
     let blocks = tile.blocks(result_sizes(problem, product).each_ref());
     let suits = |count: u32, depth: u32, room: u32| {
         count <= most

@@ -3,18 +3,18 @@
 
 use streamloom_graph::{DType, Dim};
 
-use super::Stages;
+use super::Launches;
 use crate::View;
 use crate::problem::{Factor, Kind, Phase, Problem, Product, Winograd};
 
-pub(super) fn add(stages: &mut Stages, problem: &Problem, winograd: &Winograd) {
+pub(super) fn add(launches: &mut Launches, problem: &Problem, winograd: &Winograd) {
     // Whole runs of 4 let the products load and store 16 bytes at a time.
     let tiles = Dim::product(&winograd.tiles()).ceil_div(4) * 4;
     let (channels, filters) = (&winograd.input[1], &winograd.output[1]);
     let mut plain = |rows: &Dim, kind| {
         let shape = vec![16.into(), rows.clone(), tiles.clone()];
-        let store = stages.dense(DType::F32, &shape);
-        stages.plain(shape, kind, store)
+        let store = launches.dense(DType::F32, &shape);
+        launches.plain(shape, kind, store)
     };
     let phase = |phase| Kind::Winograd(Winograd { phase, ..winograd.clone() }.into());
     let first = plain(channels, phase(Phase::Input));
@@ -27,7 +27,7 @@ pub(super) fn add(stages: &mut Stages, problem: &Problem, winograd: &Winograd) {
     let product = Product { m: 1..2, n: 2..3, depth: vec![channels.clone()], a, b, tiling: None };
     let middle = plain(filters, Kind::Product(product));
 
-    stages.launch(first);
-    stages.add(&middle);
-    stages.launch(Problem { kind: phase(Phase::Output(middle.store)), ..problem.clone() });
+    launches.launch(first);
+    launches.add(&middle);
+    launches.launch(Problem { kind: phase(Phase::Output(middle.store)), ..problem.clone() });
 }

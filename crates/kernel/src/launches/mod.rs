@@ -17,14 +17,15 @@ use crate::problem::{Kind, Problem, Product, computed_as};
 use crate::sizes::Sizes;
 use crate::{Layout, Leaf, View};
 
-pub(crate) enum Stage {
+/// What one launch computes, before any code exists for it.
+pub(crate) enum AbstractLaunch {
     Kernel(Problem),
     Library(LibraryCall),
 }
 
 /// The launches of a problem.
-pub(crate) struct Stages<'a> {
-    pub stages: Vec<Stage>,
+pub(crate) struct Launches<'a> {
+    pub all: Vec<AbstractLaunch>,
     /// The type of each operand, and then of each scratch buffer.
     pub dtypes: Vec<DType>,
     /// The elements of each scratch buffer.
@@ -33,7 +34,7 @@ pub(crate) struct Stages<'a> {
     sizes: &'a Sizes<'a>,
 }
 
-impl<'a> Stages<'a> {
+impl<'a> Launches<'a> {
     pub fn of(
         problem: &Problem,
         operands: &[DType],
@@ -41,14 +42,14 @@ impl<'a> Stages<'a> {
         sizes: &'a Sizes<'a>,
     ) -> Self {
         let dtypes = operands.to_vec();
-        let mut stages = Self { stages: Vec::new(), dtypes, scratch: Vec::new(), device, sizes };
-        stages.add(problem);
-        stages
+        let mut launches = Self { all: Vec::new(), dtypes, scratch: Vec::new(), device, sizes };
+        launches.add(problem);
+        launches
     }
 
-    /// Each way of staging adds nothing, and gives `None`, if it does not suit.
+    /// Each way of splitting adds nothing, and gives `None`, if it does not suit.
     fn add(&mut self, problem: &Problem) {
-        let staged = match &problem.kind {
+        let split = match &problem.kind {
             Kind::Product(product) if !reductions(&problem.formula).is_empty() => {
                 return normalized::add(self, problem, product);
             }
@@ -62,13 +63,13 @@ impl<'a> Stages<'a> {
             }
             _ => None,
         };
-        if staged.is_none() {
+        if split.is_none() {
             self.launch(problem.clone());
         }
     }
 
     fn launch(&mut self, problem: Problem) {
-        self.stages.push(Stage::Kernel(problem));
+        self.all.push(AbstractLaunch::Kernel(problem));
     }
 
     /// A new scratch buffer, as an operand.

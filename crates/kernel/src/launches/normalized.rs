@@ -5,7 +5,7 @@
 
 use streamloom_graph::DType;
 
-use super::{Stages, parts, tensor_cores};
+use super::{Launches, parts, tensor_cores};
 use crate::problem::{Kind, Problem, Product};
 use crate::template::band_is_held;
 
@@ -15,24 +15,28 @@ const TALLEST_BAND: u32 = 32;
 const PART_DEPTH: u32 = 256;
 const MOST_PARTS: u32 = 4;
 
-pub(super) fn add(stages: &mut Stages, problem: &Problem, product: &Product) {
-    if in_one_launch(stages, problem, product).is_some() {
+pub(super) fn add(launches: &mut Launches, problem: &Problem, product: &Product) {
+    if in_one_launch(launches, problem, product).is_some() {
         return;
     }
     let stored = problem.core_storage().unwrap_or(DType::F32);
-    let sums = stages.dense(stored, &problem.shape);
-    stages.add(&stages.plain(problem.shape.clone(), Kind::Product(product.clone()), sums.clone()));
-    stages.add(&problem.loading_core(&sums, stored, Kind::Rows { first: product.n.start }));
+    let sums = launches.dense(stored, &problem.shape);
+    launches.add(&launches.plain(
+        problem.shape.clone(),
+        Kind::Product(product.clone()),
+        sums.clone(),
+    ));
+    launches.add(&problem.loading_core(&sums, stored, Kind::Rows { first: product.n.start }));
 }
 
-fn in_one_launch(stages: &mut Stages, problem: &Problem, product: &Product) -> Option<()> {
+fn in_one_launch(launches: &mut Launches, problem: &Problem, product: &Product) -> Option<()> {
     if product.is_turned(problem) || !band_is_held(&problem.shape[product.n.start]) {
         return None;
     }
-    let product = tensor_cores::tiled(stages, problem, product)?;
+    let product = tensor_cores::tiled(launches, problem, product)?;
     let is_small = product.tiling?.tile.rows <= TALLEST_BAND;
-    (stages.sizes.choose("normalize", is_small.into(), [0, 1]) == 1).then_some(())?;
-    let count = tensor_cores::part_count(stages, problem, &product, PART_DEPTH, MOST_PARTS);
-    parts::join_in_launch(stages, problem, &product, count);
+    (launches.sizes.choose("normalize", is_small.into(), [0, 1]) == 1).then_some(())?;
+    let count = tensor_cores::part_count(launches, problem, &product, PART_DEPTH, MOST_PARTS);
+    parts::join_in_launch(launches, problem, &product, count);
     Some(())
 }
