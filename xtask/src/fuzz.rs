@@ -44,7 +44,8 @@ impl Options {
 
 /// Runs each target in turn, and stops at the first finding. The corpus grows from run to run.
 pub fn fuzz(workspace: &Workspace, options: &Options) -> Result<()> {
-    let (program, folder) = (build(workspace)?, workspace.scratch("fuzz"));
+    let program = build(workspace)?;
+    let folder = workspace.scratch("fuzz");
     let mut seeds = python_command(&Tools::new()?.reference_python()?);
     seeds.arg(workspace.scripts().join("fuzz_seeds.py")).arg(&workspace.root).arg(&folder).run()?;
     for target in &options.targets {
@@ -73,7 +74,8 @@ pub fn fuzz(workspace: &Workspace, options: &Options) -> Result<()> {
 fn build(workspace: &Workspace) -> Result<PathBuf> {
     // Naming the platform keeps the instrumentation out of build scripts, which have no libFuzzer.
     let host = command("rustc").arg("--print=host-tuple").current_dir(&workspace.root).read()?;
-    let (host, folder) = (host.trim(), workspace.scratch("fuzz/build"));
+    let host = host.trim();
+    let folder = workspace.scratch("fuzz/build");
     let mut cargo = workspace.cargo();
     cargo.args(["build", "--package", PACKAGE, "--target", host, "--target-dir"]).arg(&folder);
     // With less optimisation few inputs are tried, and more takes minutes on instrumented code.

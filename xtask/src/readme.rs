@@ -49,7 +49,8 @@ fn step(line: &str) -> Result<Step<'_>> {
 
 /// Fails if the page has a command or a block of code that no test runs.
 fn steps(page: &str) -> Result<Vec<Step<'_>>> {
-    let (mut steps, mut block) = (Vec::new(), None);
+    let mut steps = Vec::new();
+    let mut block = None;
     for line in page.lines().filter(|line| !line.trim().is_empty()) {
         match (block, line.trim().strip_prefix("```")) {
             (None, Some(language @ ("rust" | "sh"))) => block = Some(language),
@@ -83,7 +84,8 @@ impl Drop for Server {
 /// of its own, where the models that it names are the zoo's.
 pub fn check(workspace: &Workspace, models: &Path, full: bool) -> Result<()> {
     let page = fs::read_to_string(workspace.root.join("README.md"))?;
-    let (folder, cache) = (workspace.scratch("readme"), workspace.scratch("readme/kernels"));
+    let folder = workspace.scratch("readme");
+    let cache = workspace.scratch("readme/kernels");
     snapshot::clear(&folder)?;
     let mut program = workspace.target.join("debug/streamloom");
     let streamloom = |program: &Path, args: &[&str]| {

@@ -34,7 +34,8 @@ pub fn working_tree(workspace: &Workspace, folder: &Path) -> Result<String> {
     clear(folder)?;
     let list = ["ls-files", "-z", "--cached", "--others", "--exclude-standard"];
     for file in git(&workspace.root).args(list).read()?.split_terminator('\0') {
-        let (from, to) = (workspace.root.join(file), folder.join(file));
+        let from = workspace.root.join(file);
+        let to = folder.join(file);
         if from.is_file() {
             fs::create_dir_all(to.parent().unwrap_or(folder))?;
             fs::copy(&from, to).with_context(|| format!("cannot copy {}", from.display()))?;

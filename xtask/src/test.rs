@@ -117,7 +117,8 @@ pub fn emulate(workspace: &Workspace, program: &OsStr, args: &[OsString]) -> Res
 
 fn cuda_environment(workspace: &Workspace, tools: &Tools) -> Result<Environment> {
     let mut environment = Environment::default();
-    let (emulator, links) = (emulator_path(workspace)?, workspace.scratch("cuda"));
+    let emulator = emulator_path(workspace)?;
+    let links = workspace.scratch("cuda");
     link_library(&emulator, &links, EMULATED)?;
     environment.add_libraries(links);
     environment.set("STREAMLOOM_TEST_EMULATOR", emulator);

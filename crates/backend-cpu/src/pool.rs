@@ -91,7 +91,8 @@ impl Shared {
             if board.closed {
                 return;
             }
-            let (seen, joined) = (self.posts.load(Relaxed), self.join(&board));
+            let seen = self.posts.load(Relaxed);
+            let joined = self.join(&board);
             drop(board);
             let Some((posted, block)) = joined else {
                 self.await_post(seen);

@@ -194,7 +194,10 @@ impl Blas {
         let a = BlasMatrix::new("a", a, gemm.a, gemm.factors, [batch, m, k])?;
         let b = BlasMatrix::new("b", b, gemm.b, gemm.factors, [batch, k, n])?;
         let c = BlasMatrix::new("c", c, dense, gemm.result, [batch, m, n])?;
-        let (batch, m, n, k) = (int(batch)?, int(m)?, int(n)?, int(k)?);
+        let batch = int(batch)?;
+        let m = int(m)?;
+        let n = int(n)?;
+        let k = int(k)?;
         let workspace = without_provenance_mut(CudaMemory::start(workspace) as usize);
         let api = &self.api;
         let raw = self.raw;
@@ -323,7 +326,8 @@ impl BlasMatrix {
             false => (rows, columns, cublasOperation_t::CUBLAS_OP_N),
             true => (columns, rows, cublasOperation_t::CUBLAS_OP_T),
         };
-        let (leading, stride) = (u128::from(matrix.leading), u128::from(matrix.batch_stride));
+        let leading = u128::from(matrix.leading);
+        let stride = u128::from(matrix.batch_stride);
         let end =
             || u128::from(matrix.offset) + (batch - 1) * stride + (lines - 1) * leading + length;
         if shape.contains(&0) || leading < length || u128::from(size) * end() > buffer.size().into()

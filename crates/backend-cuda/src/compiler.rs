@@ -102,7 +102,9 @@ impl Compiler {
 
     fn new(library: &'static Library) -> Result<Self, String> {
         let api = Api::resolve(library)?;
-        let (mut major, mut minor, mut count) = (0, 0, 0);
+        let mut major = 0;
+        let mut minor = 0;
+        let mut count = 0;
         // SAFETY: the pointers are valid, and the list has the room that NVRTC asked for.
         let targets = unsafe {
             check("nvrtcVersion", (api.nvrtcVersion)(&mut major, &mut minor))?;
@@ -145,7 +147,8 @@ impl Compiler {
 
     /// Everything but the source that decides what [`compile`](Self::compile) gives.
     pub(crate) fn toolchain(&self, capability: (u32, u32)) -> Result<String> {
-        let ((major, minor), options) = (self.version, self.options(self.target(capability)?));
+        let (major, minor) = self.version;
+        let options = self.options(self.target(capability)?);
         Ok(format!("NVRTC {major}.{minor} {}", options.join(" ")))
     }
 
@@ -163,7 +166,8 @@ impl Compiler {
 
     fn run(&self, name: &str, source: &str, target: (u32, u32)) -> Result<Compiled, String> {
         let text = |text: &str| CString::new(text).map_err(|_| "it contains a NUL character");
-        let (source, file) = (text(source)?, text(&format!("{name}.cu"))?);
+        let source = text(source)?;
+        let file = text(&format!("{name}.cu"))?;
         let options = self.options(target).into_iter().map(|option| text(&option));
         let options = options.collect::<Result<Vec<_>, _>>()?;
         let options: Vec<_> = options.iter().map(|option| option.as_ptr()).collect();
@@ -171,7 +175,8 @@ impl Compiler {
         let mut program = Program { api, raw: null_mut() };
         // SAFETY: the strings outlive the calls, and there are no headers.
         let code = unsafe {
-            let (source, file) = (source.as_ptr(), file.as_ptr());
+            let source = source.as_ptr();
+            let file = file.as_ptr();
             let code = (api.nvrtcCreateProgram)(&mut program.raw, source, file, 0, null(), null());
             check("nvrtcCreateProgram", code)?;
             (api.nvrtcCompileProgram)(program.raw, options.len() as c_int, options.as_ptr())

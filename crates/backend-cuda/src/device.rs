@@ -44,7 +44,8 @@ impl Equipment {
 
 /// Lists the GPUs in the driver's order, or says what must be installed to use them.
 pub fn devices() -> Result<Vec<DeviceInfo>> {
-    let (driver, search) = (Driver::load()?, Search::new());
+    let driver = Driver::load()?;
+    let search = Search::new();
     let describe = |(ordinal, device)| Ok(Equipment::find(&driver, ordinal, device, &search)?.info);
     driver.devices()?.into_iter().enumerate().map(describe).collect()
 }

@@ -117,7 +117,8 @@ impl Timer for CudaTimer {
             return Err(check::never_stamped(index));
         }
         let since_first = |(event, _): &(Handle<CUevent>, _)| {
-            let (mut ms, first) = (0.0, self.stamps[0].0.raw());
+            let mut ms = 0.0;
+            let first = self.stamps[0].0.raw();
             // SAFETY: the pointer is valid, and both events are live.
             unsafe { call!(self.context, cuEventElapsedTime(&mut ms, first, event.raw())) }?;
             Ok(Duration::from_nanos((f64::from(ms) * 1e6) as u64))

@@ -47,7 +47,8 @@ impl Handle<CUstream> {
     /// Creates a stream that is not ordered against the legacy default stream.
     pub(crate) fn stream(context: &Arc<Context>) -> Result<Self> {
         context.enter()?;
-        let (mut raw, flags) = (null_mut(), CUstream_flags::CU_STREAM_NON_BLOCKING as u32);
+        let mut raw = null_mut();
+        let flags = CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
         // SAFETY: the pointer is valid, and the stream is new.
         unsafe {
             call!(context, cuStreamCreate(&mut raw, flags))?;

@@ -18,7 +18,8 @@ pub(crate) fn check_entry(kernel: &Kernel, ptx: &str) -> Result<(), String> {
         let each = all.iter().map(|bits| bits.map_or("a struct".into(), |bits| bits.to_string()));
         each.collect::<Vec<_>>().join(", ")
     };
-    let (declared, passed) = (show(&declared), show(&passed));
+    let declared = show(&declared);
+    let passed = show(&passed);
     Err(format!("its parameters have [{declared}] bits, but the arguments have [{passed}]"))
 }
 

@@ -69,7 +69,8 @@ pub(crate) fn describe(
     target: (u32, u32),
 ) -> Result<DeviceInfo> {
     let get = |which| attribute(driver, device, which);
-    let (mut name, mut memory) = ([0_u8; 256], 0);
+    let mut name = [0_u8; 256];
+    let mut memory = 0;
     // SAFETY: the pointers are valid, and the name's last byte is kept as a terminator.
     unsafe {
         driver.check(cu!(driver, cuDeviceGetName(name.as_mut_ptr().cast(), 255, device)))?;
@@ -79,7 +80,8 @@ pub(crate) fn describe(
     info.name = CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into();
 
     let limits = &mut info.limits;
-    (limits.max_allocation, limits.max_binding) = (memory as u64, memory as u64);
+    limits.max_allocation = memory as u64;
+    limits.max_binding = memory as u64;
     limits.max_grid = [
         get(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X)?,
         get(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y)?,

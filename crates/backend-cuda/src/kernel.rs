@@ -54,7 +54,8 @@ impl CudaKernel {
         let signature = Signature::of(kernel, &context.info.limits)?;
         let name = CString::new(&*kernel.name)
             .map_err(|_| Error::Invalid("a kernel's name contains a NUL character".into()))?;
-        let (module, mut raw) = (module::load(context, kernel, cubin, ptx)?, null_mut());
+        let module = module::load(context, kernel, cubin, ptx)?;
+        let mut raw = null_mut();
         // SAFETY: the pointer is valid, the module is loaded, and the name is a C string.
         let found = unsafe {
             cu!(context.driver, cuModuleGetFunction(&mut raw, module.raw(), name.as_ptr()))
@@ -83,7 +84,8 @@ impl CudaKernel {
     }
 
     pub(crate) fn new(function: Arc<Function>, block: [u32; 3], shared_bytes: u32) -> Result<Self> {
-        let (context, name) = (function.module.context(), &function.kernel.name);
+        let context = function.module.context();
+        let name = &function.kernel.name;
         let limits = &context.info.limits;
         Signature::of(&Kernel { block, shared_bytes, ..function.kernel.clone() }, limits)?;
         let room = limits.max_dynamic_shared_bytes.saturating_sub(function.static_shared_bytes);
@@ -123,11 +125,13 @@ impl CudaKernel {
         buffers: &[Slice<'_, CudaMemory>],
         scalars: &[u32],
     ) -> Result<()> {
-        let (function, context) = (&*self.function, stream.context());
+        let function = &*self.function;
+        let context = stream.context();
         context.owns(function.module.context(), "the kernel")?;
         function.signature.check_launch(&context.info.limits, grid, buffers, scalars)?;
         // CUDA's hosts are little-endian, so a 32-bit argument is the start of its 64-bit cell.
-        let (mut buffers, mut scalars) = (buffers.iter().copied(), scalars.iter().copied());
+        let mut buffers = buffers.iter().copied();
+        let mut scalars = scalars.iter().copied();
         let mut word = || scalars.next().map(u64::from);
         let values = function.parameters.iter().map_while(|parameter| match parameter {
             Parameter::Buffer => buffers.next().map(CudaMemory::start),

@@ -86,7 +86,8 @@ mod tests {
     fn a_wait_releases_exactly_what_precedes_it() {
         let [early, late, both, own] = [(); 4].map(|()| Arc::new(0));
         let held = || [&early, &late, &both, &own].map(|object| Arc::strong_count(object) > 1);
-        let (mut side, mut main) = (Ledger::default(), Ledger::default());
+        let mut side = Ledger::default();
+        let mut main = Ledger::default();
         side.hold(&early);
         side.hold(&both);
         main.follow(side.cut());

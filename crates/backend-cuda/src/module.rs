@@ -28,7 +28,8 @@ pub(crate) fn load(
     let ptx = ptx.map_err(|_| rejected("its PTX contains a NUL character".into()))?;
 
     context.enter()?;
-    let (driver, mut raw) = (&context.driver, null_mut());
+    let driver = &context.driver;
+    let mut raw = null_mut();
     // SAFETY: the pointer is valid, and the image is a whole cubin.
     let load_cubin = |image: &[u8]| unsafe {
         driver.beside_captures(|| cu!(driver, cuModuleLoadData(&mut raw, image.as_ptr().cast())))
@@ -74,7 +75,9 @@ fn load_ptx(context: &Context, ptx: &CStr, module: &mut CUmodule) -> (Status, St
     let mut options =
         [CUjit_option::CU_JIT_ERROR_LOG_BUFFER, CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
     let mut values = [log.as_mut_ptr().cast(), without_provenance_mut(log.len())];
-    let (image, options, values) = (ptx.as_ptr().cast(), options.as_mut_ptr(), values.as_mut_ptr());
+    let image = ptx.as_ptr().cast();
+    let options = options.as_mut_ptr();
+    let values = values.as_mut_ptr();
     // SAFETY: the image is a C string, both lists have two entries, and the log has the size given.
     let status =
         unsafe { cu!(context.driver, cuModuleLoadDataEx(module, image, 2, options, values)) };

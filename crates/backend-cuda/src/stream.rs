@@ -149,7 +149,8 @@ impl Stream for CudaStream {
             memory.context().check_not_lost()?;
             self.ledger.hold(&memory.0);
         }
-        let (from, to) = (CudaMemory::start(from), CudaMemory::start(to));
+        let from = CudaMemory::start(from);
+        let to = CudaMemory::start(to);
         // SAFETY: both ranges lie in allocations that the ledger holds; the caller rules out races.
         unsafe { call!(context, cuMemcpyAsync(to, from, len, self.handle.raw())) }
     }
@@ -158,7 +159,8 @@ impl Stream for CudaStream {
         self.ends_with_kernel = false;
         check::kind(slice.memory(), MemoryKind::Device, "a fill")?;
         self.enter_with(&[slice])?;
-        let (start, len) = (CudaMemory::start(slice), slice.size() as usize);
+        let start = CudaMemory::start(slice);
+        let len = slice.size() as usize;
         if len == 0 {
             return Ok(());
         }
@@ -168,7 +170,8 @@ impl Stream for CudaStream {
 
     unsafe fn replay(&mut self, replay: &CudaReplay) -> Result<()> {
         self.ends_with_kernel = false;
-        let (context, graph) = (self.context(), &replay.graph.executable);
+        let context = self.context();
+        let graph = &replay.graph.executable;
         context.enter()?;
         context.owns(graph.context(), "the replay")?;
         self.ledger.hold(&replay.graph);

@@ -35,7 +35,8 @@ impl VulkanKernel {
         cache: Option<&PipelineCache<'_>>,
     ) -> Result<Self> {
         context.check()?;
-        let (device, compute) = (&context.device, vk::ShaderStageFlags::COMPUTE);
+        let device = &context.device;
+        let compute = vk::ShaderStageFlags::COMPUTE;
         let rejected = |log| Error::Compile { kernel: kernel.name.clone(), log };
         let name = CString::new(&*kernel.name).map_err(|error| rejected(error.to_string()))?;
         // Null handles may be destroyed, so an early return drops whatever has been made.

@@ -134,8 +134,10 @@ fn best_family(families: &[vk::QueueFamilyProperties]) -> Option<usize> {
 
 fn describe(core: &vk::PhysicalDeviceProperties, max_allocation: u64) -> DeviceInfo {
     // Core Vulkan does not tell a GPU's size, so WebGPU's baseline stands for a discrete one.
-    let (real, mut info) = (&core.limits, DeviceInfo::webgpu());
-    (info.backend, info.name) = ("vulkan", text(core.device_name_as_c_str().ok()));
+    let real = &core.limits;
+    let mut info = DeviceInfo::webgpu();
+    info.backend = "vulkan";
+    info.name = text(core.device_name_as_c_str().ok());
     let limits = &mut info.limits;
     limits.max_allocation = max_allocation & !15;
     limits.max_binding = max_allocation.min(real.max_storage_buffer_range.into()) & !15;
@@ -171,7 +173,8 @@ mod tests {
             queue_count,
             ..Default::default()
         };
-        let (compute, transfer) = (vk::QueueFlags::COMPUTE, vk::QueueFlags::TRANSFER);
+        let compute = vk::QueueFlags::COMPUTE;
+        let transfer = vk::QueueFlags::TRANSFER;
         let families = [
             family(transfer, 64, 9),
             family(compute, 0, 8),

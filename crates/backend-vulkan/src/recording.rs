@@ -51,7 +51,8 @@ impl Recording {
     ///
     /// It is not in flight.
     pub(crate) unsafe fn cleared(mut self) -> Result<Self> {
-        let (context, device) = (&self.context, &self.context.device);
+        let context = &self.context;
+        let device = &self.context.device;
         // SAFETY: the caller's promise.
         let reset = unsafe { device.reset_command_pool(self.command_pool, Default::default()) };
         context.outcome("vkResetCommandPool", reset)?;
@@ -69,7 +70,8 @@ impl Recording {
     pub(crate) fn of(mut self, ops: Vec<Op>, usage: vk::CommandBufferUsageFlags) -> Result<Self> {
         let sets = self.bind(&ops)?;
         self.ops = ops;
-        let (context, device) = (&self.context, &self.context.device);
+        let context = &self.context;
+        let device = &self.context.device;
         let info = vk::CommandBufferBeginInfo::default().flags(usage);
         // SAFETY: the buffer has no commands, and this call owns its pool.
         let begun = unsafe { device.begin_command_buffer(self.commands, &info) };
@@ -133,7 +135,8 @@ impl Recording {
         let pool = self.context.outcome("vkCreateDescriptorPool", pool)?;
         // SAFETY: the old pool has no sets, or is null.
         unsafe { self.context.device.destroy_descriptor_pool(self.descriptor_pool, None) };
-        (self.descriptor_pool, self.room) = (pool, room);
+        self.descriptor_pool = pool;
+        self.room = room;
         Ok(())
     }
 
@@ -141,8 +144,11 @@ impl Recording {
     ///
     /// The command buffer has been begun, and `sets` are those of the dispatches.
     unsafe fn encode(&self, sets: &[vk::DescriptorSet]) {
-        let (device, commands) = (&self.context.device, self.commands);
-        let (mut sets, mut previous, mut downloads) = (sets.chunks(1), None, false);
+        let device = &self.context.device;
+        let commands = self.commands;
+        let mut sets = sets.chunks(1);
+        let mut previous = None;
+        let mut downloads = false;
         // SAFETY: the caller's promise. Each span is whole words inside a buffer that has the usage,
         // a copy's two are of different buffers, and the recording holds all that is named.
         unsafe {
@@ -214,8 +220,10 @@ impl Recording {
         previous: Option<&Dispatch>,
     ) {
         let Dispatch { bound: pipeline, scalars, grid: [x, y, z], .. } = dispatch;
-        let (device, commands) = (&self.context.device, self.commands);
-        let (point, stage) = (vk::PipelineBindPoint::COMPUTE, vk::ShaderStageFlags::COMPUTE);
+        let device = &self.context.device;
+        let commands = self.commands;
+        let point = vk::PipelineBindPoint::COMPUTE;
+        let stage = vk::ShaderStageFlags::COMPUTE;
         let sibling = previous.filter(|previous| Arc::ptr_eq(&previous.bound, pipeline));
         // SAFETY: the caller's promise, and the launch was checked against its kernel and the limits.
         unsafe {
@@ -236,8 +244,8 @@ impl Recording {
     ///
     /// The command buffer has been begun, and the stages make such accesses.
     unsafe fn barrier(&self, later: PipelineStageFlags, accesses: Access) {
-        let (earlier, flags) =
-            (PipelineStageFlags::COMPUTE_SHADER | PipelineStageFlags::TRANSFER, Default::default());
+        let earlier = PipelineStageFlags::COMPUTE_SHADER | PipelineStageFlags::TRANSFER;
+        let flags = Default::default();
         let memory = [vk::MemoryBarrier::default()
             .src_access_mask(Access::SHADER_WRITE | Access::TRANSFER_WRITE)
             .dst_access_mask(accesses)];

@@ -29,7 +29,8 @@ impl Timeline {
     /// Whether `batch`, which has been submitted, is done within `timeout_ns`. A failure loses the
     /// device, since nothing can then be said of its work.
     pub(crate) fn wait(&self, batch: u64, timeout_ns: u64) -> VkResult<bool> {
-        let (semaphores, values) = ([self.raw], [batch]);
+        let semaphores = [self.raw];
+        let values = [batch];
         let info = vk::SemaphoreWaitInfo::default().semaphores(&semaphores).values(&values);
         // SAFETY: the semaphore is a live timeline of this device.
         match unsafe { self.context.device.wait_semaphores(&info, timeout_ns) } {

@@ -56,7 +56,8 @@ fn same_card(a: &AdapterInfo, b: &AdapterInfo) -> bool {
 }
 
 pub(crate) fn describe(adapter: &Adapter) -> DeviceInfo {
-    let (identity, real) = (adapter.get_info(), adapter.limits());
+    let identity = adapter.get_info();
+    let real = adapter.limits();
     let mut info = DeviceInfo::webgpu();
     let limits = &mut info.limits;
     limits.max_allocation = real.max_buffer_size & !15;

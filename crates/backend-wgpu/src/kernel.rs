@@ -48,7 +48,8 @@ impl WgpuKernel {
         kernel: &Kernel,
         spirv: &[u8],
     ) -> Result<Self> {
-        let (name, workgroup_size) = (kernel.name.as_str().into(), kernel.block.into());
+        let name = kernel.name.as_str().into();
+        let workgroup_size = kernel.block.into();
         let descriptor = wgpu::ShaderModuleDescriptorPassthrough {
             label: Some(&kernel.name),
             entry_points: vec![wgpu::PassthroughShaderEntryPoint { name, workgroup_size }].into(),
@@ -66,7 +67,8 @@ impl WgpuKernel {
         kernel: &Kernel,
         module: impl FnOnce() -> wgpu::ShaderModule,
     ) -> Result<Self> {
-        let (name, device) = (&kernel.name, &context.device);
+        let name = &kernel.name;
+        let device = &context.device;
         let signature = Signature::of(kernel, &context.info.limits)?;
         let shader = OnceCell::new();
         let create = || {

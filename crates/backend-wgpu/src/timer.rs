@@ -37,7 +37,8 @@ impl WgpuTimer {
         }
         let stamped: Vec<_> = (0..stamps).map(|_| AtomicBool::new(false)).collect();
         let create_set = |chunk: &[AtomicBool]| {
-            let (ty, count) = (wgpu::QueryType::Timestamp, chunk.len() as u32);
+            let ty = wgpu::QueryType::Timestamp;
+            let count = chunk.len() as u32;
             device.create_query_set(&wgpu::QuerySetDescriptor { label: None, ty, count })
         };
         let sets =

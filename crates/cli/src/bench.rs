@@ -39,7 +39,8 @@ pub struct Args {
 }
 
 pub fn main(args: &Args, out: &mut impl Write) -> Result<()> {
-    let (builder, path) = (args.runtime.builder()?, args.model.path()?);
+    let builder = args.runtime.builder()?;
+    let path = args.model.path()?;
     let (session, loading) = progress::during("loading", || {
         let started = Instant::now();
         builder.load(path).map(|session| (session, started.elapsed()))
@@ -62,13 +63,16 @@ pub fn main(args: &Args, out: &mut impl Write) -> Result<()> {
     args.timings.save(&session, &inputs)?;
 
     times.sort_unstable();
-    let (runs, ms) = (times.len(), |time: Duration| time.as_secs_f64() * 1e3);
+    let runs = times.len();
+    let ms = |time: Duration| time.as_secs_f64() * 1e3;
     let [median, p99] = [50, 99].map(|percent| ms(times[(runs * percent).div_ceil(100) - 1]));
-    let (rate, first) = (runs as f64 / elapsed.as_secs_f64(), ms(first_result));
+    let rate = runs as f64 / elapsed.as_secs_f64();
+    let first = ms(first_result);
     let submit_us = ms(stats.submit_time - before.submit_time) * 1e3 / runs as f64;
     let plan = session.plan(inputs.iter().map(|(name, tensor)| (name, tensor.shape()))).ok();
     // A model whose shapes or paths depend on data has no one plan.
-    let (device, summary) = (session.device(), plan.as_ref().map(|plan| plan.summary()));
+    let device = session.device();
+    let summary = plan.as_ref().map(|plan| plan.summary());
     if args.json {
         let json = serde_json::json!({
             "backend": device.backend,

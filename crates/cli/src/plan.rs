@@ -45,7 +45,8 @@ pub struct Args {
 }
 
 pub fn main(args: &Args, out: &mut impl Write) -> Result<()> {
-    let (builder, path) = (args.runtime.builder()?, args.model.path()?);
+    let builder = args.runtime.builder()?;
+    let path = args.model.path()?;
     let graph = progress::during("loading", || builder.import(path))?;
     let shapes = args.inputs.shapes(graph.signature())?;
     let device = match args.target {

@@ -29,7 +29,8 @@ pub struct Args {
 }
 
 pub fn main(args: &Args, out: &mut impl Write) -> Result<()> {
-    let (builder, path) = (args.runtime.builder()?, args.model.path()?);
+    let builder = args.runtime.builder()?;
+    let path = args.model.path()?;
     let session = progress::during("loading", || builder.load(path))?;
     let inputs = args.inputs.tensors(session.signature())?;
     let outputs =

@@ -51,7 +51,9 @@ pub fn main(args: &Args, out: &mut impl Write) -> Result<()> {
     }
     let builder = args.runtime.builder()?;
     writeln!(out, "{}", devices::line(&builder.device_info()?))?;
-    let (mut passed, mut failed, mut skipped) = (0, 0, 0);
+    let mut passed = 0;
+    let mut failed = 0;
+    let mut skipped = 0;
     for test in &tests {
         let name = test.file_name().unwrap_or(test.as_os_str()).display();
         let is_refusal = |error: &anyhow::Error| {
@@ -137,10 +139,8 @@ fn inputs(session: &Session, set: &Path) -> Result<Vec<(String, Tensor)>> {
 }
 
 fn compare(actual: &Tensor, expected: &Tensor) -> Result<()> {
-    let (actual_bytes, expected_bytes) = (
-        actual.as_bytes().chunks(actual.dtype().size()),
-        expected.as_bytes().chunks(actual.dtype().size()),
-    );
+    let actual_bytes = actual.as_bytes().chunks(actual.dtype().size());
+    let expected_bytes = expected.as_bytes().chunks(actual.dtype().size());
     let pairs =
         values(actual)?.into_iter().zip(values(expected)?).zip(actual_bytes.zip(expected_bytes));
     for (index, ((a, b), (a_bytes, b_bytes))) in pairs.enumerate() {

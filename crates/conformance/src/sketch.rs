@@ -43,7 +43,8 @@ impl Sketch {
         let mut sketch = Self::new(info, 2);
         let (input, top) = sketch.input(words);
         sketch.order(0, 1);
-        let (quick, slow) = (sketch.mix(0, top, 1, 1), sketch.mix(1, top, 300, 2));
+        let quick = sketch.mix(0, top, 1, 1);
+        let slow = sketch.mix(1, top, 300, 2);
         sketch.order(1, 0);
         let bottom = sketch.combine(0, quick, slow);
         let output = sketch.output(bottom);
@@ -165,7 +166,8 @@ impl Sketch {
 
     /// Launches [`Sample::Combine`] into a new slot.
     pub fn combine(&mut self, stream: usize, a: ByteRange, b: ByteRange) -> ByteRange {
-        let (to, n) = (self.slot(MemoryKind::Device, a.len), (a.len / 4) as u32);
+        let to = self.slot(MemoryKind::Device, a.len);
+        let n = (a.len / 4) as u32;
         let work = Work::Kernel { kernel: KernelId(1), grid: Sample::grid(n), scalars: vec![n] };
         self.launch(stream, work, &[a, b], &[to]);
         to
@@ -196,7 +198,8 @@ impl Sketch {
         kernels: Vec<D::Kernel>,
         mode: Mode,
     ) -> Result<Loaded<D>> {
-        let (device, program) = (&rig.device, self.program);
+        let device = &rig.device;
+        let program = self.program;
         let allocate = |slot: &Slot| device.allocate(slot.kind, slot.bytes);
         let mut loaded = Loaded {
             kernels,

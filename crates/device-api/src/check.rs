@@ -117,7 +117,8 @@ pub fn bindings<M: Memory>(name: &str, limits: &Limits, buffers: &[Slice<'_, M>]
 
 /// Checks a copy. Handles are equal if they name one allocation.
 pub fn copy<M: Memory + PartialEq>(from: Slice<'_, M>, to: Slice<'_, M>) -> Result<()> {
-    let (source, target) = (from.memory().kind(), to.memory().kind());
+    let source = from.memory().kind();
+    let target = to.memory().kind();
     let fault = if from.size() != to.size() {
         format!("{} bytes to {}", from.size(), to.size())
     } else if source == MemoryKind::Download || target == MemoryKind::Upload {

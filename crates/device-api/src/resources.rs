@@ -89,7 +89,8 @@ impl<'a, D: Device> Resources<'a, D> {
                 }
             }
             Command::Copy { from, to } => {
-                let (from, to) = (self.slice(*from)?, self.slice(*to)?);
+                let from = self.slice(*from)?;
+                let to = self.slice(*to)?;
                 // SAFETY: the caller's promise.
                 unsafe { self.stream(stream)?.copy(from, to) }
             }

@@ -27,7 +27,9 @@ pub struct Shader<'a> {
 /// Everything but the source and the signature that decides whether a kernel is accepted, and its
 /// SPIR-V. It must change whenever the options in this file do.
 pub fn toolchain(kernel: &Kernel, limits: &Limits) -> String {
-    let (block, int64, shared) = (kernel.block, limits.int64, limits.max_shared_bytes);
+    let block = kernel.block;
+    let int64 = limits.int64;
+    let shared = limits.max_shared_bytes;
     let float64 = limits.float64;
     let float_controls = limits.float_controls;
     format!(
@@ -60,7 +62,8 @@ impl<'a> Shader<'a> {
             let (module, info) =
                 pipeline_constants::process_overrides(&module, &info, entry, &Default::default())
                     .map_err(|error| error.to_string())?;
-            let (module, info) = (module.into_owned(), info.into_owned());
+            let module = module.into_owned();
+            let info = info.into_owned();
             let shader = Self {
                 source,
                 name,
@@ -80,11 +83,13 @@ impl<'a> Shader<'a> {
         let Kernel { block, buffers, scalars, .. } = *kernel;
         let entries = &self.module.entry_points;
         let index = entries.iter().position(|entry| entry.name == self.name).unwrap_or_default();
-        let (declared, uses) = (entries[index].workgroup_size, self.info.get_entry_point(index));
+        let declared = entries[index].workgroup_size;
+        let uses = self.info.get_entry_point(index);
         if declared != block {
             return Err(format!("its workgroup size is {declared:?}, but its block is {block:?}"));
         }
-        let (globals, mut shared) = (self.module.global_variables.iter(), 0);
+        let globals = self.module.global_variables.iter();
+        let mut shared = 0;
         for (_, global) in globals.filter(|(handle, _)| !uses[*handle].is_empty()) {
             let name = global.name.as_deref().unwrap_or_default();
             let bytes = self.module.types[global.ty].inner.size(self.module.to_ctx());

@@ -91,7 +91,8 @@ impl<'s> Call<'s> {
         let inputs = arrange(signature, self.inputs)?;
         inputs.iter().try_for_each(|(port, input)| check_type(port, input.dtype()))?;
         let inputs = inputs.into_iter().map(|(port, input)| (port.name.as_str(), input)).collect();
-        let (mut kept, mut destinations) = (vec![false; signature.outputs.len()], Vec::new());
+        let mut kept = vec![false; signature.outputs.len()];
+        let mut destinations = Vec::new();
         for (name, destination) in self.kept {
             let position = signature.outputs.iter().position(|port| port.name == name);
             let position = position.ok_or_else(|| {

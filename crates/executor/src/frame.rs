@@ -51,8 +51,13 @@ impl Needs {
 
 impl<D: Device> Frame<D> {
     pub fn new() -> Self {
-        let (replays, streams, events, own) = Default::default();
-        Self { replays, streams, events, own, hooks: None }
+        Self {
+            replays: Vec::new(),
+            streams: Vec::new(),
+            events: Vec::new(),
+            own: Vec::new(),
+            hooks: None,
+        }
     }
 
     /// The size of each of its own slots.

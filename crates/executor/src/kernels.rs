@@ -80,7 +80,8 @@ impl<D: Device> KernelCache<D> {
         let mut is_new = |key: Key| !self.loaded.lock().contains_key(&key) && seen.insert(key);
         let new: Vec<_> = keyed.iter().filter(|(_, key)| key.is_some_and(&mut is_new)).collect();
         let span = tracing::info_span!("compile", kernels = kernels.len(), new = new.len());
-        let (next, failure) = (AtomicUsize::new(0), Mutex::new(Ok(())));
+        let next = AtomicUsize::new(0);
+        let failure = Mutex::new(Ok(()));
         let work = || {
             let _span = span.enter();
             while let Some((kernel, key)) = new.get(next.fetch_add(1, Relaxed)) {
@@ -108,7 +109,8 @@ impl<D: Device> KernelCache<D> {
 
     fn get(&self, device: &D, kernel: &Kernel, key: Option<Key>) -> Result<D::Kernel> {
         let Some(key) = key else { return device.compile(kernel) };
-        let (forms, form) = (self.forms(key), (kernel.block, kernel.shared_bytes));
+        let forms = self.forms(key);
+        let form = (kernel.block, kernel.shared_bytes);
         let mut forms = forms.lock();
         if let Some((_, compiled)) = forms.iter().find(|(known, _)| *known == form) {
             return Ok(compiled.clone());

@@ -99,8 +99,9 @@ impl<'a, D: Device> Observer<'a, D> {
             self.timer.as_ref().map(|_| hold(resources.stream(StreamId(0))?)).transpose()?;
         stamp(resources, StreamId(0), Some(0))?;
         for position in program.issue_order()? {
-            let (stream, command, entry) =
-                (position.stream, program.command(position), entries.get(&position).copied());
+            let stream = position.stream;
+            let command = program.command(position);
+            let entry = entries.get(&position).copied();
             let watch = match command {
                 Command::Launch(launch) if !self.listeners.is_empty() => {
                     let event = KernelEvent {

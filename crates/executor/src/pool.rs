@@ -94,8 +94,13 @@ impl<D: Device> State<D> {
 
 impl<D: Device> Pool<D> {
     pub fn new(budget: Option<u64>, max_allocation: u64, is_shared: bool) -> Self {
-        let (idle, spare, usage) = Default::default();
-        let state = Mutex::new(State { idle, spare, usage, next_ticket: 0, serving: 0 });
+        let state = Mutex::new(State {
+            idle: Default::default(),
+            spare: Default::default(),
+            usage: Default::default(),
+            next_ticket: 0,
+            serving: 0,
+        });
         Self {
             budget: budget.unwrap_or(u64::MAX),
             max_allocation,
@@ -124,7 +129,8 @@ impl<D: Device> Pool<D> {
         if fits(&state) {
             return Ok(state);
         }
-        let (budget, held) = (self.budget, state.lent());
+        let budget = self.budget;
+        let held = state.lent();
         let holders =
             if self.is_shared { "tensors on the device" } else { "the iterations under way" };
         let message = format!(

@@ -64,7 +64,8 @@ impl Session {
         let is_static = graph.is_static();
         let independent_rows = graph.check_rows_are_independent().map_err(Error::from);
         let engine = Box::new(Engine::new(device, graph, config)?);
-        let (listeners, next_run) = (config.listeners.clone(), AtomicU64::new(0));
+        let listeners = config.listeners.clone();
+        let next_run = AtomicU64::new(0);
         Ok(Self { engine, listeners, next_run, is_static, independent_rows })
     }
 

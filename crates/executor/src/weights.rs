@@ -30,7 +30,8 @@ pub(crate) fn upload_to<D: Device>(
         for start in (0..slot.bytes.div_ceil(WINDOW)).rev().map(|window| window * WINDOW) {
             let end = slot.bytes.min(start + WINDOW);
             let pieces = slot.parts.iter().filter_map(|(offset, bytes)| {
-                let (from, to) = (start.max(*offset), end.min(offset + bytes.len() as u64));
+                let from = start.max(*offset);
+                let to = end.min(offset + bytes.len() as u64);
                 (from < to).then(|| {
                     (from - start, &bytes[(from - offset) as usize..(to - offset) as usize])
                 })

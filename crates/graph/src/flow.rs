@@ -74,7 +74,8 @@ pub struct Segment {
 impl Flow {
     /// The flow of `graph`. Its segments, and those of its branches and loops, are added to `segments`.
     pub fn new(graph: Graph, segments: &mut Vec<Segment>) -> Self {
-        let (signature, ins) = (graph.signature.clone(), graph.inputs().len());
+        let signature = graph.signature.clone();
+        let ins = graph.inputs().len();
         if signature.outlined.is_some() {
             return Self { signature, registers: 0, actions: Vec::new(), outputs: Vec::new() };
         }
@@ -154,7 +155,8 @@ fn is_given(nodes: &[Node], index: usize) -> bool {
 
 impl<'g> Cutter<'g> {
     fn new(graph: &'g Graph) -> Self {
-        let (nodes, symbols) = (&graph.nodes, &graph.signature.symbols);
+        let nodes = &graph.nodes;
+        let symbols = &graph.signature.symbols;
         let mut late: HashMap<usize, usize> = HashMap::new();
         let mut of_symbols: Vec<usize> = Vec::new();
         let mut phases: Vec<usize> = Vec::new();

@@ -40,7 +40,8 @@ impl Literal {
             Self::Int(value) => value as f32,
             Self::Float(_) => self.as_f64() as f32,
         };
-        let ((least, most), unused) = (to.int_range(), 64 - 8 * to.size());
+        let (least, most) = to.int_range();
+        let unused = 64 - 8 * to.size();
         match (self, to) {
             (_, DType::Bool) => Self::Int(i64::from(self.as_f64() != 0.0)),
             (_, DType::F16) => Self::float(f16::from_f32(single).into()),
@@ -276,7 +277,8 @@ impl<L: PartialEq> Formula<L> {
                     ensure!(fits, "{op:?} does not take {dtype}");
                 }
                 Term::Binary(op, a, b) => {
-                    let (dtype, other) = (self.dtype(a), self.dtype(b));
+                    let dtype = self.dtype(a);
+                    let other = self.dtype(b);
                     ensure!(dtype == other, "{op:?} needs one type, not {dtype} and {other}");
                     let fits = match op {
                         BinaryOp::Equal => true,

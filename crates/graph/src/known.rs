@@ -108,7 +108,8 @@ pub(crate) fn apply(
             })
             .collect(),
         Op::Reduce { reduction, .. } if positions.len() == 1 => {
-            let (op, dtype) = (reduction.operator(), node.dtype);
+            let op = reduction.operator();
+            let dtype = node.dtype;
             let start = wrap(reduction.identity(dtype).into(), dtype)?;
             let join = |a, b: &Known| wrap(binary(op, &a, b, dtype)?, dtype);
             Some(vec![inputs[0].iter().try_fold(start, join)?])

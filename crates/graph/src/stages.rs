@@ -197,7 +197,8 @@ impl<'g> Cutter<'g> {
 
     /// Notes that `stage` touches a variable's memory. Gives its position on the device.
     fn touch(&mut self, variable: usize, stage: usize) -> Result<usize> {
-        let (home, owner) = (&mut self.homes[variable], self.owners[variable]);
+        let home = &mut self.homes[variable];
+        let owner = self.owners[variable];
         if home.device != self.devices[stage] {
             let name = &self.graph.signature.variables[variable].name;
             return Err(Error::Unsupported(format!(

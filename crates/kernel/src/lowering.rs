@@ -171,13 +171,15 @@ impl Lowering {
         }
         'views: for (view, shape) in &self.footprints {
             let offset = i128::from(view.layout.offset.eval(bindings)?);
-            let (mut low, mut high) = (offset, offset);
+            let mut low = offset;
+            let mut high = offset;
             for (size, stride) in shape.iter().zip(&view.layout.strides) {
                 let last = match size.eval(bindings)? {
                     ..=0 => continue 'views,
                     size => i128::from(size - 1) * i128::from(stride.eval(bindings)?),
                 };
-                (low, high) = (low.saturating_add(last.min(0)), high.saturating_add(last.max(0)));
+                low = low.saturating_add(last.min(0));
+                high = high.saturating_add(last.max(0));
             }
             let len = bytes[view.operand] / self.operands[view.operand].size() as u64;
             if low < 0 || high >= i128::from(len) {
@@ -204,7 +206,8 @@ impl Lowering {
         let pages = bytes.iter().map(|bytes| {
             if *bytes > limit { bytes.div_ceil(template::page_bytes(&self.device)) } else { 1 }
         });
-        let (pages, mut variants): (Vec<u64>, _) = (pages.collect(), self.variants.lock());
+        let pages: Vec<u64> = pages.collect();
+        let mut variants = self.variants.lock();
         let serves = |it: &&Arc<Variant>| {
             it.pages == pages && it.picks.as_ref() == picks && it.conditions.hold(bindings)
         };
@@ -232,7 +235,8 @@ impl Lowering {
             }
         });
         let launches = launches.collect::<Result<_>>()?;
-        let ((conditions, offers), picks) = (sizes.finish(), picks.cloned());
+        let (conditions, offers) = sizes.finish();
+        let picks = picks.cloned();
         let variant =
             Arc::new(Variant { conditions, pages, picks, offers, dtypes, scratch, launches });
         variants.push(variant.clone());

@@ -165,8 +165,12 @@ impl Problem {
                 plain.conv(x, input, weights, (*groups, in_float32), windows)
             }
             Core::Winograd { x, input, weights, pads } => {
-                let (x, weights, pads) = (x.clone(), weights.clone(), pads.clone());
-                let (phase, input, output) = (Phase::Whole, input.clone(), shape.clone());
+                let x = x.clone();
+                let weights = weights.clone();
+                let pads = pads.clone();
+                let phase = Phase::Whole;
+                let input = input.clone();
+                let output = shape.clone();
                 let winograd = Winograd { phase, x, weights, input, output, pads };
                 Self { kind: Kind::Winograd(winograd.into()), ..plain }
             }
@@ -189,7 +193,8 @@ impl Problem {
         (groups, in_float32): (u32, bool),
         windows: &[Window],
     ) -> Self {
-        let (filters, channels) = (self.shape[1].floor_div(groups), input[1].floor_div(groups));
+        let filters = self.shape[1].floor_div(groups);
+        let channels = input[1].floor_div(groups);
         let leading = [groups.into(), filters.clone(), self.shape[0].clone()];
         let shape = [&leading, &self.shape[2..]].concat();
         let map = IndexMap::new(&shape, vec![Dim::ZERO; self.shape.len()], |axis| match axis {
@@ -200,12 +205,14 @@ impl Problem {
         });
         let taps = windows.iter().map(|window| window.size.into());
         let depth: Vec<Dim> = [channels.clone()].into_iter().chain(taps).collect();
-        let (of_x, of_weights) = (&x.layout.strides, &weights.layout.strides);
+        let of_x = &x.layout.strides;
+        let of_weights = &weights.layout.strides;
         let grouped = i64::from(groups > 1);
         let leading = vec![&of_x[1] * channels * grouped, Dim::ZERO, of_x[0].clone()];
         let b = sliding(x, input, windows, leading, vec![of_x[1].clone()]);
         let mut strides = vec![Dim::ZERO; shape.len()];
-        (strides[0], strides[1]) = (&of_weights[0] * &filters * grouped, of_weights[0].clone());
+        strides[0] = &of_weights[0] * &filters * grouped;
+        strides[1] = of_weights[0].clone();
         let a = Factor::plain(weights, strides, of_weights[1..].to_vec());
         let kind = match filters.constant() {
             Some(..FEWEST_TILED_FILTERS) if in_float32 => {
@@ -376,7 +383,8 @@ impl Problem {
     pub fn scores(&self, attention: &Attention, operand: usize) -> Self {
         let shape = attention.score_shape(&self.shape);
         let store = View { operand, layout: Layout::dense(&shape) };
-        let (formula, result) = (attention.scores.clone(), attention.result);
+        let formula = attention.scores.clone();
+        let result = attention.result;
         Self { shape, kind: Kind::Pointwise, formula, result, store }
     }
 
@@ -463,10 +471,14 @@ pub(crate) fn computed_as(dtype: DType) -> DType {
 }
 
 pub(crate) fn matmul(shape: &[Dim], a: &View, b: &View, k: &Dim) -> Product {
-    let (m, n) = (shape.len() - 2, shape.len() - 1);
-    let (mut of_a, mut of_b) = (a.layout.strides.clone(), b.layout.strides.clone());
-    let (a_depth, b_depth) = (of_a[n].clone(), of_b[m].clone());
-    (of_a[n], of_b[m]) = (Dim::ZERO, Dim::ZERO);
+    let m = shape.len() - 2;
+    let n = shape.len() - 1;
+    let mut of_a = a.layout.strides.clone();
+    let mut of_b = b.layout.strides.clone();
+    let a_depth = of_a[n].clone();
+    let b_depth = of_b[m].clone();
+    of_a[n] = Dim::ZERO;
+    of_b[m] = Dim::ZERO;
     // Batch axes that share `b` and continue the rows of `a` are just more rows.
     let joins =
         |axis: &usize| of_b[*axis] == 0 && collapse(&shape[*axis..n], &of_a[*axis..n]).len() <= 1;

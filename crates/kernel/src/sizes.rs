@@ -76,7 +76,8 @@ impl<'a> Sizes<'a> {
     }
 
     pub fn less(&self, a: impl Into<Dim>, b: impl Into<Dim>) -> bool {
-        let (a, b) = (a.into(), b.into());
+        let a = a.into();
+        let b = b.into();
         match (a.constant(), b.constant()) {
             (Some(a), Some(b)) => a < b,
             _ => self.ask(Question::Less(a, b)),
@@ -95,7 +96,8 @@ impl<'a> Sizes<'a> {
 
     fn ask(&self, question: Question) -> bool {
         let answer = question.answer(self.bindings);
-        let (asked, entry) = (&mut self.asked.borrow_mut().0, (question, answer));
+        let asked = &mut self.asked.borrow_mut().0;
+        let entry = (question, answer);
         if !asked.contains(&entry) {
             asked.push(entry);
         }

@@ -28,8 +28,10 @@ pub(crate) fn work(problem: &Problem, dtypes: &[DType], bindings: &Bindings) -> 
     match &problem.kind {
         Kind::Attention(it) => {
             let (batch, sides) = problem.shape.split_at(problem.shape.len() - 2);
-            let ([m, n], depth) = ([count(&sides[..1])?, count(&sides[1..])?], f64::from(it.depth));
-            let (batch, keys) = (count(batch)?, it.keys.eval(bindings)? as f64);
+            let [m, n] = [count(&sides[..1])?, count(&sides[1..])?];
+            let depth = f64::from(it.depth);
+            let batch = count(batch)?;
+            let keys = it.keys.eval(bindings)? as f64;
             let flops = batch * m * keys * (2.0 * (depth + n) + 20.0);
             let [q, k, v] = [&it.q, &it.k, &it.v].map(|view| dtypes[view.operand].size() as f64);
             return Ok((flops, bytes + batch * (q * m * depth + keys * (k * depth + v * n))));
@@ -39,7 +41,8 @@ pub(crate) fn work(problem: &Problem, dtypes: &[DType], bindings: &Bindings) -> 
             return Ok((flops + points * problem.formula.terms().len() as f64, bytes + moved));
         }
         Kind::Winograd(it) if it.phase == Phase::Whole => {
-            let (filters, channels) = (count(&it.output[1..2])?, count(&it.input[1..2])?);
+            let filters = count(&it.output[1..2])?;
+            let channels = count(&it.input[1..2])?;
             let read = count(&it.input)? + 16.0 * filters * channels;
             return Ok((points * (8.0 * channels + 40.0), bytes + 4.0 * read));
         }

@@ -27,7 +27,8 @@ impl Axes {
         if given.len() > rank {
             invalid!("a tensor of rank {rank} does not have {} axes", given.len());
         }
-        let (rank_dim, mut listed) = (Dim::from(rank), Vec::new());
+        let rank_dim = Dim::from(rank);
+        let mut listed = Vec::new();
         for axis in given {
             if let Some(axis) = axis.constant() {
                 crate::node::axis(axis, rank)?;

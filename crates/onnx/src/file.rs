@@ -28,7 +28,8 @@ pub(crate) fn read_from<T>(
 }
 
 pub(crate) fn decode(bytes: &mut impl Buf) -> Result<proto::Model> {
-    let (len, instead) = (bytes.remaining(), identify(bytes.chunk()));
+    let len = bytes.remaining();
+    let instead = identify(bytes.chunk());
     match (proto::Model::decode(bytes).map_err(|error| error.to_string()), instead) {
         (Ok(model), _) if model.graph.is_some() => Ok(model),
         (_, Some(what)) => invalid!("this is {what}"),

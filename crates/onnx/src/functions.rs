@@ -190,7 +190,8 @@ impl Expander<'_, '_> {
         let actual = |position: usize| node.inputs.get(position).map_or("", String::as_str);
         let mut bound: Bound =
             function.inputs.iter().enumerate().map(|(at, name)| (&**name, actual(at))).collect();
-        let (opset, mut aliases) = (standard_version(&function.opsets).or(node.opset), Vec::new());
+        let opset = standard_version(&function.opsets).or(node.opset);
+        let mut aliases = Vec::new();
         let outputs = function.outputs.iter().zip(&node.outputs);
         for (formal, output) in outputs.filter(|(_, output)| !output.is_empty()) {
             match bound.entry(formal) {
@@ -236,7 +237,8 @@ impl Call<'_> {
     fn adapt(&mut self, nodes: &mut [proto::Node], bound: &Bound, nesting: usize) -> Result<()> {
         for node in nodes {
             self.room.take(self.name.len())?;
-            (node.name, node.opset) = (format!("{}/{}", self.name, name(node)), self.opset);
+            node.name = format!("{}/{}", self.name, name(node));
+            node.opset = self.opset;
             for name in node.inputs.iter_mut().chain(&mut node.outputs) {
                 self.rename(name, bound)?;
             }

@@ -160,7 +160,8 @@ impl<'m> Context<'m> {
     /// Fails with a list of every needed operator that cannot be imported.
     fn check_operators(&self, graph: &proto::Graph) -> Result<()> {
         const NAMED: usize = 3;
-        let (mut graphs, mut missing) = (vec![graph], BTreeMap::<String, Vec<String>>::new());
+        let mut graphs = vec![graph];
+        let mut missing = BTreeMap::<String, Vec<String>>::new();
         while let Some(graph) = graphs.pop() {
             for node in needed_nodes(graph)?.into_iter().map(|index| &graph.nodes[index]) {
                 graphs.extend(subgraphs(node));

@@ -77,7 +77,8 @@ impl Node<'_, '_> {
     ) -> Result<Value> {
         let mut shape = self.shape(x);
         let mut start = vec![Dim::ZERO; shape.len()];
-        (shape[axis], start[axis]) = (len.clone(), from.clone());
+        shape[axis] = len.clone();
+        start[axis] = from.clone();
         let step = |at| Some((at, Dim::from(if at == axis { step } else { 1 })));
         Ok(self.g.view(x, IndexMap::new(&shape, start, step), shape)?)
     }

@@ -75,8 +75,9 @@ pub(crate) fn needed_nodes(graph: &proto::Graph) -> Result<Vec<usize>> {
             stack.extend(sources(index));
         }
     }
-    let (mut order, mut entered, mut done) =
-        (Vec::new(), vec![false; needed.len()], vec![false; needed.len()]);
+    let mut order = Vec::new();
+    let mut entered = vec![false; needed.len()];
+    let mut done = vec![false; needed.len()];
     let mut stack: Vec<(usize, bool)> = (0..needed.len())
         .rev()
         .filter(|index| needed[*index])

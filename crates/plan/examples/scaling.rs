@@ -52,7 +52,8 @@ fn chain(g: &mut Builder, x: Value, nodes: usize) -> Result<Vec<Value>> {
 /// Half of the nodes read the input side by side, and the rest join their results in pairs.
 fn fan(g: &mut Builder, x: Value, nodes: usize) -> Result<Vec<Value>> {
     let weights = Tensor::new([SIDE; 2], vec![1.0f32; SIDE * SIDE])?;
-    let (width, mut values) = (nodes / 2 + 1, Vec::new());
+    let width = nodes / 2 + 1;
+    let mut values = Vec::new();
     for _ in 0..width {
         let weights = g.constant(weights.clone())?;
         values.push(g.matmul(x, weights)?);
@@ -65,8 +66,10 @@ fn fan(g: &mut Builder, x: Value, nodes: usize) -> Result<Vec<Value>> {
 
 /// Every node reads a recent value and one from anywhere. What none reads is an output.
 fn random(g: &mut Builder, x: Value, nodes: usize) -> Result<Vec<Value>> {
-    let (mut rng, mut values) = (fastrand::Rng::with_seed(0), vec![x]);
-    let (mut pairs, mut read) = (HashSet::new(), HashSet::new());
+    let mut rng = fastrand::Rng::with_seed(0);
+    let mut values = vec![x];
+    let mut pairs = HashSet::new();
+    let mut read = HashSet::new();
     while values.len() <= nodes {
         let pair = [values.len().saturating_sub(32), 0].map(|from| rng.usize(from..values.len()));
         if pairs.insert(pair) {
@@ -95,7 +98,8 @@ fn measure(shape: Shape, nodes: usize) -> Result<serde_json::Value> {
     let started = Instant::now();
     let (planner, _) = Planner::new(graph, &DeviceInfo::h100())?;
     let plan = planner.plan(&Bindings::default(), &options)?;
-    let (seconds, peak_bytes) = (started.elapsed().as_secs_f64(), HEAP.peak.load(Relaxed));
+    let seconds = started.elapsed().as_secs_f64();
+    let peak_bytes = HEAP.peak.load(Relaxed);
 
     let summary = plan.summary();
     if summary.kernels != nodes {

@@ -17,7 +17,8 @@ pub(crate) struct Estimate {
 }
 
 pub(crate) fn kernel(device: &DeviceInfo, cost: &Cost) -> Estimate {
-    let (limits, rates) = (&device.limits, &device.rates);
+    let limits = &device.limits;
+    let rates = &device.rates;
     let units = f64::from(limits.compute_units);
     // The time that the whole device would take.
     let work_us = arithmetic_us(rates, cost).max(cost.bytes / rates.bytes_per_us);

@@ -64,6 +64,7 @@ pub(crate) fn emit(
         }
     }
     streams[0].extend(waits.joins.iter().map(|command| Command::Wait(event_of[*command])));
-    (program.streams, program.events) = (streams, events);
+    program.streams = streams;
+    program.events = events;
     (program, positions)
 }

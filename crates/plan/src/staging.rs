@@ -52,7 +52,8 @@ impl Staging {
         placement: &Placement,
         places: &mut [Option<ByteRange>],
     ) -> Result<Self> {
-        let (signature, graph) = (&planner.signature, &planner.graph);
+        let signature = &planner.signature;
+        let graph = &planner.graph;
         let mut sizes = [0; Self::SLOTS as usize];
         let mut append = |slot: SlotId, len: u64| {
             let offset = sizes[slot.index()];

@@ -92,7 +92,8 @@ impl Chooser<'_> {
     /// Taking the longest path first goes through a wide graph breadth first, which can keep far more
     /// alive than each stream running its own part would. Then the one-stream order is tried too.
     fn listed(&self, cap: usize) -> MultiStreamPlan {
-        let (workload, serial) = (self.workload, &self.serial);
+        let workload = self.workload;
+        let serial = &self.serial;
         let list =
             |priority| MultiStreamPlan::listed(workload, cap, self.device.rates.wait_us, priority);
         let Some(plan) = (cap > 1).then(|| list(None)).filter(|plan| plan.streams > 1) else {
@@ -134,7 +135,8 @@ impl Chooser<'_> {
         if plan.streams == 1 {
             return self.pack_in_order(plan);
         }
-        let (workload, limits) = (self.workload, &self.device.limits);
+        let workload = self.workload;
+        let limits = &self.device.limits;
         let (waits, Timeline { ticks, .. }) = self.predict(&plan, &workload.dependencies);
         // Reuse follows predicted time, so the order that decides who waits for whom must too.
         let mut plan = plan;

@@ -57,7 +57,8 @@ impl Net {
 fn diamond() -> Graph {
     let (mut net, x) = Net::new(64);
     let a = net.layer("a", x);
-    let (b, c) = (net.layer("b", a), net.layer("c", a));
+    let b = net.layer("b", a);
+    let c = net.layer("c", a);
     let d = net.product("d", b, c);
     net.finish(&[d])
 }

@@ -36,14 +36,16 @@ pub struct Tunable<'a> {
 impl Planner {
     /// One kernel of each class that a plan for these `bindings` has.
     pub fn tunables<'a>(&'a self, bindings: &'a Bindings) -> Result<Vec<Tunable<'a>>> {
-        let (mut seen, mut all) = (HashSet::new(), Vec::new());
+        let mut seen = HashSet::new();
+        let mut all = Vec::new();
         for (kernel, prepared) in self.graph.kernels.iter().zip(&self.prepared) {
             if let Prepared::Generated(lowering) = prepared
                 && seen.insert(Arc::as_ptr(lowering))
             {
                 let bytes =
                     kernel.operands.iter().map(|it| self.graph.buffers[*it].bytes(bindings));
-                let (label, bytes) = (&kernel.label, bytes.collect::<Result<_>>()?);
+                let label = &kernel.label;
+                let bytes = bytes.collect::<Result<_>>()?;
                 let class = lowering.class(bindings).map_err(at_node(label))?;
                 all.push(Tunable { label, class, planner: self, lowering, bindings, bytes });
             }
@@ -67,7 +69,8 @@ impl Tunable<'_> {
     /// and scratch buffer is a slot of its own. Scratch must hold zeros at first.
     pub fn trial(&self, picks: &Picks, times: usize) -> Result<Program> {
         let resized = self.lowering.resize_with(self.bindings, &self.bytes, Some(picks));
-        let (resized, mut program) = (resized.map_err(at_node(self.label))?, Program::default());
+        let resized = resized.map_err(at_node(self.label))?;
+        let mut program = Program::default();
         let limits = &self.planner.device.limits;
         for bytes in self.bytes.iter().chain(&resized.scratch).copied().map(binding_len) {
             check_fits(self.label, bytes, limits)?;
@@ -75,7 +78,8 @@ impl Tunable<'_> {
         }
         let mut once = Vec::new();
         for SizedLaunch { work, uses, .. } in resized.launches {
-            let (mut buffers, mut accesses) = (Vec::new(), Vec::new());
+            let mut buffers = Vec::new();
+            let mut accesses = Vec::new();
             for it in uses {
                 let whole = program.slots[it.operand].bytes;
                 let [offset, len] = it.page.unwrap_or([0, whole]);

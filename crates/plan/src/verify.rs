@@ -200,7 +200,8 @@ fn runs(access: &Access) -> (usize, impl Iterator<Item = Range<Address>> + use<>
         AccessKind::Atomic => ATOMIC,
         _ => WRITE,
     };
-    let (ByteRange { slot, offset, len }, stride) = (access.region.first, access.region.stride);
+    let ByteRange { slot, offset, len } = access.region.first;
+    let stride = access.region.stride;
     let starts =
         (0..access.region.count).map(move |run| offset + run * stride).filter(move |_| len > 0);
     (kind, starts.map(move |start| (slot, start)..(slot, start + len)))
@@ -324,7 +325,8 @@ impl Checker<'_> {
             && reached < run.end
             && let Some(gap) = self.written.gaps(run).next()
         {
-            let (reader, bytes) = (self.culprit(at), bytes(gap.start, gap.end));
+            let reader = self.culprit(at);
+            let bytes = bytes(gap.start, gap.end);
             return Err(match self.later_writer(at, &gap) {
                 Some(writer) => race(writer, &gap),
                 None => Violation::Unwritten { reader, bytes },

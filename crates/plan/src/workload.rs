@@ -73,13 +73,12 @@ impl Workload {
         let mut places = planner.constants.clone();
         let staging = Staging::new(planner, bindings, &options.placement, &mut places)?;
         let first_slot = Staging::SLOTS + planner.weight_slots.len() as u32;
-        let (commands, dependencies, intermediates, kernels) = Default::default();
         let workload = Self {
-            commands,
-            dependencies,
-            intermediates,
+            commands: Vec::new(),
+            dependencies: Vec::new(),
+            intermediates: Vec::new(),
             first_slot,
-            kernels,
+            kernels: Vec::new(),
             staging,
             profiled: 0,
         };
@@ -123,12 +122,13 @@ impl Workload {
             builder.transfer(&format!("download {name}"), Command::Copy { from, to }, to.len);
         }
         for &(index, buffer) in &graph.assignments {
-            let (variable, from) = (&planner.signature.variables[index], builder.place(buffer)?);
+            let variable = &planner.signature.variables[index];
+            let from = builder.place(buffer)?;
             let len = variable.initial.as_bytes().len() as u64;
             // Otherwise its kernel has updated it in place.
             if from != planner.variables[index] {
-                let (from, to) =
-                    (ByteRange { len, ..from }, ByteRange { len, ..planner.variables[index] });
+                let from = ByteRange { len, ..from };
+                let to = ByteRange { len, ..planner.variables[index] };
                 builder.transfer(
                     &format!("assign {}", variable.name),
                     Command::Copy { from, to },
@@ -177,8 +177,8 @@ impl Builder<'_> {
     }
 
     fn allocate(&mut self, name: &Arc<str>, bytes: u64) -> Result<ByteRange> {
-        let (len, Workload { intermediates, first_slot, .. }) =
-            (binding_len(bytes), &mut self.workload);
+        let len = binding_len(bytes);
+        let Workload { intermediates, first_slot, .. } = &mut self.workload;
         check_fits(name, len, &self.planner.device.limits)?;
         let slot = SlotId(*first_slot + intermediates.len() as u32);
         intermediates.push(Intermediate { name: name.clone(), bytes: len, users: Vec::new() });
@@ -213,15 +213,16 @@ impl Builder<'_> {
 
     /// The bytes of a part of a buffer, unless there are none.
     fn region(&mut self, buffer: BufferId, part: &Part) -> Result<Option<Region>> {
-        let (place, size) =
-            (self.place(buffer)?, self.planner.graph.buffers[buffer].dtype.size() as u64);
+        let place = self.place(buffer)?;
+        let size = self.planner.graph.buffers[buffer].dtype.size() as u64;
         let value = |dim: &Dim| dim.eval(self.bindings).map(|value| value as u64);
-        let (count, len) = (value(&part.count)?, value(&part.len)? * size);
+        let count = value(&part.count)?;
+        let len = value(&part.len)? * size;
         if count == 0 || len == 0 {
             return Ok(None);
         }
-        let (offset, stride) =
-            (place.offset + value(&part.offset)? * size, value(&part.stride)? * size);
+        let offset = place.offset + value(&part.offset)? * size;
+        let stride = value(&part.stride)? * size;
         Ok(Some(match count == 1 || count > MAX_RUNS || len == stride {
             true => ByteRange { offset, len: (count - 1) * stride + len, ..place }.into(),
             false => Region { first: ByteRange { offset, len, ..place }, count, stride },
@@ -269,8 +270,8 @@ impl Builder<'_> {
             accesses.retain_mut(|Access { region, .. }| {
                 let end =
                     region.first.offset + (region.count - 1) * region.stride + region.first.len;
-                let (offset, end) =
-                    (region.first.offset.max(range.offset), end.min(range.offset + range.len));
+                let offset = region.first.offset.max(range.offset);
+                let end = end.min(range.offset + range.len);
                 *region = ByteRange { offset, len: end.saturating_sub(offset), ..range }.into();
                 offset < end
             });
@@ -341,7 +342,8 @@ impl Builder<'_> {
         let scratch: Vec<ByteRange> =
             resized.scratch.iter().enumerate().map(place).collect::<Result<_>>()?;
         for (index, SizedLaunch { work, uses, cost }) in resized.launches.into_iter().enumerate() {
-            let (mut buffers, mut accesses) = (Vec::new(), Vec::new());
+            let mut buffers = Vec::new();
+            let mut accesses = Vec::new();
             for it in uses {
                 let (range, touched) = self.bind(kernel, &scratch, it)?;
                 buffers.push(range);

@@ -102,7 +102,9 @@ pub fn render(model: &Model) -> String {
     page.sample(&format!("{name}_sum"), "", seconds);
     page.sample(&format!("{name}_count"), "", successes);
 
-    let (metrics, queue, session) = (&model.metrics, model.queue.stats(), model.session.stats());
+    let metrics = &model.metrics;
+    let queue = model.queue.stats();
+    let session = model.session.stats();
     for (name, help, value) in [
         ("connections", "Open connections.", metrics.connections.load(Relaxed)),
         ("pending_requests", "Requests that wait or run.", queue.pending as u64),

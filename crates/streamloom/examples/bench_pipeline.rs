@@ -44,7 +44,8 @@ fn main() -> anyhow::Result<()> {
     let inputs = [("x", made_up([ROWS, WIDTH], LAYERS, 1.0)?)];
     let expected = session.run(inputs.clone())?;
 
-    let (mut serial, mut pipelined) = (0.0f64, 0.0f64);
+    let mut serial = 0.0f64;
+    let mut pipelined = 0.0f64;
     for _ in 0..ROUNDS {
         serial = serial.max(per_second(|| {
             for _ in 0..ITERATIONS {

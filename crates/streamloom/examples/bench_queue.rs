@@ -40,7 +40,8 @@ fn tasks() -> Result<()> {
         Ok(())
     };
 
-    let (workers, scheduler) = (std::thread::available_parallelism()?.get(), Scheduler::new());
+    let workers = std::thread::available_parallelism()?.get();
+    let scheduler = Scheduler::new();
     let pool = scheduler.pool("bench", workers)?;
     let rayon = rayon::ThreadPoolBuilder::new().num_threads(workers).build()?;
     let mut ours = || {

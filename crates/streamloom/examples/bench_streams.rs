@@ -23,7 +23,8 @@ fn main() -> Result<()> {
         }
         Ok(builder.load(model)?)
     };
-    let (sessions, inputs) = ([load(first)?, load(second)?], npy::read_npz(inputs)?);
+    let sessions = [load(first)?, load(second)?];
+    let inputs = npy::read_npz(inputs)?;
     let expected = sessions[0].run(inputs.clone())?;
     let time_ms = |side: usize| {
         let started = Instant::now();
@@ -35,7 +36,8 @@ fn main() -> Result<()> {
     // A plan is recorded in its second run.
     [0, 1, 1].into_iter().try_for_each(|side| time_ms(side).map(drop))?;
 
-    let (mut pairs, started) = (Vec::new(), Instant::now());
+    let mut pairs = Vec::new();
+    let started = Instant::now();
     let duration = Duration::try_from_secs_f64(seconds.parse()?)?;
     while pairs.len() < FEWEST_PAIRS || started.elapsed() < duration {
         // The sides strictly alternate, so neither ever finds its own weights in the cache.

@@ -9,7 +9,9 @@ use streamloom::{Backend, DType, Session, Tensor};
 
 /// What `packs/axpy.cu` and `packs/axpy.wgsl` do, for one block on the CPU.
 fn axpy(block: &HostBlock<'_>) {
-    let (x, y, z) = (block.input::<f32>("x"), block.input::<f32>("y"), block.output::<f32>("z"));
+    let x = block.input::<f32>("x");
+    let y = block.input::<f32>("y");
+    let z = block.output::<f32>("z");
     let alpha = block.float("alpha") as f32;
     for i in block.threads(0, z.len()) {
         z[i].set(alpha * x[i] + y[i]);

@@ -33,7 +33,8 @@ pub fn generate(session: &Session, prompt: &[u32], count: usize) -> Result<Vec<u
         session.inputs().iter().filter_map(|port| port.name.strip_prefix("past.")).collect();
     let mut cache =
         vec![AnyTensor::from(Tensor::new([1, 12, 0, 64], Vec::<f32>::new())?); slots.len()];
-    let (mut tokens, mut seen) = (prompt.to_vec(), 0);
+    let mut tokens = prompt.to_vec();
+    let mut seen = 0;
     for _ in 0..count {
         let row = |values: Vec<i64>| Tensor::new([1, values.len()], values);
         let mut call = session

@@ -52,7 +52,8 @@ fn main() -> anyhow::Result<()> {
                 return Ok(());
             }
             // Only the next addition waits for the saver. The other two stages go on.
-            let (fence, to_saver) = (turn.fence(), to_saver.clone());
+            let fence = turn.fence();
+            let to_saver = to_saver.clone();
             turn.download("total", move |total| _ = to_saver.send((total, fence)))
         })
         .run(|i, outputs| {

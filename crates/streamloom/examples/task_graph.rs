@@ -28,7 +28,8 @@ impl Tape {
     }
 
     fn mul(&mut self, a: usize, b: usize) -> usize {
-        let (x, y) = (self.0[a].value, self.0[b].value);
+        let x = self.0[a].value;
+        let y = self.0[b].value;
         self.push(x * y, &[(a, y), (b, x)])
     }
 
@@ -48,7 +49,8 @@ fn forward(weights: [f64; 6]) -> Tape {
     let [w0, b0, v0, w1, b1, v1] = weights.map(|weight| tape.push(weight, &[]));
     let mut loss = tape.push(0.0, &[]);
     for (x, target) in [(-1.0, 0.5), (0.3, -0.2), (0.8, 0.9)] {
-        let (x, mut error) = (tape.push(x, &[]), tape.push(-target, &[]));
+        let x = tape.push(x, &[]);
+        let mut error = tape.push(-target, &[]);
         for (w, b, v) in [(w0, b0, v0), (w1, b1, v1)] {
             let scaled = tape.mul(w, x);
             let shifted = tape.add(scaled, b);
@@ -66,10 +68,12 @@ type Gradient = Node<tasks::Result<f64>>;
 
 /// A task for each step, which sums the gradients that flow back from the steps that used it.
 fn backward(tape: &Tape, pool: &Pool) -> tasks::Result<(TaskGraph, Vec<Gradient>)> {
-    let (mut graph, mut gradients) = (TaskGraph::new(), Vec::new());
+    let mut graph = TaskGraph::new();
+    let mut gradients = Vec::new();
     let mut users: Vec<Vec<(Gradient, f64)>> = vec![Vec::new(); tape.0.len()];
     for (index, step) in tape.0.iter().enumerate().rev() {
-        let (seed, inflow) = (f64::from(index + 1 == tape.0.len()), users[index].clone());
+        let seed = f64::from(index + 1 == tape.0.len());
+        let inflow = users[index].clone();
         let gradient = graph.add(pool, move || {
             inflow.iter().try_fold(seed, |sum, (user, slope)| Ok(sum + user.result()?? * slope))
         });
@@ -86,7 +90,8 @@ fn main() -> Result<()> {
     let pools = Manager::new(1, 1, 4)?;
 
     let recorded = pools.record().spawn(move || forward(weights));
-    let (tape, run) = (recorded.clone(), pools.run().clone());
+    let tape = recorded.clone();
+    let run = pools.run().clone();
     let generated = pools.generate().draft(move || backward(&tape.result()?, &run));
     generated.after(&recorded)?;
     let (mut graph, gradients) = generated.submit().take()??;
@@ -100,7 +105,8 @@ fn main() -> Result<()> {
                 moved[index] += offset;
                 forward(moved).result()
             };
-            let (exact, estimate) = (gradient.result()??, (loss_at(1e-6) - loss_at(-1e-6)) / 2e-6);
+            let exact = gradient.result()??;
+            let estimate = (loss_at(1e-6) - loss_at(-1e-6)) / 2e-6;
             println!("round {round}, weight {index}: {exact:+.6}, by differences {estimate:+.6}");
             ensure!((exact - estimate).abs() < 1e-7, "the gradient of weight {index} is wrong");
         }

@@ -34,7 +34,8 @@ use crate::{Element, Error, ErrorKind, Result, Tensor};
 pub fn to_tensor<T: Element>(
     array: ArrayBase<impl Data<Elem = T>, impl Dimension>,
 ) -> Result<Tensor> {
-    let (shape, len) = (array.shape().to_vec(), array.len());
+    let shape = array.shape().to_vec();
+    let len = array.len();
     let elements = match array.try_into_owned_nocopy() {
         Ok(array) if array.is_standard_layout() => {
             // An array that was sliced still holds the elements around its own.

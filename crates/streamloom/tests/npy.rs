@@ -151,7 +151,8 @@ fn a_header_is_not_trusted() {
     };
     for order in ["False", "True"] {
         assert_eq!(read(order, "2,"), Ok(Tensor::new([2], vec![0f32; 2]).unwrap()));
-        let (nested, long) = ("{".repeat(200), "1, ".repeat(99) + "2");
+        let nested = "{".repeat(200);
+        let long = "1, ".repeat(99) + "2";
         let overflowing = "4294967296, 4294967296, 2";
         for shape in ["3,", "1000000000000,", overflowing, "-1,", "'a',", &nested, &long] {
             let error = read(order, shape).unwrap_err();
@@ -166,7 +167,8 @@ fn a_header_is_not_trusted() {
 #[test]
 fn a_damaged_archive_never_gives_other_values() {
     let folder = tempfile::tempdir().unwrap();
-    let (path, arrays) = (folder.path().join("arrays.npz"), &samples()[..1]);
+    let path = folder.path().join("arrays.npz");
+    let arrays = &samples()[..1];
     write(&path, arrays).unwrap();
     let sound = fs::read(&path).unwrap();
     for at in 0..sound.len() {

@@ -48,14 +48,16 @@ impl TaskGraph {
         pool: &Pool,
         work: impl Fn() -> T + Send + Sync + 'static,
     ) -> Node<T> {
-        let (pool, work) = (pool.clone(), Arc::new(work));
+        let pool = pool.clone();
+        let work = Arc::new(work);
         let draft = move || {
             let work = work.clone();
             pool.draft(move || work()).0.take().expect("a draft holds its task")
         };
         let erase = |task: &Task<T>| (task.id, task.job.clone() as Arc<dyn Job>);
         let first = draft();
-        let (shared, erased) = (first.shared.clone(), erase(&first));
+        let shared = first.shared.clone();
+        let erased = erase(&first);
         let current = Arc::new(Mutex::new(first));
         let node = Node {
             graph: self.identity.clone(),
@@ -105,7 +107,8 @@ impl TaskGraph {
         self.members.iter_mut().for_each(|member| member.current = (member.renew)());
         self.edges.iter().try_for_each(|(earlier, later)| {
             let [earlier, later] = [*earlier, *later].map(|index| &self.members[index]);
-            let ((a, a_job), (b, b_job)) = (&earlier.current, &later.current);
+            let (a, a_job) = &earlier.current;
+            let (b, b_job) = &later.current;
             later.shared.link((*a, &**a_job), (*b, &**b_job))
         })
     }

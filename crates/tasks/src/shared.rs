@@ -122,14 +122,16 @@ impl Shared {
         WORKER.with(|slot| slot.replace(Some(worker)));
         let mut state = self.lock();
         // The last task is let go of at the next unlocking, which saves taking the lock twice for each.
-        let (mut last, mut spins) = (None, SPINS);
+        let mut last = None;
+        let mut spins = SPINS;
         loop {
             if let Some((id, job)) = state.claim_next(index) {
                 drop(state);
                 drop_quietly(last.take());
                 state = self.execute(id, &*job);
                 self.vacate(&mut state.pools[index]);
-                (last, spins) = (Some(job), SPINS);
+                last = Some(job);
+                spins = SPINS;
             } else if last.is_some() {
                 drop(state);
                 drop_quietly(last.take());
@@ -150,7 +152,8 @@ impl Shared {
                     state = sync::wait(&work, state);
                 }
                 let pool = &mut state.pools[index];
-                (pool.sleeping, pool.wakes) = (pool.sleeping - 1, pool.wakes.saturating_sub(1));
+                pool.sleeping = pool.sleeping - 1;
+                pool.wakes = pool.wakes.saturating_sub(1);
             }
         }
         drop(state);
@@ -162,7 +165,8 @@ impl Shared {
         with_worker(|worker| worker.tasks.push(id));
         let status = job.run();
         with_worker(|worker| worker.tasks.pop());
-        let (mut state, mut doomed) = (self.lock(), Vec::new());
+        let mut state = self.lock();
+        let mut doomed = Vec::new();
         self.end(&mut state, id, job, status, &mut doomed);
         self.bury(state, doomed)
     }
@@ -214,7 +218,8 @@ impl Shared {
 
     pub fn add(&self, pool: usize, job: Arc<dyn Job>, submitted: bool) -> Id {
         let mut state = self.lock();
-        let (phase, job) = (Phase::Draft, Some(job));
+        let phase = Phase::Draft;
+        let job = Some(job);
         let entry =
             Entry { pool: pool as u32, phase, counted: false, watched: false, job, edges: None };
         let id = state.tasks.insert(entry);
@@ -231,7 +236,8 @@ impl Shared {
         if pool.closed {
             self.cancel(state, [id]);
         } else {
-            (entry.phase, entry.counted) = (Phase::Submitted, true);
+            entry.phase = Phase::Submitted;
+            entry.counted = true;
             pool.outstanding += 1;
             state.offer(id);
         }

@@ -110,7 +110,8 @@ impl Table {
         next: impl Fn(&Edges) -> &Vec<Id>,
         found: impl Fn(Id, &Entry) -> bool,
     ) -> bool {
-        let (mut stack, mut seen) = (vec![from], HashSet::new());
+        let mut stack = vec![from];
+        let mut seen = HashSet::new();
         while let Some(id) = stack.pop() {
             let Some(entry) = self.get(id) else { continue };
             if found(id, entry) {

@@ -7,7 +7,8 @@ use streamloom_tasks::{Error, Manager, Pool, Scheduler, Task, TaskGraph, aside};
 
 /// Occupies a worker of `pool` until the sender is dropped.
 fn occupy(pool: &Pool) -> (Task<()>, mpsc::Sender<()>) {
-    let ((release, released), (begin, begun)) = (mpsc::channel(), mpsc::channel());
+    let (release, released) = mpsc::channel();
+    let (begin, begun) = mpsc::channel();
     let task = pool.spawn(move || {
         begin.send(()).unwrap();
         let _ = released.recv();
@@ -20,19 +21,20 @@ fn occupy(pool: &Pool) -> (Task<()>, mpsc::Sender<()>) {
 fn random_graphs_run_each_task_once_and_in_order() {
     const TASKS: usize = 10_000;
     for (seed, workers) in [1, 2, 8].into_iter().cycle().take(6).enumerate() {
-        let (mut random, manager) = (
-            fastrand::Rng::with_seed(seed as u64),
-            Manager::new(workers, workers, workers).unwrap(),
-        );
+        let mut random = fastrand::Rng::with_seed(seed as u64);
+        let manager = Manager::new(workers, workers, workers).unwrap();
         let pools = [manager.record(), manager.generate(), manager.run()];
         let runs: Arc<Vec<AtomicUsize>> = Arc::new((0..TASKS).map(|_| 0.into()).collect());
-        let (mut tasks, mut held) = (Vec::<Task<bool>>::new(), Vec::new());
+        let mut tasks = Vec::<Task<bool>>::new();
+        let mut held = Vec::new();
         for index in 0..TASKS {
             let reach = [3, 100, TASKS][random.usize(..3)];
             let before: Vec<usize> = (0..random.usize(..4).min(index))
                 .map(|_| random.usize(index.saturating_sub(reach)..index))
                 .collect();
-            let (pool, runs, needed) = (pools[random.usize(..3)], runs.clone(), before.clone());
+            let pool = pools[random.usize(..3)];
+            let runs = runs.clone();
+            let needed = before.clone();
             let name = pool.name();
             let draft = pool.draft(move || {
                 let in_order = needed.iter().all(|earlier| runs[*earlier].load(SeqCst) == 1);
@@ -69,7 +71,8 @@ fn a_pool_runs_as_many_tasks_at_once_as_it_has_workers() {
 
 #[test]
 fn bad_pools_and_edges_are_refused() {
-    let (scheduler, other) = (Scheduler::new(), Manager::new(1, 1, 1).unwrap());
+    let scheduler = Scheduler::new();
+    let other = Manager::new(1, 1, 1).unwrap();
     let pool = scheduler.pool("io", 1).unwrap();
     assert_eq!(scheduler.pool("io", 1).unwrap_err().to_string(), "pool `io`: the name is taken");
     assert!(scheduler.pool("idle", 0).is_err() && scheduler.pool("\0", 1).is_err());
@@ -112,8 +115,9 @@ fn cleared_tasks_are_cancelled_and_drop_what_they_hold() {
         let held = held.clone();
         pool.draft(move || drop(held))
     };
-    let (queued, draft, child) =
-        (hold(manager.run()).submit(), hold(manager.run()), hold(manager.record()));
+    let queued = hold(manager.run()).submit();
+    let draft = hold(manager.run());
+    let child = hold(manager.record());
     child.after(&queued).unwrap();
     let child = child.submit();
     assert_eq!((manager.run().clear(), Arc::strong_count(&held)), (2, 1));
@@ -154,11 +158,14 @@ fn tasks_wait_for_their_children_on_one_worker() {
 
 #[test]
 fn a_wait_that_could_never_end_is_refused() {
-    let (manager, other) = (Manager::new(1, 1, 1).unwrap(), Manager::new(1, 1, 1).unwrap());
+    let manager = Manager::new(1, 1, 1).unwrap();
+    let other = Manager::new(1, 1, 1).unwrap();
     let inside = |wait: Box<dyn FnOnce() -> Result<(), Error> + Send>| {
         manager.run().spawn(wait).result().unwrap()
     };
-    let (run, same, third) = (manager.run().clone(), manager.run().clone(), manager.run().clone());
+    let run = manager.run().clone();
+    let same = manager.run().clone();
+    let third = manager.run().clone();
     assert_eq!(inside(Box::new(move || run.wait())), Err(Error::Cycle));
     assert_eq!(inside(Box::new(move || same.join())), Err(Error::Cycle));
     assert_eq!(inside(Box::new(move || third.draft(|| ()).wait())), Err(Error::Unsubmitted));
@@ -169,7 +176,8 @@ fn a_wait_that_could_never_end_is_refused() {
         let (send, receive) = mpsc::channel::<Task<bool>>();
         (pool.spawn(move || receive.recv().unwrap().wait() == Err(Error::Cycle)), send)
     };
-    let ((a, to_a), (b, to_b)) = (waiter(manager.record()), waiter(manager.run()));
+    let (a, to_a) = waiter(manager.record());
+    let (b, to_b) = waiter(manager.run());
     to_a.send(b.clone()).and(to_b.send(a.clone())).unwrap();
     assert_ne!(a.result(), b.result(), "exactly one of two mutual waits is refused");
 }
@@ -191,7 +199,8 @@ fn a_task_may_drop_its_manager() {
 
 #[test]
 fn a_graph_runs_again_after_a_reset_even_if_it_failed() {
-    let (manager, mut graph) = (Manager::new(1, 1, 2).unwrap(), TaskGraph::new());
+    let manager = Manager::new(1, 1, 2).unwrap();
+    let mut graph = TaskGraph::new();
     let rounds = AtomicUsize::new(0);
     let source = graph.add(manager.record(), move || match rounds.fetch_add(1, SeqCst) {
         1 => panic!("second round"),

@@ -63,7 +63,8 @@ fn counter() -> (Arc<AtomicUsize>, impl Fn() -> usize + Clone + Send) {
 fn an_edge_races_the_end_of_its_predecessor() {
     check([1, 1], |[a, b]| {
         let (_, tick) = counter();
-        let (first, second) = (a.spawn(tick.clone()), b.draft(tick));
+        let first = a.spawn(tick.clone());
+        let second = b.draft(tick);
         second.after(&first).unwrap();
         assert_eq!((second.submit().result(), first.result()), (Ok(1), Ok(0)));
     });
@@ -73,7 +74,8 @@ fn an_edge_races_the_end_of_its_predecessor() {
 fn an_edge_races_the_start_of_its_successor() {
     check([1], |[pool]| {
         let (_, tick) = counter();
-        let (first, second) = (pool.draft(tick.clone()), pool.spawn(tick));
+        let first = pool.draft(tick.clone());
+        let second = pool.spawn(tick);
         let edge = second.after(&first);
         first.submit();
         match edge {
@@ -86,8 +88,10 @@ fn an_edge_races_the_start_of_its_successor() {
 #[test]
 fn opposite_edges_race() {
     check([1], |[pool]| {
-        let (a, b) = (pool.draft(|| ()), pool.draft(|| ()));
-        let (a2, b2) = (a.clone(), b.clone());
+        let a = pool.draft(|| ());
+        let b = pool.draft(|| ());
+        let a2 = a.clone();
+        let b2 = b.clone();
         let other = thread::spawn(move || a2.after(&b2));
         let results = [b.after(&a), other.join().unwrap()];
         assert!(results.contains(&Ok(())) && results.contains(&Err(Error::Cycle)));
@@ -100,7 +104,8 @@ fn opposite_edges_race() {
 fn clearing_races_an_edge_and_an_end() {
     check([1, 1], |[a, b]| {
         let (count, tick) = counter();
-        let (first, second) = (a.spawn(tick.clone()), b.draft(tick));
+        let first = a.spawn(tick.clone());
+        let second = b.draft(tick);
         let clearer = thread::spawn(move || a.clear());
         second.after(&first).unwrap();
         let results = (second.submit().result(), first.result());
@@ -116,7 +121,8 @@ fn clearing_races_an_edge_and_an_end() {
 fn joining_races_an_edge_and_a_submission() {
     check([1], |[pool]| {
         let (count, tick) = counter();
-        let (first, same) = (pool.spawn(tick.clone()), pool.clone());
+        let first = pool.spawn(tick.clone());
+        let same = pool.clone();
         let joiner = thread::spawn(move || same.join());
         let second = pool.draft(tick);
         second.after(&first).unwrap();
@@ -132,7 +138,8 @@ fn joining_races_an_edge_and_a_submission() {
 fn joining_races_clearing() {
     check([1], |[pool]| {
         let (count, tick) = counter();
-        let (tasks, same) = ([pool.spawn(tick.clone()), pool.spawn(tick)], pool.clone());
+        let tasks = [pool.spawn(tick.clone()), pool.spawn(tick)];
+        let same = pool.clone();
         let clearer = thread::spawn(move || same.clear());
         pool.join().unwrap();
         assert!(tasks.iter().all(|task| task.is_done()));
@@ -155,7 +162,8 @@ fn a_waiting_task_gives_up_its_place() {
     check([1], |[pool]| {
         let same = pool.clone();
         let outer = pool.spawn(move || {
-            let (first, second) = (same.spawn(|| ()), same.draft(|| 7));
+            let first = same.spawn(|| ());
+            let second = same.draft(|| 7);
             second.after(&first)?;
             second.submit().result()
         });

@@ -68,7 +68,8 @@ fn without_a_barrier(mode: Mode) -> Outcome {
 /// Reads an upload on a second stream, which does not wait for it.
 fn without_a_wait() -> Outcome {
     let rig = Rig::new(VulkanDevice::open(0)?);
-    let (mut first, mut second) = (rig.device.create_stream()?, rig.device.create_stream()?);
+    let mut first = rig.device.create_stream()?;
+    let mut second = rig.device.create_stream()?;
     let memory = rig.upload(&mut first, &words(0, 64))?;
     first.flush()?;
     rig.download(&mut second, &memory)?;

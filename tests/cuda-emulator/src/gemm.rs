@@ -145,7 +145,8 @@ impl Gemm {
         // A factor of zero means that what it multiplies is not read.
         let k = if alpha == 0.0 { 0 } else { self.k };
         for batch in 0..self.batch {
-            let (mut a, mut b) = (Vec::new(), Vec::new());
+            let mut a = Vec::new();
+            let mut b = Vec::new();
             if k > 0 {
                 a = self.a.read(memory, batch, [m, k], by)?;
                 b = self.b.read(memory, batch, [k, n], by)?;

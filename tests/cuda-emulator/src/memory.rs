@@ -97,7 +97,8 @@ impl Allocation {
     #[cold]
     fn locate(&self, fault: Fault, address: u64, len: usize, access: Access) -> Fault {
         let offset = address.wrapping_sub(self.base) as i64;
-        let (noun, size) = (access.noun(), self.len);
+        let noun = access.noun();
+        let size = self.len;
         fault.at(format_args!(
             "in a {len}-byte {noun} at offset {offset} of an allocation of {size} bytes"
         ))

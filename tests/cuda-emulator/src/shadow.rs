@@ -229,7 +229,8 @@ impl Shadow {
 #[inline]
 fn pieces(mut bytes: Range<usize>) -> impl Iterator<Item = (usize, Range<usize>)> {
     std::iter::from_fn(move || {
-        let (page, start) = (bytes.start / PAGE, bytes.start % PAGE);
+        let page = bytes.start / PAGE;
+        let start = bytes.start % PAGE;
         let len = bytes.len().min(PAGE - start);
         bytes.start += len;
         (len > 0).then_some((page, start..start + len))

@@ -26,7 +26,8 @@ pub fn mutate(bytes: &[u8], rng: &mut Rng, plain: Mutation) -> Option<Vec<u8>> {
     let mut message = parse(bytes, 0)?;
     let mut all = Vec::new();
     visit(&mut message, &mut |fields, at| all.push(fields[at].clone()));
-    let (chosen, mut count) = (rng.choice(0..all.len())?, 0);
+    let chosen = rng.choice(0..all.len())?;
+    let mut count = 0;
     let key = all[chosen].0;
     let other = rng.choice(all.iter().filter(|it| it.0 == key).collect::<Vec<_>>())?.clone();
     visit(&mut message, &mut |fields, at| {

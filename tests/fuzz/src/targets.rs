@@ -54,7 +54,8 @@ pub fn pack(bytes: &[u8]) -> Result<()> {
     // SAFETY: no device is opened, so the code never runs.
     let pack = unsafe { Pack::from_json(&text)?.with_host(|_| {}) };
     let json: Json = serde_json::from_str(&text).unwrap_or_default();
-    let (mut g, mut inputs) = (Builder::new(), Vec::new());
+    let mut g = Builder::new();
+    let mut inputs = Vec::new();
     for input in json["inputs"].as_array().into_iter().flatten() {
         let dtype = DType::ALL.iter().find(|dtype| input["type"] == dtype.to_string());
         let size =

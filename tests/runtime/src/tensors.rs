@@ -30,7 +30,8 @@ pub fn relative_error(actual: &Tensor, expected: &Tensor) -> f64 {
     if actual.dtype() != expected.dtype() || actual.shape() != expected.shape() {
         return f64::INFINITY;
     }
-    let (mut difference, mut norm) = (0.0, 0.0);
+    let mut difference = 0.0;
+    let mut norm = 0.0;
     for (actual, expected) in values(actual).into_iter().zip(values(expected)) {
         if actual.is_finite() && expected.is_finite() {
             difference += (actual - expected).powi(2);

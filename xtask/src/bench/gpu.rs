@@ -15,7 +15,8 @@ pub fn on_a_gpu(runner: &Runner, models: &[&str]) -> Vec<Table> {
     let mut torch = Table::new(title, ["Streamloom ms", "PyTorch ms"]);
     let title = "gpu: many streams against one, on CUDA";
     let mut streams = Table::new(title, ["1 stream ms", "auto ms"]);
-    let (level, gain) = (Some(AtMost(1.0)), Some(AtLeast(1.5)));
+    let level = Some(AtMost(1.0));
+    let gain = Some(AtLeast(1.5));
     let networks = NETWORKS.into_iter().filter(|model| models.contains(model));
     let branchy = networks.clone().filter(|model| *model == "cellnet");
     match has_gpu {

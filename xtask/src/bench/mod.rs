@@ -132,7 +132,8 @@ pub fn bench(workspace: &Workspace, options: &Options) -> Result<()> {
     if options.profile != "release" {
         println!("Built with the {} profile, whose times are not a release's.\n", options.profile);
     }
-    let (mut tables, mut figures) = (Vec::new(), Figures::default());
+    let mut tables = Vec::new();
+    let mut figures = Figures::default();
     for (name, section) in SECTIONS.iter().filter(|(name, _)| options.sections.contains(name)) {
         let started = Instant::now();
         for mut table in section(&runner, &options.models) {

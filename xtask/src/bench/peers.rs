@@ -45,7 +45,10 @@ pub fn on_lavapipe(runner: &Runner, models: &[&str]) -> Vec<Table> {
         let mut contenders = vec![Streamloom("wgpu", &[]), OrtWebGpu, VULKAN];
         contenders.extend(goal.ncnn.map(|_| Ncnn));
         let sides = race(runner, &runner.model(goal.model), &contenders);
-        let (wgpu, ort, vulkan, ncnn) = (&sides[0], sides.get(1), &sides[2], sides.get(3));
+        let wgpu = &sides[0];
+        let ort = sides.get(1);
+        let vulkan = &sides[2];
+        let ncnn = sides.get(3);
         let rows =
             [(ort, wgpu, goal.wgpu), (ort, vulkan, Some(goal.vulkan)), (ncnn, vulkan, goal.ncnn)];
         for (table, (peer, ours, goal_ratio)) in tables.iter_mut().zip(rows) {

@@ -78,7 +78,8 @@ impl<'w> Runner<'w> {
     /// Installs the models, and builds the binary and the examples that measure.
     pub fn new(workspace: &'w Workspace, profile: &str, seconds: f64) -> Result<Self> {
         let tools = Tools::new()?;
-        let (models, python) = (tools.models(workspace)?, tools.reference_python()?);
+        let models = tools.models(workspace)?;
+        let python = tools.reference_python()?;
         // These flags resolve features as the tests and the GPU kit do, so all share their crates.
         let mut build = workspace.cargo();
         build.args(["build", "--workspace", "--all-features", "--bin", "streamloom"]);

@@ -64,7 +64,8 @@ impl Shelf {
     }
 
     fn write(&self, name: &str, figures: &Figures) -> Result<()> {
-        let (path, run) = (self.path(name), json!({"version": VERSION, "tables": figures}));
+        let path = self.path(name);
+        let run = json!({"version": VERSION, "tables": figures});
         fs::create_dir_all(&self.0)
             .and_then(|()| fs::write(&path, format!("{run:#}\n")))
             .with_context(|| format!("cannot write {}", path.display()))?;

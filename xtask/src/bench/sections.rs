@@ -72,7 +72,8 @@ pub fn plans(runner: &Runner, models: &[&str]) -> Vec<Table> {
         let plan = |streams| {
             runner.plan(&runner.model(model), &["--target", "h100", "--streams", streams])
         };
-        let (one, four) = (plan("1"), plan("4"));
+        let one = plan("1");
+        let four = plan("4");
         let fields = |plan: &Result<Report>, [first, second]: [&str; 2], unit: f64| {
             let plan = shared(plan)?;
             Ok([plan.number(first)? / unit, plan.number(second)? / unit])
@@ -104,7 +105,8 @@ pub fn plans(runner: &Runner, models: &[&str]) -> Vec<Table> {
 pub fn streams(runner: &Runner, models: &[&str]) -> Vec<Table> {
     let race_streams = |name: &str, counts: [&str; 2], threads: Option<&str>| {
         eprintln!("Timing {name} on {} streams", counts.join(" and "));
-        let (model, seconds) = (runner.model(name), 2.0 * runner.seconds);
+        let model = runner.model(name);
+        let seconds = 2.0 * runner.seconds;
         let options = Vec::from_iter(threads.into_iter().flat_map(|count| ["--threads", count]));
         runner.check(Streamloom("cpu", &options), &model)?;
         let time = |counts: [&str; 2]| {
@@ -114,7 +116,8 @@ pub fn streams(runner: &Runner, models: &[&str]) -> Vec<Table> {
             let report = Report::of(&mut example, seconds)?;
             anyhow::Ok([report.number("first_ms")?, report.number("second_ms")?])
         };
-        let ([a, b], [swapped_b, swapped_a]) = (time(counts)?, time([counts[1], counts[0]])?);
+        let [a, b] = time(counts)?;
+        let [swapped_b, swapped_a] = time([counts[1], counts[0]])?;
         Ok([(a * swapped_a).sqrt(), (b * swapped_b).sqrt()])
     };
     let table = |title, columns| {

@@ -13,7 +13,8 @@ const SMALL_SECONDS: f64 = 3.0;
 const MIB: f64 = (1 << 20) as f64;
 
 pub fn under_load(runner: &Runner, models: &[&str]) -> Vec<Table> {
-    let (model, seconds) = (runner.model("minilm"), LOAD * runner.seconds);
+    let model = runner.model("minilm");
+    let seconds = LOAD * runner.seconds;
     if !models.contains(&model.name) {
         return Vec::new();
     }

@@ -227,7 +227,8 @@ wrong: wrong outputs
             table.skip("there", "no GPU", Some(Target::AtMost(1.0)));
             table
         };
-        let (mut saved, mut table) = (Figures::default(), run(4.0));
+        let mut saved = Figures::default();
+        let mut table = run(4.0);
         run(5.0).add_to(&mut saved);
         table.compare(&saved);
         let expected = "\

@@ -62,7 +62,8 @@ struct Checks<'a> {
 }
 
 pub fn check(workspace: &Workspace, tools: &Tools, environment: &Environment) -> Result<()> {
-    let (model, python) = (tools.models(workspace)?.join(MODEL), tools.reference_python()?);
+    let model = tools.models(workspace)?.join(MODEL);
+    let python = tools.reference_python()?;
     let source = workspace.scratch("outside/source");
     let revision = snapshot::working_tree(workspace, &source)?;
     let checks = Checks { workspace, environment, model, python, source };
@@ -78,8 +79,8 @@ impl Checks<'_> {
     }
 
     fn by_git(&self, revision: &str) -> Result<()> {
-        let (folder, url) =
-            (self.workspace.scratch("outside/git"), format!("file://{}", self.source.display()));
+        let folder = self.workspace.scratch("outside/git");
+        let url = format!("file://{}", self.source.display());
         snapshot::clear(&folder)?;
         self.use_library(&folder, &format!("git = {url:?}, rev = {revision:?}"), "")?;
         self.use_program(&folder, &["--git", &url, "--rev", revision, PROGRAM])

@@ -169,7 +169,8 @@ impl<'a> Lister<'a> {
         terms.push(kind.into());
         match kind {
             "function" => {
-                let (signature, header) = (&details["sig"], &details["header"]);
+                let signature = &details["sig"];
+                let header = &details["header"];
                 let inputs = array(&signature["inputs"]).iter().map(|it| show(&it[1]));
                 terms.push(format!(
                     "{:?} -> {}",
@@ -237,7 +238,8 @@ impl<'a> Lister<'a> {
 
     fn implementation(&mut self, path: &str, block: Item<'a>) -> Result<()> {
         let details = block.kind().1;
-        let (members, named) = (block.all(&details["items"]), &details["trait"]);
+        let members = block.all(&details["items"]);
+        let named = &details["trait"];
         let show = |part: &Value| self.show(block.docs, part);
         if named.is_null() {
             let bounds = show(&details["generics"]) + &show(&details["for"]);
@@ -254,7 +256,8 @@ impl<'a> Lister<'a> {
         {
             return Ok(());
         }
-        let (subject, arguments) = (&details["for"], show(&named["args"]));
+        let subject = &details["for"];
+        let arguments = show(&named["args"]);
         let subject = match subject.get("resolved_path") {
             Some(it) if self.type_name(block.docs, &it["id"]) == path => path.into(),
             _ => show(subject),

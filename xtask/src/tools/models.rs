@@ -26,7 +26,8 @@ impl Tools {
 
     /// The same folder, with these models of `zoo_extra.py` in it too.
     pub fn extra_models(&self, workspace: &Workspace, names: &[&str]) -> Result<PathBuf> {
-        let (folder, script) = (self.models(workspace)?, workspace.scripts().join("zoo_extra.py"));
+        let folder = self.models(workspace)?;
+        let script = workspace.scripts().join("zoo_extra.py");
         let request = format!("{:?}\n{}", pins::ONNX_SCRIPT, fs::read_to_string(&script)?);
         for name in names {
             self.store.add(&folder, name, &request, || {

@@ -31,8 +31,8 @@ impl Tools {
         require_linux("the validation layer")?;
         let manifests = match self.conda {
             Some(conda) => {
-                let (packages, library) =
-                    ([pins::CONDA_VALIDATION], "libVkLayer_khronos_validation.so");
+                let packages = [pins::CONDA_VALIDATION];
+                let library = "libVkLayer_khronos_validation.so";
                 let folder = self.with_library(conda, "validation", &packages, library)?;
                 environment.add_libraries(folder.join(LINKS));
                 layer_manifests(&folder)

@@ -63,7 +63,8 @@ impl Load {
             let outputs = session.run(cut(parts)?)?;
             Case::new(cut(parts)?, Some(outputs.into_iter().collect()))
         };
-        let (mut unknown_token, mut incomplete) = (cut(1)?, cut(1)?);
+        let mut unknown_token = cut(1)?;
+        let mut incomplete = cut(1)?;
         let ids = &mut unknown_token[0].1;
         *ids = Tensor::new(ids.shape(), vec![1i64 << 30; ids.shape()[1]])?;
         incomplete.pop();
@@ -75,7 +76,9 @@ impl Load {
 
     /// Each client sends requests for as long as `goes_on` says so, given how many it has sent.
     pub fn run(&self, target: Target, goes_on: impl Fn(u64) -> bool + Sync) -> Result<Tally> {
-        let (started, goes_on, mut total) = (Instant::now(), &goes_on, Tally::default());
+        let started = Instant::now();
+        let goes_on = &goes_on;
+        let mut total = Tally::default();
         std::thread::scope(|scope| {
             let start = |seed| scope.spawn(move || self.client(target, seed, goes_on));
             for client in Vec::from_iter((0..CLIENTS).map(start)) {
@@ -89,11 +92,15 @@ impl Load {
     }
 
     fn client(&self, target: Target, seed: u64, goes_on: impl Fn(u64) -> bool) -> Result<Tally> {
-        let (mut rng, mut tally) = (fastrand::Rng::with_seed(seed), Tally::default());
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let mut tally = Tally::default();
         let mut open: Option<Connection> = None;
         for _ in (0..).take_while(|sent| goes_on(*sent)) {
-            let (fate, form, sends_all) = (rng.usize(..ODDS), rng.usize(..2), rng.bool());
-            let (cases, abandons) = (if fate == 0 { &self.bad } else { &self.good }, fate == 1);
+            let fate = rng.usize(..ODDS);
+            let form = rng.usize(..2);
+            let sends_all = rng.bool();
+            let cases = if fate == 0 { &self.bad } else { &self.good };
+            let abandons = fate == 1;
             let case = &cases[rng.usize(..cases.len())];
             tally.abandoned += u64::from(abandons);
             let answer = match target {
@@ -128,7 +135,8 @@ impl Load {
 impl Case {
     fn new(inputs: Named, expected: Option<Named>) -> Result<Self> {
         let encode = |is_binary: bool| -> Result<Vec<u8>> {
-            let (mut described, mut binary) = (Vec::new(), Vec::new());
+            let mut described = Vec::new();
+            let mut binary = Vec::new();
             for (name, tensor) in &inputs {
                 let mut input = json!({"name": name, "datatype": "INT64", "shape": tensor.shape()});
                 if is_binary {
@@ -149,7 +157,8 @@ impl Case {
 
 /// The float32 and int64 outputs in a reply, or nothing if the request was refused as bad.
 fn outputs(reply: &Reply) -> Result<Option<Named>> {
-    let (json, mut binary) = (reply.json()?, reply.binary());
+    let json = reply.json()?;
+    let mut binary = reply.binary();
     match reply.status {
         200 => {}
         400 => return Ok(None),

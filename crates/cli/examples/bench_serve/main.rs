@@ -36,7 +36,8 @@ fn main() -> Result<()> {
 
     let targets = [Target::Server(&server), Target::Queue(&queue)];
     targets.iter().try_for_each(|target| load.run(*target, |sent| sent < WARM_UP).map(drop))?;
-    let (mut tallies, mut resident) = ([Vec::new(), Vec::new()], Vec::new());
+    let mut tallies = [Vec::new(), Vec::new()];
+    let mut resident = Vec::new();
     for number in 0..ROUNDS {
         for side in [number % 2, 1 - number % 2] {
             let started = Instant::now();

@@ -85,8 +85,8 @@ fn made_up_sizes_suit_the_weights_and_a_decoders_mask() {
 
 #[test]
 fn auto_takes_the_cpu_over_a_software_device() {
-    let (folder, hidden) =
-        (Folder::new(), [("CUDA_VISIBLE_DEVICES", ""), ("CUDA_EMULATOR_DEVICES", "0")]);
+    let folder = Folder::new();
+    let hidden = [("CUDA_VISIBLE_DEVICES", ""), ("CUDA_EMULATOR_DEVICES", "0")];
     let run = |line| folder.run_with(line, |command| command.envs(hidden));
     let has_gpu = run("devices").success().lines().any(|line| {
         !line.starts_with("cpu") && !line.contains("none:") && !line.contains("software")
@@ -176,7 +176,8 @@ fn plan_reports_its_figures_for_a_device_that_is_not_there() {
 fn drawings_name_the_kernels_and_escape_them() {
     let folder = Folder::new();
     folder.run("plan model.onnx --target h100 --svg plan.svg --dot plan.dot").success();
-    let (svg, dot) = (folder.read("plan.svg"), folder.read("plan.dot"));
+    let svg = folder.read("plan.svg");
+    let dot = folder.read("plan.dot");
     check_contains(&svg, &["<svg", "lookup", "project &lt;&amp;", "</svg>"]);
     check_contains(&dot, &["digraph", "lookup", "->", "\\\"all\\\""]);
     assert!(!svg.contains("<&"), "{svg}");
@@ -272,7 +273,8 @@ fn bench_reports_its_figures() {
 #[test]
 fn a_trace_times_every_kernel_and_its_profile_feeds_the_planner() {
     for backend in backends() {
-        let (folder, model) = (Folder::new(), format!("model.onnx --backend {backend}"));
+        let folder = Folder::new();
+        let model = format!("model.onnx --backend {backend}");
         folder.run(&format!("run {model} --trace trace.json --save-profile times.json")).success();
         let trace: Value = serde_json::from_str(&folder.read("trace.json")).unwrap();
         let events = trace["traceEvents"].as_array().unwrap();

@@ -61,7 +61,8 @@ fn every_gather_and_scatter_reports_an_index_out_of_range_on_every_backend() {
 #[test]
 fn an_input_of_the_wrong_name_type_or_shape_is_named() {
     let folder = Folder::new();
-    let (floats, vector) = (Tensor::new([1, 2], vec![0f32; 2]), Tensor::new([2], vec![0i64; 2]));
+    let floats = Tensor::new([1, 2], vec![0f32; 2]);
+    let vector = Tensor::new([2], vec![0i64; 2]);
     for (second, parts) in [
         (None, ["`mask` is missing", "mask: int64[batch, sequence]"]),
         (Some(("masks", row(&[1, 1]))), ["no input called `masks`", "mask: int64"]),
@@ -83,7 +84,8 @@ fn numpys_default_types_are_converted_with_a_note() {
     let inputs = [input("x", FLOAT, "2"), input("i", INT64, "1"), input("h", FLOAT16, "1")];
     folder.write("pick.onnx", model(13, &inputs, &[], &[node("Gather", "x i", "y")], "y h"));
     let run = |half: f64| {
-        let (x, i) = (Tensor::new([2], vec![0.0, 0.1f64]), Tensor::new([1], vec![-1i32]));
+        let x = Tensor::new([2], vec![0.0, 0.1f64]);
+        let i = Tensor::new([1], vec![-1i32]);
         let arrays = [("x", x), ("i", i), ("h", Tensor::new([1], vec![half]))];
         folder.save("wide.npz", &arrays.map(|(name, array)| (name, array.unwrap())));
         folder.run("run pick.onnx --backend cpu --inputs wide.npz")

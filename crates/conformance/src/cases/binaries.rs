@@ -6,7 +6,8 @@ use crate::rig::{mix, words};
 use crate::{Outcome, Rig, Sample, mixed};
 
 pub(super) fn a_translation_loads<D: Device>(rig: Rig<D>) -> Outcome {
-    let (device, mut stream) = (&rig.device, rig.device.create_stream()?);
+    let device = &rig.device;
+    let mut stream = rig.device.create_stream()?;
     let kernel = Sample::Mix.kernel(device.info().dialect);
     if device.toolchain(&kernel).is_none() {
         refused!(device.translate(&kernel), Unsupported);
@@ -14,14 +15,16 @@ pub(super) fn a_translation_loads<D: Device>(rig: Rig<D>) -> Outcome {
     }
     // SAFETY: the translation is this kernel's.
     let loaded = unsafe { device.load(&kernel, &device.translate(&kernel)?) }?;
-    let (from, to) = (rig.upload(&mut stream, &[9])?, rig.blank(1)?);
+    let from = rig.upload(&mut stream, &[9])?;
+    let to = rig.blank(1)?;
     mix(&mut stream, &loaded, [&from, &to], 2, 7)?;
     assert_eq!(rig.download(&mut stream, &to)?, [mixed(9, 2, 7)]);
     Ok(())
 }
 
 pub(super) fn bad_conventions_are_refused<D: Device>(rig: Rig<D>) -> Outcome {
-    let (device, info) = (&rig.device, rig.device.info());
+    let device = &rig.device;
+    let info = rig.device.info();
     let good = || Sample::Mix.kernel(info.dialect);
     let shared_bytes = info.limits.max_dynamic_shared_bytes + 1;
     refused!(device.compile(&Kernel { shared_bytes, ..good() }), Unsupported);
@@ -63,7 +66,9 @@ pub(super) fn parameters_interleave<D: Device>(rig: Rig<D>) -> Outcome {
     refused!(rig.device.compile(&plain), Compile);
     let parameters = Some([Bits32, Buffer, Bits64, Bits32, Buffer].into());
     let kernel = rig.device.compile(&Kernel { parameters, ..plain })?;
-    let (mut stream, wide, narrow) = (rig.device.create_stream()?, rig.blank(2)?, rig.blank(1)?);
+    let mut stream = rig.device.create_stream()?;
+    let wide = rig.blank(2)?;
+    let narrow = rig.blank(1)?;
     let buffers = [&wide, &narrow].map(Slice::whole);
     // SAFETY: each buffer holds its one value.
     unsafe { stream.launch(&kernel, [1; 3], &buffers, &[3, u32::MAX, 40, 5]) }?;
@@ -81,7 +86,8 @@ pub(super) fn blocks_and_shared_memory_vary<D: Device>(rig: Rig<D>) -> Outcome {
         __syncthreads();
         for (unsigned i = threadIdx.x; i < n; i += blockDim.x) x[i] = row[n - 1 - i] ^ threads;
     }"#;
-    let (device, mut stream) = (&rig.device, rig.device.create_stream()?);
+    let device = &rig.device;
+    let mut stream = rig.device.create_stream()?;
     let first = device.compile(&Kernel::new("reverse", Code::Cuda(source.into()), [1; 3], 1, 1))?;
     let most = device.info().limits.max_dynamic_shared_bytes;
     // The second fills the 48 KB that need no opting in, were it not for the static word.
@@ -121,7 +127,8 @@ pub(super) fn ptx_from_elsewhere<D: Device>(rig: Rig<D>) -> Outcome {
         let parameters = Some([Parameter::Bits32, Parameter::Buffer].into());
         rig.device.compile(&Kernel { parameters, ..Kernel::new("put", code, [1; 3], 1, 1) })
     };
-    let (mut stream, to) = (rig.device.create_stream()?, rig.blank(1)?);
+    let mut stream = rig.device.create_stream()?;
+    let to = rig.blank(1)?;
     // SAFETY: the buffer holds one word.
     unsafe { stream.launch(&put(None, ptx)?, [1; 3], &[Slice::whole(&to)], &[77]) }?;
     assert_eq!(rig.download(&mut stream, &to)?, [77]);

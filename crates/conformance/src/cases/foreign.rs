@@ -8,7 +8,8 @@ use crate::rig::{mix, words};
 use crate::{Outcome, Rig, Sample, mixed};
 
 pub(super) fn borrowed_memory_is_used_and_returned<D: Device>(rig: Rig<D>) -> Outcome {
-    let (device, mut stream) = (&rig.device, rig.device.create_stream()?);
+    let device = &rig.device;
+    let mut stream = rig.device.create_stream()?;
     let owner = Arc::new(rig.upload(&mut stream, &words(1, 64))?);
     let Some(address) = owner.address() else {
         // SAFETY: there are no bytes.
@@ -24,12 +25,14 @@ pub(super) fn borrowed_memory_is_used_and_returned<D: Device>(rig: Rig<D>) -> Ou
         |address, bytes| unsafe { device.borrow_memory(address, bytes, Box::new(owner.clone())) };
     refused!(borrow(0, 4), Invalid);
     refused!(borrow(u64::MAX, 4), Invalid);
-    let (kernel, odd) = (rig.compile(Sample::Mix)?, borrow(address + 4, 8)?);
+    let kernel = rig.compile(Sample::Mix)?;
+    let odd = borrow(address + 4, 8)?;
     assert_eq!(rig.download(&mut stream, &odd)?, words(1, 3)[1..]);
     refused!(mix(&mut stream, &kernel, [&odd, &odd], 0, 0), Invalid);
     drop(odd);
 
-    let (from, to) = (borrow(address, 128)?, borrow(address + 128, 128)?);
+    let from = borrow(address, 128)?;
+    let to = borrow(address + 128, 128)?;
     assert_eq!(
         (to.kind(), to.size(), to.address()),
         (MemoryKind::Device, 128, Some(address + 128))
@@ -53,7 +56,8 @@ pub(super) fn borrowed_memory_is_used_and_returned<D: Device>(rig: Rig<D>) -> Ou
 }
 
 pub(super) fn waiting_for_the_default_stream<D: Device>(rig: Rig<D>) -> Outcome {
-    let (mut stream, memory) = (rig.device.create_stream()?, rig.blank(1)?);
+    let mut stream = rig.device.create_stream()?;
+    let memory = rig.blank(1)?;
     // SAFETY: the default stream is always live.
     let waited = unsafe { stream.wait_foreign(0) };
     match rig.device.info().dialect {

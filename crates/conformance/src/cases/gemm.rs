@@ -56,7 +56,9 @@ fn element(values: &[f32], matrix: Matrix, [batch, row, column]: [u32; 3]) -> f3
 
 fn reference(gemm: Gemm, a: &[f32], b: &[f32]) -> Vec<f32> {
     let product = |index: u32| {
-        let (batch, i, j) = (index / gemm.n / gemm.m, index / gemm.n % gemm.m, index % gemm.n);
+        let batch = index / gemm.n / gemm.m;
+        let i = index / gemm.n % gemm.m;
+        let j = index % gemm.n;
         let term = |p| element(a, gemm.a, [batch, i, p]) * element(b, gemm.b, [batch, p, j]);
         (0..gemm.k).map(term).sum()
     };

@@ -10,7 +10,8 @@ use crate::rig::words;
 use crate::{Outcome, Rig, Sample, mixed};
 
 pub(super) fn limits_are_coherent<D: Device>(rig: Rig<D>) -> Outcome {
-    let (limits, rates) = (&rig.device.info().limits, &rig.device.info().rates);
+    let limits = &rig.device.info().limits;
+    let rates = &rig.device.info().rates;
     assert!(limits.alignment.is_power_of_two() && limits.alignment >= 16, "{limits:?}");
     assert!(limits.max_binding <= limits.max_allocation, "{limits:?}");
     assert!(limits.compute_units > 0 && limits.units_per_kernel > 0, "{limits:?}");
@@ -21,8 +22,10 @@ pub(super) fn limits_are_coherent<D: Device>(rig: Rig<D>) -> Outcome {
 }
 
 pub(super) fn every_block_runs_once<D: Device>(rig: Rig<D>) -> Outcome {
-    let (census, mut stream) = (rig.compile(Sample::Census)?, rig.device.create_stream()?);
-    let (unused, counts) = (rig.device.allocate(MemoryKind::Device, 1)?, rig.blank(60)?);
+    let census = rig.compile(Sample::Census)?;
+    let mut stream = rig.device.create_stream()?;
+    let unused = rig.device.allocate(MemoryKind::Device, 1)?;
+    let counts = rig.blank(60)?;
     // SAFETY: there is a count for each block, and one stream orders everything.
     unsafe {
         stream.fill_zero(Slice::whole(&counts))?;
@@ -35,7 +38,8 @@ pub(super) fn every_block_runs_once<D: Device>(rig: Rig<D>) -> Outcome {
 }
 
 pub(super) fn ranges_of_one_allocation<D: Device>(rig: Rig<D>) -> Outcome {
-    let (mix, mut stream) = (rig.compile(Sample::Mix)?, rig.device.create_stream()?);
+    let mix = rig.compile(Sample::Mix)?;
+    let mut stream = rig.device.create_stream()?;
     let step = rig.device.info().limits.alignment;
     let mut expected = words(1, step as u32);
     let arena = rig.upload(&mut stream, &expected)?;
@@ -51,7 +55,8 @@ pub(super) fn ranges_of_one_allocation<D: Device>(rig: Rig<D>) -> Outcome {
 }
 
 pub(super) fn int64_is_exact<D: Device>(rig: Rig<D>) -> Outcome {
-    let (square, mut stream) = (rig.compile(Sample::Square)?, rig.device.create_stream()?);
+    let square = rig.compile(Sample::Square)?;
+    let mut stream = rig.device.create_stream()?;
     let halves = |value: i64| [value as u32, (value >> 32) as u32];
     let values = rig.upload(&mut stream, &halves(-3_000_000_019))?;
     // SAFETY: the buffer holds one value.
@@ -101,8 +106,10 @@ fn wide_kernel(dialect: Dialect, buffers: u32, scalars: u32) -> Kernel {
 }
 
 pub(super) fn the_widest_signature<D: Device>(rig: Rig<D>) -> Outcome {
-    let (info, mut stream) = (rig.device.info(), rig.device.create_stream()?);
-    let (buffers, scalars) = (info.limits.max_bindings, info.limits.max_scalars);
+    let info = rig.device.info();
+    let mut stream = rig.device.create_stream()?;
+    let buffers = info.limits.max_bindings;
+    let scalars = info.limits.max_scalars;
     let kernel = rig.device.compile(&wide_kernel(info.dialect, buffers, scalars))?;
     let step = info.limits.alignment as u32 / 4;
     let arena = rig.upload(&mut stream, &vec![0; (buffers * step) as usize])?;
@@ -116,7 +123,8 @@ pub(super) fn the_widest_signature<D: Device>(rig: Rig<D>) -> Outcome {
 }
 
 pub(super) fn bad_kernels_are_refused<D: Device>(rig: Rig<D>) -> Outcome {
-    let (device, info) = (&rig.device, rig.device.info());
+    let device = &rig.device;
+    let info = rig.device.info();
     let good = || Sample::Mix.kernel(info.dialect);
     for dialect in [Dialect::Cuda, Dialect::Wgsl, Dialect::Host] {
         if dialect != info.dialect {
@@ -142,7 +150,8 @@ pub(super) fn bad_kernels_are_refused<D: Device>(rig: Rig<D>) -> Outcome {
 }
 
 pub(super) fn bad_launches_are_refused<D: Device>(rig: Rig<D>) -> Outcome {
-    let (mix, mut stream) = (rig.compile(Sample::Mix)?, rig.device.create_stream()?);
+    let mix = rig.compile(Sample::Mix)?;
+    let mut stream = rig.device.create_stream()?;
     let memory = rig.upload(&mut stream, &[5, 6])?;
     let staging = rig.device.allocate(MemoryKind::Upload, 8)?;
     let whole = Slice::whole(&memory);
@@ -173,8 +182,10 @@ pub(super) fn a_panicking_kernel_loses_the_device<D: Device>(rig: Rig<D>) -> Out
         }
     })));
     let kernel = Kernel::new("faulty", code, [1; 3], 0, 0);
-    let (kernel, event) = (device.compile(&kernel)?, device.create_event()?);
-    let (mut first, mut second) = (device.create_stream()?, device.create_stream()?);
+    let kernel = device.compile(&kernel)?;
+    let event = device.create_event()?;
+    let mut first = device.create_stream()?;
+    let mut second = device.create_stream()?;
     // The gate holds the fault back until the other stream waits behind it.
     let (open, gate) = std::sync::mpsc::channel::<()>();
     first.callback(Box::new(move || _ = gate.recv()))?;

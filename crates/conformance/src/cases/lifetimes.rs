@@ -9,11 +9,14 @@ use crate::rig::{copy, mix, read, words};
 use crate::{Loaded, Mode, Outcome, Rig, Sample, Sketch, mixed};
 
 pub(super) fn work_outlives_its_handles<D: Device>(rig: Rig<D>) -> Outcome {
-    let (mut first, mut second) = (rig.device.create_stream()?, rig.device.create_stream()?);
+    let mut first = rig.device.create_stream()?;
+    let mut second = rig.device.create_stream()?;
     let staging = rig.device.allocate(MemoryKind::Download, 1024)?;
     {
-        let (kernel, event) = (rig.compile(Sample::Mix)?, rig.device.create_event()?);
-        let (from, to) = (rig.upload(&mut first, &words(1, 256))?, rig.blank(256)?);
+        let kernel = rig.compile(Sample::Mix)?;
+        let event = rig.device.create_event()?;
+        let from = rig.upload(&mut first, &words(1, 256))?;
+        let to = rig.blank(256)?;
         mix(&mut first, &kernel, [&from, &to], 3000, 7)?;
         first.record(&event)?;
         second.wait(&event)?;
@@ -35,10 +38,12 @@ pub(super) fn work_outlives_its_handles<D: Device>(rig: Rig<D>) -> Outcome {
 }
 
 pub(super) fn dropping_a_stream_waits<D: Device>(rig: Rig<D>) -> Outcome {
-    let (kernel, mut stream) = (rig.compile(Sample::Mix)?, rig.device.create_stream()?);
-    let (from, to) = (rig.upload(&mut stream, &[1])?, rig.blank(1)?);
-    let (staging, event) =
-        (rig.device.allocate(MemoryKind::Download, 4)?, rig.device.create_event()?);
+    let kernel = rig.compile(Sample::Mix)?;
+    let mut stream = rig.device.create_stream()?;
+    let from = rig.upload(&mut stream, &[1])?;
+    let to = rig.blank(1)?;
+    let staging = rig.device.allocate(MemoryKind::Download, 4)?;
+    let event = rig.device.create_event()?;
     stream.record(&event)?;
     mix(&mut stream, &kernel, [&from, &to], 30_000, 7)?;
     copy(&mut stream, &to, &staging)?;

@@ -11,9 +11,12 @@ const KINDS: [MemoryKind; 3] = [Upload, MemoryKind::Device, Download];
 pub(super) fn parts_round_trip<D: Device>(rig: Rig<D>) -> Outcome {
     let mut stream = rig.device.create_stream()?;
     let [upload, middle, download] = KINDS.map(|kind| rig.device.allocate(kind, 11));
-    let (upload, middle, download) = (upload?, middle?, download?);
+    let upload = upload?;
+    let middle = middle?;
+    let download = download?;
     assert_eq!([&upload, &middle, &download].map(|m| (m.kind(), m.size())), KINDS.map(|k| (k, 11)));
-    let (mut head, mut tail) = ([0; 3], [0; 6]);
+    let mut head = [0; 3];
+    let mut tail = [0; 6];
     // SAFETY: nothing is in flight.
     unsafe { upload.write(&[(5, b" world"), (0, b"hello"), (11, b"")]) }?;
     copy(&mut stream, &upload, &middle)?;
@@ -96,7 +99,8 @@ pub(super) fn out_of_memory_is_survived<D: Device>(rig: Rig<D>) -> Outcome {
 
 pub(super) fn misuse_is_refused<D: Device>(rig: Rig<D>) -> Outcome {
     let mut stream = rig.device.create_stream()?;
-    let (upload, download) = (rig.device.allocate(Upload, 8)?, rig.device.allocate(Download, 8)?);
+    let upload = rig.device.allocate(Upload, 8)?;
+    let download = rig.device.allocate(Download, 8)?;
     let memory = rig.upload(&mut stream, &[1, 2])?;
     // SAFETY: no call races, whether or not it is refused.
     unsafe {

@@ -114,16 +114,19 @@ pub(super) fn random_programs<D: Device>(rig: Rig<D>, mode: Mode) -> Outcome {
         let mut latest = vec![(first, words(seed, 130)); 4];
         let merge = |sketch: &mut Sketch, latest: &mut [(ByteRange, Vec<u32>)], from, to| {
             sketch.order(from, to);
-            let ((a, left), (b, right)) = (&latest[to], &latest[from]);
+            let (a, left) = &latest[to];
+            let (b, right) = &latest[from];
             let values = left.iter().zip(right).map(|(&a, &b)| combined(a, b)).collect();
             latest[to] = (sketch.combine(to, *a, *b), values);
         };
         for key in 0..60 {
-            let (stream, other) = (random.usize(..4), random.usize(..4));
+            let stream = random.usize(..4);
+            let other = random.usize(..4);
             if stream != other && random.bool() {
                 merge(&mut sketch, &mut latest, other, stream);
             } else {
-                let ((range, values), rounds) = (&mut latest[stream], 1 << random.u32(..9));
+                let (range, values) = &mut latest[stream];
+                let rounds = 1 << random.u32(..9);
                 *range = sketch.mix(stream, *range, rounds, key);
                 values.iter_mut().for_each(|x| *x = mixed(*x, rounds, key));
             }

@@ -13,9 +13,12 @@ fn all_mixed(words: &[u32], rounds: u32, key: u32) -> Vec<u32> {
 }
 
 pub(super) fn work_runs_in_order<D: Device>(rig: Rig<D>) -> Outcome {
-    let (kernel, mut stream) = (rig.compile(Sample::Mix)?, rig.device.create_stream()?);
+    let kernel = rig.compile(Sample::Mix)?;
+    let mut stream = rig.device.create_stream()?;
     let mut expected = words(1, 333);
-    let (a, b, c) = (rig.upload(&mut stream, &expected)?, rig.blank(333)?, rig.blank(333)?);
+    let a = rig.upload(&mut stream, &expected)?;
+    let b = rig.blank(333)?;
+    let c = rig.blank(333)?;
     for key in 0..100 {
         mix(&mut stream, &kernel, [&a, &b], 2, key)?;
         mix(&mut stream, &kernel, [&b, &c], 1, key + 1)?;
@@ -31,10 +34,13 @@ pub(super) fn work_runs_in_order<D: Device>(rig: Rig<D>) -> Outcome {
 
 /// One event passes a value back and forth, so it is recorded again while waits on it are pending.
 pub(super) fn events_order_streams<D: Device>(rig: Rig<D>) -> Outcome {
-    let (kernel, event) = (rig.compile(Sample::Mix)?, rig.device.create_event()?);
-    let (mut here, mut there) = (rig.device.create_stream()?, rig.device.create_stream()?);
+    let kernel = rig.compile(Sample::Mix)?;
+    let event = rig.device.create_event()?;
+    let mut here = rig.device.create_stream()?;
+    let mut there = rig.device.create_stream()?;
     let mut expected = words(2, 200);
-    let (mut from, mut to) = (rig.upload(&mut here, &expected)?, rig.blank(200)?);
+    let mut from = rig.upload(&mut here, &expected)?;
+    let mut to = rig.blank(200)?;
     for key in 0..20 {
         mix(&mut here, &kernel, [&from, &to], 100, key)?;
         here.record(&event)?;
@@ -47,10 +53,13 @@ pub(super) fn events_order_streams<D: Device>(rig: Rig<D>) -> Outcome {
 }
 
 pub(super) fn a_wait_takes_the_latest_record<D: Device>(rig: Rig<D>) -> Outcome {
-    let (kernel, event) = (rig.compile(Sample::Mix)?, rig.device.create_event()?);
-    let (mut idle, mut busy) = (rig.device.create_stream()?, rig.device.create_stream()?);
+    let kernel = rig.compile(Sample::Mix)?;
+    let event = rig.device.create_event()?;
+    let mut idle = rig.device.create_stream()?;
+    let mut busy = rig.device.create_stream()?;
     let mut reader = rig.device.create_stream()?;
-    let (from, to) = (rig.upload(&mut busy, &words(3, 256))?, rig.blank(256)?);
+    let from = rig.upload(&mut busy, &words(3, 256))?;
+    let to = rig.blank(256)?;
     idle.record(&event)?;
     mix(&mut busy, &kernel, [&from, &to], 3000, 1)?;
     busy.record(&event)?;
@@ -63,7 +72,8 @@ pub(super) fn a_wait_takes_the_latest_record<D: Device>(rig: Rig<D>) -> Outcome 
 }
 
 pub(super) fn a_fresh_event<D: Device>(rig: Rig<D>) -> Outcome {
-    let (event, mut stream) = (rig.device.create_event()?, rig.device.create_stream()?);
+    let event = rig.device.create_event()?;
+    let mut stream = rig.device.create_stream()?;
     assert!(event.is_complete()?);
     event.synchronize()?;
     refused!(stream.wait(&event), Invalid);
@@ -74,9 +84,11 @@ pub(super) fn a_fresh_event<D: Device>(rig: Rig<D>) -> Outcome {
 }
 
 pub(super) fn the_host_waits_for_an_event<D: Device>(rig: Rig<D>) -> Outcome {
-    let (kernel, event) = (rig.compile(Sample::Mix)?, rig.device.create_event()?);
+    let kernel = rig.compile(Sample::Mix)?;
+    let event = rig.device.create_event()?;
     let mut stream = rig.device.create_stream()?;
-    let (from, to) = (rig.upload(&mut stream, &words(4, 256))?, rig.blank(256)?);
+    let from = rig.upload(&mut stream, &words(4, 256))?;
+    let to = rig.blank(256)?;
     let staging = rig.device.allocate(MemoryKind::Download, 1024)?;
     for (key, polls) in [(1, false), (2, true)] {
         mix(&mut stream, &kernel, [&from, &to], 2000, key)?;
@@ -95,8 +107,10 @@ pub(super) fn the_host_waits_for_an_event<D: Device>(rig: Rig<D>) -> Outcome {
 }
 
 pub(super) fn callbacks_keep_their_place<D: Device>(rig: Rig<D>) -> Outcome {
-    let (mut first, mut second) = (rig.device.create_stream()?, rig.device.create_stream()?);
-    let (event, log) = (rig.device.create_event()?, Arc::new(Mutex::new(Vec::new())));
+    let mut first = rig.device.create_stream()?;
+    let mut second = rig.device.create_stream()?;
+    let event = rig.device.create_event()?;
+    let log = Arc::new(Mutex::new(Vec::new()));
     let note = |stream: &mut D::Stream, entry: u32, delay_ms| {
         let log = log.clone();
         stream.callback(Box::new(move || {
@@ -123,7 +137,8 @@ pub(super) fn callbacks_keep_their_place<D: Device>(rig: Rig<D>) -> Outcome {
 }
 
 pub(super) fn a_panicking_callback_loses_the_device<D: Device>(rig: Rig<D>) -> Outcome {
-    let (mut first, mut second) = (rig.device.create_stream()?, rig.device.create_stream()?);
+    let mut first = rig.device.create_stream()?;
+    let mut second = rig.device.create_stream()?;
     let event = rig.device.create_event()?;
     // Unlike `panic!`, this prints nothing.
     first.callback(Box::new(|| std::panic::resume_unwind(Box::new("a planted fault"))))?;
@@ -146,8 +161,10 @@ pub(super) fn timers<D: Device>(rig: Rig<D>) -> Outcome {
         timer => timer?,
     };
     assert_eq!(rig.device.create_timer(0)?.read()?, []);
-    let (kernel, mut stream) = (rig.compile(Sample::Mix)?, rig.device.create_stream()?);
-    let (from, to) = (rig.upload(&mut stream, &words(5, 256))?, rig.blank(256)?);
+    let kernel = rig.compile(Sample::Mix)?;
+    let mut stream = rig.device.create_stream()?;
+    let from = rig.upload(&mut stream, &words(5, 256))?;
+    let to = rig.blank(256)?;
     refused!(stream.stamp(&timer, 3), Invalid);
     refused!(timer.read(), Invalid);
     let mut time = |order: [usize; 3]| -> Result<Vec<Duration>> {

@@ -137,7 +137,8 @@ impl<D: Device> Engine<D> {
         let kept: Vec<bool> = (0..body.outputs.len()).map(|position| position > 0).collect();
         let mut collected: Vec<Vec<DeviceTensor>> =
             vec![Vec::new(); invocation.results.len() - state];
-        let (mut goes_on, mut trips) = (condition.eval(bindings)? != 0, 0);
+        let mut goes_on = condition.eval(bindings)? != 0;
+        let mut trips = 0;
         while goes_on {
             cx.oversight.check_wanted()?;
             if trips == self.max_trips {

@@ -186,7 +186,8 @@ impl<D: Device> Engine<D> {
     }
 
     fn load(device: D, graphs: Vec<Graph>, config: &Config, is_shared: bool) -> Result<Self> {
-        let (mut cut, info) = (Vec::new(), config.describe(device.info())?);
+        let mut cut = Vec::new();
+        let info = config.describe(device.info())?;
         let source = graphs[0].source().cloned();
         let mut variants = source.map(|source| Variants::new(source, config.providers.clone()));
         let flows: Vec<Flow> = graphs.into_iter().map(|it| Flow::new(it, &mut cut)).collect();
@@ -288,10 +289,8 @@ impl<D: Device> Engine<D> {
         });
         let outputs = placed.collect::<Result<Vec<_>>>()?;
         for (position, destination) in &request.destinations {
-            let (name, output) = (
-                &flow.signature.outputs[*position].name,
-                self.on_device(outputs[*position].clone(), cx)?,
-            );
+            let name = &flow.signature.outputs[*position].name;
+            let output = self.on_device(outputs[*position].clone(), cx)?;
             if (output.dtype(), output.shape()) != (destination.dtype(), destination.shape()) {
                 let message =
                     format!("output `{name}` is {output:?}, and cannot go into {destination:?}");
@@ -383,7 +382,8 @@ impl<D: Device> Erased for Engine<D> {
     }
 
     fn stats(&self) -> Stats {
-        let (counters, usage) = (&self.counters, self.pool.usage());
+        let counters = &self.counters;
+        let usage = self.pool.usage();
         let mut cached_plans = 0;
         self.for_each_segment(|segment| cached_plans += segment.plans.len());
         Stats {

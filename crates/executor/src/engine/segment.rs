@@ -71,7 +71,8 @@ impl<D: Device> InFlight<'_, D> {
             // SAFETY: the run is over, and the frame is still its alone.
             false => unsafe { frame.download().read(&mut [(offset, bytes)]) }.map_err(Error::from),
         };
-        let (plan, ports) = (&self.ready.plan, &self.segment.planner.signature().outputs);
+        let plan = &self.ready.plan;
+        let ports = &self.segment.planner.signature().outputs;
         let staging = plan.staging();
         let mut status = vec![0; staging.status.len as usize];
         read(staging.status.offset, &mut status)?;
@@ -145,7 +146,8 @@ impl<D: Device> Engine<D> {
             inputs.iter().map(|input| matches!(input, AnyTensor::Device(_))).collect();
         let ready =
             self.ready(segment, bindings, Placement { inputs_on_device, outputs_on_device: kept })?;
-        let (plan, signature) = (&ready.plan, segment.planner.signature());
+        let plan = &ready.plan;
+        let signature = segment.planner.signature();
         let staging = plan.staging();
         let downloads = staging.outputs.iter().filter(|place| place.slot == Staging::DOWNLOAD);
         cx.oversight.reserve(downloads.map(|place| place.len).sum())?;
@@ -199,7 +201,8 @@ impl<D: Device> Engine<D> {
         observer: &mut Observer<D>,
         cx: &mut Context<D>,
     ) -> Result<Instant> {
-        let (ready, slots) = (job.ready, frame.slots(job.shared));
+        let ready = job.ready;
+        let slots = frame.slots(job.shared);
         let staging = ready.plan.staging();
         // An observer issues the plan's own program, so that each upload is one span of a trace.
         let pieced = ready.pieced.as_ref().filter(|_| !observer.is_watching());
@@ -212,7 +215,9 @@ impl<D: Device> Engine<D> {
 
         let placed =
             |place: &ByteRange| Slice::new(&slots[place.slot.index()], place.offset, place.len);
-        let (mut staged, mut before, mut after) = (Vec::new(), Vec::new(), Vec::new());
+        let mut staged = Vec::new();
+        let mut before = Vec::new();
+        let mut after = Vec::new();
         let inputs = staging.inputs.iter().zip(job.inputs).enumerate();
         for (position, (place, input)) in inputs.filter(|(_, (place, _))| place.len > 0) {
             match input {

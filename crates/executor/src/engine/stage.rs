@@ -95,7 +95,8 @@ impl<D: Device> Engine<D> {
         unsafe { self.take_backups(stream, &mut backups[first..]) }?;
         let len = value.as_bytes().len() as u64;
         let mut lease = self.lease(&Needs::to_copy(len, 0))?;
-        let (staging, variable) = (lease.parts().0.upload(), &self.variables[variable]);
+        let staging = lease.parts().0.upload();
+        let variable = &self.variables[variable];
         // SAFETY: the frame is idle and is this copy's alone, and the caller orders the variable.
         unsafe {
             staging.write(&[(0, value.as_bytes())])?;
@@ -117,7 +118,8 @@ impl<D: Device> Engine<D> {
         let like = &self.flows[0].signature.variables[variable].initial;
         let len = like.as_bytes().len() as u64;
         let mut lease = self.lease(&Needs::to_copy(0, len))?;
-        let (staging, variable) = (lease.parts().0.download(), &self.variables[variable]);
+        let staging = lease.parts().0.download();
+        let variable = &self.variables[variable];
         // SAFETY: the frame is this copy's alone, and the caller orders the variable.
         unsafe { stream.copy(Slice::new(variable, 0, len)?, Slice::new(staging, 0, len)?) }?;
         Ok(Download { lease, like })

@@ -105,7 +105,9 @@ impl<D: Device> Engine<D> {
         whole: &DeviceTensor,
         cx: &mut Context<D>,
     ) -> Result<()> {
-        let (memory, mut copies, mut offset) = (self.slice(whole)?.memory(), Vec::new(), 0);
+        let memory = self.slice(whole)?.memory();
+        let mut copies = Vec::new();
+        let mut offset = 0;
         for part in parts {
             copies.push((self.slice(part)?, Slice::new(memory, offset, part.bytes())?));
             offset += part.bytes();

@@ -130,8 +130,9 @@ mod tests {
     #[test]
     fn any_damage_is_a_miss() {
         let folder = tempfile::tempdir().unwrap();
-        let (disk, key, other) =
-            (Disk::new(folder.path().into(), b"test 1\n", 1000), Key([1; 32]), Key([2; 32]));
+        let disk = Disk::new(folder.path().into(), b"test 1\n", 1000);
+        let key = Key([1; 32]);
+        let other = Key([2; 32]);
         disk.write(key, b"code");
         assert_eq!(disk.read(key).unwrap(), b"code");
         let path = disk.folder.join(key.to_string());
@@ -151,10 +152,8 @@ mod tests {
     #[test]
     fn pruning_keeps_what_was_used_last_and_what_is_not_ours() {
         let folder = tempfile::tempdir().unwrap();
-        let (disk, keys) = (
-            Disk::new(folder.path().into(), b"test 1\n", 2500),
-            [1, 2, 3, 4].map(|n| Key([n; 32])),
-        );
+        let disk = Disk::new(folder.path().into(), b"test 1\n", 2500);
+        let keys = [1, 2, 3, 4].map(|n| Key([n; 32]));
         for (key, age) in keys.into_iter().zip(1..) {
             disk.write(key, &[0; 1000]);
             let file = File::options().write(true).open(disk.folder.join(key.to_string())).unwrap();

@@ -88,7 +88,8 @@ mod tests {
             binary(None, Some("source")),
             binary(Some(b"source"), None),
         ];
-        let (h100, mut other) = (DeviceInfo::h100(), DeviceInfo::h100());
+        let h100 = DeviceInfo::h100();
+        let mut other = DeviceInfo::h100();
         other.name = "other".into();
         let mut keys = HashSet::new();
         for content in kernels.iter().map(|kernel| Key::content(kernel).unwrap()) {

@@ -147,7 +147,8 @@ impl Scales<'_> {
             let most = nodes.len().max(1);
             return invalid(format!("the graph has work for at most {most} stages, not {count}"));
         }
-        let (mut starts, mut first) = (Vec::new(), 1);
+        let mut starts = Vec::new();
+        let mut first = 1;
         for later in (1..count).rev() {
             let mut weighed = HashMap::new();
             let mut weigh = |at: usize| -> Result<[f64; 2]> {
@@ -158,7 +159,8 @@ impl Scales<'_> {
                 Ok(*weighed.entry(at).or_insert([head, tail / later as f64]))
             };
             let last = nodes.len() - later;
-            let (mut low, mut high) = (first, last);
+            let mut low = first;
+            let mut high = last;
             while low < high {
                 let middle = low.midpoint(high);
                 let [head, share] = weigh(middle)?;

@@ -90,7 +90,8 @@ impl<'r, D: Device> Iteration<'r, D> {
         mut points: Vec<Point>,
         backups: &mut Vec<Backup>,
     ) -> Result<()> {
-        let (position, stage) = (self.next, &self.layout.stages[self.next]);
+        let position = self.next;
+        let stage = &self.layout.stages[self.next];
         let inputs = self.gather(lanes, &mut points)?;
         let waits = points.iter().map(|point| lanes.event(*point)).collect();
         let mut flight = self.engines[stage.engine].queue_stage(
@@ -117,7 +118,8 @@ impl<'r, D: Device> Iteration<'r, D> {
     ) -> Result<(), Fault> {
         // The outputs of a stage that has failed must not decide a size or a loop.
         self.land()?;
-        let (position, stage) = (self.next, &self.layout.stages[self.next]);
+        let position = self.next;
+        let stage = &self.layout.stages[self.next];
         let mut run = || {
             let inputs = self.gather(lanes, &mut points)?;
             points.iter().try_for_each(|point| lanes.event(*point).synchronize())?;
@@ -135,9 +137,11 @@ impl<'r, D: Device> Iteration<'r, D> {
 
     /// The next stage's inputs, on its own device or on the host. Adds the point after which they are there.
     fn gather(&mut self, lanes: &mut Lanes<D>, points: &mut Vec<Point>) -> Result<Vec<AnyTensor>> {
-        let (lane, stage) = (self.lane(self.next), &self.layout.stages[self.next]);
-        let (engine, mut inputs, mut copies) =
-            (&self.engines[stage.engine], Vec::new(), Vec::new());
+        let lane = self.lane(self.next);
+        let stage = &self.layout.stages[self.next];
+        let engine = &self.engines[stage.engine];
+        let mut inputs = Vec::new();
+        let mut copies = Vec::new();
         for register in &stage.inputs {
             match self.registers[*register].as_ref().expect("an earlier stage has set it") {
                 (AnyTensor::Device(tensor), owner) if *owner != stage.engine => {

@@ -55,7 +55,9 @@ impl Layout {
     fn bind(&self, inputs: &[Tensor]) -> Result<Bindings> {
         let mut pairs = self.signature.inputs.iter().zip(inputs);
         if let Some((port, input)) = pairs.find(|(port, input)| port.dtype != input.dtype()) {
-            let (name, given, taken) = (&port.name, input.dtype(), port.dtype);
+            let name = &port.name;
+            let given = input.dtype();
+            let taken = port.dtype;
             let message = format!("input `{name}` is {given}, but the model takes {taken}");
             return Err(Error::new(ErrorKind::Invalid, message));
         }
@@ -136,7 +138,8 @@ impl Pipeline {
         default_device: usize,
         mut open: impl FnMut(usize) -> Result<D>,
     ) -> Result<Self> {
-        let (mut indices, mut places) = (Vec::new(), Vec::new());
+        let mut indices = Vec::new();
+        let mut places = Vec::new();
         for index in stages.placement(&graph, default_device)? {
             if !indices.contains(&index) {
                 indices.push(index);

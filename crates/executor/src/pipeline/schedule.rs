@@ -239,7 +239,8 @@ impl<D: Device> Run<'_, '_, D> {
     /// Calls the hook before an iteration's next stage, or if that is done, queues the stage.
     fn advance(&mut self, at: usize) {
         let iteration = &mut self.iterations[at];
-        let (number, stage) = (iteration.number, iteration.next);
+        let number = iteration.number;
+        let stage = iteration.next;
         if let Some(error) = self.gates[stage].broken.take() {
             return self.halt(number, Some(stage), Some(error));
         }
@@ -261,7 +262,8 @@ impl<D: Device> Run<'_, '_, D> {
         if queued.is_err() {
             return self.note(number, queued);
         }
-        (iteration.next, iteration.is_announced) = (stage + 1, false);
+        iteration.next = stage + 1;
+        iteration.is_announced = false;
         let gate = &mut self.gates[stage];
         gate.runs += 1;
         gate.computed = is_static.then_some(Point::Computed(iteration.lane(stage)));
@@ -271,7 +273,8 @@ impl<D: Device> Run<'_, '_, D> {
 
     /// Calls the hook before or after a stage, whichever is due, and does what it asks.
     fn take_turn(&mut self, at: usize, stage: usize) {
-        let (iteration, gate) = (&mut self.iterations[at], &mut self.gates[stage]);
+        let iteration = &mut self.iterations[at];
+        let gate = &mut self.gates[stage];
         let Calls { before, after, .. } = &mut self.calls;
         let Some(hook) = (if iteration.next == stage { before } else { after }) else { return };
         let number = iteration.number;
@@ -355,7 +358,8 @@ impl<D: Device> Run<'_, '_, D> {
     fn forget(&mut self) {
         let discarded = Error::new(ErrorKind::Invalid, "the iteration was discarded");
         while let Some(iteration) = self.iterations.pop_front() {
-            let (run, number) = (iteration.run, iteration.number);
+            let run = iteration.run;
+            let number = iteration.number;
             drop(iteration);
             let stop = self.stop.as_ref().filter(|stop| stop.iteration == number);
             let error = stop.and_then(|stop| stop.error.as_ref()).unwrap_or(&discarded);

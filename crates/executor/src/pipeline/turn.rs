@@ -81,7 +81,8 @@ impl<'a> Turn<'a> {
     }
 
     fn own(&self, name: &str, value: Option<&Tensor>) -> Result<usize> {
-        let (Home { index, users, .. }, stage) = (self.layout.home(name, value)?, self.stage);
+        let Home { index, users, .. } = self.layout.home(name, value)?;
+        let stage = self.stage;
         if users.iter().eq([&stage]) {
             return Ok(*index);
         }

@@ -71,10 +71,12 @@ pub(super) fn split(outputs: Outputs, requests: &[Vec<Tensor>]) -> Result<Vec<Ou
         return Ok(vec![outputs]);
     }
     let counts = requests.iter().map(|inputs| inputs[0].shape()[0]);
-    let (total, mut first) = (counts.clone().sum::<usize>(), 0);
+    let total = counts.clone().sum::<usize>();
+    let mut first = 0;
     let answer = |rows: usize| {
         let parts = outputs.iter().map(|(name, whole)| {
-            let (mut shape, row_bytes) = (whole.shape().to_vec(), whole.as_bytes().len() / total);
+            let mut shape = whole.shape().to_vec();
+            let row_bytes = whole.as_bytes().len() / total;
             shape[0] = shape[0] / total * rows;
             let bytes = &whole.as_bytes()[first * row_bytes..][..rows * row_bytes];
             Ok((name.to_owned(), Tensor::from_bytes(whole.dtype(), shape, bytes)?.into()))

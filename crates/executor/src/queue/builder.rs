@@ -106,7 +106,8 @@ impl QueueBuilder {
         };
         let pools = Manager::new(record, generate, run).map_err(|error| failed(&error))?;
         let core = Arc::new(Core::new(session, options, rules, &pools));
-        let (timer, same) = (std::thread::Builder::new().name("queue-timer".into()), core.clone());
+        let timer = std::thread::Builder::new().name("queue-timer".into());
+        let same = core.clone();
         let timer = timer.spawn(move || same.keep_time()).map_err(|error| failed(&error))?;
         Ok(Queue { core, timer: Some(timer), _pools: pools })
     }

@@ -30,7 +30,8 @@ impl Range {
         let scan = move |tensor: &Tensor| {
             let mut elements = tensor.as_slice::<T>()?.iter().enumerate();
             Ok(elements.find(|(_, value)| !range.contains(value)).map(|(at, value)| {
-                let (low, high) = (range.start(), range.end());
+                let low = range.start();
+                let high = range.end();
                 format!("has {value} at position {at}, but must be from {low} to {high}")
             }))
         };

@@ -420,7 +420,8 @@ impl Core {
         let mut ledger = self.ledger.lock();
         // Requests accepted after another thread's `start` are not this stop's to wait for.
         let end = ledger.counts.accepted;
-        (ledger.accepting, ledger.stopped_at) = (false, end);
+        ledger.accepting = false;
+        ledger.stopped_at = end;
         self.has_room.notify_all();
         let mut cancelled = Vec::new();
         let ids: Vec<u64> = ledger.requests.keys().copied().collect();

@@ -85,7 +85,8 @@ impl Builder {
 
     /// Reduces `x` along `axes`, which stay in the result with size 1.
     pub fn reduce(&mut self, x: Value, reduction: Reduction, axes: &[usize]) -> Result<Value> {
-        let (dtype, mut shape) = (self.dtype(x), self.shape(x).to_vec());
+        let dtype = self.dtype(x);
+        let mut shape = self.shape(x).to_vec();
         ensure!(dtype != DType::Bool, "{reduction:?} does not take bool");
         axes.iter().try_for_each(|axis| self.check_axis(x, *axis))?;
         let axes: Vec<usize> =
@@ -109,7 +110,8 @@ impl Builder {
 
     /// The running reduction of `x` along `axis`: each element joined with all those before it.
     pub fn scan(&mut self, x: Value, reduction: Reduction, axis: usize) -> Result<Value> {
-        let (dtype, shape) = (self.dtype(x), self.shape(x).to_vec());
+        let dtype = self.dtype(x);
+        let shape = self.shape(x).to_vec();
         ensure!(dtype != DType::Bool, "{reduction:?} does not take bool");
         self.check_axis(x, axis)?;
         self.computed_in(widened(dtype), [x], |g, [x]| {
@@ -136,8 +138,9 @@ impl Builder {
         updates: Value,
         reduction: Option<Reduction>,
     ) -> Result<Value> {
-        let (dtype, shape, given) =
-            (self.dtype(data), self.shape(data).to_vec(), self.shape(updates).to_vec());
+        let dtype = self.dtype(data);
+        let shape = self.shape(data).to_vec();
+        let given = self.shape(updates).to_vec();
         ensure!(dtype == self.dtype(updates), "the data and its updates differ in type");
         let ([rows, entry @ ..], [count]) = (&shape[..], &self.shape(indices).to_vec()[..]) else {
             return Err(Error::Invalid(
@@ -149,11 +152,12 @@ impl Builder {
             self.require_equal(size, wanted, "the updates must match the indices and the data")?;
         }
         let indices = self.checked_indices(indices, rows)?;
-        let (order, width) = (self.argsort(indices, false)?, Dim::product(entry));
+        let order = self.argsort(indices, false)?;
+        let width = Dim::product(entry);
         let wide = if reduction.is_some() { widened(dtype) } else { dtype };
         self.computed_in(wide, [data, updates], |g, [data, updates]| {
-            let (data, updates) =
-                (g.reshape(data, [rows, &width])?, g.reshape(updates, [count, &width])?);
+            let data = g.reshape(data, [rows, &width])?;
+            let updates = g.reshape(updates, [count, &width])?;
             let inputs = vec![data, indices, order, updates];
             let updated = g.add_unfused(
                 "scatter",
@@ -180,7 +184,8 @@ impl Builder {
 
     /// Reduces sliding windows of `x`, which is `[batch, channels, spatial..]`.
     pub fn pool(&mut self, x: Value, reduction: Reduction, windows: &[Window]) -> Result<Value> {
-        let (dtype, shape) = (self.dtype(x), self.slide(x, windows)?);
+        let dtype = self.dtype(x);
+        let shape = self.slide(x, windows)?;
         let picks = matches!(reduction, Reduction::Min | Reduction::Max);
         if widened(dtype) == DType::F32 || (picks && dtype.size() <= 2) {
             return self.computed_in(DType::F32, [x], |g, [x]| {
@@ -188,7 +193,9 @@ impl Builder {
             });
         }
         // What float32 cannot hold is padded in memory, and reduced over a view of every window.
-        let (mut identity, mut padded, rank) = (Vec::new(), x, shape.len());
+        let mut identity = Vec::new();
+        let mut padded = x;
+        let rank = shape.len();
         reduction.identity(dtype).write_bytes(dtype, &mut identity);
         let identity = self.constant_bytes(dtype, &[], identity.into())?;
         for (axis, window) in (2..).zip(windows) {
@@ -248,7 +255,8 @@ impl Builder {
 
     /// The matrix product, by the rules of NumPy's `matmul`.
     pub fn matmul(&mut self, a: Value, b: Value) -> Result<Value> {
-        let (left, right) = (self.shape(a).to_vec(), self.shape(b).to_vec());
+        let left = self.shape(a).to_vec();
+        let right = self.shape(b).to_vec();
         ensure!(self.dtype(a) == self.dtype(b), "the factors of a product differ in type");
         ensure!(self.dtype(a) != DType::Bool, "a matrix product does not take bool");
         let (left_batch, m, k) = match &left[..] {

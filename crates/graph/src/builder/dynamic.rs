@@ -36,7 +36,8 @@ impl Builder {
     }
 
     fn read(&mut self, value: Value, range: (i64, i64)) -> Result<Vec<Dim>> {
-        let (dtype, shape) = (self.dtype(value), self.shape(value));
+        let dtype = self.dtype(value);
+        let shape = self.shape(value);
         ensure!(!dtype.is_float(), "sizes must be integers, not {dtype}");
         if let Some(dims) = self.known_ints(value).or_else(|| self.reads_seen.get(&value).cloned())
         {
@@ -104,7 +105,8 @@ impl Builder {
         let flat = self.reshape(x, [Dim::product(self.shape(x))])?;
         let flags = self.map([flat], |[x]| x.cast(DType::Bool).cast(DType::I32))?;
         let count = self.reduce(flags, Reduction::Sum, &[0])?;
-        let (count, order) = (self.read_size(count)?, self.argsort(flags, true)?);
+        let count = self.read_size(count)?;
+        let order = self.argsort(flags, true)?;
         self.narrow(order, 0, Dim::ZERO, count, Dim::ONE)
     }
 
@@ -185,9 +187,11 @@ impl Builder {
         state: &[Value],
         arguments: &[Value],
     ) -> Result<Vec<Value>> {
-        let (condition, all) = (self.condition(condition)?, [state, arguments].concat());
+        let condition = self.condition(condition)?;
+        let all = [state, arguments].concat();
         let mut sizes = self.check_body(&body, &all)?;
-        let (inputs, outputs) = (&body.inputs()[..state.len()], body.outputs());
+        let inputs = &body.inputs()[..state.len()];
+        let outputs = body.outputs();
         ensure!(
             outputs.len() > state.len(),
             "the body must give a condition and then the next state"
@@ -267,7 +271,8 @@ impl Builder {
         );
         let mut sizes = HashMap::new();
         for (port, argument) in ports.iter().zip(arguments) {
-            let (dtype, shape) = (self.dtype(*argument), self.shape(*argument));
+            let dtype = self.dtype(*argument);
+            let shape = self.shape(*argument);
             ensure!(
                 port.dtype == dtype && port.shape.len() == shape.len(),
                 "a body that takes {port} is given {dtype}{}",
@@ -325,7 +330,8 @@ impl Expected {
             other.dtype
         );
         if self.shape.len() != other.shape.len() {
-            let (a, b) = (self.shape.len(), other.shape.len());
+            let a = self.shape.len();
+            let b = other.shape.len();
             return Err(Error::Unsupported(format!(
                 "a value has rank {a} and rank {b} in different {between}; only its sizes may change"
             )));

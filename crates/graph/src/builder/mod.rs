@@ -110,7 +110,8 @@ impl Builder {
     /// Makes `value` an output.
     pub fn output(&mut self, name: &str, value: Value) -> Result<()> {
         ensure!(self.ports_seen.insert((name.into(), false)), "two outputs are called `{name}`");
-        let (dtype, shape) = (self.dtype(value), self.shape(value).to_vec());
+        let dtype = self.dtype(value);
+        let shape = self.shape(value).to_vec();
         self.graph.signature.outputs.push(Port::new(name, dtype, shape));
         self.graph.outputs.push(value);
         Ok(())
@@ -297,7 +298,8 @@ impl Builder {
         }
         let mut node = Node { name: self.next_name(), op, inputs, dtype, shape };
         if let Some(elements) = known::evaluate(&node, &self.graph.nodes) {
-            (node.op, node.inputs) = (known_op(elements, dtype), Vec::new());
+            node.op = known_op(elements, dtype);
+            node.inputs = Vec::new();
         }
         let mut value = Value(self.graph.nodes.len());
         // Hashing weights would read all of them.

@@ -31,7 +31,9 @@ impl Builder {
         let Op::Variable(index) = node.op else {
             return Err(Error::Invalid(format!("`{}` is not a variable", node.name)));
         };
-        let (name, dtype, shape) = (&node.name, node.dtype, node.shape.clone());
+        let name = &node.name;
+        let dtype = node.dtype;
+        let shape = node.shape.clone();
         ensure!(
             self.graph.assignments.iter().all(|(other, _)| *other != index),
             "variable `{name}` is assigned twice"
@@ -88,7 +90,8 @@ impl Builder {
             let input = *inputs.get(position).ok_or_else(|| {
                 Error::Invalid(format!("kernel `{name}` has no input {position}"))
             })?;
-            let (dtype, shape) = (self.dtype(input), self.shape(input).to_vec());
+            let dtype = self.dtype(input);
+            let shape = self.shape(input).to_vec();
             ensure!(
                 dtype == output.dtype,
                 "kernel `{name}` cannot update {dtype}{} as {}",
@@ -102,11 +105,13 @@ impl Builder {
             )?;
         }
         let call = PackCall { pack, outputs: outputs.clone() };
-        let (mut op, mut sources, mut values) =
-            (Op::Call(call.into()), inputs.to_vec(), Vec::new());
+        let mut op = Op::Call(call.into());
+        let mut sources = inputs.to_vec();
+        let mut values = Vec::new();
         for output in outputs {
             values.push(self.add(op, sources, output.dtype, output.shape)?);
-            (op, sources) = (Op::Output(values.len()), vec![values[0]]);
+            op = Op::Output(values.len());
+            sources = vec![values[0]];
         }
         Ok(values)
     }

@@ -65,7 +65,8 @@ fn one_symbol_takes_one_value() {
 #[test]
 fn what_cannot_be_proved_is_checked_at_binding() {
     let mut g = Builder::new();
-    let (x, y) = (tokens(&mut g, "x", "n"), tokens(&mut g, "y", "m"));
+    let x = tokens(&mut g, "x", "n");
+    let y = tokens(&mut g, "y", "m");
     g.name("sum").map([x, y], |[x, y]| x + y).unwrap();
     assert!(g.graph.signature().bind(&[&[1, 3], &[1, 3]]).is_ok());
     assert_eq!(

@@ -37,7 +37,8 @@ impl Builder {
         let [start, end, step] = [start.into(), end.into(), step.into()]
             .map(|it| self.abbreviate(it.minimum(limit).maximum(-limit)));
         self.require_equal(&step.is_equal(0), &Dim::ZERO, "a slice cannot have a step of 0")?;
-        let (size, backwards) = (self.shape(x)[axis].clone(), step.is_less(0));
+        let size = self.shape(x)[axis].clone();
+        let backwards = step.is_less(0);
         let [start, end] = [start, end].map(|position| {
             self.abbreviate(match position.constant() {
                 Some(far) if far <= -limit => &backwards * -1,
@@ -80,7 +81,8 @@ impl Builder {
         shape: impl IntoIterator<Item: Into<Dim>>,
     ) -> Result<Value> {
         let shape: Vec<Dim> = shape.into_iter().map(Into::into).collect();
-        let (have, want) = (Dim::product(self.shape(x)), Dim::product(&shape));
+        let have = Dim::product(self.shape(x));
+        let want = Dim::product(&shape);
         self.require_equal(&have, &want, "a reshape must keep the number of elements")?;
         let node = &self.graph.nodes[x.0];
         let x = if node.op == Op::Reshape { node.inputs[0] } else { x };
@@ -101,9 +103,11 @@ impl Builder {
             let groups = groups.collect::<Result<Vec<_>>>()?;
             return self.concat(&groups, axis);
         }
-        let (dtype, mut shape) = (self.dtype(first), self.shape(first).to_vec());
+        let dtype = self.dtype(first);
+        let mut shape = self.shape(first).to_vec();
         for &part in &parts[1..] {
-            let (other, sizes) = (self.dtype(part), self.shape(part).to_vec());
+            let other = self.dtype(part);
+            let sizes = self.shape(part).to_vec();
             ensure!(
                 other == dtype && sizes.len() == shape.len(),
                 "cannot concatenate {dtype}{} and {other}{}",
@@ -131,7 +135,8 @@ impl Builder {
     /// count from the end, and one out of range makes the run fail.
     pub fn gather(&mut self, data: Value, indices: Value, axis: usize) -> Result<Value> {
         let indices = self.indices_into(data, indices, axis)?;
-        let (from, picks) = (self.shape(data).to_vec(), self.shape(indices).to_vec());
+        let from = self.shape(data).to_vec();
+        let picks = self.shape(indices).to_vec();
         let shape = [&from[..axis], &picks, &from[axis + 1..]].concat();
         if let Some([index]) = self.known_ints(indices).as_deref() {
             let size = &from[axis];
@@ -155,7 +160,8 @@ impl Builder {
     /// Picks one element of `data` for each of `indices`, like NumPy's `take_along_axis`.
     pub fn gather_elements(&mut self, data: Value, indices: Value, axis: usize) -> Result<Value> {
         let indices = self.indices_into(data, indices, axis)?;
-        let (from, shape) = (self.shape(data).to_vec(), self.shape(indices).to_vec());
+        let from = self.shape(data).to_vec();
+        let shape = self.shape(indices).to_vec();
         ensure!(from.len() == shape.len(), "the data and its indices must have the same rank");
         for other in (0..from.len()).filter(|other| *other != axis) {
             self.require_at_most(&shape[other], &from[other], "the indices must fit in the data")?;
@@ -178,8 +184,8 @@ impl Builder {
         let dtype = self.dtype(indices);
         ensure!(dtype.is_integer(), "indices must be integers, not {dtype}");
         // A bad index is clamped, which needs an element to clamp it to.
-        let (any, size) =
-            (Dim::product(self.shape(indices)).minimum(1), self.shape(data)[axis].clone());
+        let any = Dim::product(self.shape(indices)).minimum(1);
+        let size = self.shape(data)[axis].clone();
         self.require_at_most(&any, &size, "an empty axis cannot be indexed")?;
         match dtype {
             DType::I32 | DType::I64 => Ok(indices),
@@ -201,7 +207,8 @@ impl Builder {
     ) -> Result<Value> {
         let mut shape = self.shape(x).to_vec();
         let mut start = vec![Dim::ZERO; shape.len()];
-        (shape[axis], start[axis]) = (len, from);
+        shape[axis] = len;
+        start[axis] = from;
         let step = |outer| Some((outer, if outer == axis { step.clone() } else { Dim::ONE }));
         self.view(x, IndexMap::new(&shape, start, step), shape)
     }

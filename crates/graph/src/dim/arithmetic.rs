@@ -30,7 +30,8 @@ fn mul(a: &Dim, b: &Dim) -> Option<Dim> {
         (_, Some(1)) => return Some(a.clone()),
         _ => {}
     }
-    let (a, b) = (a.terms()?, b.terms()?);
+    let a = a.terms()?;
+    let b = b.terms()?;
     if a.len() * b.len() > 2 * MAX_WEIGHT {
         return None;
     }
@@ -74,7 +75,8 @@ impl Dim {
         match (self.constant(), divisor.constant()) {
             (Some(a), Some(b)) => floor_div(a, b).map_or(Self::OVERFLOW, Self::from),
             (_, Some(step @ 1..)) => {
-                let (mut whole, mut rest) = (Vec::new(), Vec::new());
+                let mut whole = Vec::new();
+                let mut rest = Vec::new();
                 for Monomial { factors, coefficient } in terms {
                     let quotient = match factors.is_empty() || coefficient % step == 0 {
                         true => coefficient.div_euclid(step),
@@ -85,7 +87,8 @@ impl Dim {
                     whole.push(Monomial { factors: factors.clone(), coefficient: quotient });
                     rest.push(Monomial { factors, coefficient: remainder });
                 }
-                let (whole, rest) = (Self::from_terms(whole), Self::from_terms(rest));
+                let whole = Self::from_terms(whole);
+                let rest = Self::from_terms(rest);
                 match rest.constant() {
                     Some(_) => whole,
                     None => whole + Self::from_atom(Atom::FloorDiv(rest, divisor)),
@@ -109,7 +112,8 @@ impl Dim {
     /// The quotient, if polynomial division leaves nothing over.
     fn exact_div(&self, divisor: &Dim) -> Option<Dim> {
         let leading = divisor.terms()?.pop()?;
-        let (mut quotient, mut rest) = (Self::ZERO, self.clone());
+        let mut quotient = Self::ZERO;
+        let mut rest = self.clone();
         for _ in 0..MAX_WEIGHT {
             let Some(mut term) = rest.terms()?.pop() else { return Some(quotient) };
             if term.coefficient.checked_rem(leading.coefficient)? != 0 {
@@ -179,7 +183,8 @@ impl Dim {
 
     /// `otherwise` if this is 0, and else `then`.
     pub fn select(&self, then: impl Into<Dim>, otherwise: impl Into<Dim>) -> Dim {
-        let (then, otherwise) = (then.into(), otherwise.into());
+        let then = then.into();
+        let otherwise = otherwise.into();
         match self.constant() {
             Some(0) => otherwise,
             None if then != otherwise => {

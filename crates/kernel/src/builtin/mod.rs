@@ -77,7 +77,8 @@ fn per_item<'b>(
     device: &DeviceInfo,
     body: impl FnOnce(Val<'b>),
 ) -> Result<Generated> {
-    let (blocks, limit) = (count.ceil_div(THREADS), device.limits.max_grid[0].min(1 << 15));
+    let blocks = count.ceil_div(THREADS);
+    let limit = device.limits.max_grid[0].min(1 << 15);
     let item = (b.block(1) * limit + b.block(0)) * THREADS + b.thread();
     b.when(Some(item.less(count)), || body(item));
     template::print_kernel(
@@ -114,14 +115,15 @@ fn host_launch(
     uses: Vec<Use>,
     work: usize,
 ) -> Resized {
-    let (kernel, cost) =
-        (host::kernel(name, Arc::new(function), uses.len()), cost(work, blocks, 1));
+    let kernel = host::kernel(name, Arc::new(function), uses.len());
+    let cost = cost(work, blocks, 1);
     let work = LaunchWork::Kernel { kernel, grid: [blocks as u32, 1, 1], scalars: Vec::new() };
     Resized { scratch: Vec::new(), launches: vec![SizedLaunch { work, uses, cost }] }
 }
 
 fn cost(work: usize, blocks: usize, threads: u32) -> Cost {
-    let (work, blocks) = (work as f64, blocks as f64);
+    let work = work as f64;
+    let blocks = blocks as f64;
     Cost {
         flops: work,
         bytes: work,

@@ -57,7 +57,8 @@ impl Scanner {
         [outer, items, inner]: [usize; 3],
         device: &DeviceInfo,
     ) -> Result<Resized> {
-        let (size, bytes) = (self.size, outer * items * inner * self.size);
+        let size = self.size;
+        let bytes = outer * items * inner * self.size;
         let uses = vec![reading(INPUT), writing(OUTPUT)];
         let passes = match &self.code {
             _ if bytes == 0 => return Ok(Resized::default()),
@@ -94,9 +95,12 @@ fn generate(
 ) -> Result<Generated> {
     let [threads, items, inner, stretch, stretches] = std::array::from_fn(Dim::parameter);
     let b = &Builder::new(vec![dtype; 2 + usize::from(pass == Pass::AfterTotals)]);
-    let (input, target, totals) = (ArrayId(0), ArrayId(1), ArrayId(2));
+    let input = ArrayId(0);
+    let target = ArrayId(1);
+    let totals = ArrayId(2);
     per_item(b, "scan", &threads, device, |thread| {
-        let (own, outer) = (thread / &inner % &stretches, thread / &inner / &stretches);
+        let own = thread / &inner % &stretches;
+        let outer = thread / &inner / &stretches;
         let total = b.var(b.literal(reduction.identity(dtype), dtype.into()));
         let join = |array, address| {
             total.set(total.get().binary(reduction.operator(), b.load(array, address, 1, None)[0]))
@@ -133,7 +137,8 @@ struct HostScan {
 
 impl HostKernel for HostScan {
     unsafe fn run(&self, block: [u32; 3], buffers: &[HostBuffer], _: &[u32]) {
-        let (first, pitch) = (block[0] as usize * self.per_block, self.inner * self.size);
+        let first = block[0] as usize * self.per_block;
+        let pitch = self.inner * self.size;
         for outer in first..self.outer.min(first + self.per_block) {
             // SAFETY: both buffers hold `[outer, items, inner]` elements, and no other block has these.
             unsafe {

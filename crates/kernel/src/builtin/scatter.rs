@@ -38,7 +38,8 @@ impl Scatterer {
     }
 
     pub fn resize(&self, count: usize, width: usize, device: &DeviceInfo) -> Result<Resized> {
-        let (size, work) = (self.size, 2 * count * width * self.size);
+        let size = self.size;
+        let work = 2 * count * width * self.size;
         let uses = vec![Use { reads: true, ..writing(DATA) }, reading(ROWS), reading(UPDATES)];
         Ok(match &self.code {
             _ if work == 0 => Resized::default(),
@@ -59,7 +60,8 @@ fn generate(reduction: Option<Reduction>, dtype: DType, device: &DeviceInfo) -> 
     let b = &Builder::new([dtype, DType::I32, dtype, DType::I32]);
     let [data, rows, updates, order] = std::array::from_fn(ArrayId);
     per_item(b, "scatter", &(&count * &width), device, |thread| {
-        let (place, column) = (thread / &width, thread % &width);
+        let place = thread / &width;
+        let column = thread % &width;
         let index = |array, at| b.load(array, at, 1, None)[0].cast(Type::U32);
         let update = |place| b.load(updates, index(order, place) * &width + column, 1, None)[0];
         let row = index(rows, index(order, place));
@@ -99,8 +101,8 @@ impl HostKernel for HostScatter {
             // SAFETY: the buffers are the data, the rows, which the graph keeps in range, and the updates.
             unsafe {
                 let row = buffers[1].ptr.cast::<u32>().add(position).read() as usize;
-                let (to, from) =
-                    (buffers[0].ptr.add(row * pitch), buffers[2].ptr.add(position * pitch));
+                let to = buffers[0].ptr.add(row * pitch);
+                let from = buffers[2].ptr.add(position * pitch);
                 match self.join {
                     Some(join) => join(to, to, from, self.width),
                     None => from.copy_to_nonoverlapping(to, pitch),

@@ -79,17 +79,24 @@ fn merge_pass(
 ) -> Result<Generated> {
     let [total, items, width, run, bisections] = std::array::from_fn(Dim::parameter);
     let b = &Builder::new([dtype, DType::I32].into_iter().chain((!first).then_some(DType::I32)));
-    let (keys, target, source) = (ArrayId(0), ArrayId(1), ArrayId(2));
+    let keys = ArrayId(0);
+    let target = ArrayId(1);
+    let source = ArrayId(2);
     per_item(b, "sort", &total, device, |thread| {
-        let (row, at) = (thread - thread % &items, thread % &items);
+        let row = thread - thread % &items;
+        let at = thread % &items;
         let item = |at, when| {
             if first { at } else { b.load(source, row + at, 1, when)[0].cast(Type::U32) }
         };
-        let (own, pair) = (at - at % &run, at - at % (b.size(&run) * 2));
+        let own = at - at % &run;
+        let pair = at - at % (b.size(&run) * 2);
         let other = (pair * 2 + &run - own).min(&items);
-        let (me, low, high) = (item(at, None), b.var(other), b.var((other + &run).min(&items)));
+        let me = item(at, None);
+        let low = b.var(other);
+        let high = b.var((other + &run).min(&items));
         b.repeat(b.index(0), &bisections, 1, |_| {
-            let (from, to) = (low.get(), high.get());
+            let from = low.get();
+            let to = high.get();
             b.when(Some(from.less(to)), || {
                 let middle = from + (to - from) / 2;
                 let rival = item(middle, None);

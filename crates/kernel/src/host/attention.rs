@@ -63,10 +63,12 @@ pub(super) fn build(
     let factors = [factor(&it.q)?, factor(&it.k)?, factor(&it.v)?];
     let mut batch = numbers.sizes(&problem.shape)?;
     let sides = batch.split_off(batch.len() - 2);
-    let (heads, m, keys) =
-        (batch.iter().product::<usize>(), sides[0], numbers.signed(&it.keys)? as usize);
+    let heads = batch.iter().product::<usize>();
+    let m = sides[0];
+    let keys = numbers.signed(&it.keys)? as usize;
     let most = (SCORES / keys.max(1)).min(share(heads * m, keys * 4, threads)).max(FEWEST_QUERIES);
-    let (sizes, per_block) = ([m, it.depth as usize, keys, sides[1]], m.div_ceil(m.div_ceil(most)));
+    let sizes = [m, it.depth as usize, keys, sides[1]];
+    let per_block = m.div_ceil(m.div_ceil(most));
     let kernel =
         Kernel { epilogue, scoring, masking, factors, batch, sizes, per_block, zeroed: it.zeroed };
     Ok((Arc::new(kernel), heads * m.div_ceil(per_block)))
@@ -90,10 +92,14 @@ impl Kernel {
 
 impl HostKernel for Kernel {
     unsafe fn run(&self, block: [u32; 3], buffers: &[HostBuffer], _: &[u32]) {
-        let ([m, depth, keys, n], rank) = (self.sizes, self.batch.len());
-        let (block, per_head) = (block[0] as usize, m.div_ceil(self.per_block));
-        let (head, top) = (block / per_head, block % per_head * self.per_block);
-        let (first, rows) = (head * m + top, self.per_block.min(m - top));
+        let [m, depth, keys, n] = self.sizes;
+        let rank = self.batch.len();
+        let block = block[0] as usize;
+        let per_head = m.div_ceil(self.per_block);
+        let head = block / per_head;
+        let top = block % per_head * self.per_block;
+        let first = head * m + top;
+        let rows = self.per_block.min(m - top);
         // The rows of this head's factor from `top` on, with these sizes.
         let matrix = |factor: &Factor, top: usize, sizes, room: &mut Room| {
             let Strided { offset, strides } = &factor.layout;
@@ -108,8 +114,10 @@ impl HostKernel for Kernel {
             |Scratch {
                  registers, tile, packed, widened: [left, right], buffers: extended, ..
              }| {
-                let ([scores, totals], out) = (packed, tile.take::<f32>(rows * n));
-                let (scores, totals) = (scores.take::<f32>(rows * keys), totals.take::<f32>(rows));
+                let [scores, totals] = packed;
+                let out = tile.take::<f32>(rows * n);
+                let scores = scores.take::<f32>(rows * keys);
+                let totals = totals.take::<f32>(rows);
                 // The scoring stores at a point's position in the whole, so its buffer starts that far back.
                 let own = scores.as_mut_ptr();
                 extended.clear();

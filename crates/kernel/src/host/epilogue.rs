@@ -221,8 +221,8 @@ fn merge_axes(full: &[usize], boundary: usize, walks: &mut [Strided]) -> Vec<usi
         let start = axes.len();
         let empty = full[part.clone()].contains(&0);
         for axis in part.filter(|axis| full[*axis] != 1 && !empty) {
-            let (size, strides) =
-                (full[axis], walks.iter().map(|walk| walk.strides[axis]).collect::<Vec<_>>());
+            let size = full[axis];
+            let strides = walks.iter().map(|walk| walk.strides[axis]).collect::<Vec<_>>();
             match axes[start..].last_mut() {
                 Some(last)
                     if last

@@ -187,7 +187,8 @@ pub(super) fn select<T: Copy>(out: &mut [T], condition: &[i64], a: &[T], b: &[T]
 #[inline(always)]
 pub(super) fn wrap(values: &mut [i64], dtype: DType) {
     let (least, most) = dtype.int_range();
-    let (least, mask) = (least as i64, (most - least) as i64);
+    let mask = (most - least) as i64;
+    let least = least as i64;
     values.iter_mut().for_each(|value| *value = (value.wrapping_sub(least) & mask) + least);
 }
 

@@ -118,9 +118,11 @@ impl<'a> Machine<'a> {
 
     #[inline(always)]
     pub unsafe fn reduce(&mut self, pass: &Pass, mut points: Range<usize>) {
-        let (dtype, reduction) = (self.epilogue.steps[pass.into.0].dtype, pass.reduction);
+        let dtype = self.epilogue.steps[pass.into.0].dtype;
+        let reduction = pass.reduction;
         let identity = reduction.identity(dtype);
-        let (mut float, mut int) = (identity.as_f64(), identity.as_i64());
+        let mut float = identity.as_f64();
+        let mut int = identity.as_i64();
         // SAFETY: the conditions on `Machine`; `pass.of` is computed before it is read.
         unsafe {
             while !points.is_empty() {
@@ -158,7 +160,8 @@ impl<'a> Machine<'a> {
     /// Computes and stores `points`, whose results from the core are at `core` and take `size` bytes each.
     #[inline(always)]
     pub unsafe fn finish(&mut self, mut points: Range<usize>, mut core: *const u8, size: usize) {
-        let (result, target) = (self.epilogue.result, self.epilogue.target);
+        let result = self.epilogue.result;
+        let target = self.epilogue.target;
         while !points.is_empty() {
             self.advance(&mut points);
             // SAFETY: the conditions on `Machine`; the result is computed before it is stored.
@@ -194,9 +197,10 @@ impl<'a> Machine<'a> {
 
     #[inline(always)]
     unsafe fn scatter<T: Copy, U>(&self, narrow: impl Fn(T) -> U) {
-        let (result, (first, stride)) =
-            (self.epilogue.result, self.walk::<U>(self.epilogue.target, 0));
-        let (values, last) = (self.lanes[result.0].cast::<T>(), self.width(result) - 1);
+        let result = self.epilogue.result;
+        let (first, stride) = self.walk::<U>(self.epilogue.target, 0);
+        let values = self.lanes[result.0].cast::<T>();
+        let last = self.width(result) - 1;
         for lane in 0..self.len {
             // SAFETY: the store's walk is inside its buffer, and the result has `last + 1` lanes.
             unsafe {
@@ -216,8 +220,9 @@ impl<'a> Machine<'a> {
         walk: usize,
         extra: impl Fn(usize) -> isize,
     ) {
-        let (base, start, stride) =
-            (self.buffers[buffer].ptr, self.positions[walk], self.stride(walk));
+        let base = self.buffers[buffer].ptr;
+        let start = self.positions[walk];
+        let stride = self.stride(walk);
         let at = |lane: usize| start + lane as isize * stride + extra(lane);
         macro_rules! widen {
             ($from:ty => $to:ty) => {
@@ -288,9 +293,10 @@ impl<'a> Machine<'a> {
     #[inline(always)]
     unsafe fn compute_here(&mut self, id: TermId, core: *const u8) {
         let steps = &self.epilogue.steps;
-        let (Instruction { term, dtype, .. }, of) = (&steps[id.0], |id: &TermId| steps[id.0].dtype);
-        let (dtype, is_single) =
-            (*dtype, |dtype| matches!(dtype, DType::F16 | DType::BF16 | DType::F32));
+        let Instruction { term, dtype, .. } = &steps[id.0];
+        let of = |id: &TermId| steps[id.0].dtype;
+        let dtype = *dtype;
+        let is_single = |dtype| matches!(dtype, DType::F16 | DType::BF16 | DType::F32);
         // SAFETY: as in `compute`.
         unsafe {
             match term {
@@ -324,7 +330,8 @@ impl<'a> Machine<'a> {
                     }
                 }
                 &Term::Leaf(Input::Position { walk }) => {
-                    let (start, stride) = (self.positions[walk] as i64, self.stride(walk) as i64);
+                    let start = self.positions[walk] as i64;
+                    let stride = self.stride(walk) as i64;
                     (0..).zip(self.write(id)).for_each(|(lane, out)| *out = start + lane * stride);
                 }
                 Term::Literal(value) if is_single(dtype) => {

@@ -61,7 +61,8 @@ pub(super) fn build(
     numbers: Shape,
     threads: usize,
 ) -> Result<(Arc<dyn HostKernel>, usize)> {
-    let (shape, depth) = (numbers.sizes(&problem.shape)?, numbers.sizes(&product.depth)?);
+    let shape = numbers.sizes(&problem.shape)?;
+    let depth = numbers.sizes(&product.depth)?;
     let [batch, m, n, k] =
         [&shape[..product.m.start], &shape[product.m.clone()], &shape[product.n.clone()], &depth]
             .map(|sizes| sizes.iter().product::<usize>());
@@ -157,7 +158,8 @@ impl Kernel {
         buffers: &[HostBuffer],
         (packed, runs): (&mut Room, &mut Vec<Run>),
     ) -> Matrix<T> {
-        let (source, batch) = (&side.source, ..self.sides[0].axes.start);
+        let source = &side.source;
+        let batch = ..self.sides[0].axes.start;
         let start =
             source.space.offset + distance(item, &self.shape[batch], &source.space.strides[batch]);
         let base = Cursor::new(buffers[source.buffer], source.dtype).moved(start);
@@ -168,9 +170,10 @@ impl Kernel {
                 first.matrix([places.len(), self.extents[2]], [outer, depth], packed)
             };
         }
-        let (width, taps) = (places.len(), self.depth[1..].iter().product::<usize>());
-        let (packed, step) =
-            (packed.take::<T>(width * self.extents[2]), source.space.strides[side.axes.end - 1]);
+        let width = places.len();
+        let taps = self.depth[1..].iter().product::<usize>();
+        let packed = packed.take::<T>(width * self.extents[2]);
+        let step = source.space.strides[side.axes.end - 1];
         for tap in 0..taps {
             self.find_runs(side, places.clone(), tap, runs);
             vectorized(
@@ -197,19 +200,24 @@ impl Kernel {
     /// Cuts `places` into runs along the innermost axis, for one tap of the window.
     fn find_runs(&self, side: &Side, places: Range<usize>, tap: usize, runs: &mut Vec<Run>) {
         let Side { source, axes, .. } = side;
-        let (sizes, strides) = (&self.shape[axes.clone()], &source.space.strides[axes.clone()]);
-        let (line, step) = (sizes[sizes.len() - 1], strides[sizes.len() - 1]);
+        let sizes = &self.shape[axes.clone()];
+        let strides = &source.space.strides[axes.clone()];
+        let line = sizes[sizes.len() - 1];
+        let step = strides[sizes.len() - 1];
         let moved = distance(tap, &self.depth[1..], &source.depth[1..]);
         runs.clear();
         let mut place = places.start;
         while place < places.end {
             let len = (line - place % line).min(places.end - place);
-            let (mut inside, mut position, mut tap) = (0..len, place, tap);
+            let mut inside = 0..len;
+            let mut position = place;
+            let mut tap = tap;
             for (index, (slide, size)) in
                 source.slides.iter().rev().zip(sizes.iter().rev()).enumerate()
             {
                 let at = position % size * slide.stride + tap % slide.taps * slide.dilation;
-                (position, tap) = (position / size, tap / slide.taps);
+                position = position / size;
+                tap = tap / slide.taps;
                 let steps_to =
                     |edge: usize| edge.saturating_sub(at).div_ceil(slide.stride).min(len);
                 if index == 0 {
@@ -252,11 +260,15 @@ impl Kernel {
     /// As for [`HostKernel::run`], and the factors hold `T`s or are widened to them.
     unsafe fn run<T: Number>(&self, block: usize, buffers: &[HostBuffer], scratch: &mut Scratch) {
         let Scratch { registers, tile, packed: [for_a, for_b], runs, .. } = scratch;
-        let ([m, n, k], [height, width]) = (self.extents, self.tile);
-        let (down, across) = (m.div_ceil(height), n.div_ceil(width));
-        let (item, top, left) =
-            (block / (down * across), block / across % down * height, block % across * width);
-        let (rows, columns) = (top..m.min(top + height), left..n.min(left + width));
+        let [m, n, k] = self.extents;
+        let [height, width] = self.tile;
+        let down = m.div_ceil(height);
+        let across = n.div_ceil(width);
+        let item = block / (down * across);
+        let top = block / across % down * height;
+        let left = block % across * width;
+        let rows = top..m.min(top + height);
+        let columns = left..n.min(left + width);
         let out = match &self.direct {
             Some((offset, strides, pitch)) => {
                 let batch = ..self.sides[0].axes.start;

@@ -46,13 +46,12 @@ pub(super) fn build(
 ) -> Result<(Arc<dyn HostKernel>, usize)> {
     let x = numbers.source(&stencil.x)?;
     let weights = stencil.weights.as_ref().map(|weights| numbers.source(weights)).transpose()?;
-    let (mut outer, mut channels) =
-        (numbers.sizes(&problem.shape)?, numbers.sizes(&stencil.depth)?);
-    let (slides, last) = (&x.slides, x.slides.len() - 1);
-    let (counts, window) = (
-        outer.split_off(outer.len() - slides.len()),
-        channels.split_off(channels.len() - slides.len()),
-    );
+    let mut outer = numbers.sizes(&problem.shape)?;
+    let mut channels = numbers.sizes(&stencil.depth)?;
+    let slides = &x.slides;
+    let last = x.slides.len() - 1;
+    let counts = outer.split_off(outer.len() - slides.len());
+    let window = channels.split_off(channels.len() - slides.len());
 
     let reach: Vec<usize> = slides
         .iter()
@@ -81,11 +80,9 @@ pub(super) fn build(
     let scaled = |by: fn(&super::Sliding) -> usize| -> Vec<isize> {
         slides.iter().zip(&pitches).map(|(slide, pitch)| by(slide) as isize * pitch).collect()
     };
-    let (of_input, by_stride, by_dilation): (Vec<isize>, _, _) = (
-        slides.iter().map(|it| it.pitch).collect(),
-        scaled(|it| it.stride),
-        scaled(|it| it.dilation),
-    );
+    let of_input: Vec<isize> = slides.iter().map(|it| it.pitch).collect();
+    let by_stride = scaled(|it| it.stride);
+    let by_dilation = scaled(|it| it.dilation);
     let corner: isize = scaled(|it| it.pad).iter().sum();
     let skipped: isize = slides.iter().map(|it| it.pad as isize * it.pitch).sum();
     let lines = (0..volume(&kept[..last]) * kept[last].min(1)).map(|line| {
@@ -100,11 +97,16 @@ pub(super) fn build(
     let taps = (0..volume(&window)).map(|tap| {
         (distance(tap, &window, &by_dilation) as usize, distance(tap, &window, of_weights))
     });
-    let (lines, starts, taps) = (lines.collect(), starts.collect(), taps.collect());
+    let lines = lines.collect();
+    let starts = starts.collect();
+    let taps = taps.collect();
 
-    let (planes, channels) = (volume(&outer), volume(&channels));
+    let planes = volume(&outer);
+    let channels = volume(&channels);
     let planes_per_block = share(planes, volume(&counts).saturating_mul(channels + 1), threads);
-    let (reduction, line_len, width) = (stencil.reduction, kept[last], counts[last]);
+    let reduction = stencil.reduction;
+    let line_len = kept[last];
+    let width = counts[last];
     let kernel = Kernel {
         epilogue,
         reduction,
@@ -168,8 +170,8 @@ impl HostKernel for Kernel {
         let first = block[0] as usize * self.planes_per_block;
         let planes = first..self.outer.iter().product::<usize>().min(first + self.planes_per_block);
         let identity = self.reduction.identity(DType::F32).as_f64() as f32;
-        let (pitch, plane_len) =
-            (self.width.next_multiple_of(LANES), self.width * self.starts.len());
+        let pitch = self.width.next_multiple_of(LANES);
+        let plane_len = self.width * self.starts.len();
         let origin = |source: &Source, plane: usize, channel: usize| {
             let along_depth =
                 if self.weights.is_some() { channel as isize * source.depth[0] } else { 0 };
@@ -180,10 +182,8 @@ impl HostKernel for Kernel {
         };
         SCRATCH.with_borrow_mut(
             |Scratch { registers, tile, packed: [bordered, weights], .. }| {
-                let (out, weights) = (
-                    tile.take::<f32>(pitch * self.starts.len()),
-                    weights.take::<f32>(self.taps.len()),
-                );
+                let out = tile.take::<f32>(pitch * self.starts.len());
+                let weights = weights.take::<f32>(self.taps.len());
                 let bordered = bordered.take::<f32>(self.bordered_len);
                 bordered.fill(identity);
                 for plane in planes {
@@ -192,10 +192,8 @@ impl HostKernel for Kernel {
                         || {
                             out.fill(identity);
                             for channel in 0..self.channels {
-                                let (x, step) = (
-                                    origin(&self.x, plane, channel),
-                                    self.x.slides[self.x.slides.len() - 1].pitch,
-                                );
+                                let x = origin(&self.x, plane, channel);
+                                let step = self.x.slides[self.x.slides.len() - 1].pitch;
                                 for (from, to) in &self.lines {
                                     let line = &mut bordered[*to..][..self.line_len];
                                     // SAFETY: the lines leave out the padding, so they lie in the input.

@@ -40,8 +40,11 @@ pub(super) fn build(
     numbers: Shape,
     threads: usize,
 ) -> Result<(Arc<dyn HostKernel>, usize)> {
-    let (input, output) = (numbers.sizes(&it.input)?, numbers.sizes(&it.output)?);
-    let (filters, down, across) = (output[1], output[2].div_ceil(2), output[3].div_ceil(2));
+    let input = numbers.sizes(&it.input)?;
+    let output = numbers.sizes(&it.output)?;
+    let filters = output[1];
+    let down = output[2].div_ceil(2);
+    let across = output[3].div_ceil(2);
     let rows = (TILES / across).clamp(1, down);
     let bands = output[0] * down.div_ceil(rows);
     // Each further part of the filters transforms the input again.
@@ -198,28 +201,32 @@ impl HostKernel for Kernel {
         let (&[_, filters, height, width], channels) = (&self.output[..], self.input[1]) else {
             unreachable!("it has two spatial axes")
         };
-        let (block, parts, down) =
-            (block[0] as usize, filters.div_ceil(self.share[1]), height.div_ceil(2));
-        let (band, bands) = (block / parts, down.div_ceil(self.share[0]));
-        let (image, top, first) =
-            (band / bands, band % bands * self.share[0], block % parts * self.share[1]);
-        let (rows, across) = (self.share[0].min(down - top), width.div_ceil(2));
+        let block = block[0] as usize;
+        let parts = filters.div_ceil(self.share[1]);
+        let down = height.div_ceil(2);
+        let band = block / parts;
+        let bands = down.div_ceil(self.share[0]);
+        let image = band / bands;
+        let top = band % bands * self.share[0];
+        let first = block % parts * self.share[1];
+        let rows = self.share[0].min(down - top);
+        let across = width.div_ceil(2);
         let grid = Grid { rows, across, pitch: (rows * across).next_multiple_of(LANES) };
-        let (own, results) =
-            (first..filters.min(first + self.share[1]), (2 * rows).min(height - 2 * top) * width);
+        let own = first..filters.min(first + self.share[1]);
+        let results = (2 * rows).min(height - 2 * top) * width;
         let [x, weights] = [&self.x, &self.weights].map(|(buffer, Strided { offset, strides })| {
             (buffers[*buffer].ptr.cast::<f32>().cast_const().wrapping_offset(*offset), &strides[..])
         });
         SCRATCH.with_borrow_mut(
             |Scratch { registers, tile, packed: [tiles, products], .. }| {
-                let (planes, bordered_width) =
-                    ([grid.plane(channels), grid.plane(FILTERS)], 2 * across + 2);
-                let (tiles, products) =
-                    (tiles.take::<f32>(16 * planes[0]), products.take::<f32>(16 * planes[1]));
+                let planes = [grid.plane(channels), grid.plane(FILTERS)];
+                let bordered_width = 2 * across + 2;
+                let tiles = tiles.take::<f32>(16 * planes[0]);
+                let products = products.take::<f32>(16 * planes[1]);
                 let lines = tile.take::<f32>((2 * rows + 2) * bordered_width + 4 * LANES);
                 lines.fill(0.0);
-                let (kept_rows, kept) =
-                    (self.inside(0, 2 * top, 2 * rows + 2), self.inside(1, 0, bordered_width));
+                let kept_rows = self.inside(0, 2 * top, 2 * rows + 2);
+                let kept = self.inside(1, 0, bordered_width);
                 let corner = image as isize * x.1[0]
                     + (2 * top as isize - self.pads[0] as isize) * x.1[2]
                     + (kept.start as isize - self.pads[1] as isize) * x.1[3];

@@ -266,7 +266,9 @@ impl Builder {
         let scope = self.scoped(|| body(counter));
         // The test that ends a loop counts as a trip too.
         self.count(Some(end.ceil_div(step) * (scope.trips.unwrap_or(Dim::ZERO) + 1) + 1));
-        let (counter, start, end) = (counter.id, start.id, self.own_size(end).id);
+        let counter = counter.id;
+        let start = start.id;
+        let end = self.own_size(end).id;
         self.push(Stmt::Loop { counter, start, end, step, body: scope.body });
     }
 

@@ -55,7 +55,8 @@ impl<'b> Val<'b> {
     }
 
     pub fn binary(self, op: BinaryOp, other: impl IntoVal<'b>) -> Self {
-        let (builder, other) = (self.builder, other.value(self.builder));
+        let builder = self.builder;
+        let other = other.value(self.builder);
         match (op, self.constant(), other.constant()) {
             (BinaryOp::Add, Some(a), Some(b)) => builder.index(a.wrapping_add(b)),
             (BinaryOp::Sub, Some(a), Some(b)) => builder.index(a.wrapping_sub(b)),

@@ -16,7 +16,8 @@ const FEW: i64 = 8;
 const ONE_TILE: i64 = 32;
 
 pub(super) fn add(launches: &mut Launches, problem: &Problem, it: &Attention) -> Option<()> {
-    let (sizes, last) = (launches.sizes, problem.shape.len() - 1);
+    let sizes = launches.sizes;
+    let last = problem.shape.len() - 1;
     let suits = launches.device.class == DeviceClass::Gpu
         && !sizes.less(FEW, &problem.shape[last - 1])
         && sizes.less(ONE_TILE, &it.keys)

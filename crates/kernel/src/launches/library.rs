@@ -91,7 +91,8 @@ fn precision(launches: &Launches, dtype: DType) -> Precision {
 
 /// A convolution in one group as a batch of products, one for each image.
 fn image_by_image(problem: &Problem, product: &Product) -> Option<(Problem, Product)> {
-    let (mut shape, rank) = (problem.shape.clone(), problem.shape.len());
+    let mut shape = problem.shape.clone();
+    let rank = problem.shape.len();
     (!product.b.slides.is_empty() && shape[0] == 1).then_some(())?;
     shape.swap(0, 2);
     let map = IndexMap::along(&shape, rank, |axis| Some(if axis < 3 { 2 - axis } else { axis }));
@@ -118,8 +119,8 @@ fn factors(shape: &[Dim], product: &Product, sizes: &Sizes) -> Option<[LibraryMa
             (true, _) => (true, across, rows),
             _ => return None,
         };
-        let (offset, batch_stride) =
-            (factor.view.layout.offset.clone(), along(0..product.m.start)?);
+        let offset = factor.view.layout.offset.clone();
+        let batch_stride = along(0..product.m.start)?;
         let fits =
             !factor.is_padded() && !sizes.less(&leading, length) && !sizes.less(&batch_stride, 0);
         fits.then_some(LibraryMatrix { offset, column_major, leading, batch_stride })

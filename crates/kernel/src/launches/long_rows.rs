@@ -23,7 +23,9 @@ const LONG: i64 = 1 << 18;
 type Totals = Vec<(TermId, View)>;
 
 pub(super) fn add(launches: &mut Launches, problem: &Problem, first: usize) -> Option<()> {
-    let (shape, sizes, all) = (&problem.shape, launches.sizes, reductions(&problem.formula));
+    let shape = &problem.shape;
+    let sizes = launches.sizes;
+    let all = reductions(&problem.formula);
     let is_gpu = launches.device.class == DeviceClass::Gpu;
     let rows_in_block = if is_gpu { rows_side_by_side(problem, first) } else { 1 };
     let stretch = STRETCH / rows_in_block;
@@ -38,9 +40,11 @@ pub(super) fn add(launches: &mut Launches, problem: &Problem, first: usize) -> O
     let axis = (first..shape.len()).find(|axis| !sizes.less(stretch, inner(*axis)))?;
     let mut chunks = (0..=stretch.ilog2()).rev().map(|power| 1 << power);
     let chunk: u32 = chunks.find(|chunk| !sizes.less(stretch, inner(axis) * *chunk))?;
-    let (whole, has_rest) = (shape[axis].floor_div(chunk), !sizes.multiple_of(&shape[axis], chunk));
+    let whole = shape[axis].floor_div(chunk);
+    let has_rest = !sizes.multiple_of(&shape[axis], chunk);
     let parts = [&shape[first..axis], &[&whole + i64::from(has_rest)]].concat();
-    let (leading, outer) = (parts.len(), &shape[..first]);
+    let leading = parts.len();
+    let outer = &shape[..first];
 
     let mut totals = Totals::new();
     for (index, &(id, reduction, of)) in all.iter().enumerate() {
@@ -67,7 +71,8 @@ pub(super) fn add(launches: &mut Launches, problem: &Problem, first: usize) -> O
                 Some(at) => Some((axis + at - first, Dim::ONE)),
             });
             let (mut formula, term) = restate(problem, of, (&map, space.len()), &totals, None);
-            let (result, mut store) = (reduce(&mut formula, term), partials.clone());
+            let result = reduce(&mut formula, term);
+            let mut store = partials.clone();
             store.layout.offset = start * Dim::product(outer);
             store.layout.strides.resize(space.len(), Dim::ZERO);
             let kind = Kind::Rows { first: leading + first };
@@ -78,13 +83,15 @@ pub(super) fn add(launches: &mut Launches, problem: &Problem, first: usize) -> O
             launch(&whole, &Dim::ONE, &shape[axis] - &whole * chunk);
         }
 
-        let (space, mut across) = ([outer, &parts].concat(), partials.clone());
+        let space = [outer, &parts].concat();
+        let mut across = partials.clone();
         across.layout.strides.rotate_left(leading);
         let join = |formula: &mut Formula<Leaf>| {
             let part = formula.push(Term::Leaf(Leaf::Load(across.clone())), dtype);
             reduce(formula, part)
         };
-        let (kind, rank) = (Kind::Rows { first }, space.len());
+        let kind = Kind::Rows { first };
+        let rank = space.len();
         if index + 1 == all.len() && problem.stores_once_per_row() {
             let map = IndexMap::along(&space, shape.len(), |axis| (axis < first).then_some(axis));
             let (formula, result) =
@@ -93,7 +100,8 @@ pub(super) fn add(launches: &mut Launches, problem: &Problem, first: usize) -> O
             launches.launch(Problem { shape: space, kind, formula, result, store });
             return Some(());
         }
-        let (total, mut formula) = (launches.dense(dtype, outer), Formula::default());
+        let total = launches.dense(dtype, outer);
+        let mut formula = Formula::default();
         let spread = |rank| {
             let mut view = total.clone();
             view.layout.strides.resize(rank, Dim::ZERO);
@@ -110,11 +118,13 @@ pub(super) fn add(launches: &mut Launches, problem: &Problem, first: usize) -> O
 }
 
 fn gains(launches: &Launches, problem: &Problem, first: usize, rows_in_block: u32) -> bool {
-    let (limits, sizes) = (&launches.device.limits, launches.sizes);
+    let limits = &launches.device.limits;
+    let sizes = launches.sizes;
     let [count, len] = [&problem.shape[..first], &problem.shape[first..]].map(Dim::product);
     let reductions = reductions(&problem.formula).len();
     // No fewer than this many threads share a long row, and they pass over it for the store too.
-    let (lanes, passes) = (if rows_in_block > 1 { 8 } else { 256 }, reductions + 1);
+    let lanes = if rows_in_block > 1 { 8 } else { 256 };
+    let passes = reductions + 1;
     if limits
         .max_loop_trips
         .is_some_and(|trips| sizes.less(Dim::from(trips / 2) * lanes, &len * passes))
@@ -122,7 +132,8 @@ fn gains(launches: &Launches, problem: &Problem, first: usize, rows_in_block: u3
         return true;
     }
     let long = if launches.device.class == DeviceClass::Gpu { LONG_ON_A_GPU } else { LONG };
-    let (blocks, units) = (count.ceil_div(rows_in_block), limits.units_per_kernel);
+    let blocks = count.ceil_div(rows_in_block);
+    let units = limits.units_per_kernel;
     let default = !sizes.less(len * rows_in_block, long << (2 * (reductions - 1).min(8)))
         && !sizes.less(units, &blocks * 2);
     let others = [0, 1].into_iter().filter(|_| sizes.less(&blocks, 4 * units));
@@ -141,7 +152,8 @@ fn restate(
     totals: &Totals,
     unfinished: Option<Unfinished>,
 ) -> (Formula<Leaf>, TermId) {
-    let (needed, mut formula) = (needed(&problem.formula, target), Formula::default());
+    let needed = needed(&problem.formula, target);
+    let mut formula = Formula::default();
     let ids = formula.inline(&problem.formula, |formula, leaf, dtype: DType, ids| {
         let id = TermId(ids.len());
         let term = match (totals.iter().find(|it| it.0 == id), leaf, unfinished) {

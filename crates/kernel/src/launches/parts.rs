@@ -112,7 +112,8 @@ fn partial(
 /// `problem` with the sum of the `parts` along the first axis of `sums` as its core.
 fn add_up(problem: &Problem, mut sums: View, parts: u32) -> Problem {
     sums.layout.strides.rotate_left(1);
-    let (rows, first) = ([&problem.shape[..], &[parts.into()]].concat(), problem.shape.len());
+    let rows = [&problem.shape[..], &[parts.into()]].concat();
+    let first = problem.shape.len();
     let map = IndexMap::along(&rows, first, |axis| (axis < first).then_some(axis));
     problem.over_with_core(rows, &map, Kind::Rows { first }, |formula, dtype| {
         let part = formula.push(Term::Leaf(Leaf::Load(sums.clone())), dtype);
@@ -121,14 +122,16 @@ fn add_up(problem: &Problem, mut sums: View, parts: u32) -> Problem {
 }
 
 fn count(launches: &Launches, problem: &Problem, product: &Product) -> Option<u32> {
-    let (limits, sizes) = (&launches.device.limits, launches.sizes);
+    let limits = &launches.device.limits;
+    let sizes = launches.sizes;
     let [batch, m, n, k] = product.extents(&problem.shape);
     if let Some(trips) = limits.max_loop_trips.filter(|trips| sizes.less(trips / 2, &k)) {
         let mut counts = (1..=16).map(|power| 1 << power);
         let parts = counts.find(|parts| !sizes.less(Dim::from(trips / 2) * *parts, &k));
         return parts.filter(|parts| !sizes.less(&product.depth[0], *parts));
     }
-    let (units, is_gpu) = (limits.units_per_kernel, launches.device.class == DeviceClass::Gpu);
+    let units = limits.units_per_kernel;
+    let is_gpu = launches.device.class == DeviceClass::Gpu;
     let fills = |blocks: &Dim, units: u32| !sizes.less(blocks, units);
     let is_deep = |depth: i64| !sizes.less(&k, depth);
     if !is_deep(SPLIT_DEPTH / 4) {

@@ -10,7 +10,8 @@ use crate::problem::{Factor, Kind, Phase, Problem, Product, Winograd};
 pub(super) fn add(launches: &mut Launches, problem: &Problem, winograd: &Winograd) {
     // Whole runs of 4 let the products load and store 16 bytes at a time.
     let tiles = Dim::product(&winograd.tiles()).ceil_div(4) * 4;
-    let (channels, filters) = (&winograd.input[1], &winograd.output[1]);
+    let channels = &winograd.input[1];
+    let filters = &winograd.output[1];
     let mut plain = |rows: &Dim, kind| {
         let shape = vec![16.into(), rows.clone(), tiles.clone()];
         let store = launches.dense(DType::F32, &shape);
@@ -23,7 +24,8 @@ pub(super) fn add(launches: &mut Launches, problem: &Problem, winograd: &Winogra
         let along_depth = std::mem::replace(&mut strides[depth], Dim::ZERO);
         Factor::plain(view, strides, vec![along_depth])
     };
-    let (a, b) = (factor(&winograd.weights, 2), factor(&first.store, 1));
+    let a = factor(&winograd.weights, 2);
+    let b = factor(&first.store, 1);
     let product = Product { m: 1..2, n: 2..3, depth: vec![channels.clone()], a, b, tiling: None };
     let middle = plain(filters, Kind::Product(product));
 

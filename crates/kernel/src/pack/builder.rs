@@ -54,7 +54,9 @@ impl PackBuilder {
         access: Access,
         from: Option<&str>,
     ) -> Self {
-        let (name, shape, from) = (name.into(), texts(shape), from.map(Into::into));
+        let name = name.into();
+        let shape = texts(shape);
+        let from = from.map(Into::into);
         self.0.outputs.push(OutputSpec { name, dtype, shape, access, from });
         self
     }
@@ -92,7 +94,8 @@ impl PackBuilder {
 impl Variant {
     /// A variant that launches `grid` blocks of `block` threads, each with one to three axes.
     pub fn new(name: &str, grid: &[&str], block: &[&str]) -> Self {
-        let (grid, block) = (texts(grid), texts(block));
+        let grid = texts(grid);
+        let block = texts(block);
         Self(VariantSpec { name: name.into(), grid, block, ..Default::default() })
     }
 

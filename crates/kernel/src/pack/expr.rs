@@ -119,7 +119,8 @@ impl Node {
             Self::Name(name) => return names.get(name).copied().ok_or("names what has no value"),
             Self::NextPowerOfTwo(x) => (wide(x)?.max(1) as u128).next_power_of_two() as i128,
             Self::Binary(op, operands) => {
-                let (a, b) = (wide(&operands[0])?, || wide(&operands[1]));
+                let a = wide(&operands[0])?;
+                let b = || wide(&operands[1]);
                 let floor = |a: i128, b: i128| match b {
                     0 => Err("divides by zero"),
                     _ => Ok((a * b.signum()).div_euclid(b.abs())),
@@ -154,7 +155,8 @@ impl Node {
             Self::NextPowerOfTwo(_) => return None,
             Self::Binary(op, operands) => (op, &**operands),
         };
-        let (a, b) = (a.symbolic(names)?, b.symbolic(names)?);
+        let a = a.symbolic(names)?;
+        let b = b.symbolic(names)?;
         Some(match op {
             Op::Add => a + b,
             Op::Subtract => a - b,
@@ -204,7 +206,8 @@ impl<'a> Parser<'a> {
 
     /// Takes the operators that bind at least as tightly as `least`.
     fn binary(&mut self, least: u8) -> Checked<Node> {
-        let (mut left, mut previous) = (self.operand()?, None);
+        let mut left = self.operand()?;
+        let mut previous = None;
         while let Some(&(_, level, op)) =
             OPERATORS.iter().find(|(text, level, _)| *text == self.peek() && *level >= least)
         {

@@ -31,7 +31,8 @@ impl Room {
             &device.limits
         };
         let mut limits = device.limits.clone();
-        (limits.max_block_threads, limits.max_block) = (gpu.max_block_threads, gpu.max_block);
+        limits.max_block_threads = gpu.max_block_threads;
+        limits.max_block = gpu.max_block;
         limits.max_shared_bytes = gpu.max_shared_bytes.max(gpu.max_dynamic_shared_bytes);
         Self(limits)
     }

@@ -70,7 +70,8 @@ impl HostBlock<'_> {
     /// The threads that this block stands for along `axis`, numbered across the whole grid and cut
     /// off at `end`.
     pub fn threads(&self, axis: usize, end: usize) -> Range<usize> {
-        let (index, size) = (self.index()[axis], self.launch.geometry.block[axis] as usize);
+        let index = self.index()[axis];
+        let size = self.launch.geometry.block[axis] as usize;
         end.min(index * size)..end.min((index + 1) * size)
     }
 

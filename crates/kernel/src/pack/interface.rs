@@ -146,10 +146,12 @@ impl Interface {
         values: &[Option<Literal>],
         inputs: &[(DType, Vec<Dim>)],
     ) -> Checked<(Names<Dim>, Vec<Vec<Dim>>)> {
-        let (wanted, given) = (self.inputs.len(), inputs.len());
+        let wanted = self.inputs.len();
+        let given = inputs.len();
         ensure!(wanted == given, "it takes {wanted} inputs, not {given}");
         for (input, (dtype, shape)) in self.inputs.iter().zip(inputs) {
-            let (name, rank) = (&input.name, input.shape.len());
+            let name = &input.name;
+            let rank = input.shape.len();
             ensure!(input.dtype == *dtype, "input `{name}` must be {}, not {dtype}", input.dtype);
             ensure!(
                 rank == shape.len(),
@@ -167,7 +169,8 @@ impl Interface {
             names.add(name, inputs[*input].1[*axis].clone());
         }
         let size = |operand: &PackTensor, size: &Expr| {
-            let (name, text) = (&operand.name, size.text());
+            let name = &operand.name;
+            let text = size.text();
             let dim = size.symbolic(&names).filter(|dim| !dim.overflowed());
             let dim = dim.ok_or_else(|| {
                 format!("the size `{text}` of `{name}` overflows or divides by zero")
@@ -181,7 +184,9 @@ impl Interface {
         let differ = |a: &Dim, b: &Dim| (a - b).constant().is_some_and(|gap| gap != 0);
         for (input, (_, shape)) in self.inputs.iter().zip(inputs) {
             for (axis, (expr, actual)) in input.shape.iter().zip(shape).enumerate() {
-                let (name, text, expected) = (&input.name, expr.text(), size(input, expr)?);
+                let name = &input.name;
+                let text = expr.text();
+                let expected = size(input, expr)?;
                 if differ(&expected, actual) {
                     return Err(match self.symbols.get(text) {
                         Some((first, _)) => format!(
@@ -199,7 +204,8 @@ impl Interface {
             let shape = operand.shape.iter().map(|expr| size(operand, expr));
             let shape = shape.collect::<Checked<Vec<_>>>()?;
             let Some(from) = *from else { return Ok(shape) };
-            let (name, origin) = (&operand.name, &inputs[from].1);
+            let name = &operand.name;
+            let origin = &inputs[from].1;
             let same = !shape.iter().zip(origin).any(|(a, b)| differ(a, b));
             ensure!(
                 same,

@@ -63,7 +63,8 @@ impl Pack {
             if let Some((domain, op_type)) = pack.operator()
                 && let Some(twin) = packs.iter().position(|it| it.operator() == pack.operator())
             {
-                let (first, second) = (paths[twin].display(), path.display());
+                let first = paths[twin].display();
+                let second = path.display();
                 return Err(Error::Invalid(format!(
                     "{first} and {second} both stand for `{op_type}` of the domain `{domain}`"
                 )));
@@ -105,7 +106,8 @@ fn parse(json: &[u8], folder: Option<&Path>) -> Result<Pack> {
 fn deserialize<T: DeserializeOwned>(json: &str) -> Result<T> {
     let mut reader = serde_json::Deserializer::from_str(json);
     let value = serde_path_to_error::deserialize(&mut reader).map_err(|error| {
-        let (path, why) = (error.path().to_string(), error.inner());
+        let path = error.path().to_string();
+        let why = error.inner();
         Error::Invalid(match path.as_str() {
             _ if !why.is_data() => format!("it is not valid JSON: {why}"),
             "." => why.to_string(),

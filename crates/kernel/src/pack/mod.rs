@@ -114,7 +114,8 @@ impl Pack {
     }
 
     fn with(&self, name: &str, value: Literal) -> Result<Self> {
-        let (scalars, mut values) = (&self.definition.interface.scalars, self.values.to_vec());
+        let scalars = &self.definition.interface.scalars;
+        let mut values = self.values.to_vec();
         let index = scalars.iter().position(|scalar| scalar.name == name);
         let set = index.ok_or_else(|| format!("it has no scalar `{name}`"));
         let set = set.and_then(|index| Ok((index, scalars[index].accept(value)?)));

@@ -90,7 +90,8 @@ impl Recipe {
             scope.integers.extend(names.map(String::from));
             sizes
         };
-        let (block, grid) = (axes("block", &spec.block, BLOCK)?, axes("grid", &spec.grid, GRID)?);
+        let block = axes("block", &spec.block, BLOCK)?;
+        let grid = axes("grid", &spec.grid, GRID)?;
 
         let workspaces =
             spec.workspaces.iter().map(|it| scope.operand(&it.name, it.dtype, &it.shape));

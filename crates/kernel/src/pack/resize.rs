@@ -27,7 +27,8 @@ impl Pack {
             Dialect::Host => "host function",
             _ => "code",
         };
-        let (name, backend) = (&self.definition.name, device.backend);
+        let name = &self.definition.name;
+        let backend = device.backend;
         Err(Error::Unsupported(format!("pack `{name}` has no {code} for the {backend} backend")))
     }
 
@@ -80,7 +81,8 @@ impl Pack {
         for ((output, expected), (dtype, shape)) in
             interface.outputs.iter().zip(shapes).zip(outputs)
         {
-            let (name, wanted) = (&output.operand.name, output.operand.dtype);
+            let name = &output.operand.name;
+            let wanted = output.operand.dtype;
             ensure!(
                 (wanted, &expected) == (*dtype, &dims(shape)),
                 "output `{name}` is {wanted}{}, not {dtype}{}",
@@ -103,7 +105,8 @@ impl Pack {
         }
         let own = names.0.iter().filter(|(name, _)| !name.starts_with("device."));
         let own: Vec<_> = own.map(|(name, value)| format!("{name} = {value}")).collect();
-        let (backend, own) = (device.backend, show_shape(&own));
+        let backend = device.backend;
+        let own = show_shape(&own);
         Err(Error::Unsupported(format!("no variant for the {backend} backend accepts {own}")))
     }
 
@@ -116,7 +119,8 @@ impl Pack {
         mut shapes: Vec<Shaped>,
     ) -> Result<Resized> {
         let interface = &self.definition.interface;
-        let (grid, block) = (geometry.grid, geometry.block);
+        let grid = geometry.grid;
+        let block = geometry.block;
         if grid.contains(&0) {
             let mut outputs = interface.outputs.iter().zip(&shapes[interface.inputs.len()..]);
             return match outputs
@@ -176,7 +180,8 @@ impl Pack {
                     )
                 },
                 (None, Some(function)) => {
-                    let (function, variant) = (function.clone(), recipe.name.clone());
+                    let function = function.clone();
+                    let variant = recipe.name.clone();
                     let launch = HostLaunch {
                         function,
                         variant,
@@ -212,7 +217,8 @@ impl Pack {
     }
 
     fn usage(&self, operand: usize) -> Use {
-        let (interface, mut usage) = (&self.definition.interface, Use::new(operand));
+        let interface = &self.definition.interface;
+        let mut usage = Use::new(operand);
         let Some(index) = operand.checked_sub(interface.inputs.len()) else {
             usage.reads = true;
             return usage;
@@ -254,8 +260,8 @@ impl Pack {
                     .integer(*kind, expr.eval(names)?.into())
                     .map_err(at(format_args!("`{}`", expr.text())))?,
                 Argument::F32(index) => {
-                    let (value, name) =
-                        (float(*index), &self.definition.interface.scalars[*index].name);
+                    let value = float(*index);
+                    let name = &self.definition.interface.scalars[*index].name;
                     ensure!(
                         (value as f32).is_finite() == value.is_finite(),
                         "`{name}`: {value:e} does not fit in f32"

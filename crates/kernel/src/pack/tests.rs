@@ -33,7 +33,8 @@ fn sample() -> Json {
 
 /// The sample with `value` at `pointer`.
 fn edited(pointer: &str, value: Json) -> Result<Pack> {
-    let (mut json, (parent, key)) = (sample(), pointer.rsplit_once('/').unwrap());
+    let mut json = sample();
+    let (parent, key) = pointer.rsplit_once('/').unwrap();
     match json.pointer_mut(parent).unwrap() {
         Json::Array(items) => items[key.parse::<usize>().unwrap()] = value,
         object => object[key] = value,
@@ -69,7 +70,8 @@ fn refused<T: fmt::Debug>(outcome: Result<T>, expected: &str) {
 
 #[test]
 fn tiles_follow_the_shape_and_the_limits() {
-    let (h100, webgpu) = (DeviceInfo::h100(), DeviceInfo::webgpu());
+    let h100 = DeviceInfo::h100();
+    let webgpu = DeviceInfo::webgpu();
     let greedy = edited("/variants/0/shared_bytes", json!("1024 * tx * ty")).unwrap();
     let narrow = edited("/variants/0/tiles/1/covers", json!(1)).unwrap();
     for (pack, device, shape, block, grid) in [

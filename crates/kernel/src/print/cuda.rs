@@ -167,9 +167,11 @@ impl Syntax for Cuda {
 
     fn header(printer: &Printer<Self>, name: &str) -> String {
         let function = printer.function;
-        let (mut parameters, mut shared) = (Vec::new(), String::new());
+        let mut parameters = Vec::new();
+        let mut shared = String::new();
         for (index, array) in function.arrays.iter().enumerate() {
-            let (name, element) = (array_name(ArrayId(index)), stored_name(array));
+            let name = array_name(ArrayId(index));
+            let element = stored_name(array);
             // The compiler may move a load through a `__restrict__` pointer above a wait for the launch,
             // or the block, that writes there.
             let is_awaited =
@@ -189,7 +191,8 @@ impl Syntax for Cuda {
             shared += "  const unsigned staging = (unsigned)__cvta_generic_to_shared(dynamic);\n";
         }
         parameters.extend((0..function.scalars.len()).map(|index| format!("unsigned s{index}")));
-        let (threads, parameters) = (function.threads, parameters.join(", "));
+        let threads = function.threads;
+        let parameters = parameters.join(", ");
         // Unless it is told that one block is enough, ptxas spills a tile's registers to fit in more.
         let bounds = if shared.is_empty() { threads.to_string() } else { format!("{threads}, 1") };
         format!(

@@ -118,8 +118,10 @@ impl<S: Syntax> Printer<'_, S> {
                 return (format!("if ({}) {{", name(condition)), Some(body));
             }
             Stmt::Loop { counter, start, end, step, body } => {
-                let (first, i) = (declare(counter, true), name(counter));
-                let (start, end) = (name(start), name(end));
+                let first = declare(counter, true);
+                let i = name(counter);
+                let start = name(start);
+                let end = name(end);
                 return (
                     format!("for ({first} = {start}; {i} < {end}; {i} += {step}u) {{"),
                     Some(body),

@@ -65,7 +65,8 @@ fn binary(printer: &Printer<Wgsl>, op: BinaryOp, a: Id, b: Id, ty: Type) -> Stri
     let both_literal = matches!(printer.function.exprs[a].0, Expr::Literal(_));
     let divides_integers = op == BinaryOp::Div && matches!(ty, Type::I32 | Type::I64);
     let b = if both_literal || divides_integers { opaque(printer, b) } else { printer.name(b) };
-    let (a, zero) = (printer.name(a), Wgsl::literal(Literal::Int(0), ty));
+    let a = printer.name(a);
+    let zero = Wgsl::literal(Literal::Int(0), ty);
     // A driver that sees a zero folds `x * 0` and `x / 0` as if nothing were NaN or infinite.
     let [a, b] = [a, b].map(|operand| match (op, &*operand) {
         (BinaryOp::Mul | BinaryOp::Div, zero) if zero.contains("(0.0f)") => {
@@ -90,7 +91,8 @@ fn binary(printer: &Printer<Wgsl>, op: BinaryOp, a: Id, b: Id, ty: Type) -> Stri
 }
 
 fn cast(a: &str, from: Type, to: Type) -> String {
-    let (name, is_nan) = (type_name(to), unary(UnaryOp::IsNan, a, from));
+    let name = type_name(to);
+    let is_nan = unary(UnaryOp::IsNan, a, from);
     let most = match to {
         Type::Bool if from.is_float() => return format!("({a} != 0.0 || {is_nan})"),
         _ if to.is_float() || !from.is_float() => return format!("{name}({a})"),
@@ -100,13 +102,15 @@ fn cast(a: &str, from: Type, to: Type) -> String {
         _ => u64::MAX,
     };
     // The conversion itself stops at the greatest integer that the float can hold.
-    let (beyond, most) = (u128::from(most) + 1, Wgsl::literal(Literal::Int(most as i64), to));
+    let beyond = u128::from(most) + 1;
+    let most = Wgsl::literal(Literal::Int(most as i64), to);
     format!("select(select({name}({a}), {most}, {a} >= {beyond}.0), {name}(), {is_nan})")
 }
 
 /// The word that holds a packed element, where in it the element starts, and the mask of its width.
 fn packed_place(dtype: DType, name: &str, index: &str) -> (String, String, u32) {
-    let (per_word, bits) = (4 / dtype.size(), 8 * dtype.size());
+    let per_word = 4 / dtype.size();
+    let bits = 8 * dtype.size();
     let word = format!("{name}[{index} / {per_word}u]");
     (word, format!("({index} % {per_word}u * {bits}u)"), (1 << bits) - 1)
 }
@@ -128,7 +132,8 @@ fn load(array: &Array, name: &str, index: &str, ty: Type) -> String {
         (_, Some(dtype)) => {
             let (word, shift, mask) = packed_place(dtype, name, index);
             let word = if array.written { format!("atomicLoad(&{word})") } else { word };
-            let (bits, unused) = (format!("(({word} >> {shift}) & {mask}u)"), mask.leading_zeros());
+            let bits = format!("(({word} >> {shift}) & {mask}u)");
+            let unused = mask.leading_zeros();
             match dtype {
                 DType::Bool => format!("({bits} != 0u)"),
                 _ if dtype.is_half() => format!("from_{}({bits})", half_name(dtype)),
@@ -233,7 +238,8 @@ impl Syntax for Wgsl {
     }
 
     fn store(printer: &Printer<Self>, id: ArrayId, index: &str, values: &[String]) -> String {
-        let (array, name) = (&printer.function.arrays[id.0], array_name(id));
+        let array = &printer.function.arrays[id.0];
+        let name = array_name(id);
         match (values, array.packed) {
             // Other threads, even of other kernels, own the word's other bytes.
             ([value], Some(dtype)) => {

@@ -122,7 +122,8 @@ impl<'b> Context<'b> {
         axes: &Range<usize>,
         depth_strides: &[Dim],
     ) -> bool {
-        let (shape, strides) = (&self.problem.shape, &view.layout.strides);
+        let shape = &self.problem.shape;
+        let strides = &view.layout.strides;
         let [before, after] = [0..axes.start, axes.end..shape.len()]
             .map(|axes| collapse(&shape[axes.clone()], &strides[axes]));
         let others = before.iter().chain(&after).map(|run| &run.1).chain(depth_strides);
@@ -170,7 +171,8 @@ impl<'b> Context<'b> {
         let slack = self.is_rounded.then(|| terms_with_slack(formula));
         let has_slack = |id: TermId| slack.as_ref().is_some_and(|slack| slack[id.0]);
         for id in needed(formula, target) {
-            let (term, dtype) = (&formula.terms()[id.0].0, formula.dtype(id));
+            let term = &formula.terms()[id.0].0;
+            let dtype = formula.dtype(id);
             let ty = Type::from(dtype);
             let each =
                 |lane: &dyn Fn(usize) -> Val<'b>| (0..point.width as usize).map(lane).collect();
@@ -245,8 +247,10 @@ impl<'b> Context<'b> {
         status: (usize, u32),
         valid: Option<Val<'b>>,
     ) -> Val<'b> {
-        let (b, ty) = (self.b, index.ty());
-        let (zero, extent) = (b.zero(ty), b.size(extent).cast(ty));
+        let b = self.b;
+        let ty = index.ty();
+        let zero = b.zero(ty);
+        let extent = b.size(extent).cast(ty);
         let wrapped = index.less(zero).select(index + extent, index);
         let bad = wrapped.less(zero).binary(BinaryOp::Or, wrapped.less(extent).unary(UnaryOp::Not));
         b.when(Val::both(Some(bad), valid), || {
@@ -316,8 +320,8 @@ impl<'b> Context<'b> {
                 let from_end = slides.len() - index;
                 let position =
                     point.coordinate(shape, shape.len() - from_end).unwrap_or(self.b.index(0));
-                let (tap, window) =
-                    (coordinate(step, depth, depth.len() - from_end), &slide.window);
+                let tap = coordinate(step, depth, depth.len() - from_end);
+                let window = &slide.window;
                 // A coordinate before the start wraps, and so fails the same test as one past the end.
                 Some(
                     (position * window.stride - &window.pads[0] + tap * window.dilation)

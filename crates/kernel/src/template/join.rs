@@ -27,7 +27,8 @@ impl Teams {
 
     /// This thread's item, and its place in its team.
     pub fn seat<'b>(self, cx: Context<'b>, block: Val<'b>) -> (Val<'b>, Val<'b>) {
-        let (thread, count) = (cx.b.thread(), self.per_block());
+        let thread = cx.b.thread();
+        let count = self.per_block();
         match self.interleaved {
             _ if count == 1 => (block, thread),
             true => (block * count + thread % count, thread / count % self.size),
@@ -38,7 +39,8 @@ impl Teams {
     /// Joins each of `values`, which are of one type, over a team, in a fixed order. All its threads
     /// get the results, and all of the block's must take part.
     pub fn join<'b>(self, cx: Context<'b>, operator: BinaryOp, values: &mut [Val<'b>]) {
-        let (b, thread) = (cx.b, cx.b.thread());
+        let b = cx.b;
+        let thread = cx.b.thread();
         let mut distance = if self.interleaved { self.per_block() } else { 1 };
         let end = distance * self.size;
         while cx.device.dialect == Dialect::Cuda && distance < end.min(WARP) {

@@ -53,7 +53,8 @@ impl<'a> Thin<'a> {
             None => 1,
         };
         let along_depth = runs_along(matrix, &product.depth);
-        let (matrix, vectors) = ((matrix, many.clone()), (vectors, few.clone()));
+        let matrix = (matrix, many.clone());
+        let vectors = (vectors, few.clone());
         Some(Self { matrix, vectors, count, lines: batch * lines, along_depth })
     }
 
@@ -64,7 +65,8 @@ impl<'a> Thin<'a> {
 
     /// The threads that share `steps` of the depth, for each of `items` of `width` lines.
     fn team_size(&self, cx: Context, items: &Dim, steps: &Dim, width: u32) -> u32 {
-        let (sizes, units) = (cx.sizes, cx.device.limits.units_per_kernel);
+        let sizes = cx.sizes;
+        let units = cx.device.limits.units_per_kernel;
         // Up to the first of these sizes, a warp's load is still of whole cache lines.
         let (ample, most) = match self.along_depth {
             true => (WARP, THREADS),
@@ -90,8 +92,12 @@ impl<'a> Thin<'a> {
 }
 
 pub(super) fn build<'b>(cx: Context<'b>, product: &Product, thin: &Thin) -> Geometry {
-    let (b, shape, depth) = (cx.b, &cx.problem.shape, &product.depth[..]);
-    let ((matrix, many), (vectors, few), k) = (&thin.matrix, &thin.vectors, Dim::product(depth));
+    let b = cx.b;
+    let shape = &cx.problem.shape;
+    let depth = &product.depth[..];
+    let (matrix, many) = &thin.matrix;
+    let (vectors, few) = &thin.vectors;
+    let k = Dim::product(depth);
     let is_deep = |it: &Factor| {
         !it.is_padded() && cx.is_wide(&it.view, (depth, &it.depth_strides), &it.view.layout.strides)
     };
@@ -118,7 +124,8 @@ pub(super) fn build<'b>(cx: Context<'b>, product: &Product, thin: &Thin) -> Geom
             true => (b.index(0), item * width),
             false => (item * width / &lines, item * width % &lines),
         };
-        let (batch, line) = ((0..product.m.start, batch), (many.clone(), line));
+        let batch = (0..product.m.start, batch);
+        let line = (many.clone(), line);
         let exists = |vector: u32| {
             let is_sure = vector == 0 || count.constant().is_some();
             Val::both(valid, (!is_sure).then(|| b.index(vector).less(&count)))

@@ -178,7 +178,8 @@ pub(crate) fn print_kernel(
         Dialect::Wgsl => Code::Wgsl(print::<Wgsl>(&function, name).into()),
         other => return Err(Error::Unsupported(format!("no kernels are generated in {other:?}"))),
     };
-    let (buffers, scalars) = (buffers as u32, function.scalars.len() as u32);
+    let buffers = buffers as u32;
+    let scalars = function.scalars.len() as u32;
     let mut kernel = Kernel::new(name, code, [threads, 1, 1], buffers, scalars);
     kernel.shared_bytes = function.staging_bytes;
     kernel.early_reads =
@@ -194,7 +195,8 @@ impl Generated {
         device: &DeviceInfo,
     ) -> Result<([u32; 3], Vec<u32>)> {
         if let Some(limit) = device.limits.max_loop_trips {
-            let (trips, name) = (self.trips.eval(bindings)?, &device.name);
+            let trips = self.trips.eval(bindings)?;
+            let name = &device.name;
             if trips >= i64::from(limit) {
                 return Err(Error::Unsupported(format!(
                     "it loops {trips} times, and this driver for {name} stops at {limit}; update the driver"

@@ -13,9 +13,13 @@ const MOST_TAPS: i64 = 49;
 
 /// Builds nothing if the problem does not suit.
 pub(super) fn build<'b>(cx: Context<'b>, stencil: &Stencil) -> Option<Geometry> {
-    let (b, shape, depth, x) = (cx.b, &cx.problem.shape, &stencil.depth, &stencil.x);
+    let b = cx.b;
+    let shape = &cx.problem.shape;
+    let depth = &stencil.depth;
+    let x = &stencil.x;
     let taps = Dim::product(depth).constant().filter(|taps| *taps <= MOST_TAPS)? as u32;
-    let (first, fixed) = (shape.len() - x.slides.len(), depth.len() - x.slides.len());
+    let first = shape.len() - x.slides.len();
+    let fixed = depth.len() - x.slides.len();
     let is_dense = x.slides.iter().all(|slide| slide.window.stride == 1);
     let area = match taps {
         ..=9 if is_dense => 16,
@@ -35,10 +39,11 @@ pub(super) fn build<'b>(cx: Context<'b>, stencil: &Stencil) -> Option<Geometry> 
     }
     let counts: Vec<Dim> =
         shape[first..].iter().zip(&sides).map(|(len, side)| len.ceil_div(*side)).collect();
-    let (window, per_plane): (Vec<u32>, _) =
-        (x.slides.iter().map(|it| it.window.size).collect(), Dim::product(&counts));
+    let window: Vec<u32> = x.slides.iter().map(|it| it.window.size).collect();
+    let per_plane = Dim::product(&counts);
     Some(cx.for_each(&(Dim::product(&shape[..first]) * &per_plane), |item| {
-        let (plane, patch) = (Point::new([(0..first, item / &per_plane)]), item % &per_plane);
+        let plane = Point::new([(0..first, item / &per_plane)]);
+        let patch = item % &per_plane;
         let corner =
             |axis: usize| patch / &Dim::product(&counts[axis + 1..]) % &counts[axis] * sides[axis];
         let corner: Vec<Val> = (0..sides.len()).map(corner).collect();
@@ -53,7 +58,8 @@ pub(super) fn build<'b>(cx: Context<'b>, stencil: &Stencil) -> Option<Geometry> 
                 &depth[..fixed],
                 &x.depth_strides[..fixed],
             );
-            let (mut distance, mut inside) = (b.index(0), None);
+            let mut distance = b.index(0);
+            let mut inside = None;
             for (axis, (slide, tap)) in
                 x.slides.iter().zip(coordinates(step % per_channel, &window)).enumerate()
             {
@@ -83,7 +89,8 @@ pub(super) fn build<'b>(cx: Context<'b>, stencil: &Stencil) -> Option<Geometry> 
             |places: &Vec<u32>| (0..taps).fold(identity, |total, step| join(total, step, places));
         let totals: Vec<Val> = windows.iter().map(total).collect();
         for (places, total) in windows.iter().zip(totals) {
-            let (mut point, mut exists) = (plane.clone(), None);
+            let mut point = plane.clone();
+            let mut exists = None;
             for (axis, place) in places.iter().enumerate() {
                 let at = corner[axis] + *place;
                 point.groups.push((first + axis..first + axis + 1, at));

@@ -29,7 +29,9 @@ const STEPS: [u32; 4] = [4, 3, 5, 2];
 pub(super) fn build<'b>(cx: Context<'b>, product: &'b Product) -> Geometry {
     let b = cx.b;
     let [batch, m, n, _] = product.extents(&cx.problem.shape);
-    let (channels, taps, a) = (&product.depth[0], &product.depth[1..], &product.a);
+    let channels = &product.depth[0];
+    let taps = &product.depth[1..];
+    let a = &product.a;
     let tallest = cx.sizes.choose("rows", ROWS, [ROWS / 2, ROWS * 2]);
     let divides = |steps: &u32| match channels.constant() {
         Some(channels) => channels % i64::from(*steps) == 0,
@@ -50,12 +52,15 @@ pub(super) fn build<'b>(cx: Context<'b>, product: &'b Product) -> Geometry {
     };
     let vectors = n.constant().map_or(COLUMNS, |n| (n as u32).div_ceil(LANES));
     let columns = vectors.next_power_of_two().min(COLUMNS);
-    let (down, across) = (m.ceil_div(rows), n.ceil_div(LANES * columns));
+    let down = m.ceil_div(rows);
+    let across = n.ceil_div(LANES * columns);
     cx.launch(LANES, &batch * &down * &across, |block| {
-        let (tall, wide) = (b.own_size(&down), b.own_size(&across));
-        let (band, item) = (block / tall, block / tall / wide);
-        let (top, left) =
-            ((block - band * tall) * rows, (band - item * wide) * (LANES * columns) + b.thread());
+        let tall = b.own_size(&down);
+        let wide = b.own_size(&across);
+        let band = block / tall;
+        let item = block / tall / wide;
+        let top = (block - band * tall) * rows;
+        let left = (band - item * wide) * (LANES * columns) + b.thread();
         let item = (0..product.m.start, item);
         // Places past the edge repeat the last one, and are not stored.
         let row = |row: u32, run: u32| match always_multiple_of(&m, rows) {
@@ -85,8 +90,8 @@ pub(super) fn build<'b>(cx: Context<'b>, product: &'b Product) -> Geometry {
             b.repeat(b.index(0), channels, steps, |channel| {
                 let load = |factor: usize, index: u32, step: u32, width| {
                     let (factor, places) = &factors[factor];
-                    let ((address, inside), stride) =
-                        (places[index as usize], &factor.depth_strides[0]);
+                    let (address, inside) = places[index as usize];
+                    let stride = &factor.depth_strides[0];
                     let address = address + channel * stride + b.size(stride) * step;
                     b.load(cx.array(factor.view.operand), address, width, inside)
                 };
@@ -95,7 +100,8 @@ pub(super) fn build<'b>(cx: Context<'b>, product: &'b Product) -> Geometry {
                     false => load(0, row / run, step, run)[(row % run) as usize],
                 };
                 for (index, sum) in (0..).zip(&sums) {
-                    let (row, column) = (index / columns, index % columns);
+                    let row = index / columns;
+                    let column = index % columns;
                     let terms =
                         (0..steps).map(|step| (load(1, column, step, 1)[0], of_a(row, step)));
                     let terms: Vec<_> = terms.collect();

@@ -44,19 +44,23 @@ pub(crate) fn rows_side_by_side(problem: &Problem, first: usize) -> u32 {
             collapse(&problem.shape[axes.clone()], &layout.strides[axes]).pop().map(|run| run.1)
         })
     };
-    let (mut across, mut along) = (false, false);
+    let mut across = false;
+    let mut along = false;
     // A scale or a bias moves only one way, and is too small to matter.
     for [outer, inner] in problem.formula.leaves().filter_map(Leaf::layout).map(runs) {
         if let Some((outer, inner)) = outer.zip(inner).filter(|it| it.0 != 0 && it.1 != 0) {
-            (across, along) = (across || outer == 1, along || inner == 1);
+            across = across || outer == 1;
+            along = along || inner == 1;
         }
     }
     if across && !along { SECTOR } else { 1 }
 }
 
 pub(super) fn build(cx: Context, first: usize) -> Geometry {
-    let (shape, sizes) = (&cx.problem.shape, cx.sizes);
-    let (count, len) = (Dim::product(&shape[..first]), Dim::product(&shape[first..]));
+    let shape = &cx.problem.shape;
+    let sizes = cx.sizes;
+    let count = Dim::product(&shape[..first]);
+    let len = Dim::product(&shape[first..]);
     let interleaved = cx.is_gpu() && rows_side_by_side(cx.problem, first) > 1;
     let adjacent = cx.problem.formula.leaves().filter_map(Leaf::layout).any(|layout| {
         collapse(&shape[first..], &layout.strides[first..]).last().is_some_and(|run| run.1 == 1)
@@ -182,7 +186,8 @@ impl<'b> Rows<'b> {
     ) {
         let Self { cx, first, width, .. } = self;
         let shape = &cx.problem.shape;
-        let (len, step) = (Dim::product(&shape[first..]), self.teams.size * width);
+        let len = Dim::product(&shape[first..]);
+        let step = self.teams.size * width;
         let at = |column, valid| Point {
             valid,
             ..Point::new([(0..first, row), (first..shape.len(), column)]).wide(width)

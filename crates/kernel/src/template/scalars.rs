@@ -52,7 +52,8 @@ pub(super) fn binary<'b>(
     [x, y]: [Val<'b>; 2],
     dtype: DType,
 ) -> Val<'b> {
-    let (ty, zero) = (x.ty(), b.zero(x.ty()));
+    let ty = x.ty();
+    let zero = b.zero(x.ty());
     let value = match (op, ty) {
         (BinaryOp::Div | BinaryOp::Rem, Type::U32 | Type::U64) => {
             y.equal(zero).select(zero, x.binary(op, y.max(int(b, 1, ty))))
@@ -77,7 +78,8 @@ pub(super) fn binary<'b>(
 }
 
 pub(super) fn cast<'b>(b: &'b Builder, a: Val<'b>, to: DType) -> Val<'b> {
-    let (value, (least, most)) = (a.cast(to.into()), to.int_range());
+    let value = a.cast(to.into());
+    let (least, most) = to.int_range();
     match a.ty().is_float() && to.is_integer() && to.size() < 4 {
         true => value.max(int(b, least, Type::I32)).min(int(b, most, Type::I32)),
         false => narrowed(b, value, to),

@@ -44,7 +44,8 @@ impl Tile {
         if !matches!(ty, Type::F32 | Type::I32 | Type::U32) {
             return TILES[2];
         }
-        let (sizes, units) = (cx.sizes, cx.device.limits.units_per_kernel);
+        let sizes = cx.sizes;
+        let units = cx.device.limits.units_per_kernel;
         let makes = |tile: usize, blocks: u32| {
             !sizes.less(tile_count(TILES[tile].side, [batch, m, n]), blocks)
         };
@@ -79,8 +80,10 @@ impl Tile {
     /// A thread's team, and its row and column in that. Each four threads form a square, so they share
     /// their loads in pairs, and shared memory then serves twice as many of them in a pass.
     fn seat<'b>(self, thread: Val<'b>) -> [Val<'b>; 3] {
-        let (size, high) = (self.across() * self.across(), self.across() / 2);
-        let (square, wide) = (thread % size / 4, high.min(4));
+        let size = self.across() * self.across();
+        let high = self.across() / 2;
+        let square = thread % size / 4;
+        let wide = high.min(4);
         let column = square / (wide * high) * wide + square % wide;
         let team = thread / size % self.teams;
         [team, square / wide % high * 2 + thread / 2 % 2, column * 2 + thread % 2]
@@ -126,8 +129,10 @@ pub(super) fn build<'b>(cx: Context<'b>, product: &'b Product, then: Sequel<'_, 
 impl<'b> TileBlock<'b> {
     /// This thread's sums, by rows. Its runs lie a panel apart.
     fn multiply(&self, shared: ArrayId, feeds: &[Feed<'b>; 2], k: &Dim) -> Vec<Val<'b>> {
-        let (b, tile) = (self.cx.b, self.tile);
-        let ([team, row, column], steps) = (tile.seat(b.thread()), tile.depth / tile.teams);
+        let b = self.cx.b;
+        let tile = self.tile;
+        let [team, row, column] = tile.seat(b.thread());
+        let steps = tile.depth / tile.teams;
         let side = 4 * tile.runs as usize;
         let sums: Vec<Var> = (0..side * side).map(|_| b.var(b.zero(self.ty))).collect();
         let fetched = feeds.each_ref().map(|feed| {
@@ -160,9 +165,11 @@ impl<'b> TileBlock<'b> {
     }
 
     fn store_from_registers(&self, sums: &[Val<'b>]) {
-        let (tile, [_, row, column]) = (self.tile, self.tile.seat(self.cx.b.thread()));
+        let tile = self.tile;
+        let [_, row, column] = self.tile.seat(self.cx.b.thread());
         for (index, run) in (0..).zip(sums.chunks(4)) {
-            let (line, right) = (index / tile.runs, index % tile.runs * tile.panel());
+            let line = index / tile.runs;
+            let right = index % tile.runs * tile.panel();
             self.store([row * 4 + (line / 4 * tile.panel() + line % 4), column * 4 + right], run);
         }
     }
@@ -170,16 +177,19 @@ impl<'b> TileBlock<'b> {
     /// Passes each panel through shared memory, where the teams' sums are added in a fixed order, and
     /// from where neighbouring threads store neighbouring elements.
     fn store_through(&self, shared: ArrayId, sums: &[Val<'b>], width: u32) {
-        let (b, tile) = (self.cx.b, self.tile);
-        let (panel, across, [team, row, column]) =
-            (tile.panel(), tile.across(), tile.seat(b.thread()));
+        let b = self.cx.b;
+        let tile = self.tile;
+        let panel = tile.panel();
+        let across = tile.across();
+        let [team, row, column] = tile.seat(b.thread());
         // Row `4i + j` is line `j × across + i`, and any four lines start a quarter of the banks apart.
         // So the threads of one pass meet in no bank, even where the result's edge leaves some idle.
         let place = |line: Val<'b>, column: Val<'b>| {
             line * panel + (column + line % 2 * 16 + line / 2 % 2 * 8) % panel
         };
         for part in 0..tile.runs * tile.runs {
-            let (down, right) = (part / tile.runs, part % tile.runs);
+            let down = part / tile.runs;
+            let right = part % tile.runs;
             if part > 0 {
                 b.barrier();
             }
@@ -194,7 +204,8 @@ impl<'b> TileBlock<'b> {
                 &(panel * panel).into(),
                 tile.threads() * width,
                 |index| {
-                    let (line, column) = (index / panel, index % panel);
+                    let line = index / panel;
+                    let column = index % panel;
                     let of =
                         |team| self.read(shared, place(line, column) + team * panel * panel, width);
                     let total = (1..tile.teams).fold(of(0), |total, team| {

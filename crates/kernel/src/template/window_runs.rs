@@ -15,9 +15,13 @@ const MOST_SPAN: u32 = 16;
 
 /// Builds nothing if the problem does not suit.
 pub(super) fn build<'b>(cx: Context<'b>, stencil: &Stencil) -> Option<Geometry> {
-    let (b, shape, depth) = (cx.b, &cx.problem.shape, &stencil.depth);
-    let (slide, len) = (stencil.x.slides.last()?, shape.last()?);
-    let (window, pad) = (&slide.window, slide.window.pads[0].constant()?);
+    let b = cx.b;
+    let shape = &cx.problem.shape;
+    let depth = &stencil.depth;
+    let slide = stencil.x.slides.last()?;
+    let len = shape.last()?;
+    let window = &slide.window;
+    let pad = slide.window.pads[0].constant()?;
     let taps = Dim::product(depth).constant().filter(|taps| *taps <= MOST_TAPS)? as u32;
     let span =
         3 * u64::from(window.stride) + u64::from(window.size - 1) * u64::from(window.dilation);
@@ -37,12 +41,14 @@ pub(super) fn build<'b>(cx: Context<'b>, stencil: &Stencil) -> Option<Geometry> 
         return None;
     }
 
-    let (first, count) = (shape.len() - rows.slides.len(), Dim::product(shape).floor_div(4));
+    let first = shape.len() - rows.slides.len();
+    let count = Dim::product(shape).floor_div(4);
     let plane = Dim::product(&shape[first..]);
     let body = |index: Val<'b>| {
         let point = Point::new([(0..first, index / &plane), (first..shape.len(), index % &plane)]);
         let identity = b.literal(stencil.reduction.identity(DType::F32), Type::F32);
-        let (start, mut totals) = (index % len * window.stride, [identity; 4]);
+        let start = index % len * window.stride;
+        let mut totals = [identity; 4];
         for step in 0..taps {
             let tap = step % window.size;
             let (address, inside) = cx.locate(&rows, &point, depth, b.index(step - tap));
@@ -53,7 +59,8 @@ pub(super) fn build<'b>(cx: Context<'b>, stencil: &Stencil) -> Option<Geometry> 
             for (lane, total) in (0..).zip(&mut totals) {
                 let column = i64::from(lane * window.stride + tap * window.dilation) - pad;
                 // A run before the start wraps, and so fails the same test as one past the end.
-                let (run, lane) = ((column & !3) as u32, (column & 3) as usize);
+                let run = (column & !3) as u32;
+                let lane = (column & 3) as usize;
                 let inside = Val::both(inside, Some((start + run).less(&slide.size)));
                 let x = b.load(cx.array(rows.view.operand), address + run, 4, inside)[lane];
                 *total = match weight {

@@ -13,7 +13,8 @@ use crate::problem::Winograd;
 /// The image that holds a tile, and the row and column of the tile's corner in the result.
 fn corner<'b>(b: &'b Builder, winograd: &Winograd, tile: Val<'b>) -> [Val<'b>; 3] {
     let [images, down, across] = winograd.tiles();
-    let (line, column) = (tile / &across, tile % &across * 2);
+    let line = tile / &across;
+    let column = tile % &across * 2;
     match images == 1 {
         true => [b.index(0), line * 2, column],
         false => [line / &down, line % &down * 2, column],
@@ -105,10 +106,13 @@ pub(super) fn input(cx: Context, winograd: &Winograd) -> Geometry {
 }
 
 pub(super) fn output(cx: Context, winograd: &Winograd, products: &View) -> Geometry {
-    let (b, shape) = (cx.b, &cx.problem.shape);
-    let (tiles, strides) = (Dim::product(&winograd.tiles()), &products.layout.strides);
+    let b = cx.b;
+    let shape = &cx.problem.shape;
+    let tiles = Dim::product(&winograd.tiles());
+    let strides = &products.layout.strides;
     cx.for_each(&(&shape[1] * &tiles), |item| {
-        let (filter, tile) = (item / &tiles, item % &tiles);
+        let filter = item / &tiles;
+        let tile = item % &tiles;
         let [image, top, left] = corner(b, winograd, tile);
         let patch = from_fn(|row| {
             from_fn(|column| {

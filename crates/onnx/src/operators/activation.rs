@@ -57,7 +57,8 @@ fn gelu(n: &mut Node) -> Result<Vec<Value>> {
 }
 
 fn hard_sigmoid(n: &mut Node) -> Result<Vec<Value>> {
-    let (alpha, beta) = (alpha(n, 0.2)?, n.attributes.float("beta")?.unwrap_or(0.5));
+    let alpha = alpha(n, 0.2)?;
+    let beta = n.attributes.float("beta")?.unwrap_or(0.5);
     n.map(|[x]| (x * alpha + beta).min(1.0).max(0.0))
 }
 
@@ -67,7 +68,8 @@ fn leaky_relu(n: &mut Node) -> Result<Vec<Value>> {
 }
 
 fn prelu(n: &mut Node) -> Result<Vec<Value>> {
-    let (x, slope) = (n.input(0)?, n.input(1)?);
+    let x = n.input(0)?;
+    let slope = n.input(1)?;
     let mut shape = n.shape(slope);
     // Before opset 7, a vector has one slope for each channel.
     if n.opset < 7 && shape.len() == 1 {

@@ -39,8 +39,8 @@ fn as_given(g: &mut Builder, y: Value, like: Value) -> Result<Value> {
     if g.shape(like).len() == 4 {
         return Ok(y);
     }
-    let ([batch, heads, len, features], y) =
-        (sizes_of(g, y, "output")?, g.transpose(y, &[0, 2, 1, 3])?);
+    let [batch, heads, len, features] = sizes_of(g, y, "output")?;
+    let y = g.transpose(y, &[0, 2, 1, 3])?;
     Ok(g.reshape(y, [batch, len, heads * features])?)
 }
 
@@ -56,7 +56,8 @@ fn grouped(g: &mut Builder, x: Value, groups: &Dim) -> Result<Value> {
 fn heads(n: &mut Node) -> Result<[Value; 3]> {
     let [queries, keys] = ["q_num_heads", "kv_num_heads"]
         .map(|name| n.attributes.int(name).map(|count| (name, count)));
-    let (queries, keys) = (queries?, keys?);
+    let queries = queries?;
+    let keys = keys?;
     Ok([
         by_head(n.g, n.input(0)?, queries)?,
         by_head(n.g, n.input(1)?, keys)?,
@@ -73,26 +74,29 @@ fn scaled<'a>(x: Scalar<'a>, scale: Option<f64>, features: &Dim) -> Scalar<'a> {
 
 /// The two products, the maps between them and the softmax are what the planner makes one kernel of.
 fn attention(n: &mut Node) -> Result<Vec<Value>> {
-    let ([q, mut k, mut v], mut past) = (heads(n)?, Dim::ZERO);
+    let [q, mut k, mut v] = heads(n)?;
+    let mut past = Dim::ZERO;
     match (n.optional(4), n.optional(5)) {
         (Some(keys), Some(values)) => {
             [_, _, past, _] = sizes_of(n.g, keys, "past keys")?;
-            (k, v) = (n.g.concat(&[keys, k], 2)?, n.g.concat(&[values, v], 2)?);
+            k = n.g.concat(&[keys, k], 2)?;
+            v = n.g.concat(&[values, v], 2)?;
         }
         (None, None) => {}
         _ => invalid!("it must have both past keys and past values, or neither"),
     }
-    let (scale, cap) =
-        (n.attributes.float("scale")?, n.attributes.float("softcap")?.unwrap_or(0.0));
+    let scale = n.attributes.float("scale")?;
+    let cap = n.attributes.float("softcap")?.unwrap_or(0.0);
     let Ok(shown @ 0..4) = usize::try_from(n.attributes.int("qk_matmul_output_mode")?.unwrap_or(0))
     else {
         invalid!("`qk_matmul_output_mode` must be from 0 to 3")
     };
     // Nothing is computed in less than float32, so only float64, whose code is 11, asks for more.
-    let (given, is_precise) = (n.g.dtype(q), n.attributes.int("softmax_precision")? == Some(11));
+    let given = n.g.dtype(q);
+    let is_precise = n.attributes.int("softmax_precision")? == Some(11);
     let dtype = if is_precise || given == DType::F64 { DType::F64 } else { DType::F32 };
-    let ([batch, heads, len, features], [_, groups, total, _]) =
-        (sizes_of(n.g, q, "queries")?, sizes_of(n.g, k, "keys")?);
+    let [batch, heads, len, features] = sizes_of(n.g, q, "queries")?;
+    let [_, groups, total, _] = sizes_of(n.g, k, "keys")?;
     let [queries, keys, values] = [q, k, v].map(|x| {
         let x = n.g.cast(x, dtype)?;
         grouped(n.g, x, &groups)
@@ -219,8 +223,8 @@ fn linear(n: &mut Node) -> Result<Vec<Value>> {
     }
     let scale = n.attributes.float("scale")?.filter(|scale| *scale != 0.0);
     let [q, k, v] = heads(n)?;
-    let ([batch, heads, len, features], [_, groups, _, width]) =
-        (sizes_of(n.g, q, "queries")?, sizes_of(n.g, v, "values")?);
+    let [batch, heads, len, features] = sizes_of(n.g, q, "queries")?;
+    let [_, groups, _, width] = sizes_of(n.g, v, "values")?;
 
     // Each becomes `[time, batch, groups, rows, columns]`.
     let mut items = Vec::new();
@@ -242,12 +246,14 @@ fn linear(n: &mut Node) -> Result<Vec<Value>> {
     let item = [&n.shape(items[0])[1..4], std::slice::from_ref(&width)].concat();
     let all = TimeStep { state: &[state], items: &items, shared: &[] };
     let (last, y) = recurrence(n, all, &item, &|g, TimeStep { state, items, .. }| {
-        let (mut state, [query, key, mut value]) = (state[0], [0, 1, 2].map(|at| items[at]));
+        let mut state = state[0];
+        let [query, key, mut value] = [0, 1, 2].map(|at| items[at]);
         if decays {
             state = g.map([state, items[3]], |[state, decay]| state * decay.exp())?;
         }
         if corrects {
-            let (recalled, rate) = (g.matmul(key, state)?, items[items.len() - 1]);
+            let recalled = g.matmul(key, state)?;
+            let rate = items[items.len() - 1];
             value = g.map([value, recalled, rate], |[value, old, rate]| (value - old) * rate)?;
         }
         let key = g.transpose(key, &[0, 1, 3, 2])?;
@@ -262,8 +268,8 @@ fn linear(n: &mut Node) -> Result<Vec<Value>> {
 
 fn rotary(n: &mut Node) -> Result<Vec<Value>> {
     let heads = ("num_heads", n.attributes.int("num_heads")?);
-    let (x, interleaved) =
-        (by_head(n.g, n.input(0)?, heads)?, n.attributes.flag("interleaved", false)?);
+    let x = by_head(n.g, n.input(0)?, heads)?;
+    let interleaved = n.attributes.flag("interleaved", false)?;
     let [batch, heads, len, features] = sizes_of(n.g, x, "input")?;
     let rotated = match n.attributes.int("rotary_embedding_dim")? {
         None | Some(0) => features.clone(),
@@ -279,7 +285,8 @@ fn rotary(n: &mut Node) -> Result<Vec<Value>> {
         n.g.require_equal(&size, &half, "each pair of features must have one angle")?;
         Result::<_>::Ok(n.g.reshape(table, [batch, Dim::ONE, len, size])?)
     });
-    let (g, outer) = (&mut *n.g, [batch, heads, len]);
+    let g = &mut *n.g;
+    let outer = [batch, heads, len];
     let parts = g.split(x, 3, &[rotated.clone(), features - &rotated])?;
     let (pair_axis, pairs) =
         if interleaved { (4, [half.clone(), 2.into()]) } else { (3, [2.into(), half.clone()]) };

@@ -57,7 +57,9 @@ pub(super) fn padded(
     widths: [Dim; 2],
     value: f64,
 ) -> Result<Value> {
-    let (dtype, mut shape, value) = (g.dtype(x), g.shape(x).to_vec(), number(g, value)?);
+    let dtype = g.dtype(x);
+    let mut shape = g.shape(x).to_vec();
+    let value = number(g, value)?;
     let value = g.cast(value, dtype)?;
     let [before, after] = widths.map(|width| {
         shape[axis] = width;
@@ -102,11 +104,12 @@ pub(super) fn blend(
     indices: Value,
     weights: Value,
 ) -> Result<Value> {
-    let ([taps, size], mut shape) = (sizes_of(g, indices, "taps")?, g.shape(x).to_vec());
+    let [taps, size] = sizes_of(g, indices, "taps")?;
+    let mut shape = g.shape(x).to_vec();
     let weights = with_unit_axes(g, weights, 0, shape.len() - axis - 1)?;
     let sum = sum_of_taps(g, &taps, axis, |g, from, to| {
-        let (indices, weights) =
-            (g.slice(indices, 0, &from, &to, 1)?, g.slice(weights, 0, from, to, 1)?);
+        let indices = g.slice(indices, 0, &from, &to, 1)?;
+        let weights = g.slice(weights, 0, from, to, 1)?;
         let picked = g.gather(x, indices, axis)?;
         weighted(g, picked, weights)
     })?;

@@ -117,7 +117,8 @@ fn per_sequence(n: &mut Node, name: &str, len: usize) -> Result<Vec<i64>> {
 }
 
 fn scan(n: &mut Node) -> Result<Vec<Value>> {
-    let (graph, first) = (required("body", n.attributes.graph("body")?)?, usize::from(n.opset < 9));
+    let graph = required("body", n.attributes.graph("body")?)?;
+    let first = usize::from(n.opset < 9);
     let inputs = (first..n.inputs.len()).map(|at| n.input(at)).collect::<Result<Vec<_>>>()?;
     let count = usize::try_from(required("num_scan_inputs", n.attributes.int("num_scan_inputs")?)?);
     let Some(count) = count.ok().filter(|count| (1..=inputs.len()).contains(count)) else {
@@ -154,7 +155,8 @@ fn scan_sequences(
     sequences: &[Value],
     directions: &[i64],
 ) -> Result<Vec<Value>> {
-    let (mut directed, mut len) = (Vec::new(), None::<Dim>);
+    let mut directed = Vec::new();
+    let mut len = None::<Dim>;
     for (x, backwards) in sequences.iter().zip(directions) {
         let Some(own) = n.shape(*x).into_iter().next() else {
             invalid!("a scalar cannot be scanned")
@@ -163,7 +165,8 @@ fn scan_sequences(
         len = Some(n.g.require_equal(len.as_ref().unwrap_or(&own), &own, purpose)?);
         directed.push(if *backwards != 0 { reversed(n.g, *x, 0)? } else { *x });
     }
-    let (trips, always) = (n.g.dims(len.as_slice())?, n.g.constant(Tensor::scalar(true))?);
+    let trips = n.g.dims(len.as_slice())?;
+    let always = n.g.constant(Tensor::scalar(true))?;
     counted_loop(n, (trips, always), state, |n, body, number, mut inputs| {
         for sequence in &directed {
             let sequence = body.capture(n.g, "sequence", *sequence)?;
@@ -195,7 +198,8 @@ fn scan_batch(
     for item in 0..items as usize {
         let mut own = Vec::new();
         for x in inputs {
-            let (one, shape) = (part(n.g, *x, 0, item)?, n.shape(*x));
+            let one = part(n.g, *x, 0, item)?;
+            let shape = n.shape(*x);
             n.g.require_equal(&shape[0], &batch, "its inputs must have the same batch")?;
             own.push(n.g.reshape(one, &shape[1..])?);
         }

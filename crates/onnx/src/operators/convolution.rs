@@ -23,7 +23,8 @@ pub(super) fn groups(n: &mut Node) -> Result<u32> {
 
 fn convolve(n: &mut Node, x: Value, weights: Value) -> Result<Value> {
     let sizes = kernel_shape(n, weights)?;
-    let (windows, groups) = (windows(n, x, &sizes)?, groups(n)?);
+    let windows = windows(n, x, &sizes)?;
+    let groups = groups(n)?;
     Ok(n.g.conv(x, weights, groups, &windows)?)
 }
 
@@ -50,8 +51,8 @@ fn per_filter(n: &mut Node, position: usize, after: usize) -> Result<Value> {
 
 /// The int32 convolution. The input and the weights are each a position, and that of its zero point.
 fn integer(n: &mut Node, [x, x_zero]: [usize; 2], [weights, zero]: [usize; 2]) -> Result<Value> {
-    let (mut x, mut weights) =
-        (n.g.cast(n.input(x)?, DType::I32)?, n.g.cast(n.input(weights)?, DType::I32)?);
+    let mut x = n.g.cast(n.input(x)?, DType::I32)?;
+    let mut weights = n.g.cast(n.input(weights)?, DType::I32)?;
     if n.optional(x_zero).is_some() {
         let zero = n.required_scalar(x_zero)?;
         x = n.g.map([x, zero], |[x, zero]| x - zero.cast(DType::I32))?;
@@ -67,10 +68,12 @@ fn integer(n: &mut Node, [x, x_zero]: [usize; 2], [weights, zero]: [usize; 2]) -
 
 fn quantized(n: &mut Node) -> Result<Vec<Value>> {
     let sums = integer(n, [0, 2], [3, 5])?;
-    let (sums, rank) = (biased(n, 8, sums)?, n.shape(sums).len());
+    let rank = n.shape(sums).len();
+    let sums = biased(n, 8, sums)?;
     let scales = [n.required_scalar(1)?, per_filter(n, 4, rank - 2)?, n.required_scalar(6)?];
     let scale = n.g.map(scales, |[x, weights, y]| x * weights / y)?;
-    let (scale, zero) = (n.g.broadcast(scale, &n.shape(sums))?, n.required_scalar(7)?);
+    let scale = n.g.broadcast(scale, &n.shape(sums))?;
+    let zero = n.required_scalar(7)?;
     Ok(vec![n.g.map([sums, scale, zero], |[sum, scale, zero]| {
         let steps = (sum.cast(scale.dtype()) * scale).round();
         (steps + zero.cast(scale.dtype())).cast(zero.dtype())
@@ -79,10 +82,11 @@ fn quantized(n: &mut Node) -> Result<Vec<Value>> {
 
 /// A depthwise convolution over what came before, and the end of its input for the next call.
 fn causal(n: &mut Node) -> Result<Vec<Value>> {
-    let (x, weights) = (n.input(0)?, n.input(1)?);
+    let x = n.input(0)?;
+    let weights = n.input(1)?;
     let gated = n.one_of("activation", &[("none", false), ("silu", true), ("swish", true)])?;
-    let ([_, _, len], [channels, _, taps]) =
-        (sizes_of(n.g, x, "input")?, sizes_of(n.g, weights, "weights")?);
+    let [_, _, len] = sizes_of(n.g, x, "input")?;
+    let [channels, _, taps] = sizes_of(n.g, weights, "weights")?;
     let windows = declared(n, &[fixed(&taps, "a window's size")?])?;
     let whole = match n.optional(3) {
         Some(past) => {

@@ -50,7 +50,8 @@ fn constant_of_shape(n: &mut Node) -> Result<Vec<Value>> {
 
 fn eye_like(n: &mut Node) -> Result<Vec<Value>> {
     let x = n.input(0)?;
-    let (shape, dtype) = (n.shape(x), n.attributes.dtype("dtype")?.unwrap_or(n.g.dtype(x)));
+    let shape = n.shape(x);
+    let dtype = n.attributes.dtype("dtype")?.unwrap_or(n.g.dtype(x));
     if shape.len() != 2 {
         invalid!("its input must be a matrix");
     }
@@ -60,8 +61,10 @@ fn eye_like(n: &mut Node) -> Result<Vec<Value>> {
 }
 
 fn one_hot(n: &mut Node) -> Result<Vec<Value>> {
-    let (indices, depth) = (n.g.cast(n.input(0)?, DType::I64)?, n.g.cast(n.input(1)?, DType::I64)?);
-    let (depth, mut shape) = (n.g.read_size(depth)?, n.shape(indices));
+    let indices = n.g.cast(n.input(0)?, DType::I64)?;
+    let depth = n.g.cast(n.input(1)?, DType::I64)?;
+    let depth = n.g.read_size(depth)?;
+    let mut shape = n.shape(indices);
     let along = axis(n.attributes.int("axis")?.unwrap_or(-1), shape.len() + 1)?;
     shape.insert(along, Dim::ONE);
     let indices = n.g.reshape(indices, &shape)?;

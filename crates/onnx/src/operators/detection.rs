@@ -27,17 +27,19 @@ fn most(g: &mut Builder, counts: Value) -> Result<Dim> {
 /// One reduction over `[boxes, channels, rows, columns, taps down, taps across]`. A small bin repeats
 /// its last element.
 fn roi_pool(n: &mut Node) -> Result<Vec<Value>> {
-    let (x, boxes) = (n.input(0)?, n.input(1)?);
+    let x = n.input(0)?;
+    let boxes = n.input(1)?;
     let scale = n.attributes.float("spatial_scale")?.unwrap_or(1.0);
     let bins = required("pooled_shape", n.attributes.ints("pooled_shape")?)?;
     let &[rows @ 1..=i64::MAX, columns @ 1..=i64::MAX] = &bins[..] else {
         invalid!("`pooled_shape` must be two sizes")
     };
     let g = &mut *n.g;
-    let ([batch, channels, height, width], [count, five]) =
-        (sizes_of(g, x, "input")?, sizes_of(g, boxes, "boxes")?);
+    let [batch, channels, height, width] = sizes_of(g, x, "input")?;
+    let [count, five] = sizes_of(g, boxes, "boxes")?;
     g.require_equal(&five, &5.into(), "a box must have an image and 4 coordinates")?;
-    let (boxes, channel) = (with_unit_axes(g, boxes, 0, 4)?, counting(g, &channels, 4)?);
+    let boxes = with_unit_axes(g, boxes, 0, 4)?;
+    let channel = counting(g, &channels, 4)?;
     let images = part(g, boxes, 1, 0)?;
     let images = g.cast(images, DType::I32)?;
     let images = g.checked_indices(images, &batch)?;
@@ -59,7 +61,8 @@ fn roi_pool(n: &mut Node) -> Result<Vec<Value>> {
                 clamped(first + if is_end { at.ceil() } else { at.floor() }, &(size + 1))
             })
         });
-        let (start, end) = (start?, end?);
+        let start = start?;
+        let end = end?;
         lengths.push(g.map([start, end], |[start, end]| end - start)?);
         let taps = most(g, lengths[axis])?;
         let tap = counting(g, taps, 1 - axis)?;
@@ -77,20 +80,24 @@ fn roi_pool(n: &mut Node) -> Result<Vec<Value>> {
 /// The taps are laid out as `[samples down, 2, samples across, 2, boxes, rows, columns]`, where each 2
 /// is a sample's neighbours. Each tap picks all the channels of one position.
 fn roi_align(n: &mut Node) -> Result<Vec<Value>> {
-    let (x, boxes, images) = (n.input(0)?, n.input(1)?, n.input(2)?);
+    let x = n.input(0)?;
+    let boxes = n.input(1)?;
+    let images = n.input(2)?;
     let reduction = n.one_of("mode", &[("avg", Reduction::Sum), ("max", Reduction::Max)])?;
     let shifts = [("half_pixel", 0.5), ("output_half_pixel", 0.0)];
     let shift =
         if n.opset < 16 { 0.0 } else { n.one_of("coordinate_transformation_mode", &shifts)? };
     let [rows, columns] = ["output_height", "output_width"]
         .map(|name| positive(n.attributes.int(name)?.unwrap_or(1), "the size of its output"));
-    let (bins, scale) = ([rows?, columns?], n.attributes.float("spatial_scale")?.unwrap_or(1.0));
+    let bins = [rows?, columns?];
+    let scale = n.attributes.float("spatial_scale")?.unwrap_or(1.0);
     let ratio = n.attributes.int("sampling_ratio")?.unwrap_or(0);
     let g = &mut *n.g;
-    let ([batch, channels, height, width], [count, four]) =
-        (sizes_of(g, x, "input")?, sizes_of(g, boxes, "boxes")?);
+    let [batch, channels, height, width] = sizes_of(g, x, "input")?;
+    let [count, four] = sizes_of(g, boxes, "boxes")?;
     g.require_equal(&four, &4.into(), "a box must have 4 coordinates")?;
-    let (boxes, images) = (with_unit_axes(g, boxes, 0, 1)?, g.reshape(images, [&count])?);
+    let boxes = with_unit_axes(g, boxes, 0, 1)?;
+    let images = g.reshape(images, [&count])?;
     let images = g.checked_indices(images, &batch)?;
     let mut indices = with_unit_axes(g, images, 0, 2)?;
 
@@ -100,7 +107,8 @@ fn roi_align(n: &mut Node) -> Result<Vec<Value>> {
             let edge = part(g, boxes, 1, at)?;
             Result::<_>::Ok(g.map([edge], |[edge]| edge * scale - shift)?)
         });
-        let (start, end) = (start?, end?);
+        let start = start?;
+        let end = end?;
         let bin = g.map([start, end], |[start, end]| {
             (if shift == 0.0 { (end - start).max(1) } else { end - start }) / i64::from(bins[axis])
         })?;
@@ -108,8 +116,10 @@ fn roi_align(n: &mut Node) -> Result<Vec<Value>> {
         let samples =
             g.map([bin], |[bin]| if ratio > 0 { bin.constant(ratio) } else { bin.ceil() })?;
         let most = if ratio > 0 { ratio.into() } else { most(g, samples)? };
-        let (cell, sample) = (counting(g, bins[axis], 1 - axis)?, counting(g, most, 6 - 2 * axis)?);
-        let (sample, neighbour) = (g.cast(sample, g.dtype(bin))?, counting(g, 2, 5 - 2 * axis)?);
+        let cell = counting(g, bins[axis], 1 - axis)?;
+        let sample = counting(g, most, 6 - 2 * axis)?;
+        let sample = g.cast(sample, g.dtype(bin))?;
+        let neighbour = counting(g, 2, 5 - 2 * axis)?;
         let taken = g.map([sample, samples], |[sample, samples]| sample.less(samples))?;
         let at =
             g.map([start, bin, cell, sample, samples], |[start, bin, cell, sample, samples]| {
@@ -129,7 +139,8 @@ fn roi_align(n: &mut Node) -> Result<Vec<Value>> {
     let weights = g.map([down, across], |[down, across]| down * across)?;
     let shape = g.shape(indices).to_vec();
     let table = [Dim::product(&shape[..4]), Dim::product(&shape[4..])];
-    let (indices, weights) = (g.reshape(indices, &table)?, g.reshape(weights, &table)?);
+    let indices = g.reshape(indices, &table)?;
+    let weights = g.reshape(weights, &table)?;
     let positions = g.transpose(x, &[0, 2, 3, 1])?;
     let positions = g.reshape(positions, [batch * height * width, channels.clone()])?;
     let y = match reduction {
@@ -147,7 +158,8 @@ fn roi_align(n: &mut Node) -> Result<Vec<Value>> {
     };
     let y = g.reshape(y, [count, bins[0].into(), bins[1].into(), channels])?;
     let y = g.transpose(y, &[0, 3, 1, 2])?;
-    let (rows, columns) = (with_unit_axes(g, rows, 0, 1)?, with_unit_axes(g, columns, 0, 1)?);
+    let rows = with_unit_axes(g, rows, 0, 1)?;
+    let columns = with_unit_axes(g, columns, 0, 1)?;
     Ok(vec![g.map([y, rows, columns], |[y, rows, columns]| {
         let y = if reduction == Reduction::Sum { y / (rows * columns) } else { y };
         rows.min(columns).greater(0).select(y, 0)
@@ -166,19 +178,21 @@ fn edges(g: &mut Builder, boxes: Value, centred: bool) -> Result<Value> {
 
 /// Each trip of a loop takes the best box that is left of every class, and drops those that it overlaps.
 fn suppress(n: &mut Node) -> Result<Vec<Value>> {
-    let (boxes, scores) = (n.input(0)?, n.input(1)?);
+    let boxes = n.input(0)?;
+    let scores = n.input(1)?;
     let centred = match n.attributes.int("center_point_box")?.unwrap_or(0) {
         format @ (0 | 1) => format == 1,
         other => invalid!("`center_point_box` cannot be {other}"),
     };
-    let ([images, len, _], [batch, classes, count]) =
-        (sizes_of(n.g, boxes, "boxes")?, sizes_of(n.g, scores, "scores")?);
+    let [images, len, _] = sizes_of(n.g, boxes, "boxes")?;
+    let [batch, classes, count] = sizes_of(n.g, scores, "scores")?;
     n.g.require_equal(&images, &batch, "the boxes and the scores must have the same batch")?;
     n.g.require_equal(&len, &count, "each box must have a score")?;
     if count == 0 || n.nonempty(2).is_none() {
         return Ok(vec![n.g.constant(Tensor::new([0, 3], Vec::<i64>::new())?)?]);
     }
-    let (limit, edges) = (n.required_scalar(2)?, edges(n.g, boxes, centred)?);
+    let limit = n.required_scalar(2)?;
+    let edges = edges(n.g, boxes, centred)?;
     let overlap = if n.nonempty(3).is_some() { n.required_scalar(3)? } else { number(n.g, 0.0)? };
     let left = match n.nonempty(4) {
         Some(_) => {
@@ -195,7 +209,8 @@ fn suppress(n: &mut Node) -> Result<Vec<Value>> {
         Ok((Some(any(&mut body.g, left)?), vec![left, chosen]))
     })?;
 
-    let (trips, g) = (n.shape(results[1]).swap_remove(0), &mut *n.g);
+    let trips = n.shape(results[1]).swap_remove(0);
+    let g = &mut *n.g;
     let chosen = g.reshape(results[1], [trips.clone(), &batch * &classes])?;
     let chosen = g.transpose(chosen, &[1, 0])?;
     let chosen = g.reshape(chosen, [&batch * &classes * &trips])?;
@@ -225,7 +240,8 @@ fn take_best(
     [scores, edges, overlap]: [Value; 3],
 ) -> Result<(Value, Value)> {
     let shape = g.shape(scores).to_vec();
-    let (count, at) = (&shape[2], g.iota(&shape[2])?);
+    let count = &shape[2];
+    let at = g.iota(&shape[2])?;
     let candidates =
         g.map([scores, left], |[score, left]| left.select(score, f64::NEG_INFINITY))?;
     let best = g.reduce(candidates, Reduction::Max, &[2])?;
@@ -242,14 +258,16 @@ fn take_best(
             let all = g.broadcast(edge, &shape)?;
             Result::<_>::Ok([edge, g.gather_elements(all, index, 2)?])
         });
-        let ([low, its_low], [high, its_high]) = (low?, high?);
+        let [low, its_low] = low?;
+        let [high, its_high] = high?;
         Result::<_>::Ok([
             g.map([low, high], |[low, high]| high - low)?,
             g.map([its_low, its_high], |[low, high]| high - low)?,
             g.map([low, high, its_low, its_high], |[a, b, c, d]| (b.min(d) - a.max(c)).max(0))?,
         ])
     });
-    let (down, across) = (down?, across?);
+    let down = down?;
+    let across = across?;
     let [own, its, shared] = [0, 1, 2].map(|at| g.map([down[at], across[at]], |[a, b]| a * b));
     let covered = g.map([own?, its?, shared?, overlap], |[own, its, shared, overlap]| {
         shared.greater(0) & (shared / (own + its - shared)).greater(overlap)

@@ -76,7 +76,9 @@ fn parse_equation(equation: &str, ranks: &[usize]) -> Result<(Vec<Vec<Label>>, V
 impl Labelled {
     /// Takes the diagonal of axes that share a label. Leaves out axes of size 1, which broadcast.
     fn new(g: &mut Builder, x: Value, given: &[Label]) -> Result<Self> {
-        let (sizes, mut labels, mut shape) = (g.shape(x).to_vec(), Vec::new(), Vec::<Dim>::new());
+        let sizes = g.shape(x).to_vec();
+        let mut labels = Vec::new();
+        let mut shape = Vec::<Dim>::new();
         let mut value = x;
         for (axis, label) in given.iter().enumerate() {
             let twin = labels.iter().position(|other| other == label);
@@ -111,7 +113,8 @@ impl Labelled {
         let rank = self.labels.len();
         let summed: Vec<usize> =
             (0..rank).filter(|axis| !labels.contains(&self.labels[*axis])).collect();
-        let (sum, shape) = (g.reduce(self.value, Reduction::Sum, &summed)?, self.sizes(g, labels));
+        let sum = g.reduce(self.value, Reduction::Sum, &summed)?;
+        let shape = self.sizes(g, labels);
         Ok(g.view(sum, IndexMap::along(&shape, rank, |axis| self.axis(&labels[axis])), shape)?)
     }
 
@@ -138,7 +141,8 @@ impl Labelled {
             let merged = axes.map(|labels| Dim::product(&operand.sizes(g, labels)));
             Ok(g.reshape(x, [&operand.sizes(g, &batch)[..], &merged].concat())?)
         };
-        let (a, b) = (matrices(self, [&rows, &inner])?, matrices(other, [&inner, &columns])?);
+        let a = matrices(self, [&rows, &inner])?;
+        let b = matrices(other, [&inner, &columns])?;
         let product = g.matmul(a, b)?;
         let shape = [self.sizes(g, &batch), self.sizes(g, &rows), other.sizes(g, &columns)];
         Ok(Self { value: g.reshape(product, shape.concat())?, labels })
@@ -162,8 +166,8 @@ fn diagonal(g: &mut Builder, x: Value, first: usize, second: usize) -> Result<Va
 }
 
 fn einsum(n: &mut Node) -> Result<Vec<Value>> {
-    let (inputs, equation) =
-        (n.all_inputs()?, required("equation", n.attributes.string("equation")?)?);
+    let inputs = n.all_inputs()?;
+    let equation = required("equation", n.attributes.string("equation")?)?;
     let ranks: Vec<usize> = inputs.iter().map(|x| n.g.shape(*x).len()).collect();
     let (labels, output) = parse_equation(&equation, &ranks)?;
     let operands = inputs.iter().zip(&labels).map(|(x, labels)| Labelled::new(n.g, *x, labels));

@@ -73,7 +73,8 @@ fn fold(n: &mut Node, join: for<'s> fn([Scalar<'s>; 2]) -> Scalar<'s>) -> Result
 }
 
 fn mean(n: &mut Node) -> Result<Vec<Value>> {
-    let (sum, count) = (fold(n, |[a, b]| a + b)?[0], n.inputs.len() as i64);
+    let sum = fold(n, |[a, b]| a + b)?[0];
+    let count = n.inputs.len() as i64;
     Ok(vec![n.g.map([sum], |[sum]| sum / count)?])
 }
 
@@ -90,7 +91,8 @@ fn convert(n: &mut Node, to: DType) -> Result<Vec<Value>> {
 }
 
 fn bit_cast(n: &mut Node) -> Result<Vec<Value>> {
-    let (from, to) = (n.g.dtype(n.input(0)?), required("to", n.attributes.dtype("to")?)?);
+    let from = n.g.dtype(n.input(0)?);
+    let to = required("to", n.attributes.dtype("to")?)?;
     if from.size() != to.size() {
         invalid!("{from} and {to} differ in width");
     }
@@ -144,7 +146,8 @@ fn modulo(n: &mut Node) -> Result<Vec<Value>> {
 }
 
 fn pow(n: &mut Node) -> Result<Vec<Value>> {
-    let (dtype, exponent) = (n.g.dtype(n.input(0)?), n.input(1)?);
+    let dtype = n.g.dtype(n.input(0)?);
+    let exponent = n.input(1)?;
     // Products of floats round at each step, so only short ones stand in for a power.
     let most = if dtype.is_float() { 4.0 } else { 64.0 };
     match n.g.known_floats(exponent).as_deref() {

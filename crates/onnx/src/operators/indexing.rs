@@ -25,13 +25,15 @@ fn concat(n: &mut Node) -> Result<Vec<Value>> {
 }
 
 fn gather(n: &mut Node) -> Result<Vec<Value>> {
-    let (data, indices) = (n.input(0)?, n.input(1)?);
+    let data = n.input(0)?;
+    let indices = n.input(1)?;
     let axis = n.axis(0, data)?;
     Ok(vec![n.g.gather(data, indices, axis)?])
 }
 
 fn gather_elements(n: &mut Node) -> Result<Vec<Value>> {
-    let (data, indices) = (n.input(0)?, n.input(1)?);
+    let data = n.input(0)?;
+    let indices = n.input(1)?;
     let axis = n.axis(0, data)?;
     Ok(vec![n.g.gather_elements(data, indices, axis)?])
 }
@@ -44,7 +46,8 @@ fn reverse_sequence(n: &mut Node) -> Result<Vec<Value>> {
     if batch == time {
         invalid!("its batch and its time must be different axes");
     }
-    let (lens, steps) = (n.along(n.input(1)?, &shape, batch)?, n.positions(&shape, time)?);
+    let lens = n.along(n.input(1)?, &shape, batch)?;
+    let steps = n.positions(&shape, time)?;
     // A length that is negative or too great gives an index out of range, which fails the run.
     let sources = n.g.map([lens, steps], |[len, step]| {
         let step = step.cast(len.dtype());
@@ -57,8 +60,8 @@ fn reverse_sequence(n: &mut Node) -> Result<Vec<Value>> {
 fn slice(n: &mut Node) -> Result<Vec<Value>> {
     let mut x = n.input(0)?;
     let shape = n.shape(x);
-    let (starts, ends) =
-        (required("starts", n.list("starts", 10, 1)?)?, required("ends", n.list("ends", 10, 2)?)?);
+    let starts = required("starts", n.list("starts", 10, 1)?)?;
+    let ends = required("ends", n.list("ends", 10, 2)?)?;
     let axes = n
         .axes(10, 3, shape.len())?
         .map_or_else(|| Axes::first(n.g, starts.len(), shape.len()), Ok)?;
@@ -80,12 +83,14 @@ fn slice(n: &mut Node) -> Result<Vec<Value>> {
 }
 
 fn trilu(n: &mut Node) -> Result<Vec<Value>> {
-    let (x, upper) = (n.input(0)?, n.attributes.flag("upper", true)?);
+    let x = n.input(0)?;
+    let upper = n.attributes.flag("upper", true)?;
     let shape = n.shape(x);
     let Some(first) = shape.len().checked_sub(2) else {
         invalid!("its input must have at least 2 axes")
     };
-    let (row, column) = (n.positions(&shape, first)?, n.positions(&shape, first + 1)?);
+    let row = n.positions(&shape, first)?;
+    let column = n.positions(&shape, first + 1)?;
     let k = n.scalar(1)?.map_or_else(|| n.filled(0.0, DType::I32, &[]), Ok)?;
     Ok(vec![n.g.map([x, row, column, k], |[x, row, column, k]| {
         let diagonal = (column - row).cast(k.dtype());
@@ -96,7 +101,8 @@ fn trilu(n: &mut Node) -> Result<Vec<Value>> {
 fn split(n: &mut Node) -> Result<Vec<Value>> {
     let x = n.input(0)?;
     let axis = n.axis(0, x)?;
-    let (size, count) = (n.shape(x).swap_remove(axis), n.outputs);
+    let size = n.shape(x).swap_remove(axis);
+    let count = n.outputs;
     if n.attributes.int("num_outputs")?.is_some_and(|declared| declared != count as i64) {
         invalid!("`num_outputs` differs from its {count} outputs");
     }

@@ -24,9 +24,10 @@ fn gemm(n: &mut Node) -> Result<Vec<Value>> {
         }
         Ok(if n.attributes.flag(transposed, false)? { n.g.transpose(x, &[1, 0])? } else { x })
     };
-    let (a, b) = (factor(0, "transA")?, factor(1, "transB")?);
-    let (alpha, beta) =
-        (n.attributes.float("alpha")?.unwrap_or(1.0), n.attributes.float("beta")?.unwrap_or(1.0));
+    let a = factor(0, "transA")?;
+    let b = factor(1, "transB")?;
+    let alpha = n.attributes.float("alpha")?.unwrap_or(1.0);
+    let beta = n.attributes.float("beta")?.unwrap_or(1.0);
     if !n.g.dtype(a).is_float() && (alpha.fract() != 0.0 || beta.fract() != 0.0) {
         unsupported!("scaling integers by a fraction is not supported");
     }
@@ -52,12 +53,14 @@ fn determinant(n: &mut Node) -> Result<Vec<Value>> {
     if side > MAX_DETERMINANT {
         unsupported!("matrices of more than {MAX_DETERMINANT} rows are not supported");
     }
-    let (rows, columns) = (batch.len(), batch.len() + 1);
+    let rows = batch.len();
+    let columns = batch.len() + 1;
     let first = |n: &mut Node, x, axis| n.narrow(x, axis, &Dim::ZERO, &Dim::ONE, 1);
     let mut product = n.filled(1.0, n.g.dtype(matrix), &[batch, &[Dim::ONE; 2]].concat())?;
     for left in (0..side).rev().map(Dim::from) {
         let rest = |n: &mut Node, x, axis| n.narrow(x, axis, &Dim::ONE, &left, 1);
-        let (top, column) = (first(n, matrix, rows)?, first(n, matrix, columns)?);
+        let top = first(n, matrix, rows)?;
+        let column = first(n, matrix, columns)?;
         let magnitudes = n.g.map([column], |[x]| x.abs())?;
         let best = position_of_extreme(n, magnitudes, Reduction::Max, rows, false)?;
         let picks = n.g.broadcast(best, &n.shape(top))?;

@@ -99,7 +99,8 @@ pub(super) fn counted_loop(
     state: &[Value],
     mut trip: impl FnMut(&mut Node, &mut Body, Value, Vec<Value>) -> Result<(Option<Value>, Vec<Value>)>,
 ) -> Result<Vec<Value>> {
-    let (trips, condition) = (n.g.reshape(trips, [0; 0])?, n.g.reshape(condition, [0; 0])?);
+    let trips = n.g.reshape(trips, [0; 0])?;
+    let condition = n.g.reshape(condition, [0; 0])?;
     let mut shapes: Vec<Vec<Option<i64>>> =
         state.iter().map(|it| n.g.shape(*it).iter().map(Dim::constant).collect()).collect();
     loop {
@@ -189,7 +190,8 @@ pub(super) fn recurrence(
         Some(rest) => [(blocks, BLOCK), (Dim::ONE, rest as usize)],
         None => [(blocks, BLOCK), (sizes[1].clone(), 1)],
     };
-    let (mut state, mut parts) = (state.to_vec(), vec![]);
+    let mut state = state.to_vec();
+    let mut parts = vec![];
     for (at, (trips, steps)) in stretches.into_iter().enumerate() {
         if sizes[at] == 0 {
             continue;
@@ -216,7 +218,8 @@ fn unrolled(
     steps: usize,
     step: Stepper,
 ) -> Result<(Vec<Value>, Value)> {
-    let (mut state, mut results) = (all.state.to_vec(), Vec::new());
+    let mut state = all.state.to_vec();
+    let mut results = Vec::new();
     for at in 0..steps {
         let at = g.constant(Tensor::scalar(at as i64))?;
         let items = all.items.iter().map(|x| g.gather(*x, at, 0)).collect::<Result<Vec<_>, _>>()?;

@@ -19,8 +19,10 @@ fn cross_entropy(n: &mut Node) -> Result<Vec<Value>> {
 
 /// The loss, given the `logarithms` of the classes' probabilities along axis 1.
 fn likelihood(n: &mut Node, logarithms: Value) -> Result<Value> {
-    let (labels, dtype) = (n.input(1)?, n.g.dtype(logarithms));
-    let (sizes, shape) = (n.shape(logarithms), n.shape(labels));
+    let labels = n.input(1)?;
+    let dtype = n.g.dtype(logarithms);
+    let sizes = n.shape(logarithms);
+    let shape = n.shape(labels);
     if shape.is_empty() || shape.len() + 1 != sizes.len() {
         invalid!("its labels must have a batch, and one axis less than its scores");
     }

@@ -38,7 +38,8 @@ const MISSING: &[(&str, &[&str])] = &[
 
 fn manual() -> String {
     let names = crate::operators();
-    let (count, (first, last)) = (names.len(), SUPPORTED.into_inner());
+    let count = names.len();
+    let (first, last) = SUPPORTED.into_inner();
     let listed: String = names
         .chunk_by(|a, b| a[..1] == b[..1])
         .map(|names| format!("| {} | {} |\n", &names[0][..1], names.join(", ")))

@@ -31,7 +31,8 @@ fn odd<'s>(x: Scalar<'s>, function: impl FnOnce(Scalar<'s>) -> Scalar<'s>) -> Sc
 pub(super) fn ln_1p(x: Scalar) -> Scalar {
     // Near 0 this is the series of 2 atanh(s). Correcting by (1 + x) - 1 would be shorter, but Metal's
     // compiler may simplify that to x.
-    let (s, terms) = (x / (x + 2.0), if x.dtype() == DType::F64 { 10 } else { 5 });
+    let s = x / (x + 2.0);
+    let terms = if x.dtype() == DType::F64 { 10 } else { 5 };
     let coefficient = |term: i32| 2.0 / f64::from(2 * term + 1);
     let last = x.constant(coefficient(terms - 1));
     let series = (0..terms - 1).rev().fold(last, |sum, term| sum * (s * s) + coefficient(term));
@@ -68,7 +69,8 @@ fn half_exp(x: Scalar) -> Scalar {
 
 pub(super) fn sinh(x: Scalar) -> Scalar {
     odd(x, |x| {
-        let (t, half) = ((x * 0.5).tanh(), half_exp(x));
+        let t = (x * 0.5).tanh();
+        let half = half_exp(x);
         x.less(1.0).select(t * 2.0 / (1.0 - t * t), half - 0.25 / half)
     })
 }
@@ -115,7 +117,8 @@ pub(super) fn power(x: Scalar, exponent: u32) -> Scalar {
 pub(super) fn integer_power<'s>(x: Scalar<'s>, exponent: Scalar<'s>) -> Scalar<'s> {
     // Only the powers of 0, 1 and -1 go further without overflowing.
     const BITS: i64 = 6;
-    let (mut product, mut square) = (x.constant(1), x);
+    let mut product = x.constant(1);
+    let mut square = x;
     for bit in 0..BITS {
         product = (exponent & (1i64 << bit)).equal(0).select(product, product * square);
         square = square * square;

@@ -66,19 +66,22 @@ fn epsilon(n: &mut Node) -> Result<f64> {
 
 /// `x` with mean 0 and variance 1 along `axes`; its mean; and the inverse of its deviation.
 fn standardize(n: &mut Node, x: Value, axes: &[usize]) -> Result<[Value; 3]> {
-    let ([centred, mean, variance], epsilon) = (moments(n.g, x, axes)?, epsilon(n)?);
+    let [centred, mean, variance] = moments(n.g, x, axes)?;
+    let epsilon = epsilon(n)?;
     let inverse = n.g.map([variance], |[variance]| 1.0 / (variance + epsilon).sqrt())?;
     Ok([n.g.map([centred, inverse], |[x, inverse]| x * inverse)?, mean, inverse])
 }
 
 /// The first input, at least as precise as the `stash_type`; and that type.
 fn stashed(n: &mut Node) -> Result<(Value, DType)> {
-    let (x, stash) = (n.input(0)?, n.attributes.dtype("stash_type")?.unwrap_or(DType::F32));
+    let x = n.input(0)?;
+    let stash = n.attributes.dtype("stash_type")?.unwrap_or(DType::F32);
     Ok((if stash == DType::F64 { n.g.cast(x, stash)? } else { x }, stash))
 }
 
 fn layer(n: &mut Node) -> Result<Vec<Value>> {
-    let ((x, stash), scale) = (stashed(n)?, n.input(1)?);
+    let (x, stash) = stashed(n)?;
+    let scale = n.input(1)?;
     let axes: Vec<usize> = (n.axis(-1, x)?..n.shape(x).len()).collect();
     let [mut y, mean, inverse] = standardize(n, x, &axes)?;
     y = n.g.map([y, scale], |[y, scale]| y * scale.cast(y.dtype()))?;
@@ -90,7 +93,9 @@ fn layer(n: &mut Node) -> Result<Vec<Value>> {
 }
 
 fn root_mean_square(n: &mut Node) -> Result<Vec<Value>> {
-    let ((x, _), scale, epsilon) = (stashed(n)?, n.input(1)?, epsilon(n)?);
+    let (x, _) = stashed(n)?;
+    let scale = n.input(1)?;
+    let epsilon = epsilon(n)?;
     let axes: Vec<usize> = (n.axis(-1, x)?..n.shape(x).len()).collect();
     let squares = n.g.map([x], |[x]| x * x)?;
     let mean = n.g.mean(squares, &axes)?;
@@ -117,13 +122,15 @@ pub(super) fn per_channel(n: &mut Node, position: usize, x: Value) -> Result<Val
 
 fn instance(n: &mut Node) -> Result<Vec<Value>> {
     let x = n.input(0)?;
-    let (scale, bias) = (per_channel(n, 1, x)?, per_channel(n, 2, x)?);
+    let scale = per_channel(n, 1, x)?;
+    let bias = per_channel(n, 2, x)?;
     let [y, ..] = standardize(n, x, &(2..n.shape(x).len()).collect::<Vec<_>>())?;
     Ok(vec![n.g.map([y, scale, bias], |[y, scale, bias]| y * scale + bias)?])
 }
 
 fn group(n: &mut Node) -> Result<Vec<Value>> {
-    let ((x, _), dtype) = (stashed(n)?, n.g.dtype(n.input(0)?));
+    let (x, _) = stashed(n)?;
+    let dtype = n.g.dtype(n.input(0)?);
     let (batch, channels, rest) = channels_of(n, x)?;
     let groups =
         positive(required("num_groups", n.attributes.int("num_groups")?)?, "`num_groups`")?;
@@ -132,8 +139,8 @@ fn group(n: &mut Node) -> Result<Vec<Value>> {
     // Before opset 21, a group has one scale and one bias.
     let parameters =
         [groups.into(), if n.opset < 21 { Dim::ONE } else { members.clone() }, Dim::ONE];
-    let (scale, bias) =
-        (n.g.reshape(n.input(1)?, &parameters)?, n.g.reshape(n.input(2)?, &parameters)?);
+    let scale = n.g.reshape(n.input(1)?, &parameters)?;
+    let bias = n.g.reshape(n.input(2)?, &parameters)?;
     let grouped = n.g.reshape(x, [batch, groups.into(), members, Dim::product(&rest)])?;
     let [y, ..] = standardize(n, grouped, &[2, 3])?;
     let y = n.g.map([y, scale, bias], |[y, scale, bias]| {
@@ -144,7 +151,8 @@ fn group(n: &mut Node) -> Result<Vec<Value>> {
 
 fn batch(n: &mut Node) -> Result<Vec<Value>> {
     let given = n.input(0)?;
-    let (epsilon, momentum) = (epsilon(n)?, n.attributes.float("momentum")?.unwrap_or(0.9));
+    let epsilon = epsilon(n)?;
+    let momentum = n.attributes.float("momentum")?.unwrap_or(0.9);
     let training = match n.opset {
         ..7 => !n.attributes.flag("is_test", false)?,
         7..14 => n.outputs > 1,
@@ -160,7 +168,8 @@ fn batch(n: &mut Node) -> Result<Vec<Value>> {
         let parameter = per_channel(n, position, x)?;
         Result::<_>::Ok(n.g.cast(parameter, n.g.dtype(x))?)
     });
-    let (mut statistics, mut running) = ([mean?, variance?], Vec::new());
+    let mut statistics = [mean?, variance?];
+    let mut running = Vec::new();
     if training {
         let axes: Vec<usize> = (0..n.shape(x).len()).filter(|axis| *axis != 1).collect();
         let [_, seen @ ..] = moments(n.g, x, &axes)?;
@@ -193,8 +202,8 @@ fn local_response(n: &mut Node) -> Result<Vec<Value>> {
     let (batch, channels, rest) = channels_of(n, x)?;
     let size = positive(required("size", n.attributes.int("size")?)?, "`size`")?;
     let alpha = n.attributes.float("alpha")?.unwrap_or(1e-4) / f64::from(size);
-    let (beta, bias) =
-        (n.attributes.float("beta")?.unwrap_or(0.75), n.attributes.float("bias")?.unwrap_or(1.0));
+    let beta = n.attributes.float("beta")?.unwrap_or(0.75);
+    let bias = n.attributes.float("bias")?.unwrap_or(1.0);
     let windows = [size, 1].map(|size| Window {
         size,
         stride: 1,

@@ -44,7 +44,8 @@ fn pad(n: &mut Node) -> Result<Vec<Value>> {
         Some(other) => invalid!("there is no mode `{other}`"),
     };
     let (befores, afters) = pads.split_at(axes.len());
-    let (befores, afters) = (axes.spread(n.g, befores, 0), axes.spread(n.g, afters, 0));
+    let befores = axes.spread(n.g, befores, 0);
+    let afters = axes.spread(n.g, afters, 0);
     for (axis, (before, after)) in befores.iter().zip(&afters).enumerate() {
         x = pad_axis(n, x, axis, [before, after], border)?;
     }
@@ -84,7 +85,8 @@ fn pad_axis(
 }
 
 fn center_crop_pad(n: &mut Node) -> Result<Vec<Value>> {
-    let (mut x, wanted) = (n.input(0)?, n.required_sizes(1, "sizes")?);
+    let mut x = n.input(0)?;
+    let wanted = n.required_sizes(1, "sizes")?;
     let shape = n.shape(x);
     let axes = match n.attributes.ints("axes")? {
         Some(axes) => axes.into_iter().map(Dim::from).collect::<Vec<_>>(),
@@ -94,7 +96,8 @@ fn center_crop_pad(n: &mut Node) -> Result<Vec<Value>> {
         invalid!("it has {} sizes for {} axes", wanted.len(), axes.len());
     }
     let axes = Axes::new(n.g, &axes, shape.len())?;
-    let (flags, wanted) = (axes.flags(n.g), axes.spread(n.g, &wanted, 0));
+    let flags = axes.flags(n.g);
+    let wanted = axes.spread(n.g, &wanted, 0);
     let wanted: Vec<Dim> =
         (0..shape.len()).map(|axis| flags[axis].select(&wanted[axis], &shape[axis])).collect();
     let zero = Border::Constant(n.filled(0.0, n.g.dtype(x), &[])?);

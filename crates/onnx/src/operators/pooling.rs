@@ -36,7 +36,8 @@ fn pool_windows(n: &mut Node, x: Value) -> Result<[Vec<Window>; 2]> {
 }
 
 fn max_pool(n: &mut Node) -> Result<Vec<Value>> {
-    let (x, column_major) = (n.input(0)?, n.attributes.flag("storage_order", false)?);
+    let x = n.input(0)?;
+    let column_major = n.attributes.flag("storage_order", false)?;
     let [_, windows] = pool_windows(n, x)?;
     let y = n.g.pool(x, Reduction::Max, &windows)?;
     if n.outputs < 2 {
@@ -52,20 +53,23 @@ fn positions_of_maxima(
     windows: &[Window],
     column_major: bool,
 ) -> Result<Value> {
-    let (shape, rank) = (g.shape(x).to_vec(), windows.len());
-    let (image, area) = (&shape[2..], Dim::product(&shape[2..]));
+    let shape = g.shape(x).to_vec();
+    let rank = windows.len();
+    let image = &shape[2..];
+    let area = Dim::product(&shape[2..]);
     let positions = g.iota(&area)?;
     let positions = g.reshape(positions, [&[Dim::ONE, Dim::ONE], image].concat())?;
     // The padding's position saturates to the greatest, so that it never wins.
-    let (taps, positions) =
-        (unfolded(g, x, windows, 0.0)?, unfolded(g, positions, windows, f64::INFINITY)?);
+    let taps = unfolded(g, x, windows, 0.0)?;
+    let positions = unfolded(g, positions, windows, f64::INFINITY)?;
     let best = with_unit_axes(g, y, 0, rank)?;
     let hits = g.map([taps, best, positions], |[x, best, at]| {
         (x.equal(best) | x.is_nan()).select(at, i64::from(i32::MAX))
     })?;
     let first = g.reduce(hits, Reduction::Min, &(2 + rank..2 + 2 * rank).collect::<Vec<_>>())?;
     let first = g.reshape(first, g.shape(y).to_vec())?;
-    let (item, channel) = (counting(g, &shape[0], rank + 1)?, counting(g, &shape[1], rank)?);
+    let item = counting(g, &shape[0], rank + 1)?;
+    let channel = counting(g, &shape[1], rank)?;
     Ok(g.map([first, item, channel], |[first, item, channel]| {
         let term = |axis: usize| {
             let coordinate = first / &Dim::product(&image[axis + 1..]) % &image[axis];
@@ -82,15 +86,18 @@ fn positions_of_maxima(
 /// As in the standard's tests, positions refer to the shape that the windows cover, and an
 /// `output_shape` adds zeros at the ends.
 fn max_unpool(n: &mut Node) -> Result<Vec<Value>> {
-    let (x, positions) = (n.input(0)?, n.input(1)?);
+    let x = n.input(0)?;
+    let positions = n.input(1)?;
     let sizes = required("kernel_shape", n.attributes.ints("kernel_shape")?)?;
-    let (inputs, mut shape) = (spatial(n, x, sizes.len())?, n.shape(x));
+    let inputs = spatial(n, x, sizes.len())?;
+    let mut shape = n.shape(x);
     let count = Dim::product(&shape);
     for ((size, input), window) in shape[2..].iter_mut().zip(inputs).zip(declared(n, &sizes)?) {
         *size = (input - 1) * window.stride + window.span() - &window.pads[0] - &window.pads[1];
     }
     let zeros = n.filled(0.0, n.g.dtype(x), &[Dim::product(&shape)])?;
-    let (x, positions) = (n.g.reshape(x, [&count])?, n.g.reshape(positions, [&count])?);
+    let x = n.g.reshape(x, [&count])?;
+    let positions = n.g.reshape(positions, [&count])?;
     let y = n.g.scatter(zeros, positions, x, None)?;
     let mut y = n.g.reshape(y, &shape)?;
     if let Some(wanted) = n.sizes(2, "output shape")? {

@@ -16,11 +16,13 @@ pub(super) const TABLE: Table = &[
 
 /// The scale and the zero point, which are inputs 1 and 2, shaped to broadcast against `x`.
 fn parameters(n: &mut Node, x: Value, quantized: DType) -> Result<[Value; 2]> {
-    let (shape, along) = (n.shape(x), n.attributes.int("axis")?.unwrap_or(1));
+    let shape = n.shape(x);
+    let along = n.attributes.int("axis")?.unwrap_or(1);
     let Ok(block) = i32::try_from(n.attributes.int("block_size")?.unwrap_or(0)) else {
         invalid!("its `block_size` is out of range")
     };
-    let (scale, zero) = (n.input(1)?, n.optional(2));
+    let scale = n.input(1)?;
+    let zero = n.optional(2);
     let mut spread = |parameter: Value| -> Result<Value> {
         let sizes = n.shape(parameter);
         if Dim::product(&sizes) == 1 {
@@ -42,7 +44,8 @@ fn parameters(n: &mut Node, x: Value, quantized: DType) -> Result<[Value; 2]> {
             }
         }
     };
-    let (scale, zero) = (spread(scale)?, zero.map(spread).transpose()?);
+    let scale = spread(scale)?;
+    let zero = zero.map(spread).transpose()?;
     let zero = zero.map_or_else(|| n.filled(0.0, quantized, &[]), Ok)?;
     if !quantized.is_integer() || n.g.dtype(zero) != quantized {
         invalid!(
@@ -63,7 +66,8 @@ fn settle(n: &mut Node, steps: Value, zero: Value) -> Result<Value> {
 fn quantize(n: &mut Node) -> Result<Vec<Value>> {
     // This concerns only 8-bit floats.
     n.attributes.ignore("saturate");
-    let (x, of_zero) = (n.input(0)?, n.optional(2).map(|zero| n.g.dtype(zero)));
+    let x = n.input(0)?;
+    let of_zero = n.optional(2).map(|zero| n.g.dtype(zero));
     let to = n.attributes.dtype("output_dtype")?.or(of_zero).unwrap_or(DType::U8);
     let [scale, zero] = parameters(n, x, to)?;
     let precision = match n.attributes.dtype("precision")? {
@@ -125,7 +129,8 @@ fn integer_product(n: &mut Node, left: [usize; 2], right: [usize; 2]) -> Result<
         let zero = n.g.broadcast(zero, &n.shape(x))?;
         Ok(n.g.map([x, zero], |[x, zero]| x.cast(DType::I32) - zero.cast(DType::I32))?)
     };
-    let (a, b) = (centred(left, true)?, centred(right, false)?);
+    let a = centred(left, true)?;
+    let b = centred(right, false)?;
     Ok(n.g.matmul(a, b)?)
 }
 

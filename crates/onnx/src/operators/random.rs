@@ -39,13 +39,15 @@ pub(crate) struct Generator {
 fn threefry<'s>(key: [Scalar<'s>; 2], [mut a, mut b]: [Scalar<'s>; 2]) -> [Scalar<'s>; 2] {
     const ROTATIONS: [[i64; 4]; 2] = [[13, 15, 26, 6], [17, 29, 16, 24]];
     let keys = [key[0], key[1], key[0] ^ key[1] ^ 0x1bd1_1bda];
-    (a, b) = (a + keys[0], b + keys[1]);
+    a = a + keys[0];
+    b = b + keys[1];
     for group in 1..=5 {
         for bits in ROTATIONS[(group - 1) % 2] {
             a = a + b;
             b = ((b << bits) | (b >> (32 - bits))) ^ a;
         }
-        (a, b) = (a + keys[group % 3], b + (keys[(group + 1) % 3] + group as i64));
+        a = a + keys[group % 3];
+        b = b + (keys[(group + 1) % 3] + group as i64);
     }
     [a, b]
 }
@@ -131,7 +133,8 @@ fn draw_floats(
 }
 
 fn uniform(n: &mut Node, form: Form) -> Result<Vec<Value>> {
-    let (low, dtype) = (n.attributes.float("low")?.unwrap_or(0.0), form.0);
+    let low = n.attributes.float("low")?.unwrap_or(0.0);
+    let dtype = form.0;
     let high = n.attributes.float("high")?.unwrap_or(1.0);
     draw_floats(n, form, |[word, _]| fraction(word, dtype) * (high - low) + low)
 }
@@ -139,7 +142,8 @@ fn uniform(n: &mut Node, form: Form) -> Result<Vec<Value>> {
 /// The Box-Muller transform.
 fn normal(n: &mut Node, form: Form) -> Result<Vec<Value>> {
     let mean = n.attributes.float("mean")?.unwrap_or(0.0);
-    let (scale, dtype) = (n.attributes.float("scale")?.unwrap_or(1.0), form.0);
+    let scale = n.attributes.float("scale")?.unwrap_or(1.0);
+    let dtype = form.0;
     draw_floats(n, form, |words| {
         let [height, turn] = words.map(|word| fraction(word, DType::F32));
         let radius = ((1.0 - height).ln() * -2.0).sqrt();
@@ -153,7 +157,8 @@ fn fractions(n: &mut Node, seed: Option<u64>, shape: &[Dim]) -> Result<Value> {
 }
 
 fn bernoulli(n: &mut Node) -> Result<Vec<Value>> {
-    let ((dtype, shape), seed) = (like(n)?, seed(n)?);
+    let (dtype, shape) = like(n)?;
+    let seed = seed(n)?;
     let drawn = fractions(n, seed, &shape)?;
     Ok(vec![
         n.g.map([drawn, n.input(0)?], |[drawn, p]| drawn.less(p.cast(DType::F32)).cast(dtype))?,
@@ -161,7 +166,8 @@ fn bernoulli(n: &mut Node) -> Result<Vec<Value>> {
 }
 
 fn multinomial(n: &mut Node) -> Result<Vec<Value>> {
-    let (logits, seed) = (n.g.cast(n.input(0)?, DType::F32)?, seed(n)?);
+    let logits = n.g.cast(n.input(0)?, DType::F32)?;
+    let seed = seed(n)?;
     let samples = Dim::from(n.attributes.int("sample_size")?.unwrap_or(1));
     let dtype = n.attributes.dtype("dtype")?.unwrap_or(DType::I32);
     let [batch, classes] = &n.shape(logits)[..] else { invalid!("its input must be a matrix") };
@@ -195,8 +201,10 @@ fn dropped_share(n: &mut Node) -> Result<Option<Value>> {
 }
 
 fn dropout(n: &mut Node) -> Result<Vec<Value>> {
-    let (x, seed) = (n.input(0)?, n.attributes.int("seed")?.map(i64::cast_unsigned));
-    let (dtype, shape) = (n.g.dtype(x), n.shape(x));
+    let x = n.input(0)?;
+    let seed = n.attributes.int("seed")?.map(i64::cast_unsigned);
+    let dtype = n.g.dtype(x);
+    let shape = n.shape(x);
     let mask = if n.opset < 10 { dtype } else { DType::Bool };
     let Some(share) = dropped_share(n)? else { return Ok(vec![x, n.filled(1.0, mask, &shape)?]) };
     let drawn = fractions(n, seed, &shape)?;

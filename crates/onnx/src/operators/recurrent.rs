@@ -103,15 +103,15 @@ struct Layer {
 fn recurrent(n: &mut Node, cell: Cell, defaults: &[&str]) -> Result<Vec<Value>> {
     let choices: [(&str, &[bool]); 3] =
         [("forward", &[false]), ("reverse", &[true]), ("bidirectional", &[false, true])];
-    let (backwards, batch_first) =
-        (n.one_of("direction", &choices)?, n.attributes.flag("layout", false)?);
+    let backwards = n.one_of("direction", &choices)?;
+    let batch_first = n.attributes.flag("layout", false)?;
     let swapped = |g: &mut Builder, x| if batch_first { g.transpose(x, &[1, 0, 2]) } else { Ok(x) };
-    let (x, weights, recurrent) = (swapped(n.g, n.input(0)?)?, n.input(1)?, n.input(2)?);
-    let ([len, batch, _], [_, _, inputs], [_, _, mut units]) = (
-        sizes_of(n.g, x, "input")?,
-        sizes_of(n.g, weights, "weights")?,
-        sizes_of(n.g, recurrent, "recurrent weights")?,
-    );
+    let x = swapped(n.g, n.input(0)?)?;
+    let weights = n.input(1)?;
+    let recurrent = n.input(2)?;
+    let [len, batch, _] = sizes_of(n.g, x, "input")?;
+    let [_, _, inputs] = sizes_of(n.g, weights, "weights")?;
+    let [_, _, mut units] = sizes_of(n.g, recurrent, "recurrent weights")?;
     if let Some(declared) = n.attributes.int("hidden_size")? {
         units =
             n.g.require_equal(&units, &declared.into(), "`hidden_size` must suit the weights")?;
@@ -121,7 +121,9 @@ fn recurrent(n: &mut Node, cell: Cell, defaults: &[&str]) -> Result<Vec<Value>> 
         Cell::Gru { .. } => (3, 1),
         Cell::Lstm { .. } => (4, 2),
     };
-    let (directions, width, dtype) = (Dim::from(backwards.len()), &units * gates, n.g.dtype(x));
+    let directions = Dim::from(backwards.len());
+    let width = &units * gates;
+    let dtype = n.g.dtype(x);
     let all = Activation::list(n, defaults, backwards.len() * defaults.len())?;
     let activations =
         [0, all.len() - defaults.len()].map(|at| all[at..][..defaults.len()].to_vec());
@@ -134,7 +136,8 @@ fn recurrent(n: &mut Node, cell: Cell, defaults: &[&str]) -> Result<Vec<Value>> 
     let mut shared = vec![n.g.reshape(recurrent, [&directions, &width, &units])?];
     if let Some(biases) = n.optional(3) {
         let biases = n.g.reshape(biases, [&directions, &2.into(), &width])?;
-        let (mut bias, of_state) = (part(n.g, biases, 1, 0)?, part(n.g, biases, 1, 1)?);
+        let mut bias = part(n.g, biases, 1, 0)?;
+        let of_state = part(n.g, biases, 1, 1)?;
         match cell {
             // The reset gate scales the state's bias too, so that cannot be added beforehand.
             Cell::Gru { resets_last: true } => shared.push(of_state),
@@ -152,7 +155,8 @@ fn recurrent(n: &mut Node, cell: Cell, defaults: &[&str]) -> Result<Vec<Value>> 
         // A length may be that of the sequence, so the range is 1 greater. A negative one is put beyond it.
         let lengths = n.g.reshape(lengths, [&batch, &Dim::ONE])?;
         let lengths = n.g.map([lengths], |[it]| it.less(0).select(it - &len - 1, it))?;
-        let (lengths, time) = (n.g.checked_indices(lengths, &(&len + 1))?, counting(n.g, &len, 3)?);
+        let lengths = n.g.checked_indices(lengths, &(&len + 1))?;
+        let time = counting(n.g, &len, 3)?;
         let active =
             n.g.map([time, lengths], |[time, length]| time.less(length).cast(DType::I32))?;
         items.push(n.g.broadcast(active, &[&len, &directions, &batch, &Dim::ONE].map(Dim::clone))?);
@@ -160,7 +164,8 @@ fn recurrent(n: &mut Node, cell: Cell, defaults: &[&str]) -> Result<Vec<Value>> 
     for sequence in &mut items {
         *sequence = directed(n.g, *sequence, backwards)?;
     }
-    let (shape, mut state) = ([directions, batch, units], Vec::new());
+    let shape = [directions, batch, units];
+    let mut state = Vec::new();
     for position in 5..5 + states {
         let first = match n.optional(position) {
             Some(given) => swapped(n.g, given)?,
@@ -198,7 +203,9 @@ fn add(g: &mut Builder, a: Value, b: Value) -> Result<Value> {
 
 impl Layer {
     fn step(&self, g: &mut Builder, step: &TimeStep) -> Result<(Vec<Value>, Value)> {
-        let (x, state, weights) = (step.items[0], step.state, step.shared[0]);
+        let x = step.items[0];
+        let state = step.state;
+        let weights = step.shared[0];
         let extra = step.shared.get(1).copied();
         let mut next = match self.cell {
             Cell::Plain => {
@@ -262,15 +269,15 @@ impl Layer {
             let product = times_transposed(g, state, weights)?;
             let product = bias.map_or(Ok(product), |bias| add(g, product, bias))?;
             let [h_update, h_reset, h_new] = self.split(g, product)?;
-            (update, reset) =
-                (self.gate(g, 0, x_update, h_update)?, self.gate(g, 0, x_reset, h_reset)?);
+            update = self.gate(g, 0, x_update, h_update)?;
+            reset = self.gate(g, 0, x_reset, h_reset)?;
             of_state = g.map([reset, h_new], |[reset, h]| reset * h)?;
         } else {
             let weights = g.split(weights, 1, &[&self.units * 2, self.units.clone()])?;
             let product = times_transposed(g, state, weights[0])?;
             let [h_update, h_reset] = self.split(g, product)?;
-            (update, reset) =
-                (self.gate(g, 0, x_update, h_update)?, self.gate(g, 0, x_reset, h_reset)?);
+            update = self.gate(g, 0, x_update, h_update)?;
+            reset = self.gate(g, 0, x_reset, h_reset)?;
             let kept = g.map([reset, state], |[reset, h]| reset * h)?;
             of_state = times_transposed(g, kept, weights[1])?;
         }
@@ -286,7 +293,8 @@ impl Layer {
         coupled: bool,
     ) -> Result<Vec<Value>> {
         let product = times_transposed(g, state, weights)?;
-        let (x, h): ([Value; 4], [Value; 4]) = (self.split(g, x)?, self.split(g, product)?);
+        let x: [Value; 4] = self.split(g, x)?;
+        let h: [Value; 4] = self.split(g, product)?;
         let peepholes: Option<[Value; 3]> = peepholes.map(|it| self.split(g, it)).transpose()?;
         // The gates come in the order input, output, forget.
         let gate = |g: &mut Builder, at: usize, cell: Value| {
@@ -296,13 +304,15 @@ impl Layer {
             };
             self.gate(g, 0, x[at], h)
         };
-        let (input, new) = (gate(g, 0, cell)?, self.gate(g, 1, x[3], h[3])?);
+        let input = gate(g, 0, cell)?;
+        let new = self.gate(g, 1, x[3], h[3])?;
         let forget =
             if coupled { g.map([input], |[input]| 1.0 - input)? } else { gate(g, 2, cell)? };
         let cell = g.map([forget, cell, input, new], |[forget, old, input, new]| {
             forget * old + input * new
         })?;
-        let (output, squashed) = (gate(g, 1, cell)?, self.activate(g, 2, cell)?);
+        let output = gate(g, 1, cell)?;
+        let squashed = self.activate(g, 2, cell)?;
         Ok(vec![g.map([output, squashed], |[output, cell]| output * cell)?, cell])
     }
 }

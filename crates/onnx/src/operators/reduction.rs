@@ -34,15 +34,17 @@ fn reduce(
     build: fn(&mut Builder, Value, &[usize]) -> Built,
 ) -> Result<Vec<Value>> {
     let x = n.input(0)?;
-    let (keep, none_if_empty) =
-        (n.attributes.flag("keepdims", true)?, n.attributes.flag("noop_with_empty_axes", false)?);
+    let keep = n.attributes.flag("keepdims", true)?;
+    let none_if_empty = n.attributes.flag("noop_with_empty_axes", false)?;
     let shape = n.shape(x);
     let axes = match n.axes(since, 1, shape.len())?.filter(|axes| axes.len() > 0) {
         Some(axes) => axes,
         None => Axes::first(n.g, if none_if_empty { 0 } else { shape.len() }, shape.len())?,
     };
     // An axis that may or may not be reduced is split in two, of which one has size 1.
-    let (mut split, mut reduced, mut left) = (Vec::new(), Vec::new(), Vec::new());
+    let mut split = Vec::new();
+    let mut reduced = Vec::new();
+    let mut left = Vec::new();
     for (flag, size) in axes.flags(n.g).iter().zip(&shape) {
         left.push(n.g.abbreviate(flag.select(1, size)));
         if *flag != 1 {
@@ -108,14 +110,16 @@ fn log_sum_exp(g: &mut Builder, x: Value, axes: &[usize]) -> Built {
 }
 
 fn cumulative(n: &mut Node, reduction: Reduction) -> Result<Vec<Value>> {
-    let (x, given) = (n.input(0)?, n.required_sizes(1, "axis")?);
+    let x = n.input(0)?;
+    let given = n.required_sizes(1, "axis")?;
     let (shape, [given]) = (n.shape(x), &given[..]) else { invalid!("it takes one axis") };
     let (mut x, along) = match given.constant() {
         Some(given) => (x, axis(given, shape.len())?),
         None => {
             // The axes before it and those after it are merged, so that it is always the second of three.
             let flags = Axes::new(n.g, std::slice::from_ref(given), shape.len())?.flags(n.g);
-            let (mut merged, mut passed) = ([Dim::ONE; 3], Dim::ZERO);
+            let mut merged = [Dim::ONE; 3];
+            let mut passed = Dim::ZERO;
             for (flag, size) in flags.iter().zip(&shape) {
                 let places = [Dim::ONE - &passed - flag, flag.clone(), passed.clone()];
                 for (product, here) in merged.iter_mut().zip(places) {
@@ -126,7 +130,8 @@ fn cumulative(n: &mut Node, reduction: Reduction) -> Result<Vec<Value>> {
             (n.g.reshape(x, merged)?, 1)
         }
     };
-    let (mut sizes, is_reversed) = (n.shape(x), n.attributes.flag("reverse", false)?);
+    let mut sizes = n.shape(x);
+    let is_reversed = n.attributes.flag("reverse", false)?;
     let len = std::mem::replace(&mut sizes[along], Dim::ONE);
     let directed = |n: &mut Node, x| match is_reversed {
         true => n.narrow(x, along, &(&len - 1), &len, -1),

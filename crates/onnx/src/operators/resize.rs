@@ -72,7 +72,8 @@ struct Positions {
 }
 
 fn upsample(n: &mut Node) -> Result<Vec<Value>> {
-    let (x, linear) = (n.input(0)?, Some(Kernel::Linear));
+    let x = n.input(0)?;
+    let linear = Some(Kernel::Linear);
     let method = Method {
         kernel: n.one_of("mode", &[("nearest", None), ("linear", linear), ("bilinear", linear)])?,
         transform: Transform::Asymmetric,
@@ -97,7 +98,8 @@ fn resize(n: &mut Node) -> Result<Vec<Value>> {
     if n.opset < 11 {
         return upsample(n);
     }
-    let (x, method) = (n.input(0)?, Method::of(n)?);
+    let x = n.input(0)?;
+    let method = Method::of(n)?;
     let rank = n.shape(x).len();
     let axes: Vec<usize> = match n.attributes.ints("axes")? {
         Some(axes) => axes.iter().map(|it| axis(*it, rank)).collect::<Result<_>>()?,
@@ -133,7 +135,8 @@ fn by_scales(g: &mut Builder, x: Value, axes: &[usize], scales: Value) -> Result
         &axes.len().into(),
         "there must be a scale for each axis",
     )?;
-    let (scales, vector) = (g.reshape(scales, [axes.len()])?, g.dims(&sizes)?);
+    let scales = g.reshape(scales, [axes.len()])?;
+    let vector = g.dims(&sizes)?;
     let products = g.map([vector, scales], |[size, scale]| {
         let product = (size.cast(scale.dtype()) * scale).floor().cast(DType::I32);
         scale.greater(0).select(product, -1)
@@ -170,14 +173,16 @@ fn by_sizes(
     sizes: Value,
     covers: Option<bool>,
 ) -> Result<Vec<Change>> {
-    let (shape, sizes) = (g.shape(x).to_vec(), g.read_ints(sizes)?);
+    let shape = g.shape(x).to_vec();
+    let sizes = g.read_ints(sizes)?;
     if sizes.len() != axes.len() {
         invalid!("it has {} sizes for {} axes", sizes.len(), axes.len());
     }
     let ratios = || sizes.iter().zip(axes).map(|(to, axis)| [to.clone(), shape[*axis].clone()]);
     let common = covers.and_then(|covers| {
         ratios().reduce(|[a, b], [c, d]| {
-            let (first, second) = (&a * &d, &c * &b);
+            let first = &a * &d;
+            let second = &c * &b;
             let replace = if covers { first.is_less(second) } else { second.is_less(first) };
             [g.abbreviate(replace.select(c, a)), g.abbreviate(replace.select(d, b))]
         })
@@ -233,7 +238,8 @@ impl Method {
         changes: &[Change],
         region: Option<Value>,
     ) -> Result<Value> {
-        let (dtype, rank) = (g.dtype(x), g.shape(x).len());
+        let dtype = g.dtype(x);
+        let rank = g.shape(x).len();
         let mut y = if self.kernel.is_some() { widened(g, x)? } else { x };
         let mut cropped = Vec::new();
         // The last axis is the slowest to gather along, so it goes before the others have grown.
@@ -309,11 +315,13 @@ impl Method {
         bounds: [Value; 2],
         real: DType,
     ) -> Result<Value> {
-        let (Change { from, to, scale, is_scaled, .. }, [start, end]) = (change, bounds);
+        let Change { from, to, scale, is_scaled, .. } = change;
+        let [start, end] = bounds;
         let at = g.iota(to)?;
         Ok(g.map([at, *scale, start, end], |operands| {
             let [at, scale, start, end] = operands.map(|it| it.cast(real));
-            let (from, to) = (at.constant(from), at.constant(to));
+            let from = at.constant(from);
+            let to = at.constant(to);
             let centred = (at + 0.5) / scale - 0.5;
             let position = match self.transform {
                 Transform::HalfPixel => centred,
@@ -391,7 +399,8 @@ impl Method {
 
 /// Each element along the axis, a whole number of times.
 fn repeated(g: &mut Builder, x: Value, change: &Change) -> Result<Value> {
-    let (axis, mut shape) = (change.axis, g.shape(x).to_vec());
+    let axis = change.axis;
+    let mut shape = g.shape(x).to_vec();
     let times = g.known_floats(change.scale).map_or(1, |scale| scale[0] as i64);
     let with = |size: i64| [&shape[..=axis], &[size.into()], &shape[axis + 1..]].concat();
     let apart = g.reshape(x, with(1))?;

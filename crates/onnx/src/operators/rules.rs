@@ -54,8 +54,10 @@ fn modernize(operator: &Operator, n: &mut Node) -> Result<()> {
     if !operator.is_aligned_by_attributes {
         return Ok(());
     }
-    let (broadcasts, first) = (n.attributes.flag("broadcast", false)?, n.attributes.int("axis")?);
-    let (full, b) = (n.shape(n.input(0)?), n.input(1)?);
+    let broadcasts = n.attributes.flag("broadcast", false)?;
+    let first = n.attributes.int("axis")?;
+    let full = n.shape(n.input(0)?);
+    let b = n.input(1)?;
     let mut shape = n.shape(b);
     if let Some(first) = first.filter(|_| broadcasts && Dim::product(&shape) != 1) {
         let rank = full.len() - axis(first, full.len())?;

@@ -38,7 +38,8 @@ impl Kernel {
         match self {
             Self::Linear => (1.0 - x).max(0),
             Self::Cubic(a) => {
-                let (near, far) = ((x * (a + 2.0) - 1.0) * x - 1.0, (x - 2.0) * (x - 2.0) * a);
+                let near = (x * (a + 2.0) - 1.0) * x - 1.0;
+                let far = (x - 2.0) * (x - 2.0) * a;
                 x.less(2).select((x - 1.0) * x.less(1).select(near, far), 0)
             }
         }
@@ -78,9 +79,12 @@ fn sample(
     outside: Outside,
 ) -> Result<Value> {
     let shape = g.shape(x).to_vec();
-    let (batch, channels, image) = (&shape[0], &shape[1], &shape[2..]);
+    let batch = &shape[0];
+    let channels = &shape[1];
+    let image = &shape[2..];
     let [_, points] = sizes_of(g, positions[0], "positions")?;
-    let (reach, rank) = (kernel.map_or(0, Kernel::reach), image.len());
+    let reach = kernel.map_or(0, Kernel::reach);
+    let rank = image.len();
     let per_axis = (2 * reach).max(1);
 
     // Each spatial axis has an axis of taps, and these are merged afterwards.
@@ -121,14 +125,16 @@ fn sample(
     let taps = Dim::product(&vec![per_axis.into(); rank]);
     let [indices, weights] =
         required("grid", joined)?.map(|it| g.reshape(it, [batch, &Dim::ONE, &taps, &points]));
-    let (indices, weights, area) = (indices?, weights?, Dim::product(image));
+    let indices = indices?;
+    let weights = weights?;
+    let area = Dim::product(image);
     let flat = g.reshape(x, [batch, channels, &Dim::ONE, &area])?;
     let sum = sum_of_taps(g, &taps, 2, |g, from, to| {
         let with = |last: &Dim| [batch.clone(), channels.clone(), &to - &from, last.clone()];
-        let (indices, weights) =
-            (g.slice(indices, 2, &from, &to, 1)?, g.slice(weights, 2, &from, &to, 1)?);
-        let (flat, indices) =
-            (g.broadcast(flat, &with(&area))?, g.broadcast(indices, &with(&points))?);
+        let indices = g.slice(indices, 2, &from, &to, 1)?;
+        let weights = g.slice(weights, 2, &from, &to, 1)?;
+        let flat = g.broadcast(flat, &with(&area))?;
+        let indices = g.broadcast(indices, &with(&points))?;
         let picked = g.gather_elements(flat, indices, 3)?;
         weighted(g, picked, weights)
     })?;
@@ -136,9 +142,11 @@ fn sample(
 }
 
 fn grid_sample(n: &mut Node) -> Result<Vec<Value>> {
-    let (x, grid) = (n.input(0)?, n.input(1)?);
+    let x = n.input(0)?;
+    let grid = n.input(1)?;
     let corners = n.attributes.flag("align_corners", false)?;
-    let (linear, cubic) = (Some(Kernel::Linear), Some(Kernel::Cubic(-0.75)));
+    let linear = Some(Kernel::Linear);
+    let cubic = Some(Kernel::Cubic(-0.75));
     let kernels = [
         ("linear", linear),
         ("bilinear", linear),
@@ -151,12 +159,15 @@ fn grid_sample(n: &mut Node) -> Result<Vec<Value>> {
         ("border", Outside::Border),
         ("reflection", Outside::Reflection { corners }),
     ];
-    let (kernel, outside) = (n.one_of("mode", &kernels)?, n.one_of("padding_mode", &paddings)?);
-    let (shape, grid_shape) = (n.shape(x), n.shape(grid));
+    let kernel = n.one_of("mode", &kernels)?;
+    let outside = n.one_of("padding_mode", &paddings)?;
+    let shape = n.shape(x);
+    let grid_shape = n.shape(grid);
     if shape.len() < 3 || grid_shape.len() != shape.len() {
         invalid!("its input and its grid must have the same rank, of at least 3");
     }
-    let (g, rank) = (&mut *n.g, shape.len() - 2);
+    let g = &mut *n.g;
+    let rank = shape.len() - 2;
     let output = &grid_shape[1..=rank];
     g.require_equal(&grid_shape[0], &shape[0], "there must be a grid for each image")?;
     g.require_equal(&grid_shape[rank + 1], &rank.into(), "a grid needs a position for each axis")?;
@@ -178,12 +189,14 @@ fn grid_sample(n: &mut Node) -> Result<Vec<Value>> {
 }
 
 fn affine_grid(n: &mut Node) -> Result<Vec<Value>> {
-    let (theta, corners) = (n.input(0)?, n.attributes.flag("align_corners", false)?);
+    let theta = n.input(0)?;
+    let corners = n.attributes.flag("align_corners", false)?;
     let shape = required("size", n.sizes(1, "size")?)?;
     let Some(image) = shape.get(2..).filter(|image| matches!(image.len(), 2 | 3)) else {
         invalid!("its size must have 4 or 5 values, not {}", shape.len())
     };
-    let (g, rank) = (&mut *n.g, image.len());
+    let g = &mut *n.g;
+    let rank = image.len();
     let [batch, rows, columns] = sizes_of(g, theta, "matrices")?;
     g.require_equal(&batch, &shape[0], "there must be a matrix for each image")?;
     g.require_equal(&rows, &rank.into(), "a matrix needs a row for each axis")?;
@@ -195,7 +208,8 @@ fn affine_grid(n: &mut Node) -> Result<Vec<Value>> {
     };
     let mut grid = column(g, rank)?;
     for (axis, size) in image.iter().enumerate() {
-        let (at, factor) = (counting(g, size, rank - axis)?, column(g, rank - 1 - axis)?);
+        let at = counting(g, size, rank - axis)?;
+        let factor = column(g, rank - 1 - axis)?;
         grid = g.map([grid, at, factor], |[sum, at, factor]| {
             let twice = (at * 2).cast(sum.dtype());
             let at = if corners { twice / &(size - 1).maximum(1) } else { (twice + 1.0) / size };
@@ -207,18 +221,28 @@ fn affine_grid(n: &mut Node) -> Result<Vec<Value>> {
 
 /// Every tap of every window is sampled, and a product applies the filters to those samples.
 fn deform_conv(n: &mut Node) -> Result<Vec<Value>> {
-    let (x, weights, offsets) = (n.input(0)?, n.input(1)?, n.input(2)?);
-    let (sizes, groups) = (kernel_shape(n, weights)?, groups(n)?);
+    let x = n.input(0)?;
+    let weights = n.input(1)?;
+    let offsets = n.input(2)?;
+    let sizes = kernel_shape(n, weights)?;
+    let groups = groups(n)?;
     let sets = positive(n.attributes.int("offset_group")?.unwrap_or(1), "`offset_group`")?;
-    let (image, taps) = (spatial(n, x, sizes.len())?, spatial(n, weights, sizes.len())?);
-    let (windows, rank) = (declared(n, &sizes)?, sizes.len());
+    let image = spatial(n, x, sizes.len())?;
+    let taps = spatial(n, weights, sizes.len())?;
+    let windows = declared(n, &sizes)?;
+    let rank = sizes.len();
     let counts: Vec<Dim> = windows.iter().zip(&image).map(|(it, size)| it.count(size)).collect();
-    let (shape, filters, mask) = (n.shape(x), n.shape(weights).swap_remove(0), n.optional(4));
-    let (g, batch) = (&mut *n.g, &shape[0] * sets);
-    let (tap_count, area) = (Dim::product(&taps), Dim::product(&counts));
+    let shape = n.shape(x);
+    let filters = n.shape(weights).swap_remove(0);
+    let mask = n.optional(4);
+    let g = &mut *n.g;
+    let batch = &shape[0] * sets;
+    let tap_count = Dim::product(&taps);
+    let area = Dim::product(&counts);
 
     let split = [std::slice::from_ref(&batch), &taps[..], &[rank.into()], &counts].concat();
-    let (offsets, mut positions) = (g.reshape(offsets, split)?, Vec::new());
+    let offsets = g.reshape(offsets, split)?;
+    let mut positions = Vec::new();
     for (axis, window) in windows.iter().enumerate() {
         g.require_equal(&taps[axis], &window.size.into(), "the weights must match the window")?;
         let offset = part(g, offsets, rank + 1, axis)?;

@@ -28,7 +28,8 @@ fn flat_index(n: &mut Node, coordinates: &[Value], sizes: &[Dim], shape: &[Dim])
 /// The index of each tuple along the last axis of `indices`, and how many axes of `data` it spans.
 /// The first `batch` axes of the two go together.
 fn tuple_index(n: &mut Node, data: Value, indices: Value, batch: usize) -> Result<(Value, usize)> {
-    let (sizes, mut shape) = (n.shape(data), n.shape(indices));
+    let sizes = n.shape(data);
+    let mut shape = n.shape(indices);
     let Some(len) = shape.pop().filter(|_| batch <= shape.len()) else {
         invalid!("its indices must have more than {batch} axes")
     };
@@ -64,15 +65,19 @@ fn scatter(
     updates: Value,
     reduction: Option<Reduction>,
 ) -> Result<Vec<Value>> {
-    let (dtype, shape, picks) = (n.g.dtype(data), n.shape(data), n.shape(index));
-    let (given, needed) = (n.shape(updates), [&picks, &shape[spanned..]].concat());
+    let dtype = n.g.dtype(data);
+    let shape = n.shape(data);
+    let picks = n.shape(index);
+    let given = n.shape(updates);
+    let needed = [&picks, &shape[spanned..]].concat();
     if given.len() != needed.len() {
         invalid!("its updates have the shape {}, not {}", show_shape(&given), show_shape(&needed));
     }
     for (given, needed) in given.iter().zip(&needed) {
         n.g.require_equal(given, needed, "the updates must match the indices and the data")?;
     }
-    let (index, updates) = (rows(n, index, picks.len())?, rows(n, updates, picks.len())?);
+    let index = rows(n, index, picks.len())?;
+    let updates = rows(n, updates, picks.len())?;
     let [data, updates] = [rows(n, data, spanned)?, updates].map(|x| match dtype {
         DType::Bool if reduction.is_some() => n.g.cast(x, DType::I32),
         _ => Ok(x),
@@ -94,7 +99,8 @@ fn reduction(n: &mut Node) -> Result<Option<Reduction>> {
 }
 
 fn gather_nd(n: &mut Node) -> Result<Vec<Value>> {
-    let (data, indices) = (n.input(0)?, n.input(1)?);
+    let data = n.input(0)?;
+    let indices = n.input(1)?;
     let Ok(batch) = usize::try_from(n.attributes.int("batch_dims")?.unwrap_or(0)) else {
         invalid!("`batch_dims` cannot be negative")
     };
@@ -104,16 +110,22 @@ fn gather_nd(n: &mut Node) -> Result<Vec<Value>> {
 }
 
 fn scatter_nd(n: &mut Node) -> Result<Vec<Value>> {
-    let (data, indices, updates, reduction) =
-        (n.input(0)?, n.input(1)?, n.input(2)?, reduction(n)?);
+    let data = n.input(0)?;
+    let indices = n.input(1)?;
+    let updates = n.input(2)?;
+    let reduction = reduction(n)?;
     let (index, spanned) = tuple_index(n, data, indices, 0)?;
     scatter(n, (data, spanned), index, updates, reduction)
 }
 
 fn scatter_elements(n: &mut Node) -> Result<Vec<Value>> {
-    let (data, indices, updates, reduction) =
-        (n.input(0)?, n.input(1)?, n.input(2)?, reduction(n)?);
-    let (along, sizes, shape) = (n.axis(0, data)?, n.shape(data), n.shape(indices));
+    let data = n.input(0)?;
+    let indices = n.input(1)?;
+    let updates = n.input(2)?;
+    let reduction = reduction(n)?;
+    let along = n.axis(0, data)?;
+    let sizes = n.shape(data);
+    let shape = n.shape(indices);
     if sizes.len() != shape.len() {
         invalid!("the data and its indices must have the same rank");
     }
@@ -131,8 +143,11 @@ fn scatter_elements(n: &mut Node) -> Result<Vec<Value>> {
 }
 
 fn tensor_scatter(n: &mut Node) -> Result<Vec<Value>> {
-    let (cache, update) = (n.input(0)?, n.input(1)?);
-    let (along, sizes, given) = (n.axis(-2, cache)?, n.shape(cache), n.shape(update));
+    let cache = n.input(0)?;
+    let update = n.input(1)?;
+    let along = n.axis(-2, cache)?;
+    let sizes = n.shape(cache);
+    let given = n.shape(update);
     let is_circular = match n.attributes.string("mode")?.as_deref() {
         None | Some("linear") => false,
         Some("circular") => true,
@@ -141,14 +156,16 @@ fn tensor_scatter(n: &mut Node) -> Result<Vec<Value>> {
     if along == 0 || given.len() != sizes.len() {
         invalid!("the cache and its update must have one rank, and a batch before the sequence");
     }
-    let (capacity, shape) = (&sizes[along], [&sizes[..along], &given[along..=along]].concat());
+    let capacity = &sizes[along];
+    let shape = [&sizes[..along], &given[along..=along]].concat();
     n.g.require_at_most(&given[along], capacity, "the update must fit in the cache")?;
     let mut coordinates =
         (0..=along).map(|axis| n.positions(&shape, axis)).collect::<Result<Vec<_>>>()?;
     if let Some(starts) = n.optional(2) {
         let starts = n.along(starts, &shape, 0)?;
         let places = n.g.map([starts, coordinates[along]], |[start, offset]| {
-            let (place, capacity) = (start + offset.cast(start.dtype()), start.constant(capacity));
+            let place = start + offset.cast(start.dtype());
+            let capacity = start.constant(capacity);
             // A negative start is an error, and does not count from the end.
             if is_circular {
                 math::modulo(place, capacity)

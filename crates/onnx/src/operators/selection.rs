@@ -42,7 +42,8 @@ pub(super) fn position_of_extreme(
     axis: usize,
     last: bool,
 ) -> Result<Value> {
-    let (best, positions) = (n.g.reduce(x, extreme, &[axis])?, n.positions(&n.shape(x), axis)?);
+    let best = n.g.reduce(x, extreme, &[axis])?;
+    let positions = n.positions(&n.shape(x), axis)?;
     let (none, pick) = if last { (-1, Reduction::Max) } else { (i32::MAX.into(), Reduction::Min) };
     let hits = n
         .g
@@ -52,9 +53,10 @@ pub(super) fn position_of_extreme(
 
 fn arg(n: &mut Node, reduction: Reduction) -> Result<Vec<Value>> {
     let x = n.input(0)?;
-    let (axis, mut shape) = (n.axis(0, x)?, n.shape(x));
-    let (keep, last) =
-        (n.attributes.flag("keepdims", true)?, n.attributes.flag("select_last_index", false)?);
+    let axis = n.axis(0, x)?;
+    let mut shape = n.shape(x);
+    let keep = n.attributes.flag("keepdims", true)?;
+    let last = n.attributes.flag("select_last_index", false)?;
     n.g.require_at_most(&Dim::ONE, &shape[axis], "an empty axis has no extreme")?;
     let found = position_of_extreme(n, x, reduction, axis, last)?;
     let found = n.g.cast(found, DType::I64)?;
@@ -64,13 +66,15 @@ fn arg(n: &mut Node, reduction: Reduction) -> Result<Vec<Value>> {
 
 fn hardmax(n: &mut Node) -> Result<Vec<Value>> {
     let mut x = n.input(0)?;
-    let (axis, shape) = (n.axis(if n.opset < 13 { 1 } else { -1 }, x)?, n.shape(x));
+    let axis = n.axis(if n.opset < 13 { 1 } else { -1 }, x)?;
+    let shape = n.shape(x);
     // Before opset 13, the tensor counts as a matrix whose rows start at the axis.
     if n.opset < 13 {
         x = n.g.reshape(x, [&shape[..axis], &[Dim::product(&shape[axis..])]].concat())?;
     }
     let best = position_of_extreme(n, x, Reduction::Max, axis, false)?;
-    let (positions, dtype) = (n.positions(&n.shape(x), axis)?, n.g.dtype(x));
+    let positions = n.positions(&n.shape(x), axis)?;
+    let dtype = n.g.dtype(x);
     let hot = n.g.map([positions, best], |[at, best]| at.equal(best).cast(dtype))?;
     Ok(vec![n.g.reshape(hot, shape)?])
 }
@@ -83,12 +87,14 @@ fn compress(n: &mut Node) -> Result<Vec<Value>> {
 
 fn nonzero(n: &mut Node) -> Result<Vec<Value>> {
     let x = n.input(0)?;
-    let (shape, positions) = (n.shape(x), n.g.nonzero(x)?);
+    let shape = n.shape(x);
+    let positions = n.g.nonzero(x)?;
     let count = n.shape(positions).swap_remove(0);
     let positions = n.g.reshape(positions, [&Dim::ONE, &count])?;
     let mut rows = vec![n.filled(0.0, DType::I64, &[Dim::ZERO, count])?];
     for axis in 0..shape.len() {
-        let (size, inner) = (&shape[axis], Dim::product(&shape[axis + 1..]));
+        let size = &shape[axis];
+        let inner = Dim::product(&shape[axis + 1..]);
         rows.push(n.g.map([positions], |[at]| (at / &inner % size).cast(DType::I64))?);
     }
     Ok(vec![n.g.concat(&rows, 0)?])
@@ -96,7 +102,8 @@ fn nonzero(n: &mut Node) -> Result<Vec<Value>> {
 
 fn top_k(n: &mut Node) -> Result<Vec<Value>> {
     let x = n.input(0)?;
-    let (axis, shape) = (n.axis(-1, x)?, n.shape(x));
+    let axis = n.axis(-1, x)?;
+    let shape = n.shape(x);
     let k = match n.opset {
         ..10 => required("k", n.attributes.int("k")?)?.into(),
         _ => n.g.read_size(n.input(1)?)?,
@@ -105,7 +112,8 @@ fn top_k(n: &mut Node) -> Result<Vec<Value>> {
     n.g.require_at_most(&k, &shape[axis], "`k` cannot exceed the axis")?;
     // Sorted results are right either way.
     n.attributes.ignore("sorted");
-    let (rank, largest) = (shape.len(), n.attributes.flag("largest", true)?);
+    let rank = shape.len();
+    let largest = n.attributes.flag("largest", true)?;
     let rows = n.g.transpose(x, &moving(rank, axis, rank - 1))?;
     let order = n.g.argsort(rows, largest)?;
     let order = n.g.slice(order, rank - 1, 0, k, 1)?;
@@ -114,8 +122,10 @@ fn top_k(n: &mut Node) -> Result<Vec<Value>> {
 }
 
 fn unique(n: &mut Node) -> Result<Vec<Value>> {
-    let ((x, axis), sorted) = (along_axis(n)?, n.attributes.flag("sorted", true)?);
-    let (shape, g) = (n.shape(x), &mut *n.g);
+    let (x, axis) = along_axis(n)?;
+    let sorted = n.attributes.flag("sorted", true)?;
+    let shape = n.shape(x);
+    let g = &mut *n.g;
     if shape.is_empty() {
         invalid!("a scalar has no axis");
     }
@@ -129,7 +139,8 @@ fn unique(n: &mut Node) -> Result<Vec<Value>> {
     let at = g.iota(len)?;
     let before = g.map([at], |[at]| (at - 1).max(0))?;
     let before = g.gather(order, before, 0)?;
-    let (own, previous) = (g.gather(items, order, 1)?, g.gather(items, before, 1)?);
+    let own = g.gather(items, order, 1)?;
+    let previous = g.gather(items, before, 1)?;
     let differences = g.map([own, previous], |[a, b]| (!a.equal(b)).cast(DType::I32))?;
     let differences = g.reduce(differences, Reduction::Max, &[2])?;
     let differences = g.reshape(differences, [len])?;
@@ -146,16 +157,14 @@ fn unique(n: &mut Node) -> Result<Vec<Value>> {
     let end = g.map([end], |[end]| end.cast(DType::I32))?;
     let bounds = g.concat(&[starts, end], 0)?;
     let ends = g.slice(bounds, 0, 1, i64::MAX, 1)?;
-    let (mut firsts, mut counts) =
-        (g.gather(order, starts, 0)?, g.map([ends, starts], |[end, start]| end - start)?);
+    let mut firsts = g.gather(order, starts, 0)?;
+    let mut counts = g.map([ends, starts], |[end, start]| end - start)?;
     if !sorted {
         let seen = g.argsort(firsts, false)?;
         let renumbered = g.argsort(seen, false)?;
-        (firsts, counts, inverse) = (
-            g.gather(firsts, seen, 0)?,
-            g.gather(counts, seen, 0)?,
-            g.gather(renumbered, inverse, 0)?,
-        );
+        firsts = g.gather(firsts, seen, 0)?;
+        counts = g.gather(counts, seen, 0)?;
+        inverse = g.gather(renumbered, inverse, 0)?;
     }
     Ok(vec![
         g.gather(x, firsts, axis)?,

@@ -47,7 +47,8 @@ fn depth_to_space(n: &mut Node) -> Result<Vec<Value>> {
 
 fn space_to_depth(n: &mut Node) -> Result<Vec<Value>> {
     let ([batch, channels, height, width], side) = blocks(n)?;
-    let (rows, columns) = (height.floor_div(&side), width.floor_div(&side));
+    let rows = height.floor_div(&side);
+    let columns = width.floor_div(&side);
     for (size, count) in [(&height, &rows), (&width, &columns)] {
         n.g.require_equal(size, &(count * &side), "the image must consist of whole blocks")?;
     }
@@ -58,7 +59,8 @@ fn space_to_depth(n: &mut Node) -> Result<Vec<Value>> {
 
 fn expand(n: &mut Node) -> Result<Vec<Value>> {
     let x = n.input(0)?;
-    let (from, mut wanted) = (n.shape(x), n.required_sizes(1, "sizes")?);
+    let from = n.shape(x);
+    let mut wanted = n.required_sizes(1, "sizes")?;
     // A size that is not a constant may turn out to be 1, and then leaves the input's as it is.
     for (size, own) in wanted.iter_mut().rev().zip(from.iter().rev()) {
         if size.constant().is_none() && *own != 1 && n.g.assume_absorbs(own, size)? {
@@ -81,7 +83,8 @@ fn flatten(n: &mut Node) -> Result<Vec<Value>> {
 
 fn reshape(n: &mut Node) -> Result<Vec<Value>> {
     let x = n.input(0)?;
-    let (from, mut shape) = (n.shape(x), n.required_sizes(1, "sizes")?);
+    let from = n.shape(x);
+    let mut shape = n.required_sizes(1, "sizes")?;
     let copies_zeros = !n.attributes.flag("allowzero", false)?;
     let may_be_negative = |size: &Dim| !Dim::ZERO.always_at_most(size);
     for (size, old) in shape.iter_mut().zip(&from).filter(|(size, old)| copies_zeros && size != old)
@@ -122,10 +125,8 @@ fn shape(n: &mut Node) -> Result<Vec<Value>> {
     let shape = n.shape(n.input(0)?);
     let rank = shape.len() as i64;
     let place = |at: i64| (if at < 0 { at + rank } else { at }).clamp(0, rank) as usize;
-    let (start, end) = (
-        n.attributes.int("start")?.map_or(0, place),
-        n.attributes.int("end")?.map_or(shape.len(), place),
-    );
+    let start = n.attributes.int("start")?.map_or(0, place);
+    let end = n.attributes.int("end")?.map_or(shape.len(), place);
     Ok(vec![n.g.dims(&shape[start..end.max(start)])?])
 }
 
@@ -157,13 +158,15 @@ fn squeeze(n: &mut Node) -> Result<Vec<Value>> {
 
 fn unsqueeze(n: &mut Node) -> Result<Vec<Value>> {
     let x = n.input(0)?;
-    let (shape, axes) = (n.shape(x), required("axes", n.list("axes", 13, 1)?)?);
+    let shape = n.shape(x);
+    let axes = required("axes", n.list("axes", 13, 1)?)?;
     let shape = Axes::new(n.g, &axes, shape.len() + axes.len())?.insert(n.g, &shape);
     Ok(vec![n.g.reshape(x, shape)?])
 }
 
 fn tile(n: &mut Node) -> Result<Vec<Value>> {
-    let (mut x, repeats) = (n.input(0)?, n.required_sizes(1, "repeats")?);
+    let mut x = n.input(0)?;
+    let repeats = n.required_sizes(1, "repeats")?;
     let mut shape = n.shape(x);
     if repeats.len() != shape.len() {
         invalid!("it has {} repeats for {} axes", repeats.len(), shape.len());

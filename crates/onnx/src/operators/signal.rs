@@ -50,7 +50,8 @@ fn transform(g: &mut Builder, x: Value, len: &Dim, inverse: bool, onesided: bool
         (true, true) => (&half, len, 1),
     };
     let x = g.slice(x, 2, 0, read, 1)?;
-    let ([a, b, read, parts], dtype) = (sizes_of(g, x, "input")?, g.dtype(x));
+    let [a, b, read, parts] = sizes_of(g, x, "input")?;
+    let dtype = g.dtype(x);
     let valid = parts.maximum(1).minimum(2);
     g.require_equal(&parts, &valid, "the last axis must hold a real or a complex number")?;
 
@@ -71,9 +72,10 @@ fn transform(g: &mut Builder, x: Value, len: &Dim, inverse: bool, onesided: bool
 }
 
 fn dft(n: &mut Node) -> Result<Vec<Value>> {
-    let (x, shape) = (n.input(0)?, n.shape(n.input(0)?));
-    let (inverse, onesided) =
-        (n.attributes.flag("inverse", false)?, n.attributes.flag("onesided", false)?);
+    let x = n.input(0)?;
+    let shape = n.shape(n.input(0)?);
+    let inverse = n.attributes.flag("inverse", false)?;
+    let onesided = n.attributes.flag("onesided", false)?;
     let axis = match n.opset {
         ..20 => vec![n.attributes.int("axis")?.unwrap_or(1).into()],
         _ => n.sizes(2, "axis")?.unwrap_or(vec![(-2).into()]),
@@ -84,7 +86,8 @@ fn dft(n: &mut Node) -> Result<Vec<Value>> {
     // The axis may not be known until a run, so the input is seen as what lies before, on and after it.
     let flags = Axes::new(n.g, &axis, shape.len())?.flags(n.g);
     n.g.require_equal(&flags[sizes.len()], &Dim::ZERO, "the last axis cannot be transformed")?;
-    let (mut split, mut passed) = ([Dim::ONE, Dim::ONE, Dim::ONE], Dim::ZERO);
+    let mut split = [Dim::ONE, Dim::ONE, Dim::ONE];
+    let mut passed = Dim::ZERO;
     for (size, flag) in sizes.iter().zip(&flags) {
         let places = [Dim::ONE - &passed - flag, flag.clone(), passed.clone()];
         for (product, is_here) in split.iter_mut().zip(places) {
@@ -109,11 +112,12 @@ fn dft(n: &mut Node) -> Result<Vec<Value>> {
 }
 
 fn stft(n: &mut Node) -> Result<Vec<Value>> {
-    let (x, onesided) = (n.input(0)?, n.attributes.flag("onesided", true)?);
+    let x = n.input(0)?;
+    let onesided = n.attributes.flag("onesided", true)?;
     // PyTorch leaves out the last axis of a real signal.
     let x = if n.shape(x).len() == 2 { with_unit_axes(n.g, x, 0, 1)? } else { x };
-    let ([batch, samples, parts], step) =
-        (sizes_of(n.g, x, "signal")?, n.g.read_size(n.input(1)?)?);
+    let [batch, samples, parts] = sizes_of(n.g, x, "signal")?;
+    let step = n.g.read_size(n.input(1)?)?;
     let (len, window) = match (n.optional(3), n.optional(2)) {
         (Some(len), window) => (n.g.read_size(len)?, window),
         (None, Some(window)) => (Dim::product(&n.shape(window)), Some(window)),
@@ -140,10 +144,12 @@ fn output_type(n: &mut Node) -> Result<DType> {
 
 /// A sum of cosines that make 0, 1 and more turns over the window, with these amplitudes.
 fn window(n: &mut Node, amplitudes: &[f64]) -> Result<Vec<Value>> {
-    let (len, dtype) = (n.g.read_size(n.input(0)?)?, output_type(n)?);
+    let len = n.g.read_size(n.input(0)?)?;
+    let dtype = output_type(n)?;
     let period = (&len - i64::from(!n.attributes.flag("periodic", true)?)).maximum(1);
     require_period(n.g, &period)?;
-    let (at, precision) = (n.g.iota(len)?, if dtype == DType::F64 { dtype } else { DType::F32 });
+    let at = n.g.iota(len)?;
+    let precision = if dtype == DType::F64 { dtype } else { DType::F32 };
     Ok(vec![n.g.map([at], |[at]| {
         let first = at.cast(precision).constant(amplitudes[0]);
         let sum = (1..).zip(&amplitudes[1..]).fold(first, |sum, (turns, amplitude): (i64, _)| {
@@ -155,12 +161,15 @@ fn window(n: &mut Node, amplitudes: &[f64]) -> Result<Vec<Value>> {
 
 /// Triangles whose corners are evenly spaced in mels, and rounded down to bins of the spectrum.
 fn mel_weights(n: &mut Node) -> Result<Vec<Value>> {
-    let (bands, len) = (n.g.read_size(n.input(0)?)?, n.g.read_size(n.input(1)?)?);
+    let bands = n.g.read_size(n.input(0)?)?;
+    let len = n.g.read_size(n.input(1)?)?;
     let [rate, low, high] = [2, 3, 4].map(|position| {
         let number = n.required_scalar(position)?;
         Result::<_>::Ok(n.g.cast(number, DType::F32)?)
     });
-    let (dtype, g, count) = (output_type(n)?, &mut *n.g, &bands + 2);
+    let dtype = output_type(n)?;
+    let g = &mut *n.g;
+    let count = &bands + 2;
     let at = g.iota(&count)?;
     let corners = g.map([at, rate?, low?, high?], |[at, rate, low, high]| {
         // Mels are the logarithm of the frequency plus 700 Hz.

@@ -91,7 +91,8 @@ fn by_phases(n: &mut Node, groups: u32, windows: &[Window], kept: &[[Dim; 2]]) -
     let weights = phase_filters(n.g, weights, groups, windows)?;
     let y = n.g.conv(x, weights, groups, &of_phase)?;
 
-    let (shape, rank) = (n.shape(y), windows.len());
+    let shape = n.shape(y);
+    let rank = windows.len();
     let strides: Vec<Dim> = windows.iter().map(|window| window.stride.into()).collect();
     let outer = [shape[0].clone(), filters];
     let y = n.g.reshape(y, [&outer, &strides[..], &shape[2..]].concat())?;
@@ -109,7 +110,8 @@ fn by_phases(n: &mut Node, groups: u32, windows: &[Window], kept: &[[Dim; 2]]) -
 
 /// For each axis, where the result starts among all the positions that windows reach, and its size.
 fn kept_outputs(n: &mut Node, inputs: &[Dim], windows: &[Window]) -> Result<Vec<[Dim; 2]>> {
-    let (rank, padding) = (windows.len(), Padding::of(n)?);
+    let rank = windows.len();
+    let padding = Padding::of(n)?;
     let extra = per_axis(n, "output_padding", rank, 0)?;
     let wanted = match n.attributes.ints("output_shape")?.unwrap_or_default() {
         sizes if sizes.len() == rank + 2 => sizes[2..].to_vec(),
@@ -142,8 +144,10 @@ fn phase_filters(
     windows: &[Window],
 ) -> Result<Value> {
     let shape = g.shape(weights).to_vec();
-    let (channels, mut filters) = (shape[0].floor_div(groups), &shape[1] * groups);
-    let (mut split, mut taps) = (vec![groups.into(), channels.clone(), shape[1].clone()], vec![]);
+    let channels = shape[0].floor_div(groups);
+    let mut filters = &shape[1] * groups;
+    let mut split = vec![groups.into(), channels.clone(), shape[1].clone()];
+    let mut taps = vec![];
     for window in windows {
         let steps = Dim::from(window.size / window.stride);
         split.extend([steps.clone(), window.stride.into()]);
@@ -172,7 +176,8 @@ fn col2im(n: &mut Node) -> Result<Vec<Value>> {
     }
     // The size of a block need not be a constant, so these stand for its first tap.
     let windows = declared(n, &vec![1; image.len()])?;
-    let (g, mut counts) = (&mut *n.g, Vec::new());
+    let g = &mut *n.g;
+    let mut counts = Vec::new();
     for ((window, size), taps) in windows.iter().zip(&image).zip(&block) {
         g.require_at_most(&Dim::ONE, taps, "a block cannot be empty")?;
         let count = g.abbreviate(window.count(&(size - (taps - 1) * window.dilation)));

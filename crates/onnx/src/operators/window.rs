@@ -30,7 +30,8 @@ impl Padding {
 
     /// Divides `total` between the two ends of an axis.
     pub fn divide(self, total: &Dim) -> [Dim; 2] {
-        let (less, more) = (total.floor_div(2), total - total.floor_div(2));
+        let less = total.floor_div(2);
+        let more = total - total.floor_div(2);
         if self == Self::Upper { [less, more] } else { [more, less] }
     }
 }
@@ -63,8 +64,8 @@ pub(super) fn kernel_shape(n: &mut Node, weights: Value) -> Result<Vec<i64>> {
 /// Windows of the given `sizes`, with the attributes `strides`, `dilations` and `pads`.
 pub(super) fn declared(n: &mut Node, sizes: &[i64]) -> Result<Vec<Window>> {
     let rank = sizes.len();
-    let (strides, dilations) =
-        (per_axis(n, "strides", rank, 1)?, per_axis(n, "dilations", rank, 1)?);
+    let strides = per_axis(n, "strides", rank, 1)?;
+    let dilations = per_axis(n, "dilations", rank, 1)?;
     let pads = per_axis(n, "pads", 2 * rank, 0)?;
     let window = |axis: usize| {
         Ok(Window {
@@ -89,7 +90,8 @@ pub(super) fn spatial(n: &Node, x: Value, count: usize) -> Result<Vec<Dim>> {
 /// The windows of the given `sizes` over `x`, padded as `auto_pad` says.
 pub(super) fn windows(n: &mut Node, x: Value, sizes: &[i64]) -> Result<Vec<Window>> {
     let inputs = spatial(n, x, sizes.len())?;
-    let (mut windows, padding) = (declared(n, sizes)?, Padding::of(n)?);
+    let mut windows = declared(n, sizes)?;
+    let padding = Padding::of(n)?;
     for (window, input) in windows.iter_mut().zip(&inputs) {
         match padding {
             Padding::Explicit => {}

@@ -12,10 +12,10 @@ pub(crate) fn dot(plan: &Plan) -> String {
             '&' => Some("&amp;"),
             _ => None,
         });
-        let (stream, time) =
-            (command.position.stream.index(), show_time(command.times[1] - command.times[0]));
-        let (shape, fill) =
-            (if command.cost.is_some() { "box" } else { "ellipse" }, colour(stream));
+        let stream = command.position.stream.index();
+        let time = show_time(command.times[1] - command.times[0]);
+        let shape = if command.cost.is_some() { "box" } else { "ellipse" };
+        let fill = colour(stream);
         out += &format!(
             "  t{id} [label=\"{label}\\nstream {stream}, {time}\", shape={shape}, fillcolor=\"{fill}\"];\n"
         );

@@ -30,7 +30,9 @@ fn line([x1, y1]: [f64; 2], [x2, y2]: [f64; 2], class: &str) -> String {
 }
 
 fn bar([left, right]: [f64; 2], top: f64, height: f64, fill: &str, title: &str) -> String {
-    let (width, height, title) = ((right - left).max(0.5), height.max(0.5), xml(title));
+    let width = (right - left).max(0.5);
+    let height = height.max(0.5);
+    let title = xml(title);
     format!(
         "<rect x=\"{left:.1}\" y=\"{top:.1}\" width=\"{width:.1}\" height=\"{height:.1}\" fill=\"{fill}\"><title>{title}</title></rect>\n"
     )
@@ -120,8 +122,8 @@ pub(crate) fn svg(plan: &Plan) -> String {
         .fold(summary.peak_live_bytes.max(1), u64::max);
     let y = |offset: u64| bottom - offset as f64 / top as f64 * ARENA;
     for value in &plan.values {
-        let (upper, title) =
-            (y(value.offset + value.bytes), format!("{}: {}", value.name, show_bytes(value.bytes)));
+        let upper = y(value.offset + value.bytes);
+        let title = format!("{}: {}", value.name, show_bytes(value.bytes));
         out +=
             &bar(value.times.map(x), upper, y(value.offset) - upper, colour(value.stream), &title);
     }

@@ -50,20 +50,17 @@ pub(super) fn build(nodes: &[Node], groups: Groups) -> FusedGraph {
         Unit::Unfused(index, operands) => {
             unfused(nodes, *index, operands.iter().map(|buffer| homes[*buffer]).collect())
         }
-        Unit::Group(group) => {
-            let (operands, reads, formula) = Default::default();
-            Writer {
-                nodes,
-                graph: &graph,
-                locations: &locations,
-                words: &words,
-                homes,
-                operands,
-                reads,
-                formula,
-            }
-            .kernel(group)
+        Unit::Group(group) => Writer {
+            nodes,
+            graph: &graph,
+            locations: &locations,
+            words: &words,
+            homes,
+            operands: Vec::new(),
+            reads: Vec::new(),
+            formula: Formula::default(),
         }
+        .kernel(group),
     };
     let own: Vec<BufferId> = (0..graph.buffers.len()).collect();
     let mut kernels: Vec<FusedKernel> = units.iter().rev().map(|unit| write(unit, &own)).collect();
@@ -142,7 +139,8 @@ impl Writer<'_> {
             if group.rows.is_empty() { Core::None } else { Core::Rows(group.rows.clone()) };
         let mut terms: HashMap<usize, TermId> = HashMap::new();
         for (index, to_inputs) in group.members.iter().rev() {
-            let (node, map) = (&nodes[*index], to_group.then(to_inputs));
+            let node = &nodes[*index];
+            let map = to_group.then(to_inputs);
             let input = |position: usize| node.inputs[position].index();
             let leaf = match &node.op {
                 Op::Map { formula, result } => {
@@ -320,10 +318,8 @@ impl Writer<'_> {
                 }
             };
             picked = Some(picked.map_or(value, |earlier| {
-                let (position, index) = (
-                    formula.push(position(), DType::I32),
-                    formula.push(Term::Literal(Literal::Int(index)), DType::I32),
-                );
+                let position = formula.push(position(), DType::I32);
+                let index = formula.push(Term::Literal(Literal::Int(index)), DType::I32);
                 let here =
                     formula.push(Term::Binary(BinaryOp::Equal, position, index), DType::Bool);
                 formula.push(Term::Select(here, value, earlier), dtype)

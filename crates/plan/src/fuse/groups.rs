@@ -119,7 +119,8 @@ pub(super) fn partition(nodes: &[Node], outputs: &[usize], device: &DeviceInfo) 
     };
     graph.outputs = outputs.into_iter().map(buffer).collect();
     graph.inputs.reverse();
-    let (mut units, mut calls) = (Vec::new(), calls.into_iter().peekable());
+    let mut units = Vec::new();
+    let mut calls = calls.into_iter().peekable();
     for (position, group) in groups.into_iter().chain([None]).enumerate() {
         while let Some((node, _, operands)) = calls.next_if(|call| call.1 == position) {
             units.push(Unit::Unfused(node, operands.into_iter().map(buffer).collect()));
@@ -189,7 +190,8 @@ impl Walk<'_> {
 
     /// Arranges for a value to lie dense, in a copy if it does not already or if `apart` says so.
     fn dense(&mut self, index: usize, apart: bool) -> Dense {
-        let (alias, base) = (self.aliases[index].as_ref(), self.base(index));
+        let alias = self.aliases[index].as_ref();
+        let base = self.base(index);
         if !apart && alias.is_none_or(|alias| alias.1 == Layout::dense(&self.nodes[index].shape)) {
             self.need_memory(index);
             self.states[base].pinned = true;
@@ -202,8 +204,10 @@ impl Walk<'_> {
     }
 
     fn unfused(&mut self, index: usize, first: Location) {
-        let (inputs, later) = (&self.nodes[index].inputs, self.groups.len());
-        let (mut operands, mut first) = (vec![None; inputs.len()], Some(first));
+        let inputs = &self.nodes[index].inputs;
+        let later = self.groups.len();
+        let mut operands = vec![None; inputs.len()];
+        let mut first = Some(first);
         for (position, output) in self.nodes[index].unfused_outputs().iter().enumerate() {
             let location = first.take().or_else(|| self.results.remove(&(index, position)));
             let location =
@@ -232,7 +236,8 @@ impl Walk<'_> {
 
     fn need_inline(&mut self, index: usize, group: usize, map: &IndexMap) {
         let (index, map) = behind_view(self.nodes, index, map);
-        let (wanted, demand) = (Demand::Inline(group, map), &mut self.states[index].demand);
+        let wanted = Demand::Inline(group, map);
+        let demand = &mut self.states[index].demand;
         if !is_free(&self.nodes[index]) {
             *demand =
                 if *demand == Demand::None || *demand == wanted { wanted } else { Demand::Memory };
@@ -244,7 +249,8 @@ impl Walk<'_> {
     }
 
     fn allocate_as(&mut self, index: usize, dtype: DType, shape: &[Dim]) -> Location {
-        let (buffer, len) = (self.graph.buffers.len(), Dim::product(shape));
+        let buffer = self.graph.buffers.len();
+        let len = Dim::product(shape);
         let part = Part::whole(&len);
         self.graph.buffers.push(Buffer::new(&self.nodes[index].name, dtype, len));
         Location { buffer, layout: Layout::dense(shape), part }
@@ -327,8 +333,8 @@ impl Walk<'_> {
 
     fn concat(&mut self, index: usize, axis: usize, whole: &Location) {
         let node = &self.nodes[index];
-        let (count, inner) =
-            (Dim::product(&node.shape[..axis]), Dim::product(&node.shape[axis + 1..]));
+        let count = Dim::product(&node.shape[..axis]);
+        let inner = Dim::product(&node.shape[axis + 1..]);
         // A concatenation inside another keeps the outer one's rows.
         let stride = if whole.part.count == 1 {
             &node.shape[axis] * &inner
@@ -342,7 +348,8 @@ impl Walk<'_> {
             let mut start = vec![Dim::ZERO; shape.len()];
             start[axis] = end.clone();
             let map = IndexMap::new(shape, start, |axis| Some((axis, Dim::ONE)));
-            let (offset, len) = (&whole.part.offset + &end * &inner, &shape[axis] * &inner);
+            let offset = &whole.part.offset + &end * &inner;
+            let len = &shape[axis] * &inner;
             let part = Part { offset, len, count: count.clone(), stride: stride.clone() };
             let layout = whole.layout.through(&map, shape.len());
             let group = self.copy(input, Location { buffer: whole.buffer, layout, part }, index);
@@ -352,7 +359,8 @@ impl Walk<'_> {
 
     /// Adds a node to a group that sees it through `map`, if it fits. The first always does.
     fn join(&mut self, index: usize, id: usize, map: &IndexMap) -> bool {
-        let (nodes, node) = (self.nodes, &self.nodes[index]);
+        let nodes = self.nodes;
+        let node = &self.nodes[index];
         if has_own_buffer(&node.op) || matches!(node.op, Op::Concat(_)) {
             return false;
         }
@@ -393,7 +401,8 @@ impl Walk<'_> {
         let Some(to_inputs) = to_inputs else { return false };
         group.frontier.remove(&index);
         group.frontier.extend(read);
-        (group.terms, group.gathers) = (terms, gathers || group.gathers);
+        group.terms = terms;
+        group.gathers = gathers || group.gathers;
         group.members.push((index, to_inputs.clone()));
         for (position, input) in node.inputs.iter().enumerate() {
             // What attention's scores read lies in another space than the group's.

@@ -48,8 +48,8 @@ impl<'a> Reuse<'a> {
         else {
             return false;
         };
-        let (id, [result, buffer]) =
-            (operands[operand], [0, operand].map(|at| &self.graph.buffers[operands[at]]));
+        let id = operands[operand];
+        let [result, buffer] = [0, operand].map(|at| &self.graph.buffers[operands[at]]);
         let in_core =
             fused.core.views(&fused.shape).iter().any(|(view, _)| view.operand == operand);
         let read_only_where_stored = fused.formula.leaves().all(|leaf| match leaf {

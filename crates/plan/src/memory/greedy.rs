@@ -36,8 +36,8 @@ pub(super) fn pack(
         sorted(&|item| item.size.saturating_mul(span(item))),
         sorted(&span),
     ];
-    let (least, pairs) =
-        (most_alive(items), items.len() + rivals.iter().map(Vec::len).sum::<usize>());
+    let least = most_alive(items);
+    let pairs = items.len() + rivals.iter().map(Vec::len).sum::<usize>();
     let mut best = (u64::MAX, Vec::new());
     for round in 0..(EFFORT / pairs.max(1)).clamp(orders.len(), 48) {
         let order = &mut orders[round % 3];
@@ -67,7 +67,8 @@ fn place(items: &[Item], rivals: &[Vec<usize>], order: &[usize], capacity: u64) 
             rivals[index].iter().filter_map(|rival| Some((offsets[*rival]?, items[*rival].size))),
         );
         taken.sort_unstable();
-        let (size, mut offset) = (items[index].size, 0);
+        let size = items[index].size;
+        let mut offset = 0;
         for (start, len) in &taken {
             if offset + size <= *start {
                 break;

@@ -46,10 +46,8 @@ impl Packing {
         let capacity = limits.max_allocation / limits.alignment * limits.alignment;
         let items: Vec<Item> = (values.iter().enumerate())
             .filter_map(|(value, it)| {
-                let (starts, ends) = (
-                    it.users.iter().map(|command| ticks[*command][0]),
-                    it.users.iter().map(|command| ticks[*command][1]),
-                );
+                let starts = it.users.iter().map(|command| ticks[*command][0]);
+                let ends = it.users.iter().map(|command| ticks[*command][1]);
                 Some(Item {
                     value,
                     size: it.bytes.next_multiple_of(limits.alignment),
@@ -73,7 +71,8 @@ impl Packing {
                 })
             }
         };
-        let (mut offsets, mut arenas) = (vec![0; values.len()], Vec::new());
+        let mut offsets = vec![0; values.len()];
+        let mut arenas = Vec::new();
         for (item, offset) in items.iter().zip(placed) {
             let arena = (offset / capacity) as usize;
             arenas.resize(arenas.len().max(arena + 1), 0);
@@ -90,8 +89,8 @@ impl Packing {
     /// The final address of a range of the workload.
     pub fn relocate(&self, workload: &Workload, range: ByteRange) -> ByteRange {
         workload.intermediate(range.slot).map_or(range, |value| {
-            let (arena, offset) =
-                (self.offsets[value] / self.capacity, self.offsets[value] % self.capacity);
+            let arena = self.offsets[value] / self.capacity;
+            let offset = self.offsets[value] % self.capacity;
             ByteRange {
                 slot: SlotId(workload.first_slot + arena as u32),
                 offset: offset + range.offset,

@@ -19,7 +19,8 @@ pub(super) fn pack(items: &[Item], capacity: u64) -> Vec<u64> {
         .flat_map(|(index, item)| [(item.life[0], false, index), (item.life[1], true, index)])
         .collect();
     events.sort_unstable();
-    let (mut gaps, mut offsets) = (Gaps::default(), vec![0; items.len()]);
+    let mut gaps = Gaps::default();
+    let mut offsets = vec![0; items.len()];
     for (_, ends, index) in events {
         match ends {
             true => gaps.release(offsets[index], items[index].size, capacity),

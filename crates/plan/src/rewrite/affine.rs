@@ -95,7 +95,8 @@ fn per_filter(old: &OldGraph, index: usize, filters: usize) -> Option<Vec<Line>>
     if layout.strides.iter().enumerate().any(|(axis, stride)| axis != 1 && *stride != 0) {
         return None;
     }
-    let (offset, stride) = (layout.offset.constant()?, layout.strides[1].constant()?);
+    let offset = layout.offset.constant()?;
+    let stride = layout.strides[1].constant()?;
     let value = |filter: i64| {
         let shift = floats(bytes).nth(usize::try_from(offset + filter * stride).ok()?)?.into();
         Some(Line { scale: None, shift })

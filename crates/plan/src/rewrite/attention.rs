@@ -218,7 +218,8 @@ impl Reader<'_> {
             }
             // It may only repeat a reduction along the keys, or rename sizes that are equal.
             Op::View(map) => {
-                let (from, scores) = (&old[old.input(index, 0)].shape, &old[first].shape);
+                let from = &old[old.input(index, 0)].shape;
+                let scores = &old[first].shape;
                 let keeps = |axis: usize| (*from.get(axis)? != 1).then_some(axis);
                 let is_plain = *map == IndexMap::along(&node.shape, from.len(), keeps)
                     && from.len() == last + 1

@@ -76,8 +76,8 @@ impl MultiStreamPlan {
         // A chain may take over a stream whose last chain is ordered before it anyway.
         let mut continues = vec![false; len];
         previous.iter().flatten().for_each(|command| continues[*command] = true);
-        let (mut stream_of, mut tails): (Vec<usize>, Vec<CommandId>) =
-            (Vec::with_capacity(len), Vec::new());
+        let mut stream_of: Vec<usize> = Vec::with_capacity(len);
+        let mut tails: Vec<CommandId> = Vec::new();
         for (command, previous) in previous.iter().enumerate() {
             let is_free = |tail: &CommandId| {
                 !continues[*tail] && Ancestors::has(&ancestors.0[command], *tail)

@@ -22,7 +22,8 @@ impl MultiStreamPlan {
         wait_us: f64,
         priority: Option<&[CommandId]>,
     ) -> Self {
-        let (commands, dependencies) = (&workload.commands, &workload.dependencies);
+        let commands = &workload.commands;
+        let dependencies = &workload.dependencies;
         // A measured time may be zero, and a command must still end after it starts.
         let time = |command: CommandId| commands[command].estimate.time_us.max(1e-3);
         let mut ahead = vec![0.0f64; commands.len()];
@@ -63,8 +64,8 @@ impl MultiStreamPlan {
             });
             let best = offers.min_by(|a, b| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1)));
             let (_, _, start, stream, position) = best.expect("there is always a stream");
-            (booked[command], stream_of[command]) =
-                (Booking { start, end: start + time(command) }, stream);
+            booked[command] = Booking { start, end: start + time(command) };
+            stream_of[command] = stream;
             streams[stream].insert(position, booked[command]);
             if stream + 1 == streams.len() && streams.len() < cap {
                 streams.push(Vec::new());

@@ -44,8 +44,8 @@ impl MultiStreamPlan {
             .iter()
             .filter(|command| matches!(workload.commands[**command].command, Command::Launch(_)));
         for (index, &id) in kernels.enumerate() {
-            let (label, time_us) =
-                (&*workload.commands[id].label, workload.commands[id].estimate.time_us);
+            let label = &*workload.commands[id].label;
+            let time_us = workload.commands[id].estimate.time_us;
             let stream = (partition.assign)(&KernelInfo { index, label, time_us });
             if stream >= partition.count {
                 return Err(Error::Invalid(format!(

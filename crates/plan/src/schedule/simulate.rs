@@ -24,10 +24,12 @@ pub(crate) fn simulate(
     let len = plan.order.len();
     let mut queues: Vec<Vec<CommandId>> = vec![Vec::new(); plan.streams];
     plan.order.iter().rev().for_each(|command| queues[plan.stream_of[*command]].push(*command));
-    let (mut times, mut ticks) = (vec![[f64::INFINITY; 2]; len], vec![[0; 2]; len]);
+    let mut times = vec![[f64::INFINITY; 2]; len];
+    let mut ticks = vec![[0; 2]; len];
     // Each stream's running command, and the time that it would still take alone.
     let mut running: Vec<Option<(CommandId, f64)>> = vec![None; plan.streams];
-    let (mut now, mut tick) = (0.0f64, 0);
+    let mut now = 0.0f64;
+    let mut tick = 0;
     while tick < 2 * len {
         let mut next = f64::INFINITY;
         for (stream, (slot, queue)) in running.iter_mut().zip(&mut queues).enumerate() {
@@ -38,7 +40,8 @@ pub(crate) fn simulate(
                 .map(|other| times[*other][1] + wait_us)
                 .fold(forked, f64::max);
             if ready <= now {
-                (times[command][0], ticks[command][0]) = (now, tick);
+                times[command][0] = now;
+                ticks[command][0] = tick;
                 *slot = queue
                     .pop()
                     .map(|command| (command, workload.commands[command].estimate.time_us));
@@ -54,8 +57,10 @@ pub(crate) fn simulate(
         for slot in &mut running {
             let Some((command, left)) = slot else { continue };
             if now + *left * stretch <= next {
-                (times[*command][1], ticks[*command][1]) = (next, tick);
-                (*slot, tick) = (None, tick + 1);
+                times[*command][1] = next;
+                ticks[*command][1] = tick;
+                *slot = None;
+                tick = tick + 1;
             } else {
                 *left -= (next - now) / stretch;
             }

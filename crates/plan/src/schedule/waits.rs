@@ -20,7 +20,8 @@ pub(crate) struct Waits {
 
 impl Waits {
     pub fn new(plan: &MultiStreamPlan, dependencies: &[Vec<CommandId>]) -> Self {
-        let (len, streams) = (plan.order.len(), plan.streams);
+        let len = plan.order.len();
+        let streams = plan.streams;
         let mut waits = Self {
             streams,
             clocks: vec![0; len * streams],
@@ -39,7 +40,8 @@ impl Waits {
             clock[stream] += 1;
             waits.places[command] = (stream, clock[stream]);
             waits.clocks[command * streams..][..streams].copy_from_slice(&clock);
-            (waits.before[command], last[stream]) = (needed, Some(command));
+            waits.before[command] = needed;
+            last[stream] = Some(command);
         }
         let ends: Vec<CommandId> = last.iter().flatten().copied().collect();
         waits.joins = waits.needed(last[0], &ends).0;

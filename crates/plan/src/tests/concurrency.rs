@@ -61,7 +61,8 @@ impl Order {
 
 #[track_caller]
 fn check(dependencies: &[Vec<usize>], stream_of: &[usize], waits: usize) {
-    let (order, streams) = (Order::new(dependencies), [&[0], stream_of, &[0]].concat());
+    let order = Order::new(dependencies);
+    let streams = [&[0], stream_of, &[0]].concat();
     let concurrent =
         (1..=streams.len()).all(|len| order.last_loses_no_concurrency(&streams[..len]));
     assert!(concurrent, "{dependencies:?} on {stream_of:?}");
@@ -90,7 +91,8 @@ fn every_graph_of_up_to_five_tasks() {
 fn random_graphs_of_up_to_ten_tasks() {
     for seed in seeds(300) {
         let mut rng = Rng::with_seed(seed);
-        let (len, density) = (rng.usize(6..=10), 0.15 + 0.4 * rng.f64());
+        let len = rng.usize(6..=10);
+        let density = 0.15 + 0.4 * rng.f64();
         check_matching(len, || rng.f64() < density);
     }
 }

@@ -97,7 +97,8 @@ fn producers_write_into_a_concatenation_side_by_side() {
         s1: wait e0, a, record e1
     "#]]
     .assert_eq(&listing(&plan));
-    let (a, b) = (written(&plan, "a"), written(&plan, "b"));
+    let a = written(&plan, "a");
+    let b = written(&plan, "b");
     assert_eq!((a.count, a.first.len, a.stride), (64, 256, 512));
     assert_eq!(b.first.offset, a.first.offset + 256);
     assert_eq!(plan.summary().arena_bytes, 3 * VALUE);
@@ -107,7 +108,8 @@ fn producers_write_into_a_concatenation_side_by_side() {
 fn streams_reuse_each_others_memory_where_they_are_ordered_anyway() {
     let (mut net, x) = Net::new(64);
     let end = (0..10).fold(x, |x, _| {
-        let (left, right) = (net.layer("left", x), net.layer("right", x));
+        let left = net.layer("left", x);
+        let right = net.layer("right", x);
         net.product("join", left, right)
     });
     let plan = plan(net.finish(&[end]), Streams::Full);
@@ -185,7 +187,8 @@ fn a_partition_keeps_its_streams_under_a_budget_and_waits_more() {
         |label: &str| if label.starts_with("join") { 0 } else { label.as_bytes()[0] - b'a' };
     let streams = Streams::custom(6, move |kernel| stream(kernel.label).into());
     let least = frame_bytes(&plan(arms(64, 6, 4), Streams::AtMost(1)));
-    let (free, tight) = (plan(arms(64, 6, 4), streams.clone()), within(least, &streams).unwrap());
+    let free = plan(arms(64, 6, 4), streams.clone());
+    let tight = within(least, &streams).unwrap();
     assert!(frame_bytes(&free) > least && frame_bytes(&tight) == least);
     assert!(tight.summary().makespan_us > free.summary().makespan_us);
     for label in ["a0", "c2", "f3", "join d"] {

@@ -32,7 +32,9 @@ fn names_stay_text_in_svg() {
 #[test]
 fn names_stay_text_in_dot() {
     let dot = hostile().to_dot();
-    let (mut outside, mut quoted, mut characters) = (String::new(), false, dot.chars());
+    let mut outside = String::new();
+    let mut quoted = false;
+    let mut characters = dot.chars();
     while let Some(character) = characters.next() {
         match character {
             '"' => quoted = !quoted,

@@ -73,7 +73,8 @@ fn deleting_any_one_wait_makes_the_verifier_object() {
 #[test]
 fn the_summary_tells_the_truth_about_the_program() {
     for_each_plan(30, |plan, case| {
-        let (summary, program) = (plan.summary(), plan.program());
+        let summary = plan.summary();
+        let program = plan.program();
         let commands = || program.streams.iter().flatten();
         let launches = commands().filter(|it| matches!(it, Command::Launch(_))).count();
         let counts = (launches, program.streams.len(), waits(program).len());
@@ -113,7 +114,10 @@ fn planning_is_deterministic() {
 /// The other tests are only as good as their graphs.
 #[test]
 fn random_graphs_reach_every_kind_of_access() {
-    let (mut in_place, mut strided, mut atomic, mut scratch) = (0, 0, 0, 0);
+    let mut in_place = 0;
+    let mut strided = 0;
+    let mut atomic = 0;
+    let mut scratch = 0;
     for seed in 0..30 {
         let plan = planner(seed).plan(&Bindings::default(), &Options::default()).unwrap();
         for command in plan.program().streams.iter().flatten() {

@@ -72,15 +72,20 @@ impl Generator {
                 self.g.reshape(scaled, [SIDE; 2])?
             }
             7 => {
-                let (y, axis, weights) = (self.pick(), self.rng.usize(..2), self.weights(2 * SIDE));
-                let (both, weights) = (self.g.concat(&[x, y], axis)?, self.g.constant(weights)?);
+                let y = self.pick();
+                let axis = self.rng.usize(..2);
+                let weights = self.weights(2 * SIDE);
+                let both = self.g.concat(&[x, y], axis)?;
+                let weights = self.g.constant(weights)?;
                 let wide = if axis == 0 { self.g.transpose(both, &[1, 0])? } else { both };
                 self.g.matmul(wide, weights)?
             }
             // One deep row, whose product is split into parts that meet in scratch memory.
             8 => {
-                let (y, weights) = (self.pick(), self.weights(4 * SIDE * SIDE));
-                let (tall, weights) = (self.g.concat(&[x, y, y, x], 0)?, self.g.constant(weights)?);
+                let y = self.pick();
+                let weights = self.weights(4 * SIDE * SIDE);
+                let tall = self.g.concat(&[x, y, y, x], 0)?;
+                let weights = self.g.constant(weights)?;
                 let row = self.g.reshape(tall, [1, 4 * SIDE * SIDE])?;
                 let bias = self.g.matmul(row, weights)?;
                 self.g.map([x, bias], |[x, bias]| x + bias)?

@@ -69,7 +69,8 @@ fn program(streams: Vec<Vec<Command>>) -> Program {
         ]
         .map(|(kind, initialized)| Slot { kind, bytes: 256, initialized }),
     );
-    (program.events, program.streams) = (4, streams);
+    program.events = 4;
+    program.streams = streams;
     program
 }
 
@@ -172,7 +173,8 @@ fn a_later_reader_does_not_hide_an_earlier_one() {
 #[test]
 fn an_event_covers_only_what_precedes_its_record() {
     let [write, read] = [kernel("a", Write, 0..64), kernel("b", Read, 0..64)];
-    let (relay, reader) = (vec![wait(0), record(1)], vec![wait(1), read, record(2)]);
+    let relay = vec![wait(0), record(1)];
+    let reader = vec![wait(1), read, record(2)];
     let streams = vec![vec![write.clone(), record(0), wait(2)], relay.clone(), reader.clone()];
     check(streams, expect!["sound"]);
     check(

@@ -118,7 +118,9 @@ struct Text<'a>(&'a str);
 
 impl<'a> Text<'a> {
     fn entries(mut self) -> Option<Entries> {
-        let (mut kind, mut is_fortran, mut shape) = (None, None, None);
+        let mut kind = None;
+        let mut is_fortran = None;
+        let mut shape = None;
         self.expect("{")?;
         while !self.eat("}") {
             let key = self.string()?;

@@ -31,7 +31,8 @@ fn slices_may_end_at_the_extremes_of_int64() {
     let nodes =
         [node("Slice", "x one most", "tail"), node("Slice", "x most least zero back", "flip")];
     let session = load(model(13, &[input("x", FLOAT, "n")], &bounds, &nodes, "tail flip")).unwrap();
-    let (three, none) = (run(&session, &[3]), run(&session, &[0]));
+    let three = run(&session, &[3]);
+    let none = run(&session, &[0]);
     check(&three["tail"], &[2], &[1.0, 2.0]);
     check(&three["flip"], &[3], &[2.0, 1.0, 0.0]);
     none.iter().for_each(|(_, output)| check(output, &[0], &[]));
@@ -109,8 +110,8 @@ fn an_initializer_that_is_listed_as_an_input_need_not_be_given() {
 
 #[test]
 fn int64_constants_are_not_narrowed() {
-    let (large, nodes) =
-        ([integers("c", &[(1 << 53) + 1])], [node("Mul", "c c", "d"), node("Add", "x d", "y")]);
+    let large = [integers("c", &[(1 << 53) + 1])];
+    let nodes = [node("Mul", "c c", "d"), node("Add", "x d", "y")];
     let session = load(model(13, &[input("x", INT64, "1")], &large, &nodes, "y")).unwrap();
     let outputs = session.run([("x", Tensor::new([1], vec![1i64 << 40]).unwrap())]).unwrap();
     assert_eq!(outputs["y"].as_slice::<i64>().unwrap(), [(1 << 54) + (1 << 40) + 1]);
@@ -141,7 +142,8 @@ fn stale_annotations_are_ignored() {
 
 #[test]
 fn an_output_may_be_an_input_a_constant_or_listed_twice() {
-    let (weights, nodes) = ([floats("w", &[2], &[5.0, 7.0])], [node("Identity", "x", "same")]);
+    let weights = [floats("w", &[2], &[5.0, 7.0])];
+    let nodes = [node("Identity", "x", "same")];
     let session =
         load(model(13, &[input("x", FLOAT, "n")], &weights, &nodes, "x w same x")).unwrap();
     let outputs = run(&session, &[2]);
@@ -156,7 +158,8 @@ fn an_input_may_be_unused_empty_or_a_scalar() {
     let nodes = [node("Concat", "x none", "joined").with("axis", 0), node("Sub", "joined k", "y")];
     let session = load(model(13, &inputs, &[floats("none", &[0, 2], &[])], &nodes, "y")).unwrap();
     for (rows, expected) in [(0, &[][..]), (1, &[-3.0, -2.0])] {
-        let (k, spare) = (Tensor::scalar(3f32), Tensor::new([1], vec![9i64]).unwrap());
+        let k = Tensor::scalar(3f32);
+        let spare = Tensor::new([1], vec![9i64]).unwrap();
         let outputs = session.run([("x", counting(&[rows, 2])), ("k", k), ("spare", spare)]);
         check(&outputs.unwrap()["y"], &[rows, 2], expected);
     }

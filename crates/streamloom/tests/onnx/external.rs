@@ -18,7 +18,8 @@ fn adding(entries: &[(&str, &str)]) -> Vec<u8> {
 
 /// Holds `outside.bin`, and the model's folder with `whole.bin` and `data/padded.bin`.
 fn folder() -> TempDir {
-    let (root, bytes) = (tempfile::tempdir().unwrap(), little_endian(&[5.0, 7.0]));
+    let root = tempfile::tempdir().unwrap();
+    let bytes = little_endian(&[5.0, 7.0]);
     fs::create_dir_all(root.path().join("model/data")).unwrap();
     fs::write(root.path().join("outside.bin"), &bytes).unwrap();
     fs::write(root.path().join("model/whole.bin"), &bytes).unwrap();
@@ -147,7 +148,8 @@ fn weights_outside_the_folder_are_refused() {
 
 #[test]
 fn missing_and_short_files_are_named() {
-    let (root, whole) = (folder(), ("location", "whole.bin"));
+    let root = folder();
+    let whole = ("location", "whole.bin");
     fs::write(root.path().join("model/pointer.bin"), "version https://git-lfs.github.com").unwrap();
     check_refused(load(&root, &[("location", "lost.bin")]), ErrorKind::Io, &["lost.bin"]);
     check_refused(load(&root, &[("location", "data")]), ErrorKind::Io, &["folder"]);

@@ -105,7 +105,8 @@ fn inputs_and_outputs_may_be_left_out_or_passed_through() {
     let functions = [function("Limit", "x low high", "odd y x y", &body)];
     let two = node("Constant", "", "two").with_tensor("value", floats("", &[], &[2.0]));
     let nodes = [two, call("Limit", "x - two", "- a b c"), call("Limit", "x two", "- d")];
-    let (below, same) = ([0.0, 1.0, 2.0, 2.0], [0.0, 1.0, 2.0, 3.0]);
+    let below = [0.0, 1.0, 2.0, 2.0];
+    let same = [0.0, 1.0, 2.0, 3.0];
     let expected = [("a", below), ("b", same), ("c", below), ("d", [2.0, 2.0, 2.0, 3.0])];
     check_outputs(with(&functions, &nodes, "a b c d"), &expected);
 }

@@ -81,7 +81,9 @@ fn exercise(bytes: &[u8]) -> Result<()> {
 
 /// Both outcomes must be common, or the damage is too light or too heavy to show anything.
 fn check_all(damaged: impl Iterator<Item = (String, Vec<u8>)>) {
-    let (mut ran, mut refused, mut faults) = (0, 0, Vec::new());
+    let mut ran = 0;
+    let mut refused = 0;
+    let mut faults = Vec::new();
     for (what, bytes) in damaged {
         match catch_unwind(|| exercise(&bytes)) {
             Ok(Ok(())) => ran += 1,
@@ -129,7 +131,8 @@ fn any_integer_may_be_extreme() {
 fn any_bytes_may_change() {
     let sound = models(&mut |value| value);
     check_all((0..20_000u64).map(|seed| {
-        let (mut state, mut bytes) = (seed, sound[seed as usize % sound.len()].clone());
+        let mut state = seed;
+        let mut bytes = sound[seed as usize % sound.len()].clone();
         let mut below = |limit: usize| {
             state = state
                 .wrapping_mul(6_364_136_223_846_793_005)

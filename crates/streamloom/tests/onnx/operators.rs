@@ -43,7 +43,9 @@ enum Form {
 }
 
 fn apply(opset: i64, node: &Message, operands: &[&str], form: Form) -> Result<Outputs> {
-    let (mut inputs, mut constants, mut given) = (Vec::new(), Vec::new(), Vec::new());
+    let mut inputs = Vec::new();
+    let mut constants = Vec::new();
+    let mut given = Vec::new();
     for (name, value) in ["a", "b", "c", "d"].into_iter().zip(operands.iter().map(|it| parse(it))) {
         let code = TYPES.iter().find(|row| row.1 == value.dtype()).unwrap().2;
         if form == Form::Exported && name != "a" {
@@ -64,7 +66,8 @@ fn apply(opset: i64, node: &Message, operands: &[&str], form: Form) -> Result<Ou
 #[track_caller]
 fn check(opset: i64, node: Message, operands: &[&str], expected: &str) {
     for form in [Form::Inputs, Form::Exported] {
-        let (outputs, expected) = (apply(opset, &node, operands, form).unwrap(), parse(expected));
+        let outputs = apply(opset, &node, operands, form).unwrap();
+        let expected = parse(expected);
         match (outputs["y"].as_slice::<f32>(), expected.as_slice::<f32>()) {
             (Ok(actual), Ok(values)) => {
                 let close = |(a, b): (&f32, &f32)| a == b || (a / b - 1.0).abs() < 2e-6;
@@ -168,7 +171,8 @@ fn uniform_bfloat16_never_rounds_up_to_its_bound() {
 #[test]
 fn integer_arithmetic_is_exact() {
     let pow = || node("Pow", "a b", "y");
-    let (bases, exponents) = ("i64 5: 3 -1 -1 2 0", "i64 5: 39 101 -4 -1 64");
+    let bases = "i64 5: 3 -1 -1 2 0";
+    let exponents = "i64 5: 39 101 -4 -1 64";
     check(15, pow(), &[bases, exponents], "i64 5: 4052555153018976267 -1 1 0 0");
     check(15, pow(), &["i32 3: 4 10 3", "f32 3: 0.5 9 1.5"], "i32 3: 2 1000000000 5");
     let operands = ["i8 4: -7 7 -128 6", "i8 4: 3 -3 127 -3"];
@@ -180,7 +184,8 @@ fn integer_arithmetic_is_exact() {
 
 #[test]
 fn operators_follow_their_opset() {
-    let (square, pair) = ("f32 1 2 2: -1 -2 -4 -3", "f32 2: 10 100");
+    let square = "f32 1 2 2: -1 -2 -4 -3";
+    let pair = "f32 2: 10 100";
     check(11, node("Hardmax", "a", "y"), &[square], "f32 1 2 2: 1 0 0 0");
     check(13, node("Hardmax", "a", "y"), &[square], "f32 1 2 2: 1 0 0 1");
     check(6, node("PRelu", "a b", "y"), &[square, pair], "f32 1 2 2: -10 -20 -400 -300");
@@ -225,7 +230,9 @@ fn running_sums_take_any_axis_and_length() {
 #[test]
 fn einsum_takes_diagonals_broadcasts_and_chains() {
     let einsum = |inputs, equation| node("Einsum", inputs, "y").with_text("equation", equation);
-    let (cube, square, pair) = ("i32 2 2 2: 0 1 2 3 4 5 6 7", "i32 2 2: 1 2 3 4", "i32 2: 1 10");
+    let cube = "i32 2 2 2: 0 1 2 3 4 5 6 7";
+    let square = "i32 2 2: 1 2 3 4";
+    let pair = "i32 2: 1 10";
     check(12, einsum("a", "iji->ji"), &[cube], "i32 2 2: 0 5 2 7");
     check(12, einsum("a", "iii"), &[cube], "i32: 7");
     check(12, einsum("a", "aB"), &[square], "i32 2 2: 1 3 2 4");

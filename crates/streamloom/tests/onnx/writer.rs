@@ -111,7 +111,8 @@ pub fn float_attribute(name: &str, value: f32) -> Message {
 /// A node, whose inputs and outputs are separated by spaces. One that is left out is written `-`.
 pub fn node(operator: &str, inputs: &str, outputs: &str) -> Message {
     let name = |name| if name == "-" { "" } else { name };
-    let (inputs, outputs) = (inputs.split_whitespace().map(name), outputs.split(' ').map(name));
+    let inputs = inputs.split_whitespace().map(name);
+    let outputs = outputs.split(' ').map(name);
     new().fields(1, inputs).fields(2, outputs).field(4, operator)
 }
 

@@ -32,7 +32,8 @@ fn both_wheels(machine: Machine) -> io::Result<Machine> {
 
 /// A `python3` that answers any question with one package folder.
 fn python(machine: Machine) -> io::Result<Machine> {
-    let (site, bin) = (machine.site(12), machine.path("bin"));
+    let site = machine.site(12);
+    let bin = machine.path("bin");
     // A child writes it: a file that this process has open for writing cannot be run, and a
     // concurrent fork would keep it open.
     let write = r#"mkdir "$1" && printf '#!/bin/sh\necho "%s"\n' "$2" > "$1/python3" && chmod +x "$1/python3""#;

@@ -38,7 +38,8 @@ pub struct Machine {
 impl Machine {
     /// A machine with nothing installed. Its `lib` is the library path, and its `bin` the path.
     pub fn new(parts: Parts) -> io::Result<Self> {
-        let (root, mut command) = (tempfile::tempdir()?, Command::new(env::current_exe()?));
+        let root = tempfile::tempdir()?;
+        let mut command = Command::new(env::current_exe()?);
         command.env_clear().current_dir(root.path());
         command
             .env("LD_LIBRARY_PATH", root.path().join("lib"))

@@ -64,7 +64,8 @@ pub fn kernels(rig: &Rig<CudaDevice>) -> Result<Vec<CudaKernel>> {
 
 /// Opens a device, runs a program on it, and says with what.
 fn open() -> Result<String> {
-    let (listed, opened) = (devices(), rig(0));
+    let listed = devices();
+    let opened = rig(0);
     let described = opened.as_ref().map(|rig| rig.device.info());
     assert_eq!(listed.as_ref().map(|all| &all[0]).ok(), described.ok());
     assert!(matches!(described, Ok(_) | Err(Error::Unavailable(_))), "{described:?}");
@@ -86,7 +87,8 @@ fn describe() -> Result<()> {
 }
 
 fn compile() -> Result<()> {
-    let (compiler, kernel) = (Compiler::find()?, Sample::Mix.kernel(Dialect::Cuda));
+    let compiler = Compiler::find()?;
+    let kernel = Sample::Mix.kernel(Dialect::Cuda);
     for (major, minor) in [(7, 5), (9, 0)] {
         let compiled = compiler.compile(&kernel, (major, minor))?;
         assert!(compiled.cubin.starts_with(b"\x7fELF"));
@@ -99,14 +101,19 @@ fn compile() -> Result<()> {
 
 fn two_devices(emulator: &Emulator) -> Outcome {
     assert!(matches!(CudaDevice::open(devices()?.len()), Err(Error::Unavailable(_))));
-    let (here, there) = (rig(0)?, rig(1)?);
-    let (mix_here, mix_there) = (here.compile(Sample::Mix)?, there.compile(Sample::Mix)?);
+    let here = rig(0)?;
+    let there = rig(1)?;
+    let mix_here = here.compile(Sample::Mix)?;
+    let mix_there = there.compile(Sample::Mix)?;
     for seed in 0..8 {
         emulator.set_seed(seed);
-        let (mut near, mut far) = (here.device.create_stream()?, there.device.create_stream()?);
+        let mut near = here.device.create_stream()?;
+        let mut far = there.device.create_stream()?;
         let event = here.device.create_event()?;
-        let (a, b, c, d) =
-            (here.upload(&mut near, &[5])?, here.blank(1)?, there.blank(1)?, there.blank(1)?);
+        let a = here.upload(&mut near, &[5])?;
+        let b = here.blank(1)?;
+        let c = there.blank(1)?;
+        let d = there.blank(1)?;
         let [a, b, c, d] = [&a, &b, &c, &d].map(Slice::whole);
         // SAFETY: each buffer is one word, and the event orders the two streams.
         unsafe {
@@ -133,7 +140,8 @@ fn two_devices(emulator: &Emulator) -> Outcome {
 /// The emulator reports the copy as unordered if the wait is missing.
 fn foreign_stream(emulator: &Emulator) -> Outcome {
     let rig = rig(0)?;
-    let (mut theirs, mut ours) = (rig.device.create_stream()?, rig.device.create_stream()?);
+    let mut theirs = rig.device.create_stream()?;
+    let mut ours = rig.device.create_stream()?;
     for seed in 0..8 {
         emulator.set_seed(seed.into());
         let memory = rig.upload(&mut theirs, &[seed])?;
@@ -148,10 +156,13 @@ fn foreign_stream(emulator: &Emulator) -> Outcome {
 
 fn sticky_error(emulator: &Emulator) -> Outcome {
     {
-        let (rig, other) = (rig(0)?, rig(1)?);
-        let (mix, event) = (rig.compile(Sample::Mix)?, rig.device.create_event()?);
-        let (mut stream, mut waiter) = (rig.device.create_stream()?, rig.device.create_stream()?);
-        let (from, to) = (rig.upload(&mut stream, &[1])?, rig.blank(1)?);
+        let [rig, other] = [rig(0)?, rig(1)?];
+        let mix = rig.compile(Sample::Mix)?;
+        let event = rig.device.create_event()?;
+        let mut stream = rig.device.create_stream()?;
+        let mut waiter = rig.device.create_stream()?;
+        let from = rig.upload(&mut stream, &[1])?;
+        let to = rig.blank(1)?;
         let called = Arc::new(AtomicBool::new(false));
         let flag = called.clone();
         // SAFETY: the kernel overruns its buffers, which on the emulator stops it harmlessly.
@@ -183,7 +194,8 @@ fn graph_edges(emulator: &Emulator) -> Outcome {
     let rig = rig(0)?;
     Sketch::diamond(rig.device.info(), 8).0.load(&rig, Mode::Replay)?;
     let graph = emulator.last_graph().ok_or("no graph")?;
-    let (copy, kernel) = (NodeKind::Memcpy, NodeKind::Kernel);
+    let copy = NodeKind::Memcpy;
+    let kernel = NodeKind::Kernel;
     let kinds = Vec::from_iter(graph.nodes.iter().map(|node| node.kind));
     assert_eq!(kinds, [copy, kernel, kernel, kernel, copy]);
     for first in 0..5 {
@@ -276,8 +288,10 @@ fn early_launches(emulator: &Emulator) -> Outcome {
 /// A stream that only others wait for must not hold dropped memory for ever.
 fn side_streams_release_memory(emulator: &Emulator) -> Outcome {
     let rig = rig(0)?;
-    let (mut main, mut side) = (rig.device.create_stream()?, rig.device.create_stream()?);
-    let (join, end) = (rig.device.create_event()?, rig.device.create_event()?);
+    let mut main = rig.device.create_stream()?;
+    let mut side = rig.device.create_stream()?;
+    let join = rig.device.create_event()?;
+    let end = rig.device.create_event()?;
     for by_event in [false, true] {
         rig.upload(&mut side, &[1, 2, 3])?;
         side.record(&join)?;
@@ -328,8 +342,10 @@ fn fail_in_turn(emulator: &Emulator, code: u32, work: impl Fn() -> Result<()>) -
 }
 
 pub fn the_other_calls(rig: &Rig<CudaDevice>) -> Result<()> {
-    let (mut stream, memory) = (rig.device.create_stream()?, rig.blank(1)?);
-    let (event, timer) = (rig.device.create_event()?, rig.device.create_timer(2)?);
+    let mut stream = rig.device.create_stream()?;
+    let memory = rig.blank(1)?;
+    let event = rig.device.create_event()?;
+    let timer = rig.device.create_timer(2)?;
     stream.stamp(&timer, 0)?;
     // SAFETY: nothing else uses the memory.
     unsafe { stream.fill_zero(Slice::whole(&memory)) }?;

@@ -87,7 +87,8 @@ fn product(
     let a = a.matrix(input, m, k)?;
     let b = b.matrix(input, k, n)?;
     let c = c.matrix(output, m, n)?;
-    let (alpha, beta) = (*alpha.get()?, *beta.get()?);
+    let alpha = *alpha.get()?;
+    let beta = *beta.get()?;
     let stream = driver.open(stream)?;
     let at_home = driver.bound()? == context && driver.streams.get(stream)?.context == context;
     require(at_home, Status::LAUNCH_FAILED)?;

@@ -28,7 +28,8 @@ fn copy(
     if len == 0 {
         return Ok(());
     }
-    let (to, from) = (to.0(driver, to.1, len)?, from.0(driver, from.1, len)?);
+    let to = to.0(driver, to.1, len)?;
+    let from = from.0(driver, from.1, len)?;
     if driver.streams.get(stream)?.is_capturing() {
         return driver.submit(stream, Work::Copy { to, from, len });
     }

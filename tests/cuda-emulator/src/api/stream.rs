@@ -26,7 +26,8 @@ fn create_stream(driver: &mut Guard, flags: u32) -> Result<Handle> {
 }
 
 fn elapsed(driver: &mut Guard, start: Handle, end: Handle) -> Result<f32> {
-    let (start, end) = (driver.event_time(start)?, driver.event_time(end)?);
+    let start = driver.event_time(start)?;
+    let end = driver.event_time(end)?;
     Ok(1e3 * (end.duration_since(start).as_secs_f32() - start.duration_since(end).as_secs_f32()))
 }
 

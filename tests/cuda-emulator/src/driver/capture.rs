@@ -167,7 +167,8 @@ impl Driver {
     /// Guards what the header calls a potentially unsafe call: one that allocates, frees, waits or
     /// queries outside any stream.
     pub fn forbid_during_capture(&mut self) -> Result {
-        let (mode, mut allowed) = (self.thread().mode, true);
+        let mode = self.thread().mode;
+        let mut allowed = true;
         for capture in self.captures.values_mut() {
             let forbids = if capture.thread == thread_id() {
                 capture.mode != Mode::Relaxed && mode != Mode::Relaxed

@@ -168,7 +168,8 @@ impl Driver {
     pub fn launch_graph(&mut self, executable: Handle, stream: Handle) -> Result {
         self.refuse_if_capturing(stream)?;
         let Executable { context, ref graph, ref last } = *self.executables.get(executable)?;
-        let (graph, last) = (graph.clone(), last.clone());
+        let graph = graph.clone();
+        let last = last.clone();
         self.healthy(context)?;
         let start = self.append(stream, Work::Empty, last)?;
         let mut points: Vec<Point> = Vec::new();

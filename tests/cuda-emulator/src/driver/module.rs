@@ -47,7 +47,8 @@ impl Driver {
     /// Machine code cannot run here. The caller's PTX then would, and hide a cubin that hardware
     /// refuses too, so that is reported.
     pub fn refuse_cubin(&mut self, cubin: Cubin) -> Status {
-        let (built, device) = (cubin.architecture, self.config.capability);
+        let built = cubin.architecture;
+        let device = self.config.capability;
         if built / 10 != device / 10 || built > device {
             fault::report(format!(
                 "wrong cubin: it is for sm_{built}, and the device is sm_{device}"
@@ -72,7 +73,8 @@ impl Driver {
             };
             Status::INVALID_PTX
         })?;
-        let ((major, minor), target) = (parsed.version, parsed.target);
+        let (major, minor) = parsed.version;
+        let target = parsed.target;
         if parsed.version > self.config.newest_ptx() {
             *log = format!("PTX {major}.{minor} is newer than this driver");
             return Err(Status::UNSUPPORTED_PTX_VERSION);

@@ -155,7 +155,8 @@ impl Driver {
                     });
                     all.last_mut()
                 });
-                let (memory, random) = (&mut self.memory, &mut self.random);
+                let memory = &mut self.memory;
+                let random = &mut self.random;
                 return function.kernel.run(
                     launch,
                     &module.variables,

@@ -73,7 +73,8 @@ impl Transfer {
             Direction::Store => Access::Write,
             Direction::Update(..) => Access::Atomic,
         };
-        let (width, values) = (self.element.width(), &self.values[..count]);
+        let width = self.element.width();
+        let values = &self.values[..count];
         // Lanes nearly always share an allocation, so the last one is kept at hand.
         let mut recent: Option<&mut Allocation> = None;
         for lane in lanes(mask) {

@@ -94,7 +94,8 @@ impl<'a> Builder<'a> {
     }
 
     fn body(&mut self, t: &mut Tokens<'a>, scope: Scope) -> Result<()> {
-        let (mut labels, mut branches) = (HashMap::new(), Vec::new());
+        let mut labels = HashMap::new();
+        let mut branches = Vec::new();
         self.scopes.push(scope);
         while self.scopes.len() > 1 {
             let mut guard = None;

@@ -8,7 +8,8 @@ use super::types::{Opcode, Type};
 
 pub fn decode(opcode: &mut Opcode, from: Type, r: &[Register]) -> Option<Compute> {
     let to = opcode.take_type()?;
-    let (source, target) = (from.width(), to.width());
+    let source = from.width();
+    let target = to.width();
     let saturate = opcode.take("sat");
     if !from.is_float() {
         return match (to.is_float(), to.bits, saturate) {

@@ -18,7 +18,8 @@ impl Transfer {
             Direction::Store => (false, &mut counts.stores, &mut counts.shared_stores),
             Direction::Update(..) => return,
         };
-        let (mut global, mut shared) = ([None; WARP], [None; WARP]);
+        let mut global = [None; WARP];
+        let mut shared = [None; WARP];
         for lane in lanes(mask) {
             let address = file[self.base][lane].wrapping_add(self.offset);
             match self.space.resolve(address) {
@@ -57,7 +58,8 @@ fn count_sectors(addresses: &Addresses, len: usize, traffic: &mut Traffic) {
     if addresses.is_empty() {
         return;
     }
-    let (class, bytes) = (len.ilog2().min(4) as usize, (addresses.len() * len) as u64);
+    let class = len.ilog2().min(4) as usize;
+    let bytes = (addresses.len() * len) as u64;
     traffic.requests[class] += 1;
     traffic.bytes[class] += bytes;
     traffic.sectors += addresses.chunk_by(|a, b| a / SECTOR == b / SECTOR).count() as u64;

@@ -112,7 +112,9 @@ fn compute(opcode: &mut Opcode, operands: &[Operand]) -> Option<Compute> {
     match (opcode.name, operands) {
         ("mov", [Operand::Value(whole), Operand::Vector(parts)]) => return pack(ty, *whole, parts),
         ("mov", [Operand::Vector(parts), Operand::Value(whole)]) => {
-            let (whole, parts, bits) = (*whole, parts.clone(), ty.bits as usize / parts.len());
+            let whole = *whole;
+            let parts = parts.clone();
+            let bits = ty.bits as usize / parts.len();
             return Some(Box::new(move |file, mask| {
                 let whole = file[whole];
                 for (index, &part) in parts.iter().enumerate() {

@@ -4,7 +4,8 @@ use super::lanes::{CARRY, Compute, Register, SINK, lanes, lanewise};
 use super::types::{Class, Opcode, Type};
 
 pub fn decode(opcode: &mut Opcode, ty: Type, r: &[Register]) -> Option<Compute> {
-    let (w, bits) = (ty.width(), u64::from(ty.bits));
+    let w = ty.width();
+    let bits = u64::from(ty.bits);
     let signed = ty.class == Class::Signed;
     let carries_out = opcode.take("cc");
     match opcode.name {
@@ -60,7 +61,8 @@ pub fn decode(opcode: &mut Opcode, ty: Type, r: &[Register]) -> Option<Compute> 
             })
         }
         "bfe" => lanewise(r, move |[a, start, len]| {
-            let (start, len) = (u32::from(start as u8), u32::from(len as u8));
+            let start = u32::from(start as u8);
+            let len = u32::from(len as u8);
             let spare = 64 - len.min(64);
             match len {
                 0 => 0,
@@ -69,7 +71,8 @@ pub fn decode(opcode: &mut Opcode, ty: Type, r: &[Register]) -> Option<Compute> 
             }
         }),
         "bfi" => lanewise(r, |[field, into, start, len]| {
-            let (start, len) = (u32::from(start as u8), u32::from(len as u8));
+            let start = u32::from(start as u8);
+            let len = u32::from(len as u8);
             let mask = (!u64::MAX.unbounded_shl(len)).unbounded_shl(start);
             into & !mask | field.unbounded_shl(start) & mask
         }),
@@ -97,7 +100,8 @@ pub fn decode(opcode: &mut Opcode, ty: Type, r: &[Register]) -> Option<Compute> 
 
 /// One word of a longer sum or difference. The carry or borrow that comes out goes to `flag`.
 fn extended(opcode: &mut Opcode, ty: Type, r: &[Register], flag: Register) -> Option<Compute> {
-    let (w, carries_in) = (ty.width(), opcode.name.ends_with('c'));
+    let w = ty.width();
+    let carries_in = opcode.name.ends_with('c');
     let (to, a, factor, b, sign) = match (opcode.name.trim_end_matches('c'), r) {
         ("add", &[to, a, b]) => (to, a, None, b, 1),
         ("sub", &[to, a, b]) => (to, a, None, b, -1),
@@ -128,10 +132,12 @@ fn dot_product(opcode: &mut Opcode, b_type: Type, r: &[Register]) -> Option<Comp
         "dp4a" => (8, 0),
         _ => (16, if opcode.take_any(&["lo", "hi"])? == "hi" { 2 } else { 0 }),
     };
-    let (a_part, b_part) = (Type { bits, ..a_type }.width(), Type { bits: 8, ..b_type }.width());
+    let a_part = Type { bits, ..a_type }.width();
+    let b_part = Type { bits: 8, ..b_type }.width();
     lanewise(r, move |[a, b, c]| {
         (0..32 / bits).fold(c, |sum, i| {
-            let (a, b) = (a_part.extend(a >> (bits * i)), b_part.extend(b >> (8 * (skipped + i))));
+            let a = a_part.extend(a >> (bits * i));
+            let b = b_part.extend(b >> (8 * (skipped + i)));
             sum.wrapping_add(a.wrapping_mul(b))
         })
     })

@@ -25,7 +25,8 @@ fn word_len(text: &str) -> usize {
 
 impl<'a> Tokens<'a> {
     pub fn new(mut text: &'a str) -> Self {
-        let (mut rest, mut line) = (Vec::new(), 1);
+        let mut rest = Vec::new();
+        let mut line = 1;
         while let Some(first) = text.chars().next() {
             let through =
                 |end: &str| text[1..].find(end).map_or(text.len(), |at| 1 + at + end.len());
@@ -76,7 +77,9 @@ impl<'a> Tokens<'a> {
     /// Takes a kernel or function, up to the brace that closes its body. A declaration has no body,
     /// and gives `None`.
     pub fn definition(&mut self) -> Result<Option<Self>> {
-        let (mut rest, mut depth, line) = (Vec::new(), 0, self.line);
+        let mut rest = Vec::new();
+        let mut depth = 0;
+        let line = self.line;
         loop {
             let token = self.next()?;
             rest.push((token, self.line));

@@ -55,7 +55,8 @@ pub fn parse(text: &str) -> Result<Module> {
 
     let mut module = Module { version, target, variables: Vec::new(), kernels: Vec::new() };
     let mut globals = special_registers();
-    let (mut entries, mut functions) = (Vec::new(), HashMap::new());
+    let mut entries = Vec::new();
+    let mut functions = HashMap::new();
     while !t.peek().is_empty() {
         match t.next()? {
             ".address_size" => t.expect("64")?,
@@ -145,7 +146,9 @@ pub fn parameters<'a>(t: &mut Tokens<'a>) -> Result<Vec<Declaration<'a>>> {
 
 /// What follows `.func`.
 fn function(mut t: Tokens<'_>) -> Result<(&str, Function<'_>)> {
-    let (results, name, arguments) = (parameters(&mut t)?, t.next()?, parameters(&mut t)?);
+    let results = parameters(&mut t)?;
+    let name = t.next()?;
+    let arguments = parameters(&mut t)?;
     t.eat(".noreturn");
     t.expect("{")?;
     let parameters = results.iter().chain(&arguments).map(|it| it.name).collect();

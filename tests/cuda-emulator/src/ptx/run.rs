@@ -64,8 +64,8 @@ impl Kernel {
             warps.reverse();
         }
 
-        let (blocks, backwards) =
-            (launch.grid.map(u64::from).iter().product::<u64>(), random.bool());
+        let blocks = launch.grid.map(u64::from).iter().product::<u64>();
+        let backwards = random.bool();
         for index in 0..blocks {
             let block =
                 coordinates(if backwards { blocks - 1 - index } else { index }, launch.grid);
@@ -115,7 +115,9 @@ impl Kernel {
             }
             // Every thread has now exited or reached a barrier, which opens as it does on hardware.
             spaces.shared.synchronize_block();
-            let (mut ayes, mut voters, mut tallies) = (0, 0, Vec::new());
+            let mut ayes = 0;
+            let mut voters = 0;
+            let mut tallies = Vec::new();
             for (warp, _) in warps.iter_mut() {
                 if let Some(pc) = warp.release()
                     && let Operation::Barrier(Some(tally)) = &self.code[pc].operation

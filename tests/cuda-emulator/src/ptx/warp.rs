@@ -228,7 +228,9 @@ impl Warp {
         for lane in lanes(ready) {
             let field =
                 |register: Register, shift: u32| (self.file[register][lane] >> shift) as i32 & 31;
-            let (own, distance, segment) = (lane as i32, field(distance, 0), field(bounds, 8));
+            let own = lane as i32;
+            let distance = field(distance, 0);
+            let segment = field(bounds, 8);
             let edge = own & segment | field(bounds, 0) & !segment;
             let source = match mode {
                 Shuffle::Up => own - distance,

@@ -53,7 +53,9 @@ fn products() {
     let mut random = fastrand::Rng::with_seed(7);
     let [a, b, c] = [(); 3].map(|()| Vec::from_iter((0..100).map(|_| f32::from(random.i8(-9..9)))));
     for (op_a, op_b) in [(N, N), (N, T), (T, N), (T, T)] {
-        let (on_a, on_b, on_c) = (upload(&a), upload(&b), upload(&c));
+        let on_a = upload(&a);
+        let on_b = upload(&b);
+        let on_c = upload(&c);
         ok!(cublasSgemmStridedBatched(
             handle, op_a, op_b, 3, 4, 5, &2.0, on_a as _, 6, 40, on_b as _, 7, 0, &-1.0, on_c as _,
             4, 20, 2
@@ -70,12 +72,14 @@ fn products() {
 }
 
 fn argument_checks() {
-    let ([stream], data) = (start(), allocate(1024));
+    let [stream] = start();
+    let data = allocate(1024);
     let handle = handle(stream);
     for (op_a, m, lda, ldb, ldc) in
         [(N, -1, 4, 4, 4), (N, 2, 1, 4, 2), (T, 2, 2, 4, 2), (N, 2, 2, 3, 2), (N, 2, 2, 4, 1)]
     {
-        let (a, c) = (data as *const f32, data as *mut f32);
+        let a = data as *const f32;
+        let c = data as *mut f32;
         let result =
             status!(cublasSgemm_v2(handle, op_a, N, m, 3, 4, &1.0, a, lda, a, ldb, &0.0, c, ldc));
         assert_eq!(result, CUBLAS_STATUS_INVALID_VALUE);
@@ -89,10 +93,14 @@ fn argument_checks() {
 
 /// `x × 1`, by a handle whose own mode is TF32.
 fn times_one(compute: cublasComputeType_t, x: f32) -> f32 {
-    let ([stream], a, b, c) = (start(), upload(&[x]), upload(&[1f32]), allocate(4));
+    let [stream] = start();
+    let a = upload(&[x]);
+    let b = upload(&[1f32]);
+    let c = allocate(4);
     let handle = handle(stream);
     ok!(cublasSetMathMode(handle, cublasMath_t::CUBLAS_TF32_TENSOR_OP_MATH));
-    let (float, algorithm) = (CUDA_R_32F, cublasGemmAlgo_t::CUBLAS_GEMM_DEFAULT);
+    let float = CUDA_R_32F;
+    let algorithm = cublasGemmAlgo_t::CUBLAS_GEMM_DEFAULT;
     let [one, zero] = [&1f32, &0f32].map(|it| std::ptr::from_ref(it).cast());
     ok!(cublasGemmEx(
         handle, N, N, 1, 1, 1, one, a as _, float, 1, b as _, float, 1, zero, c as _, float, 1,
@@ -216,7 +224,9 @@ fn mixed_types_are_refused() {
 }
 
 fn capture_and_destroy() {
-    let ([stream], a, c) = (start(), upload(&[3f32]), upload(&[0f32]));
+    let [stream] = start();
+    let a = upload(&[3f32]);
+    let c = upload(&[0f32]);
     let handle = handle(stream);
     let executable = instantiate(capture(stream, || square(handle, 1, a, c)));
     assert_eq!(download::<f32>(stream, c, 1), [0.0]);
@@ -236,7 +246,9 @@ fn matrix_out_of_bounds() {
 }
 
 fn one_workspace_on_two_streams() {
-    let (streams, a, workspace) = (start::<2>(), upload(&[1f32]), allocate(1024));
+    let streams = start::<2>();
+    let a = upload(&[1f32]);
+    let workspace = allocate(1024);
     for stream in streams {
         let handle = handle(stream);
         ok!(cublasSetWorkspace_v2(handle, workspace as _, 1024));

@@ -20,8 +20,11 @@ pub fn cases() -> Vec<Case> {
 }
 
 fn live_handles_and_calls() {
-    let ([stream], data, pinned) = (start(), allocate(100), make!(cuMemHostAlloc(30, 0)));
-    let (event, emulator) = (record(stream), emulator());
+    let [stream] = start();
+    let data = allocate(100);
+    let pinned = make!(cuMemHostAlloc(30, 0));
+    let event = record(stream);
+    let emulator = emulator();
     let counts = Live {
         contexts: 1,
         streams: 1,
@@ -47,7 +50,8 @@ fn live_handles_and_calls() {
 }
 
 fn planned_failures() {
-    let ([stream], emulator) = (start(), emulator());
+    let [stream] = start();
+    let emulator = emulator();
     emulator.fail_call(2, OUT_OF_MEMORY);
     let data = allocate(4);
     assert_eq!(emulator.failed_call(), None);
@@ -87,7 +91,8 @@ fn no_devices() {
 fn little_memory() {
     open(0);
     allocate(600);
-    let (mut free, mut total) = (0, 0);
+    let mut free = 0;
+    let mut total = 0;
     ok!(cuMemGetInfo_v2(&mut free, &mut total));
     assert_eq!((free, total), (400, 1000));
     assert_eq!(status!(cuMemAlloc_v2(&mut 0, 401)), CUDA_ERROR_OUT_OF_MEMORY);

@@ -29,8 +29,10 @@ const PATTERNS: [Pattern; 12] = [
 ];
 
 fn sectors_and_banks() {
-    let ([stream], emulator) = (start(), Emulator::find().unwrap());
-    let (from, to) = (upload(&[0f32; 4096]), allocate(512));
+    let [stream] = start();
+    let emulator = Emulator::find().unwrap();
+    let from = upload(&[0f32; 4096]);
+    let to = allocate(512);
     for (index, (bytes, place, sectors, load, store)) in PATTERNS.into_iter().enumerate() {
         let places = upload(&Vec::from_iter((0..32).map(place)));
         let ((), counts) = emulator.count(|| {
@@ -42,7 +44,8 @@ fn sectors_and_banks() {
             assert_eq!(synchronize(stream), CUDA_SUCCESS);
         });
         let [counts] = &counts[..] else { panic!("{counts:?}") };
-        let (loads, shared) = (&counts.loads, &counts.shared_loads);
+        let loads = &counts.loads;
+        let shared = &counts.shared_loads;
         // The places themselves take one request of four sectors.
         let actual = (
             [loads.sectors - 4, loads.least_sectors - 4],

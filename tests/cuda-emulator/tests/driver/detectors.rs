@@ -78,20 +78,25 @@ fn assert_fails() {
 }
 
 fn unwritten_read() {
-    let ([stream], data) = (start(), allocate(128));
+    let [stream] = start();
+    let data = allocate(128);
     launch("fill", 16, stream, &[data, 1]);
     launch("increment", 32, stream, &[data, data]);
     assert_fails();
 }
 
 fn unwritten_copy() {
-    let ([stream], from, to) = (start(), allocate(128), allocate(128));
+    let [stream] = start();
+    let from = allocate(128);
+    let to = allocate(128);
     ok!(cuMemcpyDtoDAsync_v2(to, from, 128, stream));
     assert_fails();
 }
 
 fn copied_padding_stays_unwritten() {
-    let ([stream], from, to) = (start(), allocate(8), upload(&[0u32; 2]));
+    let [stream] = start();
+    let from = allocate(8);
+    let to = upload(&[0u32; 2]);
     launch("fill", 1, stream, &[from, 7]);
     ok!(cuMemcpyDtoDAsync_v2(to, from, 8, stream));
     assert_eq!(download::<u32>(stream, to, 2), [7, u32::MAX]);
@@ -100,7 +105,8 @@ fn copied_padding_stays_unwritten() {
 }
 
 fn free_under_queued_kernel() {
-    let ([stream], out) = (start(), allocate(4));
+    let [stream] = start();
+    let out = allocate(4);
     let gate = gate(stream);
     launch("fill", 1, stream, &[out, 1]);
     ok!(cuMemFree_v2(out));
@@ -110,7 +116,9 @@ fn free_under_queued_kernel() {
 }
 
 fn free_under_queued_copy() {
-    let ([stream], out, pinned) = (start(), allocate(4), make!(cuMemHostAlloc(4, 0)));
+    let [stream] = start();
+    let out = allocate(4);
+    let pinned = make!(cuMemHostAlloc(4, 0));
     let gate = gate(stream);
     ok!(cuMemcpyHtoDAsync_v2(out, pinned, 4, stream));
     ok!(cuMemFreeHost(pinned));
@@ -120,7 +128,8 @@ fn free_under_queued_copy() {
 }
 
 fn unload_under_queued_kernel() {
-    let ([stream], module) = (start(), load(&image("faults.PTX")).unwrap());
+    let [stream] = start();
+    let module = load(&image("faults.PTX")).unwrap();
     let gate = gate(stream);
     assert_eq!(
         try_launch(function(module, "fill"), [1, 1], 1, 0, stream, &[allocate(4), 1]),
@@ -139,7 +148,9 @@ fn destroyed_stream() {
 
 /// Queues two kernels on unordered streams, with arguments made from two written allocations.
 fn race(kernels: [&str; 2], arguments: fn(u64, u64) -> [[u64; 2]; 2]) {
-    let (streams, a, b) = (start::<2>(), upload(&[0u32]), upload(&[0u32]));
+    let streams = start::<2>();
+    let a = upload(&[0u32]);
+    let b = upload(&[0u32]);
     let gate = gate(streams[0]);
     order(streams[0], streams[1]);
     for ((name, stream), arguments) in kernels.into_iter().zip(streams).zip(arguments(a, b)) {
@@ -162,7 +173,8 @@ fn unordered_atomic_and_write() {
 }
 
 fn write_after_one_of_two_readers() {
-    let ([first, second], data) = (start(), upload(&[0u32]));
+    let [first, second] = start();
+    let data = upload(&[0u32]);
     launch("increment", 1, first, &[data, allocate(4)]);
     launch("increment", 1, second, &[data, allocate(4)]);
     launch("fill", 1, second, &[data, 1]);
@@ -170,7 +182,8 @@ fn write_after_one_of_two_readers() {
 }
 
 fn race_that_time_alone_resolved() {
-    let ([first, second], data) = (start(), allocate(4));
+    let [first, second] = start();
+    let data = allocate(4);
     let fill = kernel("faults", "fill");
     assert_eq!(try_launch(fill, [1, 1], 1, 0, first, &[data, 1]), CUDA_SUCCESS);
     std::thread::sleep(std::time::Duration::from_millis(20));
@@ -179,7 +192,8 @@ fn race_that_time_alone_resolved() {
 }
 
 fn reverse(threads: u32, barriers: u64) -> (CUstream, u64) {
-    let ([stream], out) = (start(), allocate(256));
+    let [stream] = start();
+    let out = allocate(256);
     launch("reverse", threads, stream, &[out, barriers]);
     (stream, out)
 }
@@ -233,7 +247,8 @@ fn driver_call_in_host_function() {
 }
 
 fn events_and_the_host_order_reuse() {
-    let ([a, b, c], data) = (start(), allocate(4));
+    let [a, b, c] = start();
+    let data = allocate(4);
     launch("fill", 1, a, &[data, 0]);
     order(a, b);
     order(b, c);
@@ -250,7 +265,8 @@ fn events_and_the_host_order_reuse() {
 }
 
 fn interleaved_bytes_do_not_conflict() {
-    let (streams, out) = (start::<3>(), allocate(96));
+    let streams = start::<3>();
+    let out = allocate(96);
     for (index, stream) in (0..).zip(streams) {
         launch("fill_bytes", 32, stream, &[out + index, 3, index]);
     }
@@ -259,7 +275,8 @@ fn interleaved_bytes_do_not_conflict() {
 }
 
 fn atomics_commute() {
-    let (streams, word) = (start::<3>(), upload(&[0u32]));
+    let streams = start::<3>();
+    let word = upload(&[0u32]);
     for (value, stream) in [4, 9, 2].into_iter().zip(streams) {
         launch("raise", 32, stream, &[word, value]);
     }
@@ -269,7 +286,8 @@ fn atomics_commute() {
 
 fn long_histories_of_large_allocations() {
     let [a, b] = start();
-    let (small, far) = (allocate(8), allocate(1 << 30) + (1 << 30) - 4);
+    let small = allocate(8);
+    let far = allocate(1 << 30) + (1 << 30) - 4;
     launch("fill", 1, a, &[small, 0]);
     let increment = kernel("faults", "increment");
     for _ in 0..1000 {

@@ -44,7 +44,8 @@ pub fn instantiate(graph: CUgraph) -> CUgraphExec {
 }
 
 fn capture_keeps_order_and_concurrency() {
-    let ([main, side], data) = (start(), upload(&[0u32; 4]));
+    let [main, side] = start();
+    let data = upload(&[0u32; 4]);
     let graph = capture(main, || {
         launch("increment", 1, main, &[data, data]);
         order(main, side);
@@ -55,8 +56,10 @@ fn capture_keeps_order_and_concurrency() {
     });
     assert_eq!(download::<u32>(main, data, 4), [0; 4]);
 
-    let (mut nodes, mut from, mut to, mut count) =
-        ([null_mut(); 5], [null_mut(); 4], [null_mut(); 4], 5);
+    let mut nodes = [null_mut(); 5];
+    let mut from = [null_mut(); 4];
+    let mut to = [null_mut(); 4];
+    let mut count = 5;
     ok!(cuGraphGetNodes(graph, nodes.as_mut_ptr(), &mut count));
     assert_eq!((count, nodes[4]), (4, null_mut()));
     ok!(cuGraphGetEdges(graph, from.as_mut_ptr(), to.as_mut_ptr(), &mut count));
@@ -84,7 +87,8 @@ fn capture_keeps_order_and_concurrency() {
 }
 
 fn a_missing_edge() {
-    let ([main, side], data) = (start(), upload(&[0u32; 2]));
+    let [main, side] = start();
+    let data = upload(&[0u32; 2]);
     let executable = instantiate(capture(main, || {
         order(main, side);
         launch("fill", 1, main, &[data, 1]);
@@ -96,7 +100,8 @@ fn a_missing_edge() {
 }
 
 fn launch_after_free() {
-    let ([stream], data) = (start(), allocate(4));
+    let [stream] = start();
+    let data = allocate(4);
     let executable = instantiate(capture(stream, || ok!(cuMemsetD8Async(data, 0, 4, stream))));
     ok!(cuMemFree_v2(data));
     ok!(cuGraphLaunch(executable, stream));
@@ -104,8 +109,10 @@ fn launch_after_free() {
 }
 
 fn what_invalidates_a_capture() {
-    let ([main, side], data) = (start(), allocate(4));
-    let (outside, executable) = (record(side), instantiate(capture(main, || {})));
+    let [main, side] = start();
+    let data = allocate(4);
+    let outside = record(side);
+    let executable = instantiate(capture(main, || {}));
     let merge = || {
         ok!(cuStreamBeginCapture_v2(side, RELAXED));
         let result = status!(cuStreamWaitEvent(main, record(side), 0));
@@ -136,7 +143,8 @@ fn what_invalidates_a_capture() {
 }
 
 fn where_a_capture_ends() {
-    let ([main, side], data) = (start(), allocate(4));
+    let [main, side] = start();
+    let data = allocate(4);
     assert_eq!(end(main), Err(CUDA_ERROR_ILLEGAL_STATE));
     assert_eq!(
         status!(cuStreamBeginCapture_v2(null_mut(), GLOBAL)),
@@ -182,7 +190,9 @@ fn capture_modes() {
 }
 
 fn explicit_nodes() {
-    let (context, stream, data) = (open(0), stream(), allocate(16));
+    let context = open(0);
+    let stream = stream();
+    let data = allocate(16);
     let graph = make!(cuGraphCreate(0));
     let memset = CUDA_MEMSET_NODE_PARAMS {
         dst: data,

@@ -92,7 +92,8 @@ fn main() -> ExitCode {
         let variable = format!("STREAMLOOM_TEST_NVRTC{version}");
         let wheel = std::env::var_os(&variable).map(PathBuf::from);
         assert!(wheel.is_some() || !required, "{variable} is not set");
-        let (absent, images) = (wheel.is_none(), folder.path().join(version.to_string()));
+        let absent = wheel.is_none();
+        let images = folder.path().join(version.to_string());
         let images = Arc::new(std::sync::LazyLock::new(move || {
             nvrtc::compile_kernels(&wheel.expect(&variable), version, &images);
             images

@@ -39,7 +39,8 @@ pub fn compile_kernels(wheel: &Path, version: u32, into: &Path) {
     }
     type Texts = *const *const c_char;
     for (name, source) in SOURCES {
-        let (source, mut program) = (CString::new(source).unwrap(), null_mut());
+        let source = CString::new(source).unwrap();
+        let mut program = null_mut();
         nvrtc!("nvrtcCreateProgram", &mut program => *mut *mut c_void, source.as_ptr() => *const c_char,
             null() => *const c_char, 0 => i32, null() => Texts, null() => Texts);
         let options = [c"-arch=sm_90".as_ptr()];

@@ -39,11 +39,14 @@ pub fn check<T: Pod + Debug, const ROWS: usize>(
     expected: impl Fn(T, T) -> [T; ROWS],
     same: impl Fn(T, T) -> bool,
 ) {
-    let ([stream], (module, name)) = (start(), path.split_once("::").unwrap());
+    let [stream] = start();
+    let (module, name) = path.split_once("::").unwrap();
     let (a, b): (Vec<T>, Vec<T>) =
         values.iter().flat_map(|&x| values.iter().map(move |&y| (x, y))).unzip();
-    let (n, out) = (a.len(), allocate(ROWS * size_of_val(&a[..])));
-    let (grid, arguments) = ([n.div_ceil(96) as u32, 1], [upload(&a), upload(&b), out, n as u64]);
+    let n = a.len();
+    let out = allocate(ROWS * size_of_val(&a[..]));
+    let grid = [n.div_ceil(96) as u32, 1];
+    let arguments = [upload(&a), upload(&b), out, n as u64];
     assert_eq!(try_launch(kernel(module, name), grid, 96, 0, stream, &arguments), CUDA_SUCCESS);
     let actual: Vec<T> = download(stream, out, ROWS * n);
     for (i, (&x, &y)) in a.iter().zip(&b).enumerate() {
@@ -82,7 +85,8 @@ fn identical(a: f32, b: f32) -> bool {
 
 fn library_functions() {
     let expected = |x: f32, y: f32| {
-        let (x, y) = (f64::from(x), f64::from(y));
+        let x = f64::from(x);
+        let y = f64::from(y);
         let first = [x.exp(), x.ln(), x.tanh(), libm::erf(x), x.powf(y), x.sin(), x.cos()];
         let second = [x.tan(), x.ln_1p(), x.exp_m1(), x.atan(), x.sqrt().recip(), x.exp2()];
         std::array::from_fn::<_, 13, _>(|row| [&first[..], &second].concat()[row] as f32)
@@ -184,8 +188,9 @@ fn integers() {
 
 fn bools() {
     let [stream] = start();
-    let (a, b, out) =
-        (upload(&[0u8, 1, 1, 0, 1]), upload(&[200u8, 201, 100, 3, 130]), allocate(10));
+    let a = upload(&[0u8, 1, 1, 0, 1]);
+    let b = upload(&[200u8, 201, 100, 3, 130]);
+    let out = allocate(10);
     assert_eq!(
         try_launch(kernel("arithmetic", "bools"), [1, 1], 8, 0, stream, &[a, b, out, 5]),
         CUDA_SUCCESS

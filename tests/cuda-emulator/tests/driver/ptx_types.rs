@@ -102,7 +102,8 @@ fn calls() {
     // The sum, the two parts, and how often the counter is bumped.
     let split = |x: i32| if x & 2 == 0 { [x + 1, x, -x, (x & 1) + 1] } else { [0, 1, 2, x & 1] };
     let expected = |x: i32, y: i32| {
-        let (first, second) = (split(x), split(if y > 4 { y } else { x }));
+        let first = split(x);
+        let second = split(if y > 4 { y } else { x });
         [first[0], first[1], second[2], first[3] + if y > 4 { second[3] } else { 0 }]
     };
     check("types::calls", &Vec::from_iter(0..12), expected, |a, b| a == b);
@@ -110,8 +111,10 @@ fn calls() {
 
 fn carries() {
     let expected = |x: u32, y: u32| {
-        let (x, y) = (i128::from(x), i128::from(y));
-        let (forth, back) = (x << 32 | y, y << 32 | x);
+        let x = i128::from(x);
+        let y = i128::from(y);
+        let forth = x << 32 | y;
+        let back = y << 32 | x;
         let sums = [forth + back, back - forth, x * y + back];
         std::array::from_fn::<_, 9, _>(|row| (sums[row / 3] >> (32 * (row % 3))) as u32)
     };

@@ -28,7 +28,8 @@ pub fn cases() -> Vec<Case> {
 
 fn each_thread_has_its_own_context() {
     assert_eq!(status!(cuDeviceGetCount(&mut 0)), CUDA_ERROR_NOT_INITIALIZED);
-    let (first, second) = (open(0), open(1));
+    let first = open(0);
+    let second = open(1);
     let elsewhere = std::thread::spawn(|| status!(cuMemAlloc_v2(&mut 0, 4)));
     assert_eq!(elsewhere.join().unwrap(), CUDA_ERROR_INVALID_CONTEXT);
     ok!(cuCtxPushCurrent_v2(first));
@@ -37,13 +38,16 @@ fn each_thread_has_its_own_context() {
 }
 
 fn private_tables_are_refused_without_a_fault() {
-    let (mut table, id) = (std::ptr::dangling(), CUuuid { bytes: [1; 16] });
+    let mut table = std::ptr::dangling();
+    let id = CUuuid { bytes: [1; 16] };
     assert_eq!(status!(cuGetExportTable(&mut table, &id)), CUDA_ERROR_NOT_SUPPORTED);
     assert!(table.is_null());
 }
 
 fn handles_belong_to_one_context() {
-    let ([home], fill, out) = (start(), kernel("faults", "fill"), allocate(4));
+    let [home] = start();
+    let fill = kernel("faults", "fill");
+    let out = allocate(4);
     let event = record(home);
     open(1);
     let away = stream();
@@ -65,7 +69,8 @@ fn the_last_release_destroys_a_context() {
 }
 
 fn launch_limits() {
-    let ([stream], out) = (start(), allocate(4096));
+    let [stream] = start();
+    let out = allocate(4096);
     let [fill, bounded] = ["fill", "bounded"].map(|name| kernel("faults", name));
     for (function, grid, threads, shared, expected) in [
         (fill, [1, 1], 1024, 48 << 10, CUDA_SUCCESS),
@@ -88,7 +93,9 @@ fn launch_limits() {
 }
 
 fn copies_and_memsets_check_their_ranges() {
-    let ([stream], a, b) = (start(), allocate(16), allocate(8));
+    let [stream] = start();
+    let a = allocate(16);
+    let b = allocate(8);
     for refused in [
         status!(cuMemAlloc_v2(&mut 0, 0)),
         status!(cuMemFree_v2(a + 4)),
@@ -106,13 +113,16 @@ fn copies_and_memsets_check_their_ranges() {
 }
 
 fn pinned_copies_are_late_and_pageable_ones_staged() {
-    let ([stream], out) = (start(), allocate(8));
-    let (pinned, mut pageable): (*mut _, u32) = (make!(cuMemHostAlloc(4, 0)), 0);
+    let [stream] = start();
+    let out = allocate(8);
+    let pinned: *mut _ = make!(cuMemHostAlloc(4, 0));
+    let mut pageable: u32 = 0;
     let set = |places: [*mut u32; 2], value| {
         // SAFETY: both are live words, and the gate holds back the copy that reads one.
         places.into_iter().for_each(|place| unsafe { place.write(value) });
     };
-    let (places, gate) = ([pinned.cast(), &raw mut pageable], gate(stream));
+    let places = [pinned.cast(), &raw mut pageable];
+    let gate = gate(stream);
     set(places, 1);
     ok!(cuMemcpyHtoDAsync_v2(out, pinned, 4, stream));
     ok!(cuMemcpyHtoDAsync_v2(out + 4, places[1].cast(), 4, stream));
@@ -122,8 +132,11 @@ fn pinned_copies_are_late_and_pageable_ones_staged() {
 }
 
 fn peer_copies() {
-    let (first, from) = (open(0), upload(&[5u32, 6]));
-    let (second, to, stream) = (open(1), allocate(8), stream());
+    let first = open(0);
+    let from = upload(&[5u32, 6]);
+    let second = open(1);
+    let to = allocate(8);
+    let stream = stream();
     assert_eq!(
         status!(cuMemcpyPeerAsync(to, first, from, second, 8, stream)),
         CUDA_ERROR_INVALID_VALUE
@@ -134,7 +147,8 @@ fn peer_copies() {
 
 fn events() {
     let [slow, waiter, idle] = start();
-    let (untimed, begin) = (make!(cuEventCreate(2)), record(slow));
+    let untimed = make!(cuEventCreate(2));
+    let begin = record(slow);
     ok!(cuEventQuery(untimed));
     let gate = gate(slow);
     let end = record(slow);
@@ -155,7 +169,9 @@ fn events() {
 }
 
 fn the_legacy_stream_orders_blocking_streams() {
-    let ([free], blocking, data) = (start(), make!(cuStreamCreate(0)), allocate(4));
+    let [free] = start();
+    let blocking = make!(cuStreamCreate(0));
+    let data = allocate(4);
     let gate = gate(null_mut());
     launch("fill", 1, null_mut(), &[data, 1]);
     launch("increment", 1, blocking, &[data, data]);
@@ -171,7 +187,8 @@ fn seeds_give_different_legal_orders() {
     let mut orders = BTreeSet::new();
     for seed in 0..20 {
         emulator().set_seed(seed);
-        let (log, gate) = (Arc::new(Mutex::new(String::new())), gate(a));
+        let log = Arc::new(Mutex::new(String::new()));
+        let gate = gate(a);
         order(a, b);
         for (stream, letter) in [(a, 'a'), (a, 'b'), (b, 'X'), (b, 'Y')] {
             let log = log.clone();
@@ -210,10 +227,10 @@ fn cudarc_runs_unchanged() {
         assert_eq!(context.compute_capability().unwrap(), (9, 0));
         let text = String::from_utf8(image("faults.PTX")).unwrap();
         let module = context.load_module(text.trim_end_matches('\0').into()).unwrap();
-        let (increment, stream) =
-            (module.load_function("increment").unwrap(), context.new_stream().unwrap());
-        let (input, mut output) =
-            (stream.clone_htod(&[4u32; 1024]).unwrap(), stream.alloc_zeros::<u32>(1024).unwrap());
+        let increment = module.load_function("increment").unwrap();
+        let stream = context.new_stream().unwrap();
+        let input = stream.clone_htod(&[4u32; 1024]).unwrap();
+        let mut output = stream.alloc_zeros::<u32>(1024).unwrap();
         let mut launch = stream.launch_builder(&increment);
         // SAFETY: each of the 1,024 threads takes one element.
         unsafe { launch.arg(&input).arg(&mut output).launch(LaunchConfig::for_num_elems(1024)) }

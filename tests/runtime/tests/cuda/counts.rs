@@ -71,7 +71,8 @@ fn check(
 fn linear(g: &mut Builder, x: Value, [k, n]: [usize; 2], turned: bool) -> Built {
     let weights = g.constant(seeded(&if turned { [n, k] } else { [k, n] }, 2))?;
     let weights = if turned { g.transpose(weights, &[1, 0])? } else { weights };
-    let (y, bias) = (g.matmul(x, weights)?, g.constant(seeded(&[n], 3))?);
+    let y = g.matmul(x, weights)?;
+    let bias = g.constant(seeded(&[n], 3))?;
     g.map([y, bias], |[y, bias]| y + bias)
 }
 

@@ -92,7 +92,8 @@ pub fn each_call_loses_the_device(emulator: &Emulator) -> Outcome {
 }
 
 pub fn each_call_fails_while_listeners_hear_kernels(emulator: &Emulator) -> Outcome {
-    let (mut rig, log) = (Rig::new(Streams::Full), Arc::new(Log::default()));
+    let mut rig = Rig::new(Streams::Full);
+    let log = Arc::new(Log::default());
     rig.config.listeners.push(log.clone());
     let check = |life: &Life| {
         for (heard, result) in log.take().iter().zip(&life.results) {

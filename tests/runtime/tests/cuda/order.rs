@@ -66,7 +66,8 @@ pub fn a_missing_wait_is_caught_when_replayed(emulator: &Emulator) -> Outcome {
     for (seed, removal) in (0..).zip(removals()?) {
         emulator.set_seed(seed);
         let session = load(&Rig { before_recording: Some(removal), ..in_turn() })?;
-        let (first, second) = (answer(&session, 0)?, answer(&session, 0));
+        let first = answer(&session, 0)?;
+        let second = answer(&session, 0);
         // Without the wait, a stream may not rejoin the capture, which the driver refuses.
         if session.stats().failed_recordings == 1 {
             assert!(second? == first);
@@ -84,7 +85,8 @@ pub fn a_missing_wait_is_caught_when_replayed(emulator: &Emulator) -> Outcome {
 /// The kind of each command that does work, in the order of issue, and those that must precede it.
 fn work(program: &Program) -> Outcome<Vec<(NodeKind, HashSet<usize>)>> {
     let mut over = vec![HashSet::new(); program.streams.len()];
-    let (mut events, mut work) = (HashMap::new(), Vec::new());
+    let mut events = HashMap::new();
+    let mut work = Vec::new();
     for position in program.issue_order()? {
         let over = &mut over[position.stream.index()];
         let kind = match program.command(position) {
@@ -111,8 +113,8 @@ pub fn a_graph_has_the_order_and_concurrency_of_its_plan(emulator: &Emulator) ->
     for (rig, is_concurrent) in [(one, false), (four, true), (full, true), (in_turn(), true)] {
         let session = load(&rig)?;
         assert!(answer(&session, 0)? == answer(&session, 0)?);
-        let (graph, work) =
-            (emulator.last_graph().ok_or("no graph")?, work(plan(&session)?.program())?);
+        let graph = emulator.last_graph().ok_or("no graph")?;
+        let work = work(plan(&session)?.program())?;
         assert!(graph.nodes.iter().map(|node| node.kind).eq(work.iter().map(|it| it.0)));
         for (second, (_, before)) in work.iter().enumerate() {
             let ordered =

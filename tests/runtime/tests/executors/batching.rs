@@ -53,7 +53,8 @@ fn minilm(backend: Backend) -> Outcome {
 }
 
 fn part_batches(backend: Backend) -> Outcome {
-    let (session, x) = (Squares.open(backend)?, ids(1, 3, 0));
+    let session = Squares.open(backend)?;
+    let x = ids(1, 3, 0);
     let queue = session.queue().batching(8, Duration::from_millis(2)).start()?;
     Squares.check(&x, queue.enqueue(request(&x))?.wait());
 
@@ -113,13 +114,15 @@ fn window(size: u32) -> [Window; 1] {
 const GRAPHS: &[(&str, Option<&str>, Build)] = &[
     ("a row's maximum", None, |g, x, _| g.reduce(x, Reduction::Max, &[1])),
     ("rows merged and split", None, |g, x, rows| {
-        let (tall, w) = (g.reshape(x, [&rows * 2, 2.into()])?, g.constant(seeded(&[2, 3], 1))?);
+        let tall = g.reshape(x, [&rows * 2, 2.into()])?;
+        let w = g.constant(seeded(&[2, 3], 1))?;
         let y = g.matmul(tall, w)?;
         g.reshape(y, [rows, 6.into()])
     }),
     ("two output rows for each", None, |g, x, rows| g.reshape(x, [rows * 2, 2.into()])),
     ("rows as columns", None, |g, x, _| {
-        let (columns, w) = (g.transpose(x, &[1, 0])?, g.constant(seeded(&[3, 4], 1))?);
+        let columns = g.transpose(x, &[1, 0])?;
+        let w = g.constant(seeded(&[3, 4], 1))?;
         let y = g.matmul(w, columns)?;
         g.transpose(y, &[1, 0])
     }),
@@ -128,8 +131,8 @@ const GRAPHS: &[(&str, Option<&str>, Build)] = &[
         g.concat(&[backwards, x], 1)
     }),
     ("a convolution and a pool", None, |g, x, rows| {
-        let (x, w) =
-            (g.reshape(x, [rows, 1.into(), 4.into()])?, g.constant(seeded(&[2, 1, 2], 1))?);
+        let x = g.reshape(x, [rows, 1.into(), 4.into()])?;
+        let w = g.constant(seeded(&[2, 1, 2], 1))?;
         let y = g.conv(x, w, 1, &window(2))?;
         g.pool(y, Reduction::Max, &window(2))
     }),
@@ -190,7 +193,8 @@ fn rows(backend: Backend, refusal: Option<&str>, build: Build) -> Outcome {
         );
         return Ok(());
     }
-    let (queue, inputs) = (queue?, [2, 1, 3].map(|rows| [("x", seeded(&[rows, 4], rows as u64))]));
+    let queue = queue?;
+    let inputs = [2, 1, 3].map(|rows| [("x", seeded(&[rows, 4], rows as u64))]);
     let tickets = inputs.clone().map(|it| queue.enqueue(Request::new(it)).unwrap());
     for (input, ticket) in inputs.into_iter().zip(tickets) {
         check_close("y", &ticket.wait()?["y"], &session.run(input)?["y"], 1e-6)?;

@@ -41,7 +41,8 @@ pub fn play_child() -> Option<ExitCode> {
 }
 
 fn exit(backend: Backend) -> Outcome {
-    let (queue, x) = (Squares.open(backend)?.queue().start()?, ids(2, 3, 0));
+    let queue = Squares.open(backend)?.queue().start()?;
+    let x = ids(2, 3, 0);
     let mut tickets: Vec<_> = (0..200).map(|_| queue.enqueue(request(&x)).unwrap()).collect();
     Squares.check(&x, tickets.swap_remove(20).wait());
     std::mem::forget(queue);
@@ -49,7 +50,8 @@ fn exit(backend: Backend) -> Outcome {
 }
 
 fn heap(backend: Backend) -> Outcome {
-    let (session, x) = (Squares.open(backend)?, ids(1, 3, 0));
+    let session = Squares.open(backend)?;
+    let x = ids(1, 3, 0);
     let queue = session.queue().workers(1, 1, 1).batching(2, FOREVER).start()?;
     let waves = |count: usize| {
         for _ in 0..count {
@@ -62,7 +64,8 @@ fn heap(backend: Backend) -> Outcome {
         }
         LIVE.load(Relaxed)
     };
-    let (before, after) = (waves(400), waves(2000));
+    let before = waves(400);
+    let after = waves(2000);
     assert!(
         after < before + 40_000,
         "10,000 requests took the heap from {before} to {after} bytes"

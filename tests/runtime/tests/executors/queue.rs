@@ -45,9 +45,11 @@ fn future(backend: Backend) -> Outcome {
         }
     }
 
-    let ((session, gate), x) = (Squares.gated(backend)?, ids(2, 3, 1));
+    let (session, gate) = Squares.gated(backend)?;
+    let x = ids(2, 3, 1);
     let queue = session.queue().start()?;
-    let (mut ticket, (send, woken)) = (pin!(queue.enqueue(request(&x))?), mpsc::channel());
+    let mut ticket = pin!(queue.enqueue(request(&x))?);
+    let (send, woken) = mpsc::channel();
     let mut poll = |waker: &Waker| ticket.as_mut().poll(&mut Context::from_waker(waker));
     assert!(poll(Waker::noop()).is_pending() && poll(&Arc::new(Signal(send)).into()).is_pending());
     gate.open();
@@ -58,7 +60,8 @@ fn future(backend: Backend) -> Outcome {
 }
 
 fn listener(backend: Backend) -> Outcome {
-    let (session, (send, heard)) = (Squares.open(backend)?, mpsc::channel());
+    let session = Squares.open(backend)?;
+    let (send, heard) = mpsc::channel();
     let queue = session.queue().listener(7, move |model, id, answer| {
         send.send((model, id, answer)).unwrap();
         assert_ne!(id, 3, "this panic must harm no other request");
@@ -79,14 +82,16 @@ fn listener(backend: Backend) -> Outcome {
 }
 
 fn reentrant_listener(backend: Backend) -> Outcome {
-    let (owner, (send, done)) = (Arc::new(Mutex::new(None::<Queue>)), mpsc::channel());
+    let owner = Arc::new(Mutex::new(None::<Queue>));
+    let (send, done) = mpsc::channel();
     let same = owner.clone();
     let builder = Squares.open(backend)?.queue().workers(1, 1, 1).capacity(1);
     let builder = builder.listener(0, move |_, _, _| {
         let queue = same.lock().unwrap().take().unwrap();
         // The only run worker is this thread, so the first stays in the queue until it is waited for.
         let ticket = queue.enqueue(request(&ids(1, 2, 5))).unwrap();
-        let (second, answer) = (queue.enqueue(request(&ids(1, 2, 5))).err(), ticket.wait());
+        let second = queue.enqueue(request(&ids(1, 2, 5))).err();
+        let answer = ticket.wait();
         queue.stop(Stop::Drain);
         drop(queue);
         send.send((second, answer)).unwrap();
@@ -99,7 +104,8 @@ fn reentrant_listener(backend: Backend) -> Outcome {
 }
 
 fn cancel_and_expire(backend: Backend) -> Outcome {
-    let ((session, gate), x) = (Squares.gated(backend)?, ids(1, 4, 0));
+    let (session, gate) = Squares.gated(backend)?;
+    let x = ids(1, 4, 0);
     let queue = session.queue().workers(1, 1, 1).capacity(2).start()?;
     let soon = || request(&x).deadline(Instant::now() + Duration::from_millis(5));
     let running = queue.enqueue(request(&x))?;
@@ -119,7 +125,8 @@ fn cancel_and_expire(backend: Backend) -> Outcome {
 
 fn bad_options(backend: Backend) -> Outcome {
     let session = Squares.open(backend)?;
-    let (low, high) = (0, 9);
+    let low = 0;
+    let high = 9;
     for (builder, message) in [
         (session.queue().capacity(0), "at least 1"),
         (session.queue().workers(1, 0, 1), "at least 1"),
@@ -157,7 +164,8 @@ fn slow_to_plan(
     model: Model,
     backend: Backend,
 ) -> Outcome<(Session, Arc<Gate>, mpsc::Receiver<String>)> {
-    let (gate, (send, planners)) = (Arc::new(Gate::default()), mpsc::channel());
+    let gate = Arc::new(Gate::default());
+    let (send, planners) = mpsc::channel();
     let same = gate.clone();
     let streams = Streams::custom(1, move |_| {
         let _ = send.send(thread::current().name().unwrap_or_default().to_owned());
@@ -192,7 +200,8 @@ fn late_shape(backend: Backend) -> Outcome {
 fn planning_is_bounded(backend: Backend) -> Outcome {
     for model in [Squares, NonZero] {
         let (session, gate, _) = slow_to_plan(model, backend)?;
-        let (queue, warm) = (session.queue().workers(1, 1, 1).start()?, ids(1, 1, 1));
+        let queue = session.queue().workers(1, 1, 1).start()?;
+        let warm = ids(1, 1, 1);
         model.check(&warm, queue.enqueue(request(&warm))?.wait());
         gate.close();
         let cold = [2, 3, 4, 5].map(|len| ids(1, len, 1));
@@ -234,7 +243,9 @@ fn overlap(backend: Backend) -> Outcome {
     hold.0.close();
     let session =
         Session::builder().backend(backend).listener(hold.clone()).build(Squares.graph()?)?;
-    let (queue, a, b) = (session.queue().start()?, ids(2, 2, 0), ids(2, 2, 9));
+    let queue = session.queue().start()?;
+    let a = ids(2, 2, 0);
+    let b = ids(2, 2, 9);
     let first = queue.enqueue(request(&a))?;
     hold.0.until_it_holds(1);
     Squares.check(&b, queue.enqueue(request(&b))?.wait());
@@ -245,7 +256,8 @@ fn overlap(backend: Backend) -> Outcome {
 }
 
 fn restart(backend: Backend) -> Outcome {
-    let (queue, x) = (Squares.open(backend)?.queue().start()?, ids(2, 2, 3));
+    let queue = Squares.open(backend)?.queue().start()?;
+    let x = ids(2, 2, 3);
     for (round, how) in [Stop::Drain, Stop::Cancel, Stop::Drain].into_iter().enumerate() {
         queue.stop(how);
         queue.stop(how);
@@ -259,7 +271,8 @@ fn restart(backend: Backend) -> Outcome {
 }
 
 fn stop_full(backend: Backend, how: Stop) -> Outcome {
-    let ((session, gate), x) = (Squares.gated(backend)?, ids(1, 3, 2));
+    let (session, gate) = Squares.gated(backend)?;
+    let x = ids(1, 3, 2);
     let queue = session.queue().workers(1, 1, 1).capacity(4).start()?;
     let mut tickets = vec![queue.enqueue(request(&x))?];
     gate.until_it_holds(1);
@@ -281,13 +294,15 @@ fn stop_full(backend: Backend, how: Stop) -> Outcome {
 }
 
 fn unclaimed(backend: Backend) -> Outcome {
-    let ((session, gate), x) = (Squares.gated(backend)?, ids(3, 2, 1));
+    let (session, gate) = Squares.gated(backend)?;
+    let x = ids(3, 2, 1);
     gate.open();
     let queue = session.queue().capacity(2).start()?;
     let held_by_session: Weak<Gate> = Arc::downgrade(&gate);
     drop((session, gate));
     let send = || (0..6).map(|_| queue.enqueue(request(&x))).collect::<Result<Vec<_>, _>>();
-    let (drained, _) = (send()?, send()?);
+    let drained = send()?;
+    send()?;
     queue.stop(Stop::Drain);
     queue.start();
     let cut_short = send()?;

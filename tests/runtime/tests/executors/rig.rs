@@ -36,8 +36,8 @@ impl Model {
                 g.map([squares, sums], |[square, sum]| square + sum)?
             }
             Self::NonZero => {
-                let (flat, places) =
-                    (g.reshape(squares, [&shape[0] * &shape[1]])?, g.nonzero(ids)?);
+                let flat = g.reshape(squares, [&shape[0] * &shape[1]])?;
+                let places = g.nonzero(ids)?;
                 g.gather(flat, places, 0)?
             }
         };

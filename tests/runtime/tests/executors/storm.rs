@@ -49,7 +49,8 @@ fn storm(backend: Backend) -> Outcome {
     let tally = Tally::default();
     thread::scope(|scope| {
         for seed in 0..THREADS {
-            let (queues, tally) = (&queues, &tally);
+            let queues = &queues;
+            let tally = &tally;
             scope.spawn(move || client(queues, tally, seed as u64, requests));
         }
     });
@@ -86,7 +87,8 @@ fn client(queues: &[Queue; 2], tally: &Tally, seed: u64, requests: usize) {
             queues[1].stop(Stop::Drain);
             queues.iter().for_each(Queue::start);
         }
-        let (which, shape) = (random.usize(..2), [random.usize(1..=2), random.usize(1..=4)]);
+        let which = random.usize(..2);
+        let shape = [random.usize(1..=2), random.usize(1..=4)];
         let mut values: Vec<i32> =
             (0..shape[0] * shape[1]).map(|_| random.i32(-IDS / 2..IDS).max(0)).collect();
         let is_invalid = random.u8(..16) == 0;

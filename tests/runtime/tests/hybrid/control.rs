@@ -25,7 +25,8 @@ fn repeater(name: &str, times: usize) -> Outcome<Graph> {
 
 fn branches(backend: Backend) -> Outcome {
     let session = session(backend, |g| {
-        let (x, limit) = (vector(g, "x", DType::I32)?, scalar(g, "limit", DType::I32)?);
+        let x = vector(g, "x", DType::I32)?;
+        let limit = scalar(g, "limit", DType::I32)?;
         let large = g.map([limit], |[limit]| limit.greater(10))?;
         let y = g.if_else(large, repeater("then", 2)?, repeater("else", 1)?, &[x])?[0];
         Ok(vec![g.map([y], |[y]| y * 10)?])
@@ -44,7 +45,8 @@ fn branches(backend: Backend) -> Outcome {
 
 fn cases(backend: Backend) -> Outcome {
     let session = session(backend, |g| {
-        let (x, index) = (vector(g, "x", DType::I32)?, scalar(g, "index", DType::I64)?);
+        let x = vector(g, "x", DType::I32)?;
+        let index = scalar(g, "index", DType::I64)?;
         let unchanged = graph(|g| Ok(vec![vector(g, "x", DType::I32)?]))?;
         Ok(g.name("pick").case(
             index,
@@ -64,9 +66,11 @@ fn cases(backend: Backend) -> Outcome {
 /// Counts up to `trips`, appending each count to a list and collecting its square.
 fn counter(g: &mut Builder) -> Outcome<Vec<streamloom::graph::Value>> {
     let body = graph(|g| {
-        let (count, seen) = (scalar(g, "count", DType::I32)?, vector(g, "seen", DType::I32)?);
+        let count = scalar(g, "count", DType::I32)?;
+        let seen = vector(g, "seen", DType::I32)?;
         let trips = scalar(g, "trips", DType::I32)?;
-        let (next, item) = (g.map([count], |[count]| count + 1)?, g.reshape(count, [1])?);
+        let next = g.map([count], |[count]| count + 1)?;
+        let item = g.reshape(count, [1])?;
         let goes_on = g.map([next, trips], |[next, trips]| next.less(trips))?;
         Ok(vec![goes_on, next, g.concat(&[seen, item], 0)?, g.map([count], |[x]| x * x)?])
     })?;
@@ -97,8 +101,9 @@ fn endless(backend: Backend) -> Outcome {
 
 fn misfits(_: Backend) -> Outcome {
     let g = &mut Builder::new();
-    let (flag, x, y) =
-        (scalar(g, "flag", DType::Bool)?, vector(g, "x", DType::I32)?, vector(g, "y", DType::F32)?);
+    let flag = scalar(g, "flag", DType::Bool)?;
+    let x = vector(g, "x", DType::I32)?;
+    let y = vector(g, "y", DType::F32)?;
     let flat =
         graph(|g| Ok(vec![(vector(g, "x", DType::I32)?, g.constant(Tensor::scalar(1))?).1]))?;
     assert_fails(g.if_else(flag, repeater("a", 1)?, flat, &[x]), "rank 0 and rank 1");

@@ -39,7 +39,8 @@ fn lengths_level_off(backend: Backend) -> Outcome {
         assert_eq!(session.run([("x", list(7..7 + len))])?["0"], list(0..len));
         halfway = halfway.or((count == 1024).then(|| session.stats()));
     }
-    let (halfway, end) = (halfway.ok_or("there are enough lengths")?, session.stats());
+    let halfway = halfway.ok_or("there are enough lengths")?;
+    let end = session.stats();
     assert_eq!(
         (end.cached_plans, end.compiles, end.frames),
         (halfway.cached_plans, halfway.compiles, 1)
@@ -100,7 +101,8 @@ fn trims(backend: Backend) -> Outcome {
 
 fn a_growing_tensor(backend: Backend) -> Outcome {
     let session = session(backend, |g| {
-        let (x, more) = (vector(g, "x", DType::I32)?, g.constant(list(0..64))?);
+        let x = vector(g, "x", DType::I32)?;
+        let more = g.constant(list(0..64))?;
         Ok(vec![g.concat(&[x, more], 0)?])
     })?;
     let mut x = session.upload(&list(0..0))?;
@@ -124,7 +126,8 @@ fn drops(backend: Backend) -> Outcome {
     for order in [[0, 1, 2], [0, 2, 1], [1, 0, 2], [1, 2, 0], [2, 0, 1], [2, 1, 0]] {
         let session = session(backend, centre)?;
         let tensor = session.upload(&list([3, 4]))?;
-        let (clone, input) = (session.clone(), tensor.clone());
+        let clone = session.clone();
+        let input = tensor.clone();
         let worker = std::thread::spawn(move || clone.call().input("x", input).run());
         let outputs = session.call().input("x", tensor.clone()).keep("0").run()?;
         let mut owned: [Option<Box<dyn Send>>; 3] =
@@ -137,7 +140,8 @@ fn drops(backend: Backend) -> Outcome {
 
 fn int64(backend: Backend) -> Outcome {
     let session = session(backend, |g| {
-        let (x, end) = (vector(g, "x", DType::I64)?, g.input("end", DType::I64, [1])?);
+        let x = vector(g, "x", DType::I64)?;
+        let end = g.input("end", DType::I64, [1])?;
         let end = g.read_ints(end)?.remove(0);
         let tail = g.slice(x, 0, 1, end, 1)?;
         Ok(vec![g.map([tail], |[x]| x * 3 + (1i64 << 40))?])
@@ -151,22 +155,26 @@ fn int64(backend: Backend) -> Outcome {
 /// A map, a gather and a product, each with an operand that takes two bindings.
 fn over_the_binding_limit(backend: Backend) -> Outcome {
     let limit = Session::builder().backend(backend).device_info()?.limits.max_binding;
-    let (width, rows) = (1024, (limit.min(1 << 28) / 4 / 1024) as usize + 1);
+    let width = 1024;
+    let rows = (limit.min(1 << 28) / 4 / 1024) as usize + 1;
     let session = session(backend, |g| {
-        let (x, picks) =
-            (g.input("x", DType::F32, [rows, width])?, g.input("picks", DType::I32, [2])?);
-        let (y, column) = (g.map([x], |[x]| x + 1.0)?, g.constant(seeded(&[width], 1))?);
+        let x = g.input("x", DType::F32, [rows, width])?;
+        let picks = g.input("picks", DType::I32, [2])?;
+        let y = g.map([x], |[x]| x + 1.0)?;
+        let column = g.constant(seeded(&[width], 1))?;
         Ok(vec![y, g.gather(y, picks, 0)?, g.matmul(x, column)?])
     })?;
     let mut x = vec![0.0f32; rows * width];
-    (x[1], x[rows * width - 1]) = (3.0, 5.0);
+    x[1] = 3.0;
+    x[rows * width - 1] = 5.0;
     let outputs =
         session.run([("x", Tensor::new([rows, width], x.clone())?), ("picks", list([-1, 0]))])?;
     assert!(outputs["0"].as_slice::<f32>()?.iter().zip(&x).all(|(y, x)| *y == x + 1.0));
     let picked = outputs["1"].as_slice::<f32>()?;
     assert_eq!((picked[width - 1], picked[width + 1], picked[0]), (6.0, 4.0, 1.0));
-    let (column, mut expected) = (seeded(&[width], 1), vec![0.0; rows]);
-    (expected[0], expected[rows - 1]) =
-        (3.0 * column.as_slice::<f32>()?[1], 5.0 * column.as_slice::<f32>()?[width - 1]);
+    let column = seeded(&[width], 1);
+    let mut expected = vec![0.0; rows];
+    expected[0] = 3.0 * column.as_slice::<f32>()?[1];
+    expected[rows - 1] = 5.0 * column.as_slice::<f32>()?[width - 1];
     check_close("the product", &outputs["2"], &list(expected), 1e-6)
 }

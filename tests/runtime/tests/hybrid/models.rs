@@ -42,7 +42,8 @@ fn generates(backend: Backend) -> Outcome {
             .as_slice::<i64>()
             .map(|it| it.iter().map(|token| *token as u32).collect::<Vec<_>>())
     };
-    let (prompt, expected) = (tokens(0)?, tokens(1)?);
+    let prompt = tokens(0)?;
+    let expected = tokens(1)?;
     let count = if backend == Backend::Cpu || is_full() { expected.len() } else { 4 };
     assert_eq!(
         generate::generate(&session, &prompt, count)?,
@@ -62,7 +63,8 @@ fn over_lengths(
     let builder = Session::builder().backend(backend).kernel_cache(None);
     let single = builder.build(graph.clone())?;
     single.run(inputs(200))?;
-    let (compiles, budget) = (single.stats().compiles, single.stats().device_bytes * 101 / 100);
+    let compiles = single.stats().compiles;
+    let budget = single.stats().device_bytes * 101 / 100;
     drop(single);
 
     let session = builder.memory_budget(budget).build(graph)?;
@@ -108,9 +110,10 @@ fn minilm(backend: Backend) -> Outcome {
 fn attention(backend: Backend) -> Outcome {
     let g = &mut Builder::new();
     let len = g.symbol("len");
-    let (x, weights) =
-        (g.input("x", DType::F32, [len, 8.into()])?, g.constant(seeded(&[8, 8], 1))?);
-    let (queries, keys) = (g.matmul(x, weights)?, g.transpose(x, &[1, 0])?);
+    let x = g.input("x", DType::F32, [len, 8.into()])?;
+    let weights = g.constant(seeded(&[8, 8], 1))?;
+    let queries = g.matmul(x, weights)?;
+    let keys = g.transpose(x, &[1, 0])?;
     let scores = g.matmul(queries, keys)?;
     let powers = g.map([scores], |[x]| x.exp())?;
     let total = g.reduce(powers, Reduction::Sum, &[1])?;

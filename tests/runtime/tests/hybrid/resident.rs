@@ -37,13 +37,15 @@ fn borrowing_is_refused(backend: Backend) -> Outcome {
 }
 
 fn doubler(g: &mut Builder) -> Outcome<Vec<Value>> {
-    let (x, ones) = (vector(g, "x", DType::I32)?, g.constant(list([1, 1]))?);
+    let x = vector(g, "x", DType::I32)?;
+    let ones = g.constant(list([1, 1]))?;
     let ones = g.reduce(ones, streamloom::graph::Reduction::Sum, &[0])?;
     Ok(vec![g.map([x, ones], |[x, two]| x * two)?])
 }
 
 fn replays(backend: Backend) -> Outcome {
-    let (session, other) = (session(backend, doubler)?, session(backend, doubler)?);
+    let other = session(backend, doubler)?;
+    let session = session(backend, doubler)?;
     let mut tensors = vec![session.upload(&list([1, 3]))?];
     for _ in 0..5 {
         let outputs =
@@ -80,7 +82,8 @@ fn replays(backend: Backend) -> Outcome {
 fn any_output(backend: Backend) -> Outcome {
     let session = session(backend, |g| {
         let x = vector(g, "x", DType::I32)?;
-        let (odd, head) = (g.map([x], |[x]| (x - x / 2 * 2).equal(1))?, g.slice(x, 0, 0, 1, 1)?);
+        let odd = g.map([x], |[x]| (x - x / 2 * 2).equal(1))?;
+        let head = g.slice(x, 0, 0, 1, 1)?;
         Ok(vec![x, g.constant(list([7.0f32, 8.0]))?, odd, odd, head])
     })?;
     for (len, from_device) in [(3, false), (3, true), (0, true), (5, true)] {
@@ -146,9 +149,11 @@ fn allocator<D: Device>(backend: Backend, device: D) -> Outcome {
 
 /// A second session stands for the caller's program, which owns the memory.
 fn own_pointers(backend: Backend) -> Outcome {
-    let (program, session) = (session(backend, doubler)?, session(backend, doubler)?);
+    let program = session(backend, doubler)?;
+    let session = session(backend, doubler)?;
     for round in 0..3 {
-        let (x, y) = (program.upload(&list([round, 10]))?, program.upload(&list([0, 0]))?);
+        let x = program.upload(&list([round, 10]))?;
+        let y = program.upload(&list([0, 0]))?;
         // SAFETY: `x` and `y` outlive the borrows, nothing else uses them meanwhile, and 0 is the default stream.
         unsafe {
             let [from, to] =

@@ -30,7 +30,8 @@ fn nonzero_feeds_a_gather(backend: Backend) -> Outcome {
     let keeps: [fn(i32) -> bool; 4] = [|_| false, |at| at == 2, |_| true, |at| at % 3 == 1];
     for (len, keep) in [0, 1, 5, 300].into_iter().flat_map(|len| keeps.map(|keep| (len, keep))) {
         let x = list((0..len).map(|at| if keep(at) { at as f32 + 1.0 } else { -1.0 }));
-        let (outputs, kept) = (session.run([("x", x)])?, (0..len).filter(|at| keep(*at)));
+        let outputs = session.run([("x", x)])?;
+        let kept = (0..len).filter(|at| keep(*at));
         assert_eq!(outputs["0"], list(kept.clone()));
         assert_eq!(outputs["1"], list(kept.clone().map(|at| 2.0 * (at as f32 + 1.0))));
         assert_eq!(outputs["2"].as_slice::<f32>()?, [kept.map(|at| at as f32 + 1.0).sum::<f32>()]);
@@ -56,7 +57,8 @@ fn static_stretches_keep_their_plans(backend: Backend) -> Outcome {
 
 fn a_shape_from_an_input(backend: Backend) -> Outcome {
     let session = session(backend, |g| {
-        let (x, shape) = (vector(g, "x", DType::I32)?, g.input("shape", DType::I64, [2])?);
+        let x = vector(g, "x", DType::I32)?;
+        let shape = g.input("shape", DType::I64, [2])?;
         let shape = g.read_ints(shape)?;
         let matrix = g.name("fold").reshape(x, shape)?;
         Ok(vec![g.transpose(matrix, &[1, 0])?])
@@ -92,8 +94,8 @@ fn sorting(backend: Backend) -> Outcome {
         let wide = g.map([x], |[x]| x.cast(DType::I64) * (1i64 << 33))?;
         Ok(vec![g.argsort(x, false)?, g.argsort(x, true)?, g.argsort(wide, false)?])
     })?;
-    let (mut rng, choices) =
-        (fastrand::Rng::with_seed(3), [f32::NAN, -f32::NAN, 0.0, -0.0, 1.0, -7.0, 2.5, -2.5]);
+    let mut rng = fastrand::Rng::with_seed(3);
+    let choices = [f32::NAN, -f32::NAN, 0.0, -0.0, 1.0, -7.0, 2.5, -2.5];
     for len in [1, 2, 3, 8, 9, 257] {
         let x: Vec<f32> = (0..3 * len).map(|_| choices[rng.usize(..choices.len())]).collect();
         let outputs = session.run([("x", Tensor::new([3, len], x.clone())?)])?;

@@ -17,7 +17,8 @@ pub const TESTS: &[Test] = &[
 
 fn counts_runs(backend: Backend) -> Outcome {
     let session = session(backend, |g| {
-        let (x, total) = (g.input("x", DType::F32, [3])?, g.variable("total", list([0.0f32; 3]))?);
+        let x = g.input("x", DType::F32, [3])?;
+        let total = g.variable("total", list([0.0f32; 3]))?;
         let next = g.map([total, x], |[total, x]| total + x)?;
         g.assign(total, next)?;
         Ok(vec![next, g.step_counter("step")?])
@@ -107,7 +108,8 @@ fn threads(backend: Backend) -> Outcome {
 
 fn swap(backend: Backend) -> Outcome {
     let session = session(backend, |g| {
-        let (a, b) = (g.variable("a", list([1, 2]))?, g.variable("b", list([3, 4]))?);
+        let a = g.variable("a", list([1, 2]))?;
+        let b = g.variable("b", list([3, 4]))?;
         let reversed = g.slice(a, 0, -1, i64::MIN, -1)?;
         g.assign(a, b)?;
         g.assign(b, reversed)?;
@@ -122,7 +124,8 @@ fn swap(backend: Backend) -> Outcome {
 
 fn across_stretches(backend: Backend) -> Outcome {
     let session = session(backend, |g| {
-        let (x, gain) = (vector(g, "x", DType::I32)?, scalar(g, "gain", DType::I32)?);
+        let x = vector(g, "x", DType::I32)?;
+        let gain = scalar(g, "gain", DType::I32)?;
         let floor = g.variable("floor", Tensor::scalar(0))?;
         let above = g.map([x, floor], |[x, floor]| x.greater(floor))?;
         let positions = g.nonzero(above)?;

@@ -26,7 +26,8 @@ pub fn all(described: &Described, device: &DeviceInfo) -> Outcome<Vec<Winners>> 
 
 /// What can be added to `made`, leaving the `settled` choices alone.
 fn picks(kernel: &Tunable, made: &Picks, settled: &[&'static str]) -> Outcome<Vec<Picks>> {
-    let (mut all, mut settled) = (Vec::new(), settled.to_vec());
+    let mut all = Vec::new();
+    let mut settled = settled.to_vec();
     for offer in kernel.offers(made)? {
         if settled.contains(&offer.name) {
             continue;

@@ -103,9 +103,11 @@ impl Array {
 
     /// Python's `start:end:step`.
     pub fn slice(&self, axis: usize, start: i64, end: i64, step: i64) -> Self {
-        let (size, low) = (self.shape[axis] as i64, -i64::from(step < 0));
+        let size = self.shape[axis] as i64;
+        let low = -i64::from(step < 0);
         let place = |at: i64| (if at < 0 { at + size } else { at }).clamp(low, size + low);
-        let (start, end) = (place(start), place(end));
+        let start = place(start);
+        let end = place(end);
         let picks: Vec<i64> = std::iter::successors(Some(start), |at| at.checked_add(step))
             .take_while(|at| if step > 0 { *at < end } else { *at > end })
             .collect();
@@ -174,7 +176,8 @@ impl Array {
     }
 
     pub fn scan(&self, reduction: Reduction, axis: usize) -> Self {
-        let (mut running, step) = (self.clone(), self.shape[axis + 1..].iter().product::<usize>());
+        let mut running = self.clone();
+        let step = self.shape[axis + 1..].iter().product::<usize>();
         for at in (0..self.data.len()).filter(|at| at / step % self.shape[axis] > 0) {
             running.data[at] = self.fold(reduction, vec![running.data[at - step], self.data[at]]);
         }
@@ -182,7 +185,8 @@ impl Array {
     }
 
     pub fn scatter(&self, indices: &Self, updates: &Self, reduction: Option<Reduction>) -> Self {
-        let (mut result, width) = (self.clone(), self.shape[1..].iter().product::<usize>());
+        let mut result = self.clone();
+        let width = self.shape[1..].iter().product::<usize>();
         for (at, update) in updates.data.iter().enumerate() {
             let place =
                 &mut result.data[self.index(0, indices.data[at / width]) * width + at % width];
@@ -195,7 +199,8 @@ impl Array {
         let shape = axes.iter().fold(self.shape.clone(), |shape, axis| with(&shape, *axis, 1));
         let row: Vec<usize> = axes.iter().map(|axis| self.shape[*axis]).collect();
         Self::build(self.dtype, &shape, |at| {
-            let (mut at, mut values) = (at.to_vec(), Vec::new());
+            let mut at = at.to_vec();
+            let mut values = Vec::new();
             each(&row, |column| {
                 axes.iter().zip(column).for_each(|(axis, column)| at[*axis] = *column);
                 values.push(self.at(&at));
@@ -209,7 +214,10 @@ impl Array {
         else {
             return self.vector_product(other);
         };
-        let (batch, m, k, n) = (broadcast_shape([a_batch, b_batch]), *m, *k, *n);
+        let batch = broadcast_shape([a_batch, b_batch]);
+        let m = *m;
+        let k = *k;
+        let n = *n;
         if self.dtype.is_integer() {
             return Self::build(self.dtype, &[&batch[..], &[m, n]].concat(), |at| {
                 let pair = |step| {
@@ -224,11 +232,13 @@ impl Array {
         let dense = |x: &Self, sides: [usize; 2]| -> Vec<f64> {
             x.broadcast(&[&batch[..], &sides].concat()).data.into_iter().map(f64::of).collect()
         };
-        let (a, b) = (dense(self, [m, k]), dense(other, [k, n]));
+        let a = dense(self, [m, k]);
+        let b = dense(other, [k, n]);
         let mut c = vec![0.0; batch.iter().product::<usize>() * m * n];
         for (row, sums) in c.chunks_mut(n.max(1)).enumerate() {
             for step in 0..k {
-                let (a, b) = (a[row * k + step], &b[(row / m * k + step) * n..]);
+                let a = a[row * k + step];
+                let b = &b[(row / m * k + step) * n..];
                 sums.iter_mut().zip(b).for_each(|(sum, b)| *sum += a * b);
             }
         }
@@ -277,9 +287,11 @@ impl Array {
     }
 
     pub fn conv(&self, weights: &Self, groups: usize, slides: &[Slide]) -> Self {
-        let (filters, channels) = (weights.shape[0], weights.shape[1]);
+        let filters = weights.shape[0];
+        let channels = weights.shape[1];
         Self::build(self.dtype, &self.slid_shape(filters, slides), |at| {
-            let (mut pairs, first) = (Vec::new(), at[1] / (filters / groups) * channels);
+            let mut pairs = Vec::new();
+            let first = at[1] / (filters / groups) * channels;
             let mut weight = with(at, 0, at[1]);
             for channel in 0..channels {
                 weight[1] = channel;

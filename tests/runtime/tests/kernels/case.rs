@@ -133,7 +133,8 @@ impl Case {
     pub fn trials(&self) -> Vec<Trial> {
         let variants = VARIANTS.into_iter().filter(|it| (self.applies)(it.1, it.2));
         let make = |(prefix, target, form): (&str, Target, Form)| {
-            let (case, name) = (self.clone(), format!("{prefix}{}", self.name));
+            let case = self.clone();
+            let name = format!("{prefix}{}", self.name);
             let quick = (self.quick)(target) && (target == Target::Cpu || form == Form::Plain);
             when(
                 quick || is_full(),
@@ -147,7 +148,8 @@ impl Case {
         let describe = |round| Twin::describe(form, round, &*self.description);
         let first = describe(0);
         let mut config = Config::default();
-        (config.streams, config.kernel_cache) = (Streams::AtMost(3), None);
+        config.streams = Streams::AtMost(3);
+        config.kernel_cache = None;
         config.precision = self.precision;
         if self.overlaps_launches {
             let builder = streamloom::Session::builder().backend(target.backend());

@@ -48,13 +48,15 @@ impl Target {
 pub type Pose = fn(&mut DeviceInfo);
 
 fn floor(info: &mut DeviceInfo) {
-    let (limits, floor) = (&mut info.limits, DeviceInfo::webgpu().limits);
+    let limits = &mut info.limits;
+    let floor = DeviceInfo::webgpu().limits;
     info.class = DeviceClass::Gpu;
     limits.max_bindings = floor.max_bindings;
     limits.max_grid = floor.max_grid;
     limits.max_block_threads = floor.max_block_threads;
     limits.max_shared_bytes = floor.max_shared_bytes;
-    (limits.compute_units, limits.units_per_kernel) = (floor.compute_units, floor.units_per_kernel);
+    limits.compute_units = floor.compute_units;
+    limits.units_per_kernel = floor.units_per_kernel;
 }
 
 /// A device under another description.

@@ -164,7 +164,8 @@ pub fn map<'t, const N: usize, T: Lane, U: Lane>(
 ) -> Val<'t> {
     let twin = inputs[0].twin;
     let value = twin.builder.borrow_mut().map(inputs.map(|it| it.value), formula).unwrap();
-    let (dtype, shape) = (twin.builder.borrow().dtype(value), inputs.map(Val::shape));
+    let dtype = twin.builder.borrow().dtype(value);
+    let shape = inputs.map(Val::shape);
     let array = Array::build(dtype, &broadcast_shape(shape), |at| {
         reference(inputs.map(|input| T::of(input.array.at(at)))).number()
     });
@@ -208,7 +209,8 @@ impl Val<'_> {
 
     /// The vector of its sizes.
     pub fn sizes(&self) -> Self {
-        let (dims, shape) = (self.dims(), self.shape());
+        let dims = self.dims();
+        let shape = self.shape();
         let array = Array::build(DType::I64, &[shape.len()], |at| Number::Int(shape[at[0]] as i64));
         self.twin.add(array, |g| g.dims(&dims))
     }
@@ -239,7 +241,8 @@ impl Val<'_> {
 
     /// Joins `axis` with the next one.
     pub fn merge(&self, axis: usize) -> Self {
-        let (mut dims, mut shape) = (self.dims(), self.shape().to_vec());
+        let mut dims = self.dims();
+        let mut shape = self.shape().to_vec();
         dims[axis] = dims.remove(axis + 1) * &dims[axis];
         shape[axis] *= shape.remove(axis + 1);
         self.twin.add(self.array.reshape(&shape), |g| g.reshape(self.value, dims))
@@ -247,8 +250,10 @@ impl Val<'_> {
 
     /// Cuts `axis` in two, of which the second has the size `inner`.
     pub fn unmerge(&self, axis: usize, inner: usize) -> Self {
-        let (mut dims, mut shape) = (self.dims(), self.shape().to_vec());
-        (dims[axis], shape[axis]) = (dims[axis].floor_div(inner), shape[axis] / inner);
+        let mut dims = self.dims();
+        let mut shape = self.shape().to_vec();
+        dims[axis] = dims[axis].floor_div(inner);
+        shape[axis] = shape[axis] / inner;
         dims.insert(axis + 1, inner.into());
         shape.insert(axis + 1, inner);
         self.twin.add(self.array.reshape(&shape), |g| g.reshape(self.value, dims))
@@ -256,11 +261,13 @@ impl Val<'_> {
 
     /// Adds an axis before `axis`, along which the elements repeat `count` times.
     pub fn repeat(&self, axis: usize, count: usize) -> Self {
-        let (mut dims, mut shape) = (self.dims(), self.shape().to_vec());
+        let mut dims = self.dims();
+        let mut shape = self.shape().to_vec();
         dims.insert(axis, Dim::ONE);
         shape.insert(axis, 1);
         let once = self.twin.add(self.array.reshape(&shape), |g| g.reshape(self.value, &dims));
-        (dims[axis], shape[axis]) = (count.into(), count);
+        dims[axis] = count.into();
+        shape[axis] = count;
         self.twin.add(once.array.broadcast(&shape), |g| g.broadcast(once.value, &dims))
     }
 
@@ -319,7 +326,8 @@ impl Val<'_> {
     }
 
     pub fn softmax(&self, axes: &[usize]) -> Self {
-        let (x, largest) = (self, self.reduce(Reduction::Max, axes));
+        let x = self;
+        let largest = self.reduce(Reduction::Max, axes);
         let shifted = map!(x, largest => x - largest);
         let powers = map!(shifted => shifted.exp());
         let total = powers.reduce(Reduction::Sum, axes);
@@ -328,7 +336,8 @@ impl Val<'_> {
 
     /// With mean 0 and variance 1 along `axes`.
     pub fn standardize(&self, axes: &[usize]) -> Self {
-        let (x, mean) = (self, self.mean(axes));
+        let x = self;
+        let mean = self.mean(axes);
         let centred = map!(x, mean => x - mean);
         let variance = map!(centred => centred * centred).mean(axes);
         let deviation = map!(variance => (variance + 1e-5).sqrt());

@@ -18,9 +18,11 @@ pub fn trials() -> Vec<Trial> {
 }
 
 fn rows_on_the_host(block: &HostBlock<'_>) {
-    let (row, width) = (block.index()[1], block.int("width") as usize);
+    let row = block.index()[1];
+    let width = block.int("width") as usize;
     let span = row * width..(row + 1) * width;
-    let (x, copy) = (&block.input::<i32>("x")[span.clone()], &block.output("copy")[span.clone()]);
+    let x = &block.input::<i32>("x")[span.clone()];
+    let copy = &block.output("copy")[span.clone()];
     x.iter().zip(copy).for_each(|(x, copy)| copy.set(*x));
     std::thread::yield_now();
     for (to, from) in block.output::<f32>("mirrored")[span].iter().zip(copy.iter().rev()) {
@@ -37,7 +39,8 @@ fn session(backend: Backend) -> Outcome<Session> {
     // SAFETY: each block keeps to its own row, but for the count, which it updates atomically.
     let pack = unsafe { Pack::load_folder(folder)?[0].with_host(rows_on_the_host) };
     let mut g = Builder::new();
-    let (rows, width) = (g.symbol("rows"), g.symbol("width"));
+    let rows = g.symbol("rows");
+    let width = g.symbol("width");
     let x = g.input("x", DType::I32, [rows.clone(), width])?;
     let totals = g.input("totals", DType::I32, [rows])?;
     let first = g.call(&pack, &[x, totals])?;
@@ -58,7 +61,8 @@ fn session(backend: Backend) -> Outcome<Session> {
 
 fn check(session: &Session, [rows, width]: [usize; 2], seed: u64) -> Outcome {
     let ints = |n, seed| Vec::from_iter(numbers(n, seed).into_iter().map(|x| x as i32));
-    let (x, totals) = (ints(rows * width, seed), ints(rows, seed + 1));
+    let x = ints(rows * width, seed);
+    let totals = ints(rows, seed + 1);
     let outputs = session
         .run([("x", Tensor::new([rows, width], x.clone())?), ("totals", vector(&totals))])?;
     let each_row = || (0..rows).map(|row| &x[row * width..][..width]);
@@ -110,7 +114,8 @@ fn aliases(backend: Backend) -> Outcome {
             }",
         )
         .host(|block| {
-            let ([i, ..], x) = (block.index(), block.input::<f32>("x"));
+            let [i, ..] = block.index();
+            let x = block.input::<f32>("x");
             block.output::<f32>("y")[i].update(|y| y + x[x.len() - 1 - i]);
         });
     let pack = Pack::builder("fold")
@@ -120,7 +125,8 @@ fn aliases(backend: Backend) -> Outcome {
     // SAFETY: each block updates its own element of `y`.
     let pack = unsafe { pack.variant(variant).build() }?;
 
-    let (mut g, weights) = (Builder::new(), numbers(50, 7));
+    let mut g = Builder::new();
+    let weights = numbers(50, 7);
     let x = g.input("x", DType::F32, [50])?;
     let doubled = g.map([x], |[x]| x + x)?;
     let folded = g.call(&pack, &[doubled, doubled])?[0];

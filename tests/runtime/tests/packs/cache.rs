@@ -54,7 +54,8 @@ fn entries(folder: &Path) -> Outcome<Vec<PathBuf>> {
 fn many_nodes(backend: Backend) -> Outcome {
     let mut g = Builder::new();
     let n = g.symbol("n");
-    let (x, mut z) = (g.input("x", DType::F32, [&n])?, g.input("y", DType::F32, [&n])?);
+    let x = g.input("x", DType::F32, [&n])?;
+    let mut z = g.input("y", DType::F32, [&n])?;
     for _ in 0..100 {
         z = g.call(&axpy()?, &[x, z])?[0];
     }
@@ -67,7 +68,8 @@ fn many_nodes(backend: Backend) -> Outcome {
 }
 
 fn many_sessions(backend: Backend) -> Outcome {
-    let (folder, total) = (tempfile::tempdir()?, AtomicU64::new(0));
+    let folder = tempfile::tempdir()?;
+    let total = AtomicU64::new(0);
     let sessions = (0..8).map(|_| cached(backend, folder.path())).collect::<Outcome<Vec<_>>>()?;
     on_eight_threads(|thread| {
         check_axpy(&sessions[thread], 300, 1.0)?;
@@ -96,7 +98,8 @@ fn put(value: i32, entry: &'static str) -> Outcome<Pack> {
 }
 
 fn one_name(backend: Backend) -> Outcome {
-    let (mut g, folder) = (Builder::new(), tempfile::tempdir()?);
+    let mut g = Builder::new();
+    let folder = tempfile::tempdir()?;
     for (name, value, entry) in
         [("a", 1, "put"), ("b", 2, "put"), ("c", 2, "negate"), ("d", 1, "put")]
     {
@@ -137,7 +140,8 @@ pub fn as_second_process() -> Option<ExitCode> {
 }
 
 fn second_process(backend: Backend) -> Outcome {
-    let (folder, mut command) = (tempfile::tempdir()?, Command::new(env::current_exe()?));
+    let folder = tempfile::tempdir()?;
+    let mut command = Command::new(env::current_exe()?);
     command.env(CHILD, backend.name()).env("STREAMLOOM_CACHE_DIR", folder.path());
     for expected in [2, 0] {
         let output = command.output()?;

@@ -70,7 +70,8 @@ fn variants(backend: Backend) -> Outcome {
 }
 
 fn bad_shapes(backend: Backend) -> Outcome {
-    let (pack, mut g) = (axpy()?, Builder::new());
+    let pack = axpy()?;
+    let mut g = Builder::new();
     let [four, five] = [g.input("four", DType::F32, [4])?, g.input("five", DType::F32, [5])?];
     let [matrix, ints] =
         [g.input("matrix", DType::F32, [2, 2])?, g.input("ints", DType::I32, [4])?];
@@ -99,7 +100,9 @@ fn missing_dialect(backend: Backend) -> Outcome {
 
 /// Four arms of generated kernel, pack, generated kernel, joined by packs. Views and constants feed them.
 fn streams(backend: Backend) -> Outcome {
-    let (pack, mut g, n) = (axpy()?, Builder::new(), 600);
+    let pack = axpy()?;
+    let mut g = Builder::new();
+    let n = 600;
     let x = g.input("x", DType::F32, [2, n / 2])?;
     let turned = g.transpose(x, &[1, 0])?;
     let flat = g.reshape(turned, &[n.into()])?;

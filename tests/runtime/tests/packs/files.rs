@@ -32,7 +32,8 @@ fn furnish(folder: &Path) -> Outcome<String> {
 
 fn folders() -> Outcome {
     let folder = tempfile::tempdir()?;
-    let (folder, json) = (folder.path(), furnish(folder.path())?);
+    let folder = folder.path();
+    let json = furnish(folder)?;
     refused(load(&folder.join("absent")), "absent: ");
     refused(load(folder), "there is no kernel pack here");
     fs::write(folder.join("a.json"), format!("\u{feff}{}", json.replace('\n', "\r\n")))?;
@@ -61,7 +62,8 @@ fn folders() -> Outcome {
 
 fn inside() -> Outcome {
     let outer = tempfile::tempdir()?;
-    let (folder, outside) = (outer.path().join("pack"), outer.path().join("axpy.cu"));
+    let folder = outer.path().join("pack");
+    let outside = outer.path().join("axpy.cu");
     fs::create_dir(&folder)?;
     furnish(outer.path())?;
     let json = furnish(&folder)?;

@@ -30,7 +30,8 @@ struct Tally {
 
 impl Tally {
     fn enter(&self, frame: Option<u64>) -> Result<(), String> {
-        let (mut open, kind) = (self.open.lock().unwrap(), usize::from(frame.is_some()));
+        let mut open = self.open.lock().unwrap();
+        let kind = usize::from(frame.is_some());
         self.calls.lock().unwrap()[kind] += 1;
         assert!(!open.contains(&frame) && open.contains(&None) == frame.is_some(), "{open:?}");
         if self.failing == Some(kind) {
@@ -74,7 +75,8 @@ impl Hooks for Tally {
 /// A pack for each of `tallies`, and then a gather, which fails on a bad index.
 fn graph(tallies: &[&Arc<Tally>]) -> Outcome<Graph> {
     let mut g = Builder::new();
-    let (x, index) = (g.input("x", DType::F32, [2])?, g.input("index", DType::I32, [1])?);
+    let x = g.input("x", DType::F32, [2])?;
+    let index = g.input("index", DType::I32, [1])?;
     let mut z = x;
     for &tally in tallies {
         z = g.call(&axpy()?.with_hooks(tally.clone()), &[x, z])?[0];
@@ -104,10 +106,8 @@ fn failing_runs(backend: Backend) -> Outcome {
 
 fn failing_prologues(backend: Backend) -> Outcome {
     for failing in [0, 1] {
-        let (first, second) = (
-            Arc::new(Tally::default()),
-            Arc::new(Tally { failing: Some(failing), ..Tally::default() }),
-        );
+        let first = Arc::new(Tally::default());
+        let second = Arc::new(Tally { failing: Some(failing), ..Tally::default() });
         let session = builder(backend).build(graph(&[&first, &second])?);
         refused(session.and_then(|session| run(&session, 0)), "no licence");
         assert_eq!([first.settled(), second.settled()], [[1, failing]; 2]);

@@ -55,7 +55,8 @@ fn ranking(backend: Backend) -> Outcome {
         let y = g.name("after").map([product], |[x]| x + 1.0)?;
         g.output(name, y)?;
     }
-    let (graph, input) = (g.finish(), [("x", Tensor::new([2, 3], vec![1.0_f32; 6])?)]);
+    let graph = g.finish();
+    let input = [("x", Tensor::new([2, 3], vec![1.0_f32; 6])?)];
     let session = builder(backend)
         .provider(Arc::new(Named(&["both"], signer(100, &["m", "n"])?)))
         .provider(Arc::new(Named(&["both", "second"], signer(200, &["m", "n"])?)))

@@ -27,7 +27,9 @@ pub fn axpy() -> Outcome<Pack> {
     // SAFETY: in each version, one thread writes each element of `z`, from those of `x` and `y`.
     Ok(unsafe {
         Pack::load(example_folder().join("axpy.json"))?.with_host(|block| {
-            let (x, y, z) = (block.input::<f32>("x"), block.input::<f32>("y"), block.output("z"));
+            let x = block.input::<f32>("x");
+            let y = block.input::<f32>("y");
+            let z = block.output("z");
             assert_eq!(block.variant() == "axpy_short", block.int("n") <= 32);
             let alpha = block.float("alpha") as f32;
             block.threads(0, z.len()).for_each(|i| z[i].set(alpha * x[i] + y[i]));
@@ -38,7 +40,8 @@ pub fn axpy() -> Outcome<Pack> {
 /// `pack` on the vectors `x` and `y`, whose lengths the graph does not tie together, as `z`.
 pub fn graph_of(pack: &Pack) -> Outcome<Graph> {
     let mut g = Builder::new();
-    let (a, b) = (g.symbol("a"), g.symbol("b"));
+    let a = g.symbol("a");
+    let b = g.symbol("b");
     let inputs = [g.input("x", DType::F32, [a])?, g.input("y", DType::F32, [b])?];
     let z = g.call(pack, &inputs)?[0];
     g.output("z", z)?;
@@ -57,7 +60,8 @@ pub fn vector<T: Element>(values: &[T]) -> Tensor {
 
 /// Checks that `session` gives `z = alpha * x + y` at `n` elements.
 pub fn check_axpy(session: &Session, n: usize, alpha: f32) -> Outcome {
-    let (x, y) = (numbers(n, 1), numbers(n, 2));
+    let x = numbers(n, 1);
+    let y = numbers(n, 2);
     let outputs = session.run([("x", vector(&x)), ("y", vector(&y))])?;
     let expected = x.iter().zip(y).map(|(x, y)| alpha * x + y);
     assert!(outputs["z"].as_slice::<f32>()?.iter().copied().eq(expected), "wrong at {n} elements");
@@ -72,7 +76,8 @@ pub fn refused<T>(outcome: Result<T, impl Display>, expected: &str) {
 
 /// Runs `work` on eight threads at once, each with its number.
 pub fn on_eight_threads(work: impl Fn(usize) -> Outcome + Sync) -> Outcome {
-    let (work, start) = (&work, &std::sync::Barrier::new(8));
+    let work = &work;
+    let start = &std::sync::Barrier::new(8);
     std::thread::scope(|scope| {
         let spawn = |index| {
             scope.spawn(move || {

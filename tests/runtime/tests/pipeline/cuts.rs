@@ -37,7 +37,8 @@ impl Listener for Labels {
 
 /// How many layers each stage has, as seen by ending a run after it.
 fn layers_of_stages(widths: &[usize], stages: &Stages) -> Outcome<Vec<usize>> {
-    let (labels, inputs) = (Arc::new(Labels::default()), [("x", seeded(&[ROWS, widths[0]], 9))]);
+    let labels = Arc::new(Labels::default());
+    let inputs = [("x", seeded(&[ROWS, widths[0]], 9))];
     let builder = Session::builder().backend(Backend::Cpu).threads(1);
     let expected = builder.build(chain(widths)?)?.run(inputs.clone())?;
     let mut pipeline = builder.listener(labels.clone()).pipeline(chain(widths)?, stages)?;
@@ -71,7 +72,8 @@ pub fn stages_are_balanced_by_cost(_: Backend) -> Outcome {
 pub fn a_model_in_three_stages_is_right(backend: Backend) -> Outcome {
     let cases = ["minilm.3x17", "minilm.1x16", "minilm.1x1"].map(Case::read);
     let cases = cases.into_iter().collect::<Outcome<Vec<_>>>()?;
-    let (builder, mut kept) = (Session::builder().backend(backend), Vec::new());
+    let builder = Session::builder().backend(backend);
+    let mut kept = Vec::new();
     let stages = Stages::balanced(3, cases[0].shapes());
     let mut pipeline = builder.pipeline(builder.import(&cases[0].model)?, &stages)?;
     let source = |i: u64| Ok(Some(cases[i as usize % 3].inputs.clone()));
@@ -85,7 +87,8 @@ pub fn what_cannot_work_is_refused(backend: Backend) -> Outcome {
         let error = rig.builder().pipeline(graph, &stages).unwrap_err();
         assert!(error.kind() == kind && error.to_string().contains(text), "{error}");
     };
-    let (graph, shapes) = (chain(&[4; 3])?, [("x", [1, 4])]);
+    let graph = chain(&[4; 3])?;
+    let shapes = [("x", [1, 4])];
     for (stages, text) in [
         (Stages::marked().depth(0), "depth of at least one"),
         (Stages::balanced(0, shapes), "at least one stage"),
@@ -135,8 +138,8 @@ pub fn a_stage_may_hold_a_loop(rig: Rig) -> Outcome {
     let y = g.next_stage().map([seen, trips], |[seen, trips]| seen * trips)?;
     g.output("y", y)?;
 
-    let (mut pipeline, mut kept) =
-        (rig.builder().pipeline(g.finish(), &rig.stages(3))?, Vec::new());
+    let mut pipeline = rig.builder().pipeline(g.finish(), &rig.stages(3))?;
+    let mut kept = Vec::new();
     let source = |i| Ok(Some([("x", Tensor::new([1], vec![i as i32])?)]));
     pipeline.feed(source).count(4).run(keep(&mut kept))?;
     for (trips, outputs) in (0..).step_by(2).zip(&kept) {

@@ -19,7 +19,8 @@ pub fn no_host_wait_lies_between_static_stages(emulator: &Emulator) -> Outcome {
     for (devices, depth) in PLACES.into_iter().flat_map(|it| [(it, 1), (it, 4)]) {
         let mut pipeline = Rig { devices, ..Rig::on(Backend::Cuda) }.pipeline(depth)?;
         pipeline.feed(|_| sound(0)).count(12).run(|_, _| Ok(()))?;
-        let (start, before) = (emulator.calls(), RefCell::new(emulator.calls()));
+        let start = emulator.calls();
+        let before = RefCell::new(emulator.calls());
         pipeline
             .feed(|_| sound(0))
             .count(12)
@@ -48,7 +49,8 @@ pub fn no_host_wait_lies_between_static_stages(emulator: &Emulator) -> Outcome {
 pub fn any_order_of_the_streams_is_right(emulator: &Emulator) -> Outcome {
     for (devices, nonzero) in PLACES.into_iter().flat_map(|it| [(it, None), (it, Some(1))]) {
         let rig = Rig { backend: Backend::Cuda, devices, nonzero };
-        let (mut pipeline, serial) = (rig.pipeline(4)?, rig.serial()?);
+        let mut pipeline = rig.pipeline(4)?;
+        let serial = rig.serial()?;
         for seed in 1..=4 {
             emulator.set_seed(seed);
             check_run(&mut pipeline, &serial)?;
@@ -60,7 +62,8 @@ pub fn any_order_of_the_streams_is_right(emulator: &Emulator) -> Outcome {
 
 pub fn each_call_of_a_run_fails(emulator: &Emulator) -> Outcome {
     let rig = Rig { devices: [0, 1, 0], ..Rig::on(Backend::Cuda) };
-    let (mut pipeline, serial) = (rig.pipeline(2)?, rig.serial()?);
+    let mut pipeline = rig.pipeline(2)?;
+    let serial = rig.serial()?;
     let serial = &serial[..3];
     for nth in 1.. {
         check_run(&mut pipeline, serial)?;

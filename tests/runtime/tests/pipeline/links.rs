@@ -12,8 +12,11 @@ use streamloom_runtime_tests::Outcome;
 use crate::rig::{Rig, check_run, inputs, keep, sound};
 
 pub fn a_fence_holds_back_only_the_next_iteration_of_its_stage(rig: Rig) -> Outcome {
-    let (mut pipeline, serial) = (rig.pipeline(4)?, rig.serial()?);
-    let (fence, queued, mut kept) = (Cell::new(None), RefCell::new(Vec::new()), Vec::new());
+    let mut pipeline = rig.pipeline(4)?;
+    let serial = rig.serial()?;
+    let fence = Cell::new(None);
+    let queued = RefCell::new(Vec::new());
+    let mut kept = Vec::new();
     let mut keep = keep(&mut kept);
     pipeline
         .feed(sound)
@@ -42,7 +45,8 @@ pub fn a_fence_holds_back_only_the_next_iteration_of_its_stage(rig: Rig) -> Outc
 }
 
 pub fn a_fence_that_fails_or_is_dropped_stops_the_run(rig: Rig) -> Outcome {
-    let (mut pipeline, serial) = (rig.pipeline(3)?, rig.serial()?);
+    let mut pipeline = rig.pipeline(3)?;
+    let serial = rig.serial()?;
     let fail = |fence: Fence| fence.fail(Error::new(ErrorKind::Io, "the peer is gone"));
     for (end, text) in [(fail as fn(Fence), "the peer is gone"), (drop, "dropped")] {
         for stage in 0..3 {
@@ -76,7 +80,8 @@ pub fn a_fence_that_fails_or_is_dropped_stops_the_run(rig: Rig) -> Outcome {
 pub fn transfers_are_ordered_against_their_stage(rig: Rig) -> Outcome {
     for depth in [1, 3] {
         let mut pipeline = rig.pipeline(depth)?;
-        let ((send, requests), (reply, replies)) = (channel::<(Tensor, Fence)>(), channel());
+        let (send, requests) = channel::<(Tensor, Fence)>();
+        let (reply, replies) = channel();
         let peer = std::thread::spawn(move || {
             for (tensor, fence) in requests {
                 reply.send(tensor.as_slice::<i64>().unwrap()[0] * 2).unwrap();
@@ -99,7 +104,8 @@ pub fn transfers_are_ordered_against_their_stage(rig: Rig) -> Outcome {
                 if turn.stage() != 1 {
                     return Ok(());
                 }
-                let (send, fence) = (send.clone(), turn.fence());
+                let send = send.clone();
+                let fence = turn.fence();
                 turn.download("runs 1", move |tensor| send.send((tensor, fence)).unwrap())
             })
             .run(|_, _| Ok(()))?;
@@ -112,7 +118,8 @@ pub fn transfers_are_ordered_against_their_stage(rig: Rig) -> Outcome {
 
 /// With no fence, only events order these against the stage.
 pub fn transfers_need_no_fence(rig: Rig) -> Outcome {
-    let (mut pipeline, seen) = (rig.pipeline(4)?, Rc::new(RefCell::new(Vec::new())));
+    let mut pipeline = rig.pipeline(4)?;
+    let seen = Rc::new(RefCell::new(Vec::new()));
     let feed = pipeline.feed(sound).count(10).after_stage(|turn| {
         if turn.stage() != 1 {
             return Ok(());
@@ -175,7 +182,8 @@ pub fn a_shared_variable_adds_an_order_or_is_refused(rig: Rig) -> Outcome {
             assert!(error.to_string().contains("variable `state`"), "{error}");
             continue;
         }
-        let (mut pipeline, mut kept) = (loaded?, Vec::new());
+        let mut pipeline = loaded?;
+        let mut kept = Vec::new();
         let session = rig.builder().build(sharing(writer)?)?;
         pipeline.feed(source).count(10).run(keep(&mut kept))?;
         for (iteration, outputs) in (0..10).zip(&kept) {

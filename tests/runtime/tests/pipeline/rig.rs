@@ -48,7 +48,9 @@ impl Rig {
         let rows = g.symbol("rows");
         let x = g.input("x", DType::F32, [rows, 4.into()])?;
         let table = g.constant(Tensor::new([4], vec![1.0f32, -1.0, 2.0, 0.0])?)?;
-        let (mut values, mut counters, mut found) = (vec![x], Vec::new(), None::<Value>);
+        let mut values = vec![x];
+        let mut counters = Vec::new();
+        let mut found = None::<Value>;
         for stage in 0..3 {
             if stage > 0 {
                 g.next_stage();
@@ -123,7 +125,8 @@ pub fn reset(pipeline: &mut Pipeline) -> Result<()> {
 /// Runs as many iterations as `expected` has, from the start, and checks all that comes of them.
 pub fn check_run(pipeline: &mut Pipeline, expected: &[Outputs]) -> Outcome {
     reset(pipeline)?;
-    let (count, mut kept) = (expected.len() as u64, Vec::new());
+    let count = expected.len() as u64;
+    let mut kept = Vec::new();
     let progress = pipeline.feed(sound).count(count).run(keep(&mut kept))?;
     assert_eq!(kept, expected);
     assert_eq!((progress.delivered, &progress.stage_runs[..]), (count, &[count; 3][..]));

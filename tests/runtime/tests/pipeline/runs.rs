@@ -87,7 +87,8 @@ fn stop(
 }
 
 pub fn stops_at_each_stage_and_iteration(rig: Rig) -> Outcome {
-    let (serial, count) = (rig.serial()?, if is_full() { 10 } else { 5 });
+    let serial = rig.serial()?;
+    let count = if is_full() { 10 } else { 5 };
     let mut causes =
         vec![Cause::SourceEnds, Cause::SourceFails, Cause::WrongShape, Cause::SinkFails];
     for kind in [Cause::BadIndex, Cause::EndBefore, Cause::EndAfter, Cause::HookFails] {
@@ -97,7 +98,8 @@ pub fn stops_at_each_stage_and_iteration(rig: Rig) -> Outcome {
         let mut pipeline = rig.pipeline(depth)?;
         let loaded = bytes(&pipeline);
         for (cause, at) in causes.iter().flat_map(|it| (0..count).map(|at| (*it, at))) {
-            let (case, mut kept) = (format!("{cause:?} at {at}, depth {depth}"), Vec::new());
+            let case = format!("{cause:?} at {at}, depth {depth}");
+            let mut kept = Vec::new();
             reset(&mut pipeline)?;
             let result = stop(&mut pipeline, (cause, at), count, &mut kept);
             let expected = match cause {

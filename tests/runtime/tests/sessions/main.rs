@@ -49,7 +49,8 @@ fn load(backend: Backend) -> Outcome<Session> {
 
 /// Runs `work` on `count` threads that start together.
 fn together(count: u64, work: impl Fn(u64) -> Outcome + Sync) -> Outcome {
-    let (start, work) = (&Barrier::new(count as usize), &work);
+    let start = &Barrier::new(count as usize);
+    let work = &work;
     std::thread::scope(|scope| {
         let spawn = |index| {
             scope.spawn(move || {
@@ -82,7 +83,8 @@ fn threads_at_mixed_shapes_get_their_own_answers(backend: Backend) -> Outcome {
 }
 
 fn threads_that_meet_a_new_shape_plan_it_once(backend: Backend) -> Outcome {
-    let (alone, shared) = (load(backend)?, load(backend)?);
+    let alone = load(backend)?;
+    let shared = load(backend)?;
     check(&alone, 9, 0)?;
     together(8, |thread| check(&shared, 9, thread))?;
     assert_eq!((shared.stats().plans, shared.stats().compiles), (1, alone.stats().compiles));
@@ -163,10 +165,12 @@ fn a_new_shape_compiles_only_unseen_variants(backend: Backend) -> Outcome {
 
 fn memory_and_plans_level_off(backend: Backend) -> Outcome {
     let longest = if backend == Backend::Cpu { 2048 } else { 128 };
-    let (session, mut lens) = (load(backend)?, (1..=longest).collect::<Vec<usize>>());
+    let session = load(backend)?;
+    let mut lens = (1..=longest).collect::<Vec<usize>>();
     fastrand::Rng::with_seed(0).shuffle(&mut lens);
     lens.into_iter().try_for_each(|len| check(&session, len, 0))?;
-    let (stats, needed) = (session.stats(), footprint(backend, longest)?);
+    let stats = session.stats();
+    let needed = footprint(backend, longest)?;
     assert!(stats.frames == 1 && stats.cached_plans < longest.min(256), "{stats:?}");
     assert!(stats.peak_device_bytes <= needed * 3 / 2, "{stats:?} where {needed} bytes are needed");
     Ok(())

@@ -45,7 +45,8 @@ pub fn check(session: &Session, len: usize, seed: u64) -> Outcome {
         let most = row.iter().copied().fold(f32::MIN, f32::max);
         row.iter().zip(sums).map(move |(value, sum)| value - sum - most)
     });
-    let (expected, outputs) = (expected.collect::<Vec<f32>>(), session.run(inputs(&ids))?);
+    let expected = expected.collect::<Vec<f32>>();
+    let outputs = session.run(inputs(&ids))?;
     match outputs["y"].shape() == [len, WIDTH] && outputs["y"].as_slice::<f32>()? == expected {
         true => Ok(()),
         false => Err(format!("a wrong answer at length {len}, with seed {seed}").into()),

@@ -32,8 +32,10 @@ fn load(backend: Backend, folder: &Path) -> Outcome<Session> {
 
 /// The result at `rows`, once it is known to be right.
 fn answer(session: &Session, rows: usize) -> Outcome<Vec<f32>> {
-    let (x, weights) = (seeded(&[rows, DEPTH], 2), seeded(&[DEPTH, WIDTH], 1));
-    let (left, right) = (x.as_slice::<f32>()?, weights.as_slice::<f32>()?);
+    let x = seeded(&[rows, DEPTH], 2);
+    let weights = seeded(&[DEPTH, WIDTH], 1);
+    let left = x.as_slice::<f32>()?;
+    let right = weights.as_slice::<f32>()?;
     let element = |at: usize| {
         let term = |step| {
             f64::from(left[at / WIDTH * DEPTH + step]) * f64::from(right[step * WIDTH + at % WIDTH])
@@ -54,7 +56,8 @@ pub fn a_class_is_tuned_once_and_its_winner_is_kept(backend: Backend) -> Outcome
     assert_eq!(first.stats().tuned_kernels, 1);
     assert_eq!(first.variable("runs")?.as_slice::<f32>()?, [2.0], "no trial touches a variable");
 
-    let (second, expected) = (load(backend, folder.path())?, answer(&first, 3)?);
+    let second = load(backend, folder.path())?;
+    let expected = answer(&first, 3)?;
     assert_eq!(answer(&second, 3)?, expected);
     assert_eq!(second.stats().tuned_kernels, 0);
 
@@ -75,7 +78,8 @@ pub fn a_class_is_tuned_once_and_its_winner_is_kept(backend: Backend) -> Outcome
 
 pub fn tuning_stays_within_the_budget(backend: Backend) -> Outcome {
     let plain = builder(backend).build(graph()?)?;
-    let (expected, budget) = (answer(&plain, 1)?, plain.stats().peak_device_bytes);
+    let expected = answer(&plain, 1)?;
+    let budget = plain.stats().peak_device_bytes;
     assert_eq!(plain.stats().tuned_kernels, 0);
     // A trial would need room for a second copy of the weights.
     let session = builder(backend).tune(true).memory_budget(budget).build(graph()?)?;

@@ -27,7 +27,9 @@ impl Log {
     /// The runs since the last call, as they ended. Panics unless every start has exactly one end,
     /// and each run's kernels lie within it.
     pub fn take(&self) -> Vec<Heard> {
-        let (mut open, mut kernels, mut runs) = (Vec::new(), HashSet::new(), Vec::new());
+        let mut open = Vec::new();
+        let mut kernels = HashSet::new();
+        let mut runs = Vec::new();
         let find = |open: &[(u64, Heard)], run| open.iter().position(|it| it.0 == run);
         for news in std::mem::take(&mut *self.0.lock().unwrap()) {
             match news {

@@ -63,7 +63,8 @@ fn check(backend: Backend, seed: u64) -> Outcome {
     for (streams, budget) in strategies {
         for replay in [false, true] {
             let mut rig = Rig { before_kernel: Some(jitter(seed)), ..Rig::new(streams.clone()) };
-            (rig.config.replay, rig.config.memory_budget) = (replay, budget);
+            rig.config.replay = replay;
+            rig.config.memory_budget = budget;
             let session = rig.load(backend, graph())?;
             for (run, expected) in RUNS.zip(&expected) {
                 let same = answer(&session, run)? == *expected;

@@ -28,7 +28,8 @@ fn two_maps() -> Outcome<Graph> {
     let mut g = Builder::new();
     let len = g.symbol("len");
     let x = g.input("x", DType::I32, [len])?;
-    let (double, next) = (g.map([x], |[x]| x * 2)?, g.map([x], |[x]| x + 1)?);
+    let double = g.map([x], |[x]| x * 2)?;
+    let next = g.map([x], |[x]| x + 1)?;
     g.output("double", double)?;
     g.output("next", next)?;
     Ok(g.finish())
@@ -43,7 +44,8 @@ fn check_two_maps(session: &Session, x: &[i32]) -> Outcome {
 
 fn new_inputs(backend: Backend) -> Outcome {
     let session = Rig::new(Streams::Full).load(backend, two_maps()?)?;
-    let (a, mut b) = (vec![1, 2, 3], vec![40, 50, 60]);
+    let a = vec![1, 2, 3];
+    let mut b = vec![40, 50, 60];
     check_two_maps(&session, &a)?;
     let (kept, _) = session.run([("x", Tensor::new([3], a)?)], false)?;
     check_two_maps(&session, &b)?;
@@ -93,7 +95,8 @@ fn beside_another_model(backend: Backend) -> Outcome {
 }
 
 fn failed_recording(backend: Backend) -> Outcome {
-    let (mut rig, attempts) = (Rig::new(Streams::Full), Arc::new(AtomicUsize::new(0)));
+    let mut rig = Rig::new(Streams::Full);
+    let attempts = Arc::new(AtomicUsize::new(0));
     let counter = attempts.clone();
     rig.before_recording = Some(Arc::new(move |_| {
         counter.fetch_add(1, Relaxed);

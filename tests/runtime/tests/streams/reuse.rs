@@ -111,7 +111,8 @@ fn check_threads(session: &Session, threads: u64) -> Outcome {
 fn late_upload(backend: Backend) -> Outcome {
     let graph = || {
         of_square(|g, x| {
-            let (slow, late) = (layer(g, "slow", x), g.input("late", DType::F32, [SIDE; 2]));
+            let slow = layer(g, "slow", x);
+            let late = g.input("late", DType::F32, [SIDE; 2]);
             g.name("right").matmul(slow, late.unwrap()).unwrap()
         })
     };
@@ -128,7 +129,8 @@ fn late_upload(backend: Backend) -> Outcome {
     for (streams, replay) in
         [(Streams::AtMost(1), false), (Streams::AtMost(1), true), (sides(), true)]
     {
-        (rig.config.streams, rig.config.replay) = (streams, replay);
+        rig.config.streams = streams;
+        rig.config.replay = replay;
         let session = rig.load(backend, graph())?;
         check_threads(&session, 4)?;
         assert_eq!(session.stats().frames, 1);
@@ -159,7 +161,8 @@ fn workspaces(backend: Backend) -> Outcome {
         }
         Ok(Rig::new(streams).load(backend, g.finish())?)
     };
-    let (session, expected) = (load(Streams::Full)?, answer(&load(Streams::AtMost(1))?, 0)?);
+    let session = load(Streams::Full)?;
+    let expected = answer(&load(Streams::AtMost(1))?, 0)?;
     let is_call =
         |it: &Command| matches!(it, Command::Launch(it) if matches!(it.work, Work::Gemm(_)));
     let calls = |commands: &Vec<Command>| commands.iter().filter(|it| is_call(it)).count();

@@ -67,7 +67,8 @@ fn connections_over_the_limit_are_refused() {
 
 #[test]
 fn slow_senders_hold_up_nobody() {
-    let (server, bytes) = (serve(&Folder::new(), "--max-queue 1"), bytes_of(&request()));
+    let server = serve(&Folder::new(), "--max-queue 1");
+    let bytes = bytes_of(&request());
     let cuts = (0..bytes.len()).step_by(5);
     let slow = Vec::from_iter(cuts.map(|cut| (begin(&server, &bytes[..cut]), cut)));
     server.infer(&request()).check_scores();
@@ -78,7 +79,8 @@ fn slow_senders_hold_up_nobody() {
 
 #[test]
 fn a_client_that_stalls_is_cut_off() {
-    let (server, bytes) = (serve(&Folder::new(), "--client-timeout 0.2"), bytes_of(&request()));
+    let server = serve(&Folder::new(), "--client-timeout 0.2");
+    let bytes = bytes_of(&request());
     let [silent, in_headers, mut in_body] =
         [0, 20, bytes.len() - 1].map(|cut| begin(&server, &bytes[..cut]));
     in_body.receive().unwrap().check_error(408, &["200ms"]);
@@ -141,7 +143,8 @@ mod signals {
     #[test]
     fn a_client_that_never_reads_its_answer_cannot_prevent_the_exit() {
         // The answer is more than the sockets hold.
-        let (size, nodes) = (integers("size", &[8 << 20]), [node("Expand", "x size", "y")]);
+        let size = integers("size", &[8 << 20]);
+        let nodes = [node("Expand", "x size", "y")];
         let folder = Folder::new();
         folder.write("model.onnx", model(13, &[input("x", FLOAT, "1")], &[size], &nodes, "y"));
         let server = serve(&folder, "--client-timeout 2");

@@ -114,7 +114,8 @@ fn tritons_client_gets_minilms_metadata_and_answers() {
         assert!(std::env::var_os("STREAMLOOM_TEST_REQUIRE").is_none(), "tritonclient is missing");
         return skip("tritonclient: `cargo xtask test` installs it");
     };
-    let (folder, model) = (Folder::new(), Path::new(&models).join("minilm.onnx"));
+    let folder = Folder::new();
+    let model = Path::new(&models).join("minilm.onnx");
     let minilm = Server::start(folder.command("serve --backend cpu").arg(&model)).unwrap();
     let echo = numbers::echo_for_triton();
     let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/python/triton_client.py");

@@ -105,7 +105,8 @@ fn every_value_comes_back_exactly() {
 #[test]
 fn every_finite_float16_survives_being_written_and_read() {
     let values = Vec::from_iter((0..=u16::MAX).map(f16::from_bits).filter(|it| it.is_finite()));
-    let (server, shape) = (echo(), json!([1, values.len()]));
+    let server = echo();
+    let shape = json!([1, values.len()]);
     let sent = json!(Vec::from_iter(values.iter().map(|it| it.to_f64()))).to_string();
     let written = copy(&server, "FP16", shape.clone(), &sent, false).check(200);
     let read = copy(&server, "FP16", shape, &written["outputs"][0]["data"].to_string(), true);

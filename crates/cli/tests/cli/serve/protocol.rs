@@ -49,7 +49,8 @@ fn what_is_not_there_is_named() {
 
 #[test]
 fn an_answer_has_the_id_and_the_outputs_that_were_asked_for() {
-    let (server, mut request) = (serve(&Folder::new(), ""), request());
+    let server = serve(&Folder::new(), "");
+    let mut request = request();
     let scores = json!({"name": "scores", "datatype": "FP32", "shape": [1, 3], "data": SCORES});
     let negated = input("negated", &[-1, -1, 0]);
     let mut expected =
@@ -60,7 +61,8 @@ fn an_answer_has_the_id_and_the_outputs_that_were_asked_for() {
     request["parameters"] = json!({"priority": 1, "content_type": "np", "timeout": u64::MAX});
     request["outputs"] = json!([{"name": "negated"}]);
     request["inputs"][0]["shape"] = json!([1.0, 3.0]);
-    (expected["id"], expected["outputs"]) = (request["id"].clone(), json!([negated]));
+    expected["id"] = request["id"].clone();
+    expected["outputs"] = json!([negated]);
     assert_eq!(server.infer(&request).check(200), expected);
     let with_mark = format!("\u{feff}{request:#}\r\n");
     assert_eq!(server.send(&post("model", "", with_mark.as_bytes())).check(200), expected);
@@ -73,7 +75,9 @@ fn binary_input(name: &str, size: usize) -> Value {
 #[test]
 fn binary_and_json_tensors_mix_and_keep_the_order_of_the_json() {
     let server = serve(&Folder::new(), "");
-    let (ids, mask, negated) = (row(&[2, 0, 1]), row(&[1, 1, 0]), row(&[-1, -1, 0]));
+    let ids = row(&[2, 0, 1]);
+    let mask = row(&[1, 1, 0]);
+    let negated = row(&[-1, -1, 0]);
     let scores = writer::little_endian(&SCORES.map(|score| score as f32));
 
     let mut request = json!({
@@ -196,7 +200,8 @@ fn a_server_that_cannot_start_says_why() {
     let taken = format!("serve model.onnx --port {}", server.address.port());
     folder.run(&taken).check_failure(1, &[&format!("cannot listen on {}", server.address)]);
 
-    let (inputs, nodes) = ([writer::input("x", FLOAT, "n")], [node("Softmax", "x", "y")]);
+    let inputs = [writer::input("x", FLOAT, "n")];
+    let nodes = [node("Softmax", "x", "y")];
     folder.write("whole.onnx", model(13, &inputs, &[], &nodes, "y"));
     for (options, status, part) in [
         ("lost.onnx", 1, "`lost.onnx`"),

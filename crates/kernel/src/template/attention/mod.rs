@@ -78,7 +78,8 @@ struct Lines<'b> {
 impl<'b> Lines<'b> {
     /// The four elements of `line` from `start`, a multiple of 4. Those past its end are zero.
     fn four(self, line: Val<'b>, start: Val<'b>, exists: Option<Val<'b>>) -> Vec<Val<'b>> {
-        let (b, array) = (self.cx.b, self.cx.array(self.view.operand));
+        let b = self.cx.b;
+        let array = self.cx.array(self.view.operand);
         let load = |at: Val<'b>, width| {
             let inside = at.constant().is_none_or(|at| at >= self.len).then(|| at.less(self.len));
             let address = self.first + line * self.pitch + at * self.step;
@@ -101,7 +102,8 @@ impl<'b> Heads<'b> {
         let Self { cx, it, batch, .. } = self;
         let lines = |view: &'b View, along: usize, len: u32| {
             let strides = &view.layout.strides;
-            let (pitch, step) = (&strides[batch + 1 - along], &strides[batch + along]);
+            let pitch = &strides[batch + 1 - along];
+            let step = &strides[batch + along];
             let others = strides[..batch].iter().chain([pitch]);
             let is_wide = cx.is_wide(view, (&[len.into()], std::slice::from_ref(step)), others);
             let first = cx.address(&view.layout, &Point::new([(0..batch, head)]));
@@ -127,7 +129,8 @@ impl<'b> Heads<'b> {
 
     /// Raises `greatest` to `rival`. Returns what to subtract from scores, and what scales earlier sums.
     fn raise(self, greatest: Var<'b>, rival: Val<'b>) -> (Val<'b>, Val<'b>) {
-        let (b, before) = (self.cx.b, greatest.get());
+        let b = self.cx.b;
+        let before = greatest.get();
         let now = before.max(rival);
         greatest.set(now);
         // While every key is masked, the weights must be zero and not NaN.
@@ -174,7 +177,8 @@ impl<'b> Heads<'b> {
         let values: Vec<Val> = sums.iter().map(value).collect();
         let width = if self.width.is_multiple_of(4) { 4 } else { 1 };
         for (lane, core) in (0..).zip(values.chunks(width as usize)) {
-            let (column, given) = (column + lane, Given { core, ..Given::default() });
+            let column = column + lane;
+            let given = Given { core, ..Given::default() };
             let exists = column.constant().is_none().then(|| column.less(self.width));
             cx.b.when(exists, || cx.store(&self.point(head, query, column).wide(width), given));
         }

@@ -12,12 +12,14 @@ const LANES: u32 = 8;
 const KEYS: u32 = 4;
 
 pub(super) fn build<'b>(heads: Heads<'b>) -> Geometry {
-    let (Heads { cx, it, m, width, .. }, b) = (heads, heads.cx.b);
+    let Heads { cx, it, m, width, .. } = heads;
+    let b = heads.cx.b;
     // Each query more spreads the cost of loading a key.
     let queries = if m.constant().is_some_and(|m| m <= LANES.into()) { 1 } else { 2 };
     let tiles = m.ceil_div(LANES * queries);
     cx.launch(LANES, heads.count() * &tiles, |block| {
-        let (head, top) = (block / &tiles, block % &tiles * (LANES * queries) + b.thread());
+        let head = block / &tiles;
+        let top = block % &tiles * (LANES * queries) + b.thread();
         let [q, k, v] = heads.factors(head);
         let whole = |lines: Lines<'b>, at: Val<'b>| -> Vec<Val<'b>> {
             let len = lines.len;
@@ -31,7 +33,8 @@ pub(super) fn build<'b>(heads: Heads<'b>) -> Geometry {
         let fresh = |value: f32, count: u32| -> Vec<Var> {
             (0..count).map(|_| b.var(b.float(value))).collect()
         };
-        let (greatest, totals) = (fresh(f32::NEG_INFINITY, queries), fresh(0.0, queries));
+        let greatest = fresh(f32::NEG_INFINITY, queries);
+        let totals = fresh(0.0, queries);
         let sums: Vec<Vec<Var>> = rows.iter().map(|_| fresh(0.0, width)).collect();
 
         b.repeat(b.index(0), &it.keys, KEYS, |first| {

@@ -25,7 +25,8 @@ fn pitches(depth: u32, width: u32) -> (u32, u32) {
 
 /// The floats of the queries, of the keys or values, of the weights, and of what teams exchange.
 fn lengths(depth: u32, width: u32, each: u32) -> [u32; 4] {
-    let ((narrow, wide), queries) = (pitches(depth, width), TEAMS * each);
+    let (narrow, wide) = pitches(depth, width);
+    let queries = TEAMS * each;
     [queries * narrow, KEYS * narrow.max(wide), queries * WEIGHT_PITCH, queries * TEAM]
 }
 
@@ -35,24 +36,29 @@ pub(super) fn fits(device: &DeviceInfo, depth: u32, width: u32, each: u32) -> bo
 }
 
 pub(super) fn build<'b>(heads: Heads<'b>) -> Geometry {
-    let (Heads { cx, it, m, width, .. }, b) = (heads, heads.cx.b);
+    let Heads { cx, it, m, width, .. } = heads;
+    let b = heads.cx.b;
     let blocks = |each: u32| heads.count() * m.ceil_div(TEAMS * each);
     let fills = |each: &u32| {
         fits(cx.device, it.depth, width, *each)
             && !cx.sizes.less(blocks(*each), cx.device.limits.units_per_kernel)
     };
     let each = [4, 2].into_iter().find(fills).unwrap_or(1);
-    let (tiles, (narrow, wide)) = (m.ceil_div(TEAMS * each), pitches(it.depth, width));
+    let tiles = m.ceil_div(TEAMS * each);
+    let (narrow, wide) = pitches(it.depth, width);
     let [queries, staged, weights, exchange] =
         lengths(it.depth, width, each).map(|len| b.shared(Type::F32, len));
     cx.launch(THREADS, blocks(each), |block| {
-        let (head, top) = (block / &tiles, block % &tiles * (TEAMS * each));
-        let (member, [q, k, v]) = (b.thread() % TEAM, heads.factors(head));
+        let head = block / &tiles;
+        let top = block % &tiles * (TEAMS * each);
+        let member = b.thread() % TEAM;
+        let [q, k, v] = heads.factors(head);
         let rows: Vec<Val> = (0..each).map(|index| b.thread() / TEAM + index * TEAMS).collect();
         let fresh = |value: f32, count: u32| -> Vec<Var> {
             (0..count).map(|_| b.var(b.float(value))).collect()
         };
-        let (greatest, totals) = (fresh(f32::NEG_INFINITY, each), fresh(0.0, each));
+        let greatest = fresh(f32::NEG_INFINITY, each);
+        let totals = fresh(0.0, each);
         let sums: Vec<Vec<Var>> = rows.iter().map(|_| fresh(0.0, wide / TEAM)).collect();
         let four = |array, index| b.load(array, index, 4, None);
         let of_team =
@@ -151,7 +157,8 @@ fn stage<'b>(
     count: u32,
     (shared, len, pitch): (ArrayId, u32, u32),
 ) {
-    let (b, runs) = (lines.cx.b, len / 4);
+    let b = lines.cx.b;
+    let runs = len / 4;
     for done in (0..count * runs).step_by(THREADS as usize) {
         let item = b.thread() + done;
         // Neighbouring threads read neighbouring elements, whichever way those run.

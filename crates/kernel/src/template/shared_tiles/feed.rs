@@ -69,7 +69,9 @@ impl<'b> Feed<'b> {
         edge: &Edge<'b>,
         start: u32,
     ) -> Self {
-        let (cx, tile, view) = (block.cx, block.tile, &factor.view);
+        let cx = block.cx;
+        let tile = block.tile;
+        let view = &factor.view;
         let along_depth = runs_along(factor, depth);
         let wide = !factor.is_padded()
             && match along_depth {
@@ -77,11 +79,13 @@ impl<'b> Feed<'b> {
                 false => cx.is_wide_along(view, &edge.axes, &factor.depth_strides),
             };
         let width = if wide { 4 } else { 1 };
-        let (thread, count) = (cx.b.thread(), tile.side * tile.depth / (width * tile.threads()));
+        let thread = cx.b.thread();
+        let count = tile.side * tile.depth / (width * tile.threads());
         // How many neighbouring threads read neighbouring elements.
         let lanes = if along_depth { (tile.depth / width).min(8) } else { tile.side / width };
         let load = |index: u32| {
-            let (within, line) = (thread % lanes * width, thread / lanes);
+            let within = thread % lanes * width;
+            let line = thread / lanes;
             let (place, step) = if along_depth {
                 let line = line + index * tile.threads() / lanes;
                 let stretches = tile.depth / (lanes * width);
@@ -124,9 +128,11 @@ impl<'b> Feed<'b> {
         let load = |Load { point, step: (first, more), .. }: &Load<'b>| {
             let mut step = start + *first;
             let (address, inside) = if self.by_channels {
-                let (four, taps) = (step / 4, Dim::product(&depth[1..]));
+                let four = step / 4;
+                let taps = Dim::product(&depth[1..]);
                 let (address, inside) = cx.locate(factor, point, &depth[1..], four % &taps);
-                let (channel, stride) = (four / &taps * 4 + step % 4, &factor.depth_strides[0]);
+                let channel = four / &taps * 4 + step % 4;
+                let stride = &factor.depth_strides[0];
                 (address + channel * stride + cx.b.size(stride) * *more, inside)
             } else {
                 step = step + *more;

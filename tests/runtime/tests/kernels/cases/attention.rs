@@ -19,8 +19,8 @@ fn scores(t: &Twin, heads: usize, [m, keys]: [Dim; 2], depth: usize) -> Val<'_> 
 
 fn plain(name: &str, [heads, m, keys, depth, width]: [usize; 5]) -> Case {
     let case = case(name, move |t| {
-        let (scores, bias) =
-            (scores(t, heads, [m.into(), keys.into()], depth), t.floats([m, keys]));
+        let scores = scores(t, heads, [m.into(), keys.into()], depth);
+        let bias = t.floats([m, keys]);
         let y = map!(scores, bias => scores + bias)
             .softmax(&[2])
             .matmul(&t.floats([heads, keys, width]));

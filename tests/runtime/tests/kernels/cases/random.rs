@@ -84,7 +84,8 @@ impl<'t> Grower<'t> {
     fn slides(&mut self, sizes: &[usize]) -> Vec<Slide> {
         let rng = &mut self.rng;
         let make = |size: &usize| {
-            let (taps, dilation) = (rng.usize(1..4), rng.usize(1..3));
+            let taps = rng.usize(1..4);
+            let dilation = rng.usize(1..3);
             let before = rng.usize(..taps);
             let needed = ((taps - 1) * dilation + 1).saturating_sub(size + before);
             slide(taps, rng.usize(1..3), dilation, [before, needed.max(rng.usize(..taps))])
@@ -94,7 +95,8 @@ impl<'t> Grower<'t> {
 
     /// One more node after `x`, unless the kind that is drawn does not suit it.
     fn step(&mut self, x: &Val<'t>) -> Option<Val<'t>> {
-        let (shape, rank) = (x.shape(), x.shape().len());
+        let shape = x.shape();
+        let rank = x.shape().len();
         let axis = self.rng.usize(..rank);
         let len = shape[axis];
         Some(match self.rng.u8(..29) {
@@ -116,7 +118,8 @@ impl<'t> Grower<'t> {
             }
             10 => x.flip(axis),
             11 => {
-                let (start, step) = (self.rng.usize(..len) as i64, self.rng.i64(1..3));
+                let start = self.rng.usize(..len) as i64;
+                let step = self.rng.i64(1..3);
                 match self.rng.bool() {
                     true => x.slice(axis, start, i64::MAX, step),
                     false => x.slice(axis, 0, start + 1, step),
@@ -144,14 +147,16 @@ impl<'t> Grower<'t> {
             22 if self.rng.bool() => x.gather(&self.t.indices([self.size()], len), axis),
             22 => x.gather_elements(&self.t.indices(shape.to_vec(), len), axis),
             23 if rank >= 2 => {
-                let (k, n) = (shape[rank - 1], self.size());
+                let k = shape[rank - 1];
+                let n = self.size();
                 x.matmul(&self.partner(&[k, n], |y| match y.shape() {
                     [batch @ .., rows, _] => *rows == k && shape[..rank - 2].ends_with(batch),
                     _ => false,
                 }))
             }
             24 if rank >= 3 => {
-                let (slides, groups) = (self.slides(&shape[2..]), self.rng.choice([1, shape[1]])?);
+                let slides = self.slides(&shape[2..]);
+                let groups = self.rng.choice([1, shape[1]])?;
                 let leading = [groups * self.size().min(4), shape[1] / groups];
                 let taps = slides.iter().map(|it| it.size);
                 x.conv(
@@ -168,7 +173,8 @@ impl<'t> Grower<'t> {
                 x.scatter(&indices, &updates, self.rng.choice([None, Some(Sum)])?)
             }
             28 if rank >= 2 => {
-                let (keys, width) = (self.size(), self.size());
+                let keys = self.size();
+                let width = self.size();
                 let scores = x.matmul(&self.t.floats([shape[rank - 1], keys]));
                 scores.softmax(&[rank - 1]).matmul(&self.t.floats([keys, width]))
             }

@@ -110,7 +110,8 @@ pub fn cases() -> Vec<Case> {
             map!(x => x * 4.0).softmax(axes).output("y");
         });
         let norm = case(format!("layer norm of {shape:?} along {axes:?}"), move |t| {
-            let (x, residual) = (t.floats(input()), t.floats(input()));
+            let x = t.floats(input());
+            let residual = t.floats(input());
             let y = map!(x, residual => x + residual).standardize(axes);
             let [scale, bias] = [(); 2].map(|()| t.weights(&shape[shape.len() - 1..]));
             map!(y, scale, bias => y * scale + bias).output("y");

@@ -24,11 +24,12 @@ fn matrix(t: &Twin) -> Val<'_> {
 }
 
 fn arithmetic(t: &Twin, seed: u64) {
-    let (mut rng, sizes) = (Rng::with_seed(seed), matrix(t).sizes());
+    let mut rng = Rng::with_seed(seed);
+    let sizes = matrix(t).sizes();
     let mut values = vec![sizes.flip(0), sizes];
     for step in 0..6 {
-        let (number, [a, b]) =
-            (rng.i64(-6..7), [(); 2].map(|()| &values[rng.usize(..values.len())]));
+        let number = rng.i64(-6..7);
+        let [a, b] = [(); 2].map(|()| &values[rng.usize(..values.len())]);
         let constant = t.constant(Tensor::scalar(number));
         let inputs = [a, if rng.bool() { b } else { &constant }];
         let value = match rng.u8(..8) {
@@ -56,7 +57,8 @@ fn arithmetic(t: &Twin, seed: u64) {
 }
 
 fn slices(t: &Twin, seed: u64) {
-    let (mut rng, mut x) = (Rng::with_seed(seed), matrix(t));
+    let mut rng = Rng::with_seed(seed);
+    let mut x = matrix(t);
     for index in 0..3 {
         let step = [1, 1, 2, 3, -1, -2][rng.usize(..6)];
         let [start, end] = [-step, step].map(|side: i64| match rng.u8(..3) {

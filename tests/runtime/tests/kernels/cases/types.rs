@@ -18,7 +18,8 @@ pub fn numbers<'t>(t: &'t Twin, shape: &[usize], dtype: DType) -> Val<'t> {
 pub fn cases() -> Vec<Case> {
     let of = |&dtype: &DType| {
         let case = case(dtype.to_string(), move |t| {
-            let (x, weights) = (numbers(t, &[1, 3, 5, 7], dtype), numbers(t, &[3, 1, 2, 2], dtype));
+            let x = numbers(t, &[1, 3, 5, 7], dtype);
+            let weights = numbers(t, &[3, 1, 2, 2], dtype);
             let slides = [slide(2, 1, 2, [1, 0]), slide(2, 2, 1, [0, 1])];
             // Parts that start and end in the middle of a word.
             concat(&[&x, &x.flip(2).slice(3, 0, 2, 1)], 3).output("concat");
@@ -26,7 +27,8 @@ pub fn cases() -> Vec<Case> {
             x.reduce(Min, &[1, 3]).output("min");
             x.reduce(Sum, &[2]).output("sum");
             x.scan(Max, 3).output("scan");
-            let (rows, updates) = (x.merge(0), numbers(t, &[4, 5, 7], dtype));
+            let rows = x.merge(0);
+            let updates = numbers(t, &[4, 5, 7], dtype);
             rows.scatter(&t.indices([4], 3), &updates, None).output("replaced");
             rows.scatter(&t.indices([4], 3), &updates, Some(Sum)).output("added");
             x.matmul(&numbers(t, &[7, 37], dtype)).output("matmul");

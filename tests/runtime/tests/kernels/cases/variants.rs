@@ -32,7 +32,8 @@ fn product(t: &Twin, [m, k, n]: [usize; 3], turned: [bool; 2]) -> Val<'_> {
         true => t.floats([columns, rows]).transpose(&[1, 0]),
         false => t.floats([rows, columns]),
     };
-    let (y, bias) = (matrix(m, k, turned[0]).matmul(&matrix(k, n, turned[1])), t.weights(&[n]));
+    let y = matrix(m, k, turned[0]).matmul(&matrix(k, n, turned[1]));
+    let bias = t.weights(&[n]);
     map!(y, bias => y + bias)
 }
 
@@ -72,7 +73,8 @@ fn teams() -> Vec<Case> {
             cases.push(on_gpus(case.posing(pose)));
         }
         let conv = case(format!("teams on tiles of {side}, conv"), |t| {
-            let (x, slides) = (t.floats([2, 12, 5, 7]), [SAME, slide(3, 2, 1, [1, 0])]);
+            let x = t.floats([2, 12, 5, 7]);
+            let slides = [SAME, slide(3, 2, 1, [1, 0])];
             x.conv(&t.weights(&[20, 12, 3, 3]), 1, &slides).output("constant filters");
             x.conv(&t.floats([20, 12, 3, 3]), 1, &slides).output("given filters");
         });
@@ -126,7 +128,8 @@ fn window_runs() -> Vec<Case> {
     let rows = [SAME, slide(3, 2, 1, [1, 1]), slide(5, 1, 2, [6, 2]), slide(2, 2, 1, [0, 0])];
     let each = rows.into_iter().enumerate().map(|(index, row)| {
         on_gpus(case(format!("aligned windows {index}"), move |t| {
-            let (x, slides) = (t.drawn([2, 3, 5, 16], |rng| -1.0 - rng.f32()), [SAME, row]);
+            let x = t.drawn([2, 3, 5, 16], |rng| -1.0 - rng.f32());
+            let slides = [SAME, row];
             x.conv(&t.weights(&[3, 1, 3, row.size]), 3, &slides).output("depthwise");
             x.pool(Max, &slides).output("pool");
         }))

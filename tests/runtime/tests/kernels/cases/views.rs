@@ -120,7 +120,8 @@ pub fn cases() -> Vec<Case> {
     cases.extend((0..3).map(|axis| {
         let case = case(format!("concatenation on axis {axis}"), move |t| {
             let part = |len| t.floats((0..3).map(|it| if it == axis { len } else { 2 + it }));
-            let (a, b) = (part(3), part(4));
+            let a = part(3);
+            let b = part(4);
             concat(&[&a, &part(0), &map!(b => b * 2.0), &part(1).flip(2)], axis).output("y");
         });
         if axis == 1 { case.symbolic() } else { case.slow() }

@@ -15,7 +15,8 @@ const POINT: Slide = slide(1, 1, 1, [0, 0]);
 
 /// A convolution with a bias and an activation, which is one launch.
 fn conv(name: &str, input: &[usize], filters: usize, groups: usize, slides: &[Slide]) -> Case {
-    let (input, slides) = (input.to_vec(), slides.to_vec());
+    let input = input.to_vec();
+    let slides = slides.to_vec();
     let case = case(format!("conv, {name}"), move |t| {
         let taps = slides.iter().map(|it| it.size);
         let shape: Vec<usize> = [filters, input[1] / groups].into_iter().chain(taps).collect();
