@@ -79,7 +79,8 @@ fn build(workspace: &Workspace) -> Result<PathBuf> {
     let mut cargo = workspace.cargo();
     cargo.args(["build", "--package", PACKAGE, "--target", host, "--target-dir"]).arg(&folder);
     // With less optimisation few inputs are tried, and more takes minutes on instrumented code.
-    for package in ["\"*\"", "streamloom", "streamloom-kernel", "streamloom-onnx"] {
+    let ours = ["streamloom", "streamloom-kernel", "streamloom-onnx", "streamloom-pack"];
+    for package in ["\"*\""].into_iter().chain(ours) {
         cargo.arg(format!("--config=profile.dev.package.{package}.opt-level=1"));
     }
     cargo.env("RUSTFLAGS", RUSTFLAGS).run()?;

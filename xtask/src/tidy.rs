@@ -15,7 +15,8 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("graph", &["device-api"]),
     ("onnx", &["graph"]),
     ("kernel", &["device-api", "graph"]),
-    ("plan", &["device-api", "graph", "kernel"]),
+    ("pack", &["device-api", "graph", "kernel"]),
+    ("plan", &["device-api", "graph", "kernel", "pack"]),
     ("tasks", &[]),
     ("executor", &["device-api", "graph", "kernel", "plan", "tasks"]),
     ("backend-cuda", &["device-api"]),
@@ -29,7 +30,7 @@ const LAYERS: &[(&str, &[&str])] = &[
             "device-api",
             "graph",
             "onnx",
-            "kernel",
+            "pack",
             "plan",
             "tasks",
             "executor",
@@ -176,6 +177,7 @@ mod tests {
             ("backend-vulkan", "streamloom-backend-wgpu"),
             ("cli", "streamloom-executor"),
             ("kernel", "cudarc"),
+            ("kernel", "streamloom-pack"),
             ("backend-cuda", "streamloom-cuda-emulator"),
         ] {
             let user = package(&format!("crates/{folder}"), &[dependency]);

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use streamloom_graph::{AnyPack, Builder, Given, Graph};
 
 use crate::attributes::Attributes;
-use crate::item::Item;
+use crate::item::{Item, Names};
 use crate::limits::{MAX_BODIES, MAX_NODES, too_many_nodes};
 use crate::node::Node;
 use crate::operators::{self, Operator};
@@ -16,9 +16,6 @@ use crate::order::{captured_names, defined_names, name, needed_nodes, subgraphs}
 use crate::ports::{Ports, Sizes};
 use crate::tensor::{self, Reader};
 use crate::{Error, Result, functions, invalid, proto, unsupported};
-
-/// Values by their names in the file.
-pub(crate) type Names = BTreeMap<String, Item>;
 
 /// What all the graphs of one model share.
 pub(crate) struct Context<'m> {

@@ -3,6 +3,7 @@
 //! A graph has only tensors. Where the length of a sequence is a constant, it is a list of them and
 //! costs nothing. Otherwise, and across the edge of a branch or loop, it is packed into two.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use streamloom_graph::{Builder, DType, Dim, MAX_RANK, Tensor, Value};
@@ -17,6 +18,9 @@ pub(crate) enum Item {
     Packed(Packed),
     Absent,
 }
+
+/// Values by their names in the file.
+pub(crate) type Names = BTreeMap<String, Item>;
 
 /// A sequence whose length is not a constant.
 #[derive(Clone, Copy)]

@@ -4,8 +4,8 @@ use streamloom_graph::{Builder, DType, Dim, IndexMap, Scalar, Value};
 
 use crate::attributes::Attributes;
 use crate::axes::Axes;
-use crate::import::{Context, Names};
-use crate::item::Item;
+use crate::import::Context;
+use crate::item::{Item, Names};
 use crate::{Error, Result, invalid, proto};
 
 /// An ONNX node that is being imported.

@@ -4,8 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use streamloom_graph::{Builder, Dim, Given, Graph, Port};
 
-use crate::import::Names;
-use crate::item::Item;
+use crate::item::{Item, Names};
 use crate::order::initializer_names;
 use crate::{Result, proto, tensor, unsupported};
 

@@ -9,7 +9,8 @@ use std::ops::Range;
 use smallvec::SmallVec;
 use streamloom_device_api::{Access, AccessKind};
 
-use crate::workload::CommandId;
+/// A position among a workload's commands.
+pub(crate) type CommandId = usize;
 
 /// Most stretches have few, and keeping those inline saves a cache miss for each access.
 type Users = SmallVec<[u32; 4]>;

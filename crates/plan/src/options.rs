@@ -1,10 +1,16 @@
+use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
-use crate::{Profile, Winners};
+use streamloom_kernel::Picks;
+
+use crate::Profile;
 
 /// The most streams that a plan may use.
 pub const MAX_STREAMS: usize = 256;
+
+/// The picks for each [class](crate::Tunable::class) of kernel. One that is not listed makes its own choices.
+pub type Winners = HashMap<String, Picks>;
 
 /// How to plan.
 #[derive(Clone, Debug, Default)]

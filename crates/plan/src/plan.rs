@@ -8,10 +8,12 @@ use streamloom_device_api::{Command, Position, Program};
 use streamloom_kernel::Cost;
 
 use crate::emit::emit;
+use crate::hazards::CommandId;
+use crate::prepared::PreparedGraph;
 use crate::schedule::critical_path_us;
 use crate::strategy::Choice;
-use crate::workload::{CommandId, Workload};
-use crate::{Error, Planner, Profile, Result, Staging, draw, verify};
+use crate::workload::Workload;
+use crate::{Error, Profile, Result, Staging, draw, verify};
 
 /// A verified program for one shape.
 ///
@@ -83,8 +85,12 @@ pub struct Summary {
 }
 
 impl Plan {
-    pub(crate) fn new(planner: &Planner, workload: Workload, choice: Choice) -> Result<Self> {
-        let (program, positions) = emit(&workload, &choice.candidate, &planner.weight_slots);
+    pub(crate) fn new(
+        prepared: &PreparedGraph,
+        workload: Workload,
+        choice: Choice,
+    ) -> Result<Self> {
+        let (program, positions) = emit(&workload, &choice.candidate, &prepared.weight_slots);
         verify(&program).map_err(|violation| Error::Unsound(Box::new(violation)))?;
 
         let crate::strategy::Candidate { plan, packing, waits, timeline } = choice.candidate;
@@ -93,7 +99,7 @@ impl Plan {
         let weighted_us: f64 = estimates().map(|it| it.time_us * it.share).sum();
         let is_kernel = |command: &Command| matches!(command, Command::Launch(_));
         let summary = Summary {
-            device: planner.device.name.clone(),
+            device: prepared.device.name.clone(),
             kernels: workload.commands.iter().filter(|it| is_kernel(&it.command)).count(),
             profiled_kernels: workload.profiled,
             tensor_core_share: tensor_core_share(&workload),
@@ -101,7 +107,7 @@ impl Plan {
             waits: waits.count(),
             arena_bytes: packing.bytes(),
             peak_live_bytes: choice.peak_live_bytes,
-            weight_bytes: planner.weight_slots.iter().sum(),
+            weight_bytes: prepared.weight_slots.iter().sum(),
             staging_bytes: workload.staging.bytes(),
             serial_us,
             makespan_us: timeline.makespan_us,

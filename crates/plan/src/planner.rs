@@ -1,31 +1,21 @@
-use std::collections::HashMap;
+//! The way into the crate: prepare a graph once, then plan it for each shape.
+
 use std::sync::Arc;
 
-use streamloom_device_api::{ByteRange, DeviceInfo, SlotId};
+use streamloom_device_api::DeviceInfo;
 use streamloom_graph::{Bindings, Graph, Signature};
-use streamloom_kernel::{Hooks, Lowering};
+use streamloom_pack::Hooks;
 
-use crate::error::at_node;
-use crate::fuse::{Body, FusedGraph, fuse};
-use crate::provider::{self, Prepared};
-use crate::workload::{Workload, binding_len};
+use crate::prepared::{PreparedGraph, PreparedKernel};
+use crate::workload::Workload;
 use crate::{
-    Error, Options, Plan, Provider, Result, Staging, WeightSlot, rewrite, strategy, weights,
+    Error, Options, Plan, Provider, Result, WeightSlot, provider, rewrite, strategy, weights,
 };
 
 /// Plans one static graph for one device, at any shape. The same shapes and options give the same plan.
 #[derive(Debug)]
 pub struct Planner {
-    pub(crate) device: Arc<DeviceInfo>,
-    pub(crate) signature: Signature,
-    pub(crate) graph: FusedGraph,
-    /// One for each kernel. Equal kernels, such as those of repeated layers, share their variants.
-    pub(crate) prepared: Vec<Prepared>,
-    /// The size of each slot that outlives a run: the weights, and then one for each variable.
-    pub(crate) weight_slots: Vec<u64>,
-    /// The place of each buffer that lies in those, and of each variable.
-    pub(crate) constants: Vec<Option<ByteRange>>,
-    pub(crate) variables: Vec<ByteRange>,
+    pub(crate) prepared: PreparedGraph,
 }
 
 impl Planner {
@@ -57,48 +47,8 @@ impl Planner {
         }
         let graph = provider::offer(graph, providers, device)?;
         let rewritten = rewrite::rewrite(graph, device)?;
-        let assigned = rewritten.assigned_variables();
-        let mut graph = fuse(rewritten.nodes(), &rewritten.results(), &assigned, device);
-        let signature = rewritten.into_signature();
-
-        let (weights, mut constants) = weights::pack(&mut graph, &device.limits, find)?;
-        let mut weight_slots: Vec<u64> = weights.iter().map(|slot| slot.bytes).collect();
-        let mut variables = Vec::new();
-        for variable in &signature.variables {
-            let slot = SlotId(Staging::SLOTS + weight_slots.len() as u32);
-            variables.push(ByteRange {
-                slot,
-                offset: 0,
-                len: binding_len(variable.initial.as_bytes().len() as u64),
-            });
-            weight_slots.extend(variables.last().map(|place| place.len));
-        }
-        for (place, buffer) in constants.iter_mut().zip(&graph.buffers) {
-            *place = place.or(buffer.variable.map(|variable| variables[variable]));
-        }
-
-        let device = Arc::new(device.clone());
-        let mut shared: HashMap<_, Arc<Lowering>> = HashMap::new();
-        let mut prepared = Vec::with_capacity(graph.kernels.len());
-        for kernel in &graph.kernels {
-            let named = at_node(&kernel.label);
-            prepared.push(match &kernel.body {
-                Body::Unfused(site) => Prepared::of_unfused(site, &device).map_err(named)?,
-                Body::Fused(fused) => {
-                    if !shared.contains_key(fused) {
-                        shared.insert(
-                            fused,
-                            Arc::new(Lowering::new(fused, device.clone()).map_err(named)?),
-                        );
-                    }
-                    Prepared::Generated(shared[fused].clone())
-                }
-            });
-        }
-        Ok((
-            Self { device, signature, graph, prepared, weight_slots, constants, variables },
-            weights,
-        ))
+        let (prepared, weights) = PreparedGraph::new(rewritten, device, find)?;
+        Ok((Self { prepared }, weights))
     }
 
     /// Why a graph that is not static has no one plan.
@@ -107,18 +57,18 @@ impl Planner {
 
     /// What the graph takes and gives. Its [`bind`](Signature::bind) makes the bindings for a plan.
     pub fn signature(&self) -> &Signature {
-        &self.signature
+        &self.prepared.signature
     }
 
     /// The position of each variable that a run assigns.
     pub fn assigned_variables(&self) -> impl Iterator<Item = usize> {
-        self.graph.assignments.iter().map(|(variable, _)| *variable)
+        self.prepared.graph.assignments.iter().map(|(variable, _)| *variable)
     }
 
     /// The prologues and epilogues of its kernels, perhaps with repeats.
     pub fn hooks(&self) -> impl Iterator<Item = Arc<dyn Hooks>> {
-        self.prepared.iter().filter_map(|prepared| match prepared {
-            Prepared::Pack(pack, _) => pack.hooks(),
+        self.prepared.kernels.iter().filter_map(|prepared| match prepared {
+            PreparedKernel::Pack(pack, _) => pack.hooks(),
             _ => None,
         })
     }
@@ -126,9 +76,9 @@ impl Planner {
     /// The verified plan for one shape.
     pub fn plan(&self, bindings: &Bindings, options: &Options) -> Result<Plan> {
         let _span = tracing::info_span!("plan").entered();
-        let workload = Workload::new(self, bindings, options)?;
-        let choice = strategy::choose(&workload, &self.device, options)?;
-        let plan = Plan::new(self, workload, choice)?;
+        let workload = Workload::new(&self.prepared, bindings, options)?;
+        let choice = strategy::choose(&workload, &self.prepared.device, options)?;
+        let plan = Plan::new(&self.prepared, workload, choice)?;
         tracing::debug!(summary = ?plan.summary(), "planned");
         Ok(plan)
     }

@@ -3,17 +3,14 @@
 //! The user's providers are asked first, in their order, and the first to accept wins. A product that
 //! none takes goes to the device's library if that suits its shape. Anything else is generated.
 
-use std::any::Any;
 use std::sync::Arc;
 
 use streamloom_device_api::DeviceInfo;
 use streamloom_graph::rewrite::OldGraph;
-use streamloom_graph::{Bindings, DType, Dim, Graph, Initial, Op, PackCall, Reduction, Window};
-use streamloom_kernel::{Builtin, Error, Lowering, Pack, Resized, Result};
+use streamloom_graph::{DType, Dim, Graph, Initial, Op, PackCall, Reduction, Result, Window};
+use streamloom_pack::Pack;
 
-use crate::Winners;
 use crate::fold::foldable;
-use crate::fuse::UnfusedNode;
 
 /// Supplies kernels in place of the built-in ones.
 pub trait Provider: Send + Sync {
@@ -126,53 +123,4 @@ fn initials(pack: &Pack, inputs: &[(DType, &[Dim])]) -> Vec<Initial> {
     let outputs =
         inputs.and_then(|inputs| streamloom_graph::AnyPack::outputs(pack, &mut g, &inputs));
     outputs.unwrap_or_default().iter().map(|output| output.initial).collect()
-}
-
-/// A kernel made ready for a device. Every kind is resized for a shape, and then launched, the same way.
-#[derive(Debug)]
-pub(crate) enum Prepared {
-    Generated(Arc<Lowering>),
-    Pack(Pack, Arc<UnfusedNode>),
-    Builtin(Box<Builtin>, Arc<UnfusedNode>),
-}
-
-impl Prepared {
-    pub fn of_unfused(site: &Arc<UnfusedNode>, device: &Arc<DeviceInfo>) -> Result<Self> {
-        if let Op::Call(call) = &site.op {
-            // The graph knows a pack only by its interface.
-            let pack = (&*call.pack as &dyn Any).downcast_ref::<Pack>().ok_or_else(|| {
-                Error::Unsupported(format!("kernel `{}` is not a pack", call.pack.name()))
-            })?;
-            pack.check(device)?;
-            return Ok(Self::Pack(pack.clone(), site.clone()));
-        }
-        let builtin = Builtin::new(&site.op, site.inputs[0].0, device.clone())?;
-        Ok(Self::Builtin(builtin.into(), site.clone()))
-    }
-
-    /// `bytes` holds the size of each operand's buffer.
-    pub fn resize(
-        &self,
-        device: &DeviceInfo,
-        bindings: &Bindings,
-        bytes: &[u64],
-        winners: &Winners,
-    ) -> Result<Resized> {
-        let sizes = |tensors: &[(DType, Vec<Dim>)]| -> Result<Vec<(DType, Vec<usize>)>> {
-            let shape = |dims: &[Dim]| {
-                dims.iter().map(|dim| Ok(dim.eval(bindings)? as usize)).collect::<Result<_>>()
-            };
-            tensors.iter().map(|(dtype, dims)| Ok((*dtype, shape(dims)?))).collect()
-        };
-        match self {
-            Self::Generated(lowering) if winners.is_empty() => lowering.resize(bindings, bytes),
-            Self::Generated(lowering) => {
-                lowering.resize_with(bindings, bytes, winners.get(&lowering.class(bindings)?))
-            }
-            Self::Pack(pack, site) => {
-                pack.resize(device, &sizes(&site.inputs)?, &sizes(&site.outputs)?)
-            }
-            Self::Builtin(builtin, site) => builtin.resize(&sizes(&site.inputs)?),
-        }
-    }
 }

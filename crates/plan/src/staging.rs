@@ -1,11 +1,11 @@
 //! Where a run's inputs go, and where its results are found.
 
-use streamloom_device_api::{ByteRange, MemoryKind, Slot, SlotId};
-use streamloom_graph::{Bindings, Dim, MAX_ELEMENTS, Port};
+use streamloom_device_api::{ByteRange, Limits, MemoryKind, Slot, SlotId};
+use streamloom_graph::{Bindings, Dim, Port, Signature};
 
-use crate::fuse::Check;
-use crate::workload::binding_len;
-use crate::{Error, Placement, Planner, Result};
+use crate::fuse::{Check, FusedGraph};
+use crate::lengths::{binding_len, byte_len};
+use crate::{Error, Placement, Result};
 
 /// The places of a plan's inputs and outputs.
 #[derive(Debug)]
@@ -24,16 +24,6 @@ pub struct Staging {
     sizes: [u64; Self::SLOTS as usize],
 }
 
-/// The bytes in `len` elements of `size` bytes each, which belong to `name`.
-pub(crate) fn byte_len(name: &str, len: &Dim, size: usize, bindings: &Bindings) -> Result<u64> {
-    match len.eval(bindings)? {
-        len @ 0..=MAX_ELEMENTS => Ok(len as u64 * size as u64),
-        len => Err(Error::Unsupported(format!(
-            "`{name}` would have {len} elements; the limit is {MAX_ELEMENTS}"
-        ))),
-    }
-}
-
 impl Staging {
     /// The slot that the host writes before a run.
     pub const UPLOAD: SlotId = SlotId(0);
@@ -47,17 +37,17 @@ impl Staging {
 
     /// Also gives a place in `places` to each buffer that lies in the exchange slot.
     pub(crate) fn new(
-        planner: &Planner,
+        signature: &Signature,
+        graph: &FusedGraph,
+        limits: &Limits,
         bindings: &Bindings,
         placement: &Placement,
         places: &mut [Option<ByteRange>],
     ) -> Result<Self> {
-        let signature = &planner.signature;
-        let graph = &planner.graph;
         let mut sizes = [0; Self::SLOTS as usize];
         let mut append = |slot: SlotId, len: u64| {
             let offset = sizes[slot.index()];
-            sizes[slot.index()] += len.next_multiple_of(planner.device.limits.alignment);
+            sizes[slot.index()] += len.next_multiple_of(limits.alignment);
             ByteRange { slot, offset, len }
         };
         let mut locate = |port: &Port, buffer: usize, on_device: Option<&bool>, staged: SlotId| {

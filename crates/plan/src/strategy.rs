@@ -2,13 +2,15 @@
 
 use streamloom_device_api::{Access, DeviceInfo, Region};
 
+use crate::hazards::CommandId;
 use crate::memory::Packing;
 use crate::schedule::{MultiStreamPlan, StaticPlan, Timeline, Waits, peak_live_bytes, simulate};
-use crate::workload::{CommandId, Workload};
+use crate::workload::Workload;
 use crate::{Error, MAX_STREAMS, Options, Result, Streams, hazards};
 
 /// The numbers of streams that `Auto` tries, and how much faster each must be than the best before it.
-const AUTO_STREAMS: [usize; 3] = [2, 4, 8];
+const AUTO_STREAMS: [usize; 3] = [2, 4, MOST_AUTO_STREAMS];
+const MOST_AUTO_STREAMS: usize = 8;
 const AUTO_GAIN: f64 = 1.1;
 /// Waits are added for the sake of memory only if the arena shrinks by this factor, and the run slows
 /// by no more than that one.
@@ -69,7 +71,7 @@ pub(crate) fn choose(
         candidate = chooser.pack_in_order(candidate.plan);
     } else {
         while !chooser.fits(&candidate) && streams > 1 {
-            streams = (streams / 2).min(AUTO_STREAMS[2]);
+            streams = (streams / 2).min(MOST_AUTO_STREAMS);
             candidate = chooser.pack(chooser.listed(streams), false);
         }
     }

@@ -2,23 +2,20 @@
 //!
 //! Nothing is timed here. The winners come back in [`Options`](crate::Options), like any other input.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use streamloom_device_api::{
-    Access, AccessKind, ByteRange, Command, KernelId, Launch, MemoryKind, Program, Slot, SlotId,
-    Work,
+    Access, AccessKind, ByteRange, Command, KernelId, Launch, Limits, MemoryKind, Program, Slot,
+    SlotId, Work,
 };
 use streamloom_graph::Bindings;
 use streamloom_kernel::{LaunchWork, Lowering, Offer, Picks, SizedLaunch};
 
 use crate::error::at_node;
-use crate::provider::Prepared;
-use crate::workload::{binding_len, check_fits};
+use crate::lengths::{binding_len, check_fits};
+use crate::prepared::PreparedKernel;
 use crate::{Error, Planner, Result, verify};
-
-/// The picks for each [class](Tunable::class) of kernel. One that is not listed makes its own choices.
-pub type Winners = HashMap<String, Picks>;
 
 /// A generated kernel at one shape.
 #[derive(Debug)]
@@ -27,7 +24,7 @@ pub struct Tunable<'a> {
     pub label: &'a Arc<str>,
     /// Describes the device, the kernel and its sizes, roughly. Kernels of one class share their picks.
     pub class: String,
-    planner: &'a Planner,
+    limits: &'a Limits,
     lowering: &'a Lowering,
     bindings: &'a Bindings,
     bytes: Vec<u64>,
@@ -38,16 +35,25 @@ impl Planner {
     pub fn tunables<'a>(&'a self, bindings: &'a Bindings) -> Result<Vec<Tunable<'a>>> {
         let mut seen = HashSet::new();
         let mut all = Vec::new();
-        for (kernel, prepared) in self.graph.kernels.iter().zip(&self.prepared) {
-            if let Prepared::Generated(lowering) = prepared
+        for (kernel, prepared) in self.prepared.graph.kernels.iter().zip(&self.prepared.kernels) {
+            if let PreparedKernel::Generated(lowering) = prepared
                 && seen.insert(Arc::as_ptr(lowering))
             {
-                let bytes =
-                    kernel.operands.iter().map(|it| self.graph.buffers[*it].bytes(bindings));
+                let bytes = kernel
+                    .operands
+                    .iter()
+                    .map(|it| self.prepared.graph.buffers[*it].bytes(bindings));
                 let label = &kernel.label;
                 let bytes = bytes.collect::<Result<_>>()?;
                 let class = lowering.class(bindings).map_err(at_node(label))?;
-                all.push(Tunable { label, class, planner: self, lowering, bindings, bytes });
+                all.push(Tunable {
+                    label,
+                    class,
+                    limits: &self.prepared.device.limits,
+                    lowering,
+                    bindings,
+                    bytes,
+                });
             }
         }
         Ok(all)
@@ -71,7 +77,7 @@ impl Tunable<'_> {
         let resized = self.lowering.resize_with(self.bindings, &self.bytes, Some(picks));
         let resized = resized.map_err(at_node(self.label))?;
         let mut program = Program::default();
-        let limits = &self.planner.device.limits;
+        let limits = self.limits;
         for bytes in self.bytes.iter().chain(&resized.scratch).copied().map(binding_len) {
             check_fits(self.label, bytes, limits)?;
             program.slots.push(Slot { kind: MemoryKind::Device, bytes, initialized: true });

@@ -6,7 +6,7 @@ use streamloom_device_api::{ByteRange, Limits, SlotId};
 use streamloom_graph::Tensor;
 
 use crate::fuse::{BufferId, FusedGraph};
-use crate::workload::{binding_len, check_fits};
+use crate::lengths::{binding_len, check_fits};
 use crate::{Result, Staging};
 
 /// What one of a planner's weight slots must hold before any plan runs.

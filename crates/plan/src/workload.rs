@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use streamloom_device_api::{
-    Access, AccessKind, ByteRange, Command, Kernel, KernelId, Launch, Limits, Region, SlotId, Work,
+    Access, AccessKind, ByteRange, Command, Kernel, KernelId, Launch, Region, SlotId, Work,
 };
 use streamloom_graph::{Bindings, Dim, Initial};
 use streamloom_kernel::{Cost, LaunchWork, Resized, SizedLaunch, Use};
@@ -14,15 +14,14 @@ use streamloom_kernel::{Cost, LaunchWork, Resized, SizedLaunch, Use};
 use crate::cost::{self, Estimate};
 use crate::error::at_node;
 use crate::fuse::{BufferId, FusedKernel, Part};
-use crate::provider::Prepared;
-use crate::{Error, Options, Planner, Result, Staging, hazards};
+use crate::hazards::CommandId;
+use crate::lengths::{binding_len, check_fits};
+use crate::prepared::{PreparedGraph, PreparedKernel};
+use crate::{Error, Options, Result, Staging, hazards};
 
 /// A part with more runs than this is declared as the whole range that it spans. That only adds
 /// ordering, and keeps planning and verifying quick.
 const MAX_RUNS: u64 = 256;
-
-/// A position in [`Workload::commands`].
-pub(crate) type CommandId = usize;
 
 /// A launch, copy or fill that has no stream yet, and whose intermediates have no addresses.
 pub(crate) struct PendingCommand {
@@ -53,26 +52,19 @@ pub(crate) struct Workload {
     pub profiled: usize,
 }
 
-/// Devices take no empty binding, and one that holds vectors must hold a whole one.
-pub(crate) fn binding_len(bytes: u64) -> u64 {
-    bytes.max(1).next_multiple_of(16)
-}
-
-pub(crate) fn check_fits(name: &str, bytes: u64, limits: &Limits) -> Result<()> {
-    match limits.max_allocation {
-        limit if bytes <= limit => Ok(()),
-        limit => Err(Error::Unsupported(format!(
-            "`{name}` takes {bytes} bytes, and this device allocates at most {limit} at once"
-        ))),
-    }
-}
-
 impl Workload {
-    pub fn new(planner: &Planner, bindings: &Bindings, options: &Options) -> Result<Self> {
-        let graph = &planner.graph;
-        let mut places = planner.constants.clone();
-        let staging = Staging::new(planner, bindings, &options.placement, &mut places)?;
-        let first_slot = Staging::SLOTS + planner.weight_slots.len() as u32;
+    pub fn new(prepared: &PreparedGraph, bindings: &Bindings, options: &Options) -> Result<Self> {
+        let graph = &prepared.graph;
+        let mut places = prepared.constants.clone();
+        let staging = Staging::new(
+            &prepared.signature,
+            graph,
+            &prepared.device.limits,
+            bindings,
+            &options.placement,
+            &mut places,
+        )?;
+        let first_slot = Staging::SLOTS + prepared.weight_slots.len() as u32;
         let workload = Self {
             commands: Vec::new(),
             dependencies: Vec::new(),
@@ -83,7 +75,7 @@ impl Workload {
             profiled: 0,
         };
         let mut builder =
-            Builder { planner, bindings, options, workload, places, kernel_ids: HashMap::new() };
+            Builder { prepared, bindings, options, workload, places, kernel_ids: HashMap::new() };
         for (port, buffer) in &graph.inputs {
             let from = builder.workload.staging.inputs[*port];
             if from.slot != Staging::UPLOAD {
@@ -91,7 +83,7 @@ impl Workload {
             }
             let to = ByteRange { len: from.len, ..builder.place(*buffer)? };
             builder.transfer(
-                &format!("upload {}", planner.signature.inputs[*port].name),
+                &format!("upload {}", prepared.signature.inputs[*port].name),
                 Command::Copy { from, to },
                 from.len,
             );
@@ -101,8 +93,8 @@ impl Workload {
             let words = ByteRange { len: status.len, ..builder.place(buffer)? };
             builder.transfer("clear status", Command::FillZero(words), words.len);
         }
-        let kernels = graph.kernels.iter().zip(&planner.prepared);
-        let sized = kernels.map(|(kernel, prepared)| builder.resize(kernel, prepared));
+        let kernels = graph.kernels.iter().zip(&prepared.kernels);
+        let sized = kernels.map(|(kernel, code)| builder.resize(kernel, code));
         let sized: Vec<Resized> = sized.collect::<Result<_>>()?;
         let mut counters = builder.clear_counters(&sized)?;
         for (kernel, resized) in graph.kernels.iter().zip(sized) {
@@ -111,7 +103,7 @@ impl Workload {
         let outputs = graph
             .outputs
             .iter()
-            .zip(&planner.signature.outputs)
+            .zip(&prepared.signature.outputs)
             .zip(builder.workload.staging.outputs.clone());
         let outputs = outputs.map(|((buffer, port), to)| (*buffer, port.name.as_str(), to));
         let outputs = outputs.filter(|(.., to)| to.slot == Staging::DOWNLOAD);
@@ -122,13 +114,13 @@ impl Workload {
             builder.transfer(&format!("download {name}"), Command::Copy { from, to }, to.len);
         }
         for &(index, buffer) in &graph.assignments {
-            let variable = &planner.signature.variables[index];
+            let variable = &prepared.signature.variables[index];
             let from = builder.place(buffer)?;
             let len = variable.initial.as_bytes().len() as u64;
             // Otherwise its kernel has updated it in place.
-            if from != planner.variables[index] {
+            if from != prepared.variables[index] {
                 let from = ByteRange { len, ..from };
-                let to = ByteRange { len, ..planner.variables[index] };
+                let to = ByteRange { len, ..prepared.variables[index] };
                 builder.transfer(
                     &format!("assign {}", variable.name),
                     Command::Copy { from, to },
@@ -155,7 +147,7 @@ fn counts(kernel: &FusedKernel, resized: &Resized, scratch: usize) -> bool {
 }
 
 struct Builder<'a> {
-    planner: &'a Planner,
+    prepared: &'a PreparedGraph,
     bindings: &'a Bindings,
     options: &'a Options,
     workload: Workload,
@@ -165,13 +157,15 @@ struct Builder<'a> {
 
 impl Builder<'_> {
     fn bytes(&self, buffer: BufferId) -> Result<u64> {
-        self.planner.graph.buffers[buffer].bytes(self.bindings)
+        self.prepared.graph.buffers[buffer].bytes(self.bindings)
     }
 
     fn place(&mut self, buffer: BufferId) -> Result<ByteRange> {
         let place = match self.places[buffer] {
             Some(place) => place,
-            None => self.allocate(&self.planner.graph.buffers[buffer].name, self.bytes(buffer)?)?,
+            None => {
+                self.allocate(&self.prepared.graph.buffers[buffer].name, self.bytes(buffer)?)?
+            }
         };
         Ok(*self.places[buffer].insert(place))
     }
@@ -179,7 +173,7 @@ impl Builder<'_> {
     fn allocate(&mut self, name: &Arc<str>, bytes: u64) -> Result<ByteRange> {
         let len = binding_len(bytes);
         let Workload { intermediates, first_slot, .. } = &mut self.workload;
-        check_fits(name, len, &self.planner.device.limits)?;
+        check_fits(name, len, &self.prepared.device.limits)?;
         let slot = SlotId(*first_slot + intermediates.len() as u32);
         intermediates.push(Intermediate { name: name.clone(), bytes: len, users: Vec::new() });
         Ok(ByteRange { slot, offset: 0, len })
@@ -201,7 +195,7 @@ impl Builder<'_> {
 
     fn transfer(&mut self, label: &str, command: Command, bytes: u64) {
         if bytes > 0 {
-            let estimate = cost::transfer(&self.planner.device, bytes);
+            let estimate = cost::transfer(&self.prepared.device, bytes);
             self.push(PendingCommand {
                 label: label.into(),
                 command,
@@ -214,7 +208,7 @@ impl Builder<'_> {
     /// The bytes of a part of a buffer, unless there are none.
     fn region(&mut self, buffer: BufferId, part: &Part) -> Result<Option<Region>> {
         let place = self.place(buffer)?;
-        let size = self.planner.graph.buffers[buffer].dtype.size() as u64;
+        let size = self.prepared.graph.buffers[buffer].dtype.size() as u64;
         let value = |dim: &Dim| dim.eval(self.bindings).map(|value| value as u64);
         let count = value(&part.count)?;
         let len = value(&part.len)? * size;
@@ -276,7 +270,7 @@ impl Builder<'_> {
                 offset < end
             });
         }
-        match self.planner.device.limits.max_binding {
+        match self.prepared.device.limits.max_binding {
             limit if range.len <= limit => Ok((range, accesses)),
             limit => Err(Error::Unsupported(format!(
                 "cannot run node `{}`: it needs a buffer of {} bytes, and this device binds at most {limit} at once",
@@ -285,11 +279,10 @@ impl Builder<'_> {
         }
     }
 
-    fn resize(&self, kernel: &FusedKernel, prepared: &Prepared) -> Result<Resized> {
+    fn resize(&self, kernel: &FusedKernel, code: &PreparedKernel) -> Result<Resized> {
         let sizes: Vec<u64> =
             kernel.operands.iter().map(|buffer| self.bytes(*buffer)).collect::<Result<_>>()?;
-        prepared
-            .resize(&self.planner.device, self.bindings, &sizes, &self.options.winners)
+        code.resize(&self.prepared.device, self.bindings, &sizes, &self.options.winners)
             .map_err(at_node(&kernel.label))
     }
 
@@ -297,10 +290,10 @@ impl Builder<'_> {
     /// each, last first.
     fn clear_counters(&mut self, sized: &[Resized]) -> Result<Vec<ByteRange>> {
         let mut lens = Vec::new();
-        for (kernel, resized) in self.planner.graph.kernels.iter().zip(sized) {
+        for (kernel, resized) in self.prepared.graph.kernels.iter().zip(sized) {
             let own = resized.scratch.iter().enumerate().filter(|it| counts(kernel, resized, it.0));
             lens.extend(
-                own.map(|(_, bytes)| bytes.next_multiple_of(self.planner.device.limits.alignment)),
+                own.map(|(_, bytes)| bytes.next_multiple_of(self.prepared.device.limits.alignment)),
             );
         }
         if lens.is_empty() {
@@ -354,7 +347,7 @@ impl Builder<'_> {
             } else {
                 format!("{} (part {})", kernel.label, index + 1).into()
             };
-            let mut estimate = cost::kernel(&self.planner.device, &cost);
+            let mut estimate = cost::kernel(&self.prepared.device, &cost);
             if let Some(measured) =
                 self.options.profile.as_ref().and_then(|profile| profile.time_us(&label, &cost))
             {

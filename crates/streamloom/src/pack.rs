@@ -37,4 +37,4 @@
 //! # Ok::<(), streamloom::Error>(())
 //! ```
 
-pub use streamloom_kernel::{Access, Hooks, HostBlock, Pack, PackBuilder, Variant};
+pub use streamloom_pack::{Access, Hooks, HostBlock, Pack, PackBuilder, Variant};

@@ -20,12 +20,13 @@ pub(super) const TABLE: Table = &[
     operator("RotaryEmbedding", rotary),
 ];
 
-/// `x` as `[batch, heads, positions, features]`. If it has 3 axes, `heads` are side by side in the last.
-fn by_head(g: &mut Builder, x: Value, heads: (&str, Option<i64>)) -> Result<Value> {
+/// `x` as `[batch, heads, positions, features]`. If it has 3 axes, the `heads` that `attribute` counts are
+/// side by side in the last.
+fn by_head(g: &mut Builder, x: Value, attribute: &str, heads: Option<i64>) -> Result<Value> {
     match g.shape(x).to_vec().as_slice() {
         [_, _, _, _] => Ok(x),
         [batch, len, width] => {
-            let heads = positive(required(heads.0, heads.1)?, "the number of heads")?;
+            let heads = positive(required(attribute, heads)?, "the number of heads")?;
             let x = g.reshape(x, [batch, len, &heads.into(), &width.floor_div(heads)])?;
             Ok(g.transpose(x, &[0, 2, 1, 3])?)
         }
@@ -54,14 +55,12 @@ fn grouped(g: &mut Builder, x: Value, groups: &Dim) -> Result<Value> {
 
 /// The queries, keys and values, by head.
 fn heads(n: &mut Node) -> Result<[Value; 3]> {
-    let [queries, keys] = ["q_num_heads", "kv_num_heads"]
-        .map(|name| n.attributes.int(name).map(|count| (name, count)));
-    let queries = queries?;
-    let keys = keys?;
+    let query_heads = n.attributes.int("q_num_heads")?;
+    let key_heads = n.attributes.int("kv_num_heads")?;
     Ok([
-        by_head(n.g, n.input(0)?, queries)?,
-        by_head(n.g, n.input(1)?, keys)?,
-        by_head(n.g, n.input(2)?, keys)?,
+        by_head(n.g, n.input(0)?, "q_num_heads", query_heads)?,
+        by_head(n.g, n.input(1)?, "kv_num_heads", key_heads)?,
+        by_head(n.g, n.input(2)?, "kv_num_heads", key_heads)?,
     ])
 }
 
@@ -267,8 +266,8 @@ fn linear(n: &mut Node) -> Result<Vec<Value>> {
 }
 
 fn rotary(n: &mut Node) -> Result<Vec<Value>> {
-    let heads = ("num_heads", n.attributes.int("num_heads")?);
-    let x = by_head(n.g, n.input(0)?, heads)?;
+    let heads = n.attributes.int("num_heads")?;
+    let x = by_head(n.g, n.input(0)?, "num_heads", heads)?;
     let interleaved = n.attributes.flag("interleaved", false)?;
     let [batch, heads, len, features] = sizes_of(n.g, x, "input")?;
     let rotated = match n.attributes.int("rotary_embedding_dim")? {

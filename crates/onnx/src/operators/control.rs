@@ -93,7 +93,7 @@ fn repeat(n: &mut Node) -> Result<Vec<Item>> {
     // With no condition given, the standard says to ignore the body's.
     let is_conditional = n.optional(1).is_some();
     let mut after = before.clone();
-    let results = counted_loop(n, (trips, condition), &state, |n, body, number, state| {
+    let results = counted_loop(n, trips, condition, &state, |n, body, number, state| {
         let truth = body.g.constant(Tensor::scalar(true))?;
         let inputs = [vec![Item::Tensor(number), Item::Tensor(truth)], before.items(&state)];
         let outputs = body.import(n, &graph, inputs.concat())?;
@@ -167,7 +167,7 @@ fn scan_sequences(
     }
     let trips = n.g.dims(len.as_slice())?;
     let always = n.g.constant(Tensor::scalar(true))?;
-    counted_loop(n, (trips, always), state, |n, body, number, mut inputs| {
+    counted_loop(n, trips, always, state, |n, body, number, mut inputs| {
         for sequence in &directed {
             let sequence = body.capture(n.g, "sequence", *sequence)?;
             inputs.push(body.g.gather(sequence, number, 0)?);

@@ -202,7 +202,7 @@ fn suppress(n: &mut Node) -> Result<Vec<Value>> {
         None => n.g.map([scores], |[score]| !score.is_nan())?,
     };
     let starts = any(n.g, left)?;
-    let results = counted_loop(n, (limit, starts), &[left], |n, body, _, left| {
+    let results = counted_loop(n, limit, starts, &[left], |n, body, _, left| {
         let [scores, edges, overlap] =
             [scores, edges, overlap].map(|value| body.capture(n.g, "boxes", value));
         let (chosen, left) = take_best(&mut body.g, left[0], [scores?, edges?, overlap?])?;

@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use streamloom_graph::{Builder, DType, Dim, Graph, Tensor, Value};
 
 use super::compose::with_unit_axes;
-use crate::import::{Names, import_body};
-use crate::item::Item;
+use crate::import::import_body;
+use crate::item::{Item, Names};
 use crate::node::Node;
 use crate::{Result, invalid, proto};
 
@@ -95,7 +95,8 @@ impl Body {
 /// gives the condition for going on, if any, then the next state and the values to collect.
 pub(super) fn counted_loop(
     n: &mut Node,
-    (trips, condition): (Value, Value),
+    trips: Value,
+    condition: Value,
     state: &[Value],
     mut trip: impl FnMut(&mut Node, &mut Body, Value, Vec<Value>) -> Result<(Option<Value>, Vec<Value>)>,
 ) -> Result<Vec<Value>> {
@@ -200,7 +201,7 @@ pub(super) fn recurrence(
         let all = TimeStep { state: &state, items: &items.collect::<Result<Vec<_>>>()?, shared };
         let (last, items) = match trips.constant() {
             Some(1) => unrolled(n.g, all, steps, step)?,
-            _ => in_blocks(n, all, (&trips, steps), step)?,
+            _ => in_blocks(n, all, &trips, steps, step)?,
         };
         parts.push(n.g.reshape(items, [&sizes[at]].into_iter().chain(item))?);
         state = last;
@@ -234,14 +235,16 @@ fn unrolled(
 fn in_blocks(
     n: &mut Node,
     all: TimeStep,
-    (trips, steps): (&Dim, usize),
+    trips: &Dim,
+    steps: usize,
     step: Stepper,
 ) -> Result<(Vec<Value>, Value)> {
     let split =
         |x: &Value| n.g.reshape(*x, [&[trips.clone(), steps.into()], &n.shape(*x)[1..]].concat());
     let blocks = all.items.iter().map(split).collect::<Result<Vec<_>, _>>()?;
-    let limits = (n.g.dims(std::slice::from_ref(trips))?, n.g.constant(Tensor::scalar(true))?);
-    let results = counted_loop(n, limits, all.state, |n, body, number, state| {
+    let trips = n.g.dims(std::slice::from_ref(trips))?;
+    let always = n.g.constant(Tensor::scalar(true))?;
+    let results = counted_loop(n, trips, always, all.state, |n, body, number, state| {
         let [blocks, shared] = [&blocks, all.shared].map(|values| {
             values.iter().map(|x| body.capture(n.g, "argument", *x)).collect::<Result<Vec<_>>>()
         });

@@ -1,9 +1,11 @@
 //! Resize and Upsample, which work on one axis after another.
 
+mod change;
 mod line;
 
 use streamloom_graph::{Builder, DType, Dim, Reduction, Tensor, Value};
 
+use self::change::{Change, Rounding, Transform};
 use self::line::Line;
 use super::compose::{blend, counting, number, part, widened, with_unit_axes};
 use super::sampling::{Kernel, clamped};
@@ -15,29 +17,6 @@ use crate::{Result, invalid};
 pub(super) const TABLE: Table =
     &[operator("Resize", resize), operator("Upsample", upsample).since(7)];
 
-/// How a position in the output maps to one in the input.
-#[derive(Clone, Copy, PartialEq)]
-enum Transform {
-    HalfPixel,
-    HalfPixelSymmetric,
-    /// As `HalfPixel`, but an output of one element takes the first.
-    Pytorch,
-    AlignCorners,
-    Asymmetric,
-    HalfPixelForNearest,
-    Crop,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Rounding {
-    HalfDown,
-    HalfUp,
-    Down,
-    Up,
-    /// Down when enlarging and up when shrinking, which is what opsets before 11 do.
-    Legacy,
-}
-
 struct Method {
     /// None for the nearest element.
     kernel: Option<Kernel>,
@@ -47,19 +26,6 @@ struct Method {
     exclude_outside: bool,
     /// What a crop finds outside the input.
     outside: f64,
-}
-
-/// What happens to one axis.
-struct Change {
-    axis: usize,
-    from: Dim,
-    to: Dim,
-    /// A float32 scalar, which is not always the ratio of the sizes.
-    scale: Value,
-    /// Whether the scale was given, and the size follows from it.
-    is_scaled: bool,
-    /// The scale as a numerator and a denominator, unless it is a float that is no plain fraction.
-    ratio: Option<[Dim; 2]>,
 }
 
 /// Where in the input each element of the output lies.

@@ -60,7 +60,8 @@ fn rows(n: &mut Node, x: Value, count: usize) -> Result<Value> {
 /// Updates `data` at each `index` into its first `spanned` axes.
 fn scatter(
     n: &mut Node,
-    (data, spanned): (Value, usize),
+    data: Value,
+    spanned: usize,
     index: Value,
     updates: Value,
     reduction: Option<Reduction>,
@@ -115,7 +116,7 @@ fn scatter_nd(n: &mut Node) -> Result<Vec<Value>> {
     let updates = n.input(2)?;
     let reduction = reduction(n)?;
     let (index, spanned) = tuple_index(n, data, indices, 0)?;
-    scatter(n, (data, spanned), index, updates, reduction)
+    scatter(n, data, spanned, index, updates, reduction)
 }
 
 fn scatter_elements(n: &mut Node) -> Result<Vec<Value>> {
@@ -139,7 +140,7 @@ fn scatter_elements(n: &mut Node) -> Result<Vec<Value>> {
         });
     }
     let index = flat_index(n, &coordinates, &sizes, &shape)?;
-    scatter(n, (data, sizes.len()), index, updates, reduction)
+    scatter(n, data, sizes.len(), index, updates, reduction)
 }
 
 fn tensor_scatter(n: &mut Node) -> Result<Vec<Value>> {
@@ -176,5 +177,5 @@ fn tensor_scatter(n: &mut Node) -> Result<Vec<Value>> {
         coordinates[along] = n.g.checked_indices(places, capacity)?;
     }
     let index = flat_index(n, &coordinates, &sizes, &shape)?;
-    scatter(n, (cache, along + 1), index, update, None)
+    scatter(n, cache, along + 1, index, update, None)
 }

@@ -5,8 +5,9 @@ use std::collections::HashMap;
 use streamloom_graph::{BinaryOp, DType, Dim, Formula, IndexMap, Literal, Node, Op, Term, TermId};
 use streamloom_kernel::{Attention, Core, Fused, Layout, Leaf, View};
 
-use super::groups::{Group, Groups, Unit, behind_view, is_free};
+use super::group::Group;
 use super::in_place::Reuse;
+use super::partition::{Groups, Unit, behind_view, is_free};
 use super::{Body, Buffer, BufferId, Check, FusedGraph, FusedKernel, Location, Part, UnfusedNode};
 
 pub(super) fn build(nodes: &[Node], groups: Groups) -> FusedGraph {
@@ -24,6 +25,7 @@ pub(super) fn build(nodes: &[Node], groups: Groups) -> FusedGraph {
         }
     }
 
+    // Each gather gets a status word, in the order of the graph.
     let mut words = HashMap::new();
     let groups = units
         .iter()
@@ -62,6 +64,7 @@ pub(super) fn build(nodes: &[Node], groups: Groups) -> FusedGraph {
         }
         .kernel(group),
     };
+    // Which buffers can be overwritten shows only in finished kernels, so those that move are written twice.
     let own: Vec<BufferId> = (0..graph.buffers.len()).collect();
     let mut kernels: Vec<FusedKernel> = units.iter().rev().map(|unit| write(unit, &own)).collect();
     let homes = Reuse::new(&graph, &kernels).homes();

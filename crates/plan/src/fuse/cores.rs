@@ -4,7 +4,7 @@ use streamloom_device_api::DeviceInfo;
 use streamloom_graph::{DType, IndexMap, Node, Op};
 use streamloom_kernel::tensor_core_type;
 
-use super::groups::Group;
+use super::group::Group;
 
 pub(super) struct Cores<'g> {
     nodes: &'g [Node],

@@ -4,8 +4,9 @@
 
 mod build;
 mod cores;
-mod groups;
+mod group;
 mod in_place;
+mod partition;
 
 use std::sync::Arc;
 
@@ -14,7 +15,7 @@ use streamloom_device_api::DeviceInfo;
 use streamloom_graph::{Bindings, DType, Dim, Initial, Node, Op};
 use streamloom_kernel::{Fused, Layout};
 
-pub(crate) use self::groups::is_free;
+pub(crate) use self::partition::is_free;
 
 /// A position in [`FusedGraph::buffers`].
 pub(crate) type BufferId = usize;
@@ -87,7 +88,7 @@ impl Buffer {
     }
 
     pub fn bytes(&self, bindings: &Bindings) -> crate::Result<u64> {
-        crate::staging::byte_len(&self.name, &self.len, self.dtype.size(), bindings)
+        crate::lengths::byte_len(&self.name, &self.len, self.dtype.size(), bindings)
     }
 }
 
@@ -145,7 +146,7 @@ pub(crate) fn fuse(
     assigned: &[usize],
     device: &DeviceInfo,
 ) -> FusedGraph {
-    let mut groups = groups::partition(nodes, roots, device);
+    let mut groups = partition::partition(nodes, roots, device);
     let values = groups.graph.outputs.split_off(roots.len() - assigned.len());
     groups.graph.assignments = assigned.iter().copied().zip(values).collect();
     build::build(nodes, groups)

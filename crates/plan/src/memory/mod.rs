@@ -7,8 +7,9 @@ mod sweep;
 
 use streamloom_device_api::{ByteRange, Limits, SlotId};
 
+use crate::hazards::CommandId;
 use crate::schedule::Waits;
-use crate::workload::{CommandId, Workload};
+use crate::workload::Workload;
 
 /// Up to this many values are packed by comparing every two, which is tighter than a sweep.
 const MAX_COMPARED: usize = 4096;

@@ -10,7 +10,7 @@ use streamloom_graph::{
 };
 use streamloom_kernel::{attention_fits, tensor_core_type};
 
-use super::causal;
+use super::causal::{self, Extra};
 use super::heads::{Factor, shared_heads};
 use crate::fuse::is_free;
 
@@ -22,13 +22,6 @@ const REACH: usize = 1024;
 const MAX_EXTRAS: usize = 3;
 /// The most terms in a mask that is worked out for each score, and not stored.
 const MAX_MASK_TERMS: usize = 24;
-
-/// A node that the scores read, seen through a map from their space.
-#[derive(Clone, Debug, PartialEq)]
-pub(super) struct Extra {
-    pub node: usize,
-    pub map: IndexMap,
-}
 
 /// What a node between the products comes down to.
 #[derive(Clone, Debug, PartialEq)]

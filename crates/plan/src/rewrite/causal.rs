@@ -5,10 +5,15 @@ use streamloom_graph::{
     BinaryOp, DType, Dim, Formula, IndexMap, Literal, Op, Term, TermId, UnaryOp,
 };
 
-use super::attention::Extra;
-
 /// The most nodes that are looked at for one attention.
 const MOST_NODES: usize = 64;
+
+/// A node that the scores read, seen through a map from their space.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Extra {
+    pub node: usize,
+    pub map: IndexMap,
+}
 
 /// What is known of a value at each query and key.
 #[derive(Clone)]

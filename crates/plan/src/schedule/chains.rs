@@ -7,11 +7,11 @@ use petgraph::algo::maximum_matching;
 use petgraph::graph::{NodeIndex, UnGraph};
 
 use super::MultiStreamPlan;
-use crate::workload::CommandId;
+use crate::hazards::CommandId;
 use crate::{Error, MAX_STREAMS, Result};
 
 /// The reduction takes memory and time that grow with the square of the commands.
-const MAX_TASKS: usize = 4096;
+const MAX_COMMANDS: usize = 4096;
 
 /// For each command, one bit for each command that it depends on, however indirectly.
 struct Ancestors(Vec<Vec<u64>>);
@@ -50,8 +50,8 @@ impl MultiStreamPlan {
                 "full concurrency would take {count} {what}, and the limit is {limit}; cap the streams instead"
             ))
         };
-        if len > MAX_TASKS {
-            return Err(too_many(len, "commands", MAX_TASKS));
+        if len > MAX_COMMANDS {
+            return Err(too_many(len, "commands", MAX_COMMANDS));
         }
         let (ancestors, successors) = Ancestors::new(dependencies);
         let edges = successors.iter().enumerate().flat_map(|(command, later)| {

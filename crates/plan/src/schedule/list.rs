@@ -2,7 +2,8 @@
 //! it can start soonest.
 
 use super::MultiStreamPlan;
-use crate::workload::{CommandId, Workload};
+use crate::hazards::CommandId;
+use crate::workload::Workload;
 
 /// How many of a stream's latest commands to look behind for idle time. It keeps scheduling linear.
 const LOOK_BACK: usize = 32;

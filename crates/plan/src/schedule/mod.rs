@@ -8,7 +8,8 @@ mod waits;
 
 use streamloom_device_api::Command;
 
-use crate::workload::{CommandId, Workload};
+use crate::hazards::CommandId;
+use crate::workload::Workload;
 use crate::{Error, KernelInfo, Partition, Result};
 
 pub(crate) use serial::{StaticPlan, peak_live_bytes};

@@ -2,7 +2,8 @@
 
 use std::cmp::Reverse;
 
-use crate::workload::{CommandId, Workload};
+use crate::hazards::CommandId;
+use crate::workload::Workload;
 
 /// Commands on one stream.
 #[derive(Debug)]

@@ -4,7 +4,8 @@
 //! slow down in proportion, so that what they get adds up to 1.
 
 use super::{MultiStreamPlan, Waits};
-use crate::workload::{CommandId, Workload};
+use crate::hazards::CommandId;
+use crate::workload::Workload;
 
 #[derive(Debug)]
 pub(crate) struct Timeline {

@@ -1,7 +1,7 @@
 //! Turns dependencies into waits, leaving out each one that stream order or another wait implies.
 
 use super::MultiStreamPlan;
-use crate::workload::CommandId;
+use crate::hazards::CommandId;
 
 #[derive(Debug)]
 pub(crate) struct Waits {

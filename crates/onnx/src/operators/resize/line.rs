@@ -3,7 +3,7 @@
 
 use streamloom_graph::{Builder, DType, Dim, Scalar};
 
-use super::{Change, Rounding, Transform};
+use super::change::{Change, Rounding, Transform};
 use crate::Result;
 
 /// Below these limits, the remainder that [`Line::rounded`] works with fits in int32.

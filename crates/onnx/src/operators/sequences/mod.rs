@@ -257,9 +257,10 @@ fn map_in_a_loop(
     let empties = graph.outputs.iter().map(empty).collect::<Result<Vec<_>>>()?;
     let (state, before) = Crossing::of(n.g, &empties)?;
     let (arguments, crossing) = Crossing::of(n.g, items)?;
-    let limits = (n.g.dims(&[len])?, n.g.constant(Tensor::scalar(true))?);
+    let trips = n.g.dims(&[len])?;
+    let always = n.g.constant(Tensor::scalar(true))?;
     let mut after = before.clone();
-    let results = counted_loop(n, limits, &state, |n, body, number, state| {
+    let results = counted_loop(n, trips, always, &state, |n, body, number, state| {
         let inside = arguments.iter().map(|value| body.capture(n.g, "argument", *value));
         let mut inputs = crossing.items(&inside.collect::<Result<Vec<_>>>()?);
         let position = body.g.name(&n.name).read_size(number)?;

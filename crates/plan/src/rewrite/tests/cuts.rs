@@ -6,7 +6,7 @@ use expect_test::expect;
 use streamloom_graph::flow::Flow;
 use streamloom_graph::rewrite::{OldGraph, Rewriter};
 use streamloom_graph::{Builder, DType, Op, Result, Value, stages};
-use streamloom_kernel::{Pack, Variant};
+use streamloom_pack::{Pack, Variant};
 
 use super::{check, cpu, text};
 use crate::{NodeInfo, Primitive, Provider, provider};

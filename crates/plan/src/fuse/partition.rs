@@ -2,6 +2,17 @@
 //!
 //! A node joins a kernel when all its users are in that kernel and see it through the same index
 //! map, so nothing is computed in two kernels. Any other node is stored, and starts a kernel.
+//!
+//! ```text
+//! x -> matmul -> + bias -> relu -.-> exp ------------.
+//!                                |                   +-> y
+//!                                '-> transposed view '
+//! '------- kernel 1 -----------'   '---- kernel 2 -----'
+//! ```
+//!
+//! The walk starts kernel 2 at `y`. It sees `relu` through two maps, so `relu` is stored and starts
+//! kernel 1, which takes in the rest. Going backwards means that all of a node's users have stated their
+//! [`Demand`] by the time that the node is visited.
 
 use std::collections::{HashMap, HashSet};
 
@@ -10,30 +21,11 @@ use streamloom_graph::{DType, Dim, IndexMap, Initial, Node, Op, Term};
 use streamloom_kernel::Layout;
 
 use super::cores::Cores;
+use super::group::Group;
 use super::{Buffer, BufferId, FusedGraph, Location, Part};
 
 /// Bounds a kernel's source and registers.
 const MAX_TERMS: usize = 96;
-
-/// The nodes of one kernel.
-pub(super) struct Group {
-    /// The value that it computes, and where that goes.
-    pub source: usize,
-    pub destination: Location,
-    /// The node that it is named after, if it has no members.
-    pub owner: usize,
-    /// The shape of `source`, and then any axes that are reduced away.
-    pub shape: Vec<Dim>,
-    /// Last first, each with the map from the group's space to its inputs.
-    pub members: Vec<(usize, IndexMap)>,
-    pub rows: Vec<usize>,
-    /// The product, convolution, pool or attention, and the map from its coordinates to the group's.
-    pub core: Option<(usize, IndexMap)>,
-    /// The nodes that it reads from outside, and whether it also needs the status words.
-    frontier: HashSet<usize>,
-    gathers: bool,
-    terms: usize,
-}
 
 /// What becomes one kernel.
 pub(super) enum Unit {
@@ -51,10 +43,13 @@ pub(super) struct Groups {
     pub locations: Vec<Option<Location>>,
 }
 
+/// What a node's users need of it. Two different wishes to have it inline add up to `Memory`.
 #[derive(Clone, Default, PartialEq)]
 enum Demand {
+    /// Nothing uses it.
     #[default]
     None,
+    /// This group would compute it, and sees it through this map.
     Inline(usize, IndexMap),
     Memory,
 }
@@ -76,16 +71,30 @@ enum Dense {
     Node(usize),
 }
 
+struct UnfusedCall {
+    node: usize,
+    /// How many groups run after it.
+    later: usize,
+    operands: Vec<Dense>,
+}
+
+/// A node that is only a way of seeing another.
+#[derive(Clone)]
+struct Alias {
+    base: usize,
+    /// Its layout, if the base lies dense.
+    layout: Layout,
+}
+
 struct Walk<'g> {
     nodes: &'g [Node],
     max_operands: usize,
     cores: Cores<'g>,
-    /// For each node that is only a way of seeing another: that one, and the layout if it is dense.
-    aliases: Vec<Option<(usize, Layout)>>,
+    aliases: Vec<Option<Alias>>,
     states: Vec<State>,
+    /// Last first. One that only copied into a concatenation is taken out if its source can live there.
     groups: Vec<Option<Box<Group>>>,
-    /// Each call: its node, how many groups run after it, and where it finds each operand.
-    calls: Vec<(usize, usize, Vec<Dense>)>,
+    calls: Vec<UnfusedCall>,
     /// The later outputs of calls, by node and position.
     results: HashMap<(usize, usize), Location>,
     locations: Vec<Option<Location>>,
@@ -122,26 +131,28 @@ pub(super) fn partition(nodes: &[Node], outputs: &[usize], device: &DeviceInfo) 
     let mut units = Vec::new();
     let mut calls = calls.into_iter().peekable();
     for (position, group) in groups.into_iter().chain([None]).enumerate() {
-        while let Some((node, _, operands)) = calls.next_if(|call| call.1 == position) {
-            units.push(Unit::Unfused(node, operands.into_iter().map(buffer).collect()));
+        while let Some(call) = calls.next_if(|call| call.later == position) {
+            units.push(Unit::Unfused(call.node, call.operands.into_iter().map(buffer).collect()));
         }
         units.extend(group.map(Unit::Group));
     }
     Groups { graph, units, locations }
 }
 
-fn aliases(nodes: &[Node]) -> Vec<Option<(usize, Layout)>> {
-    let mut aliases: Vec<Option<(usize, Layout)>> = Vec::with_capacity(nodes.len());
+fn aliases(nodes: &[Node]) -> Vec<Option<Alias>> {
+    let mut aliases: Vec<Option<Alias>> = Vec::with_capacity(nodes.len());
     for node in nodes {
         let alias = matches!(node.op, Op::View(_) | Op::Reshape).then(|| {
             let input = node.inputs[0].index();
             let from = &nodes[input].shape;
-            let (base, layout) =
-                aliases[input].clone().unwrap_or_else(|| (input, Layout::dense(from)));
-            match &node.op {
-                Op::View(map) => Some((base, layout.through(map, node.shape.len()))),
-                _ => Some((base, layout.reshaped(from, &node.shape)?)),
-            }
+            let dense = || Alias { base: input, layout: Layout::dense(from) };
+            let Alias { base, layout } = aliases[input].clone().unwrap_or_else(dense);
+            let layout = match &node.op {
+                Op::View(map) => layout.through(map, node.shape.len()),
+                // A reshape that the layout does not allow needs a copy, and so is no alias.
+                _ => layout.reshaped(from, &node.shape)?,
+            };
+            Some(Alias { base, layout })
         });
         aliases.push(alias.flatten());
     }
@@ -185,14 +196,16 @@ pub(super) fn behind_view(nodes: &[Node], index: usize, map: &IndexMap) -> (usiz
 
 impl Walk<'_> {
     fn base(&self, index: usize) -> usize {
-        self.aliases[index].as_ref().map_or(index, |alias| alias.0)
+        self.aliases[index].as_ref().map_or(index, |alias| alias.base)
     }
 
     /// Arranges for a value to lie dense, in a copy if it does not already or if `apart` says so.
     fn dense(&mut self, index: usize, apart: bool) -> Dense {
         let alias = self.aliases[index].as_ref();
         let base = self.base(index);
-        if !apart && alias.is_none_or(|alias| alias.1 == Layout::dense(&self.nodes[index].shape)) {
+        if !apart
+            && alias.is_none_or(|alias| alias.layout == Layout::dense(&self.nodes[index].shape))
+        {
             self.need_memory(index);
             self.states[base].pinned = true;
             return Dense::Node(base);
@@ -203,6 +216,7 @@ impl Walk<'_> {
         Dense::Buffer(buffer)
     }
 
+    /// Gives a node that is not fused its operands. `first` is where its first output goes.
     fn unfused(&mut self, index: usize, first: Location) {
         let inputs = &self.nodes[index].inputs;
         let later = self.groups.len();
@@ -214,6 +228,7 @@ impl Walk<'_> {
                 location.unwrap_or_else(|| self.allocate_as(index, output.dtype, &output.shape));
             let buffer = Some(Dense::Buffer(location.buffer));
             operands.push(buffer);
+            // The input is copied to the output, which is then updated. Its producer may join that copy.
             if let Initial::Input(input) = output.initial {
                 operands[input] = buffer;
                 let source = inputs[input].index();
@@ -226,7 +241,7 @@ impl Walk<'_> {
             .enumerate()
             .map(|(at, known)| known.unwrap_or_else(|| self.dense(inputs[at].index(), false)));
         let operands = operands.collect();
-        self.calls.push((index, later, operands));
+        self.calls.push(UnfusedCall { node: index, later, operands });
     }
 
     fn need_memory(&mut self, index: usize) {
@@ -280,6 +295,7 @@ impl Walk<'_> {
         group
     }
 
+    /// Puts a node into the group that wants it, or else stores it.
     fn visit(&mut self, index: usize) {
         let node = &self.nodes[index];
         match std::mem::take(&mut self.states[index].demand) {
@@ -287,6 +303,7 @@ impl Walk<'_> {
             Demand::Inline(group, map) if self.join(index, group, &map) => return,
             _ => {}
         }
+        // An alias takes no memory of its own, but its layout counts on a dense base.
         if self.aliases[index].is_some() {
             let base = self.base(index);
             self.states[base].pinned = true;
@@ -331,6 +348,7 @@ impl Walk<'_> {
         }
     }
 
+    /// Has each part written straight into its place in the `whole`, so there is no kernel that joins them.
     fn concat(&mut self, index: usize, axis: usize, whole: &Location) {
         let node = &self.nodes[index];
         let count = Dim::product(&node.shape[..axis]);
@@ -386,6 +404,7 @@ impl Walk<'_> {
         if !group.members.is_empty() && (terms > MAX_TERMS || operands > self.max_operands) {
             return false;
         }
+        // A core decides the order of the points, so the group may only see it with its axes reordered.
         let to_inputs = match &node.op {
             Op::Map { .. } if self.cores.rounds_another_kernel(group, index, map) => None,
             Op::Map { .. } | Op::Gather { .. } => Some(map.clone()),
@@ -414,40 +433,5 @@ impl Walk<'_> {
             }
         }
         true
-    }
-}
-
-impl Group {
-    /// Takes in a reduction of `input` along `axes`, whose result the group sees through `map`.
-    /// Returns the map to the input.
-    ///
-    /// The axes of the group along which that result is broadcast must match the reduced ones, and
-    /// become its rows. If there are none, the space gains them.
-    fn reduce(&mut self, map: &IndexMap, axes: &[usize], input: &[Dim]) -> Option<IndexMap> {
-        if self.core.is_some() {
-            return None;
-        }
-        let reduced: Vec<Dim> = axes.iter().map(|axis| input[*axis].clone()).collect();
-        let mut rows: Vec<usize> = (0..self.shape.len())
-            .filter(|axis| self.shape[*axis] != 1 && map.step(*axis).is_none())
-            .collect();
-        if rows.is_empty() && self.rows.is_empty() {
-            rows.extend((self.shape.len()..).take(axes.len()));
-            self.shape.extend(reduced);
-        } else if (!self.rows.is_empty() && rows != self.rows)
-            || !rows.iter().map(|axis| &self.shape[*axis]).eq(&reduced)
-        {
-            return None;
-        }
-        self.rows = rows;
-        let mut start = map.start().to_vec();
-        axes.iter().for_each(|axis| start[*axis] = Dim::ZERO);
-        Some(IndexMap::new(&self.shape, start, |axis| {
-            match self.rows.iter().position(|row| *row == axis) {
-                Some(position) => Some((axes[position], Dim::ONE)),
-                // The result has one element along a reduced axis, so a step along one is never taken.
-                None => map.step(axis).filter(|(inner, _)| !axes.contains(inner)).cloned(),
-            }
-        }))
     }
 }

@@ -7,11 +7,12 @@ use serde::Deserialize;
 use serde::de::{self, Deserializer, Visitor};
 use streamloom_graph::{DType, Literal};
 
-use super::host::HostFunction;
+use crate::fault::Checked;
+use crate::host::HostFunction;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "an object")]
-pub(super) struct PackSpec {
+pub(crate) struct PackSpec {
     #[serde(rename = "version")]
     pub _version: u64,
     #[serde(rename = "description")]
@@ -28,7 +29,7 @@ pub(super) struct PackSpec {
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "an object with a domain and a type")]
-pub(super) struct Operator {
+pub(crate) struct Operator {
     pub domain: String,
     #[serde(rename = "type")]
     pub op_type: String,
@@ -36,7 +37,7 @@ pub(super) struct Operator {
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "an object with a name, a type and a shape")]
-pub(super) struct TensorSpec {
+pub(crate) struct TensorSpec {
     pub name: String,
     #[serde(rename = "type", deserialize_with = "dtype")]
     pub dtype: DType,
@@ -45,7 +46,7 @@ pub(super) struct TensorSpec {
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "an object with a name, a type and a shape")]
-pub(super) struct OutputSpec {
+pub(crate) struct OutputSpec {
     pub name: String,
     #[serde(rename = "type", deserialize_with = "dtype")]
     pub dtype: DType,
@@ -71,7 +72,7 @@ pub enum Access {
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "an object with a name and a type")]
-pub(super) struct Scalar {
+pub(crate) struct Scalar {
     pub name: String,
     #[serde(rename = "type")]
     pub kind: ScalarKind,
@@ -81,14 +82,14 @@ pub(super) struct Scalar {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum ScalarKind {
+pub(crate) enum ScalarKind {
     Int,
     Float,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "an object")]
-pub(super) struct VariantSpec {
+pub(crate) struct VariantSpec {
     pub name: String,
     pub when: Option<Text>,
     pub entry: Option<String>,
@@ -113,7 +114,7 @@ pub(super) struct VariantSpec {
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Source {
+pub(crate) enum Source {
     Text(String),
     /// Loading turns this into `Bytes`.
     File(String),
@@ -123,7 +124,7 @@ pub(super) enum Source {
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "an object with a name, what it covers, a min and a max")]
-pub(super) struct TileSpec {
+pub(crate) struct TileSpec {
     pub name: String,
     pub covers: Text,
     pub min: u32,
@@ -132,14 +133,14 @@ pub(super) struct TileSpec {
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "an object with a name and a value")]
-pub(super) struct ConstantSpec {
+pub(crate) struct ConstantSpec {
     pub name: String,
     pub value: Text,
 }
 
 /// An expression. JSON may give an integer without quotes.
 #[derive(Clone, Debug)]
-pub(super) struct Text(pub String);
+pub(crate) struct Text(pub String);
 
 impl<'de> Deserialize<'de> for Text {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
@@ -165,6 +166,14 @@ impl<'de> Deserialize<'de> for Text {
         }
         deserializer.deserialize_any(Either)
     }
+}
+
+/// UTF-8, without the mark that some editors put first.
+pub(crate) fn as_text(bytes: &[u8]) -> Checked<&str> {
+    let text =
+        str::from_utf8(bytes).ok().filter(|text| !text.trim_end_matches('\0').contains('\0'));
+    let text = text.ok_or("it is not UTF-8 text; save it as UTF-8")?;
+    Ok(text.strip_prefix('\u{feff}').unwrap_or(text))
 }
 
 fn dtype<'de, D: Deserializer<'de>>(deserializer: D) -> Result<DType, D::Error> {

@@ -1,11 +1,15 @@
 //! Packs on described devices. No code runs here.
 
-use serde_json::{Value as Json, json};
-use streamloom_device_api::{Code, Kernel, Parameter};
-use streamloom_graph::DType::{F32, I32};
+use std::fmt;
+use std::sync::Arc;
 
-use super::*;
-use crate::{LaunchWork, Resized};
+use serde_json::{Value as Json, json};
+use streamloom_device_api::{Code, DeviceInfo, Kernel, Parameter};
+use streamloom_graph::DType::{F32, I32};
+use streamloom_graph::Result;
+use streamloom_kernel::{LaunchWork, Resized};
+
+use crate::Pack;
 
 /// A transposition in two-dimensional tiles.
 fn sample() -> Json {

@@ -3,14 +3,15 @@
 use std::sync::Arc;
 
 use streamloom_device_api::{Code, DeviceInfo, Dialect, Kernel, Parameter};
-use streamloom_graph::{DType, Dim, Literal, show_shape};
+use streamloom_graph::{DType, Dim, Error, Literal, Result, show_shape};
+use streamloom_kernel::{Cost, LaunchWork, Resized, SizedLaunch, Use};
 
-use super::expr::Names;
-use super::geometry::{Geometry, Room, count, within as limited};
-use super::host::{HostLaunch, Passed};
-use super::recipe::{Argument, Integer, Recipe};
-use super::{Access, Checked, Pack, at, within};
-use crate::{Cost, Error, LaunchWork, Resized, Result, SizedLaunch, Use};
+use crate::expr::Names;
+use crate::fault::{Checked, at, ensure, within};
+use crate::geometry::{Geometry, Room, at_most, count};
+use crate::host::{HostLaunch, Passed};
+use crate::variant::{Argument, CheckedVariant, Integer};
+use crate::{Access, Pack};
 
 type Shaped = (DType, Vec<usize>);
 
@@ -18,7 +19,7 @@ impl Pack {
     /// Checks that the pack has code for `device`.
     #[doc(hidden)]
     pub fn check(&self, device: &DeviceInfo) -> Result<()> {
-        if self.recipes(device).next().is_some() {
+        if self.variants(device).next().is_some() {
             return Ok(());
         }
         let code = match device.dialect {
@@ -51,19 +52,20 @@ impl Pack {
             }
             let room = Room::of(device);
             room.describe(&mut names);
-            let recipe = self.choose(device, &names)?;
-            let launch =
-                |geometry| self.launch(device, &room, recipe, geometry, [inputs, outputs].concat());
-            let resized = Geometry::solve(recipe, &names, &room).and_then(launch);
-            resized.map_err(within(format_args!("variant `{}`", recipe.name)))
+            let variant = self.choose(device, &names)?;
+            let launch = |geometry| {
+                self.launch(device, &room, variant, geometry, [inputs, outputs].concat())
+            };
+            let resized = Geometry::solve(variant, &names, &room).and_then(launch);
+            resized.map_err(within(format_args!("variant `{}`", variant.name)))
         };
         resize().map_err(|error| self.blame(error))
     }
 
-    fn recipes(&self, device: &DeviceInfo) -> impl Iterator<Item = &Recipe> {
-        self.definition.recipes.iter().filter(|recipe| match device.dialect {
-            Dialect::Host => recipe.host.is_some() || self.host.is_some(),
-            dialect => recipe.code(dialect).is_some(),
+    fn variants(&self, device: &DeviceInfo) -> impl Iterator<Item = &CheckedVariant> {
+        self.definition.variants.iter().filter(|variant| match device.dialect {
+            Dialect::Host => variant.host.is_some() || self.host.is_some(),
+            dialect => variant.code(dialect).is_some(),
         })
     }
 
@@ -95,12 +97,12 @@ impl Pack {
         ))
     }
 
-    fn choose(&self, device: &DeviceInfo, names: &Names<i64>) -> Result<&Recipe> {
-        for recipe in self.recipes(device) {
-            let holds = recipe.when.as_ref().map_or(Ok(1), |when| when.eval(names));
-            let fault = |why| Error::Invalid(format!("variant `{}`: `when`: {why}", recipe.name));
+    fn choose(&self, device: &DeviceInfo, names: &Names<i64>) -> Result<&CheckedVariant> {
+        for variant in self.variants(device) {
+            let holds = variant.when.as_ref().map_or(Ok(1), |when| when.eval(names));
+            let fault = |why| Error::Invalid(format!("variant `{}`: `when`: {why}", variant.name));
             if holds.map_err(fault)? != 0 {
-                return Ok(recipe);
+                return Ok(variant);
             }
         }
         let own = names.0.iter().filter(|(name, _)| !name.starts_with("device."));
@@ -114,7 +116,7 @@ impl Pack {
         &self,
         device: &DeviceInfo,
         room: &Room,
-        recipe: &Recipe,
+        variant: &CheckedVariant,
         geometry: Geometry,
         mut shapes: Vec<Shaped>,
     ) -> Result<Resized> {
@@ -137,17 +139,18 @@ impl Pack {
             return Err(Error::Invalid(format!("the `block` {block:?} has no threads")));
         }
         let first_scratch = shapes.len();
-        shapes.extend(recipe.workspaces.iter().map(|it| it.dtype).zip(geometry.workspaces.clone()));
-        let operands: Vec<_> = interface.operands().chain(&recipe.workspaces).collect();
+        shapes
+            .extend(variant.workspaces.iter().map(|it| it.dtype).zip(geometry.workspaces.clone()));
+        let operands: Vec<_> = interface.operands().chain(&variant.workspaces).collect();
         let bytes = |index: usize| {
             room.bytes(&operands[index].name, operands[index].dtype.size(), &shapes[index].1)
         };
         let Arguments { buffers, scalars, parameters } = self
-            .arguments(recipe, &geometry.names, &shapes)
+            .arguments(variant, &geometry.names, &shapes)
             .map_err(at("`arguments`"))
             .map_err(Error::Invalid)?;
-        limited(buffers.len() as u64, room.0.max_bindings.into(), "buffers")?;
-        limited(scalars.len() as u64, room.0.max_scalars.into(), "words of scalars")?;
+        at_most(buffers.len() as u64, room.limits.max_bindings.into(), "buffers")?;
+        at_most(scalars.len() as u64, room.limits.max_scalars.into(), "words of scalars")?;
         let sizes = buffers.iter().map(|&index| bytes(index)).collect::<Result<Vec<_>>>()?;
         let passed = buffers.iter().zip(&sizes).map(|(&index, &bytes)| Passed {
             name: operands[index].name.clone(),
@@ -156,16 +159,16 @@ impl Pack {
             writable: index >= interface.inputs.len(),
         });
         let passed: Vec<_> = passed.collect();
-        let flops = match &recipe.flops {
+        let flops = match &variant.flops {
             Some(flops) => count("flops", flops, &geometry.names)? as f64,
             None => passed.iter().map(|it| it.len).max().unwrap_or(0) as f64,
         };
 
         let new = |code, block| {
-            Kernel::new(&recipe.entry, code, block, buffers.len() as u32, scalars.len() as u32)
+            Kernel::new(&variant.entry, code, block, buffers.len() as u32, scalars.len() as u32)
         };
         let kernel =
-            match (recipe.code(device.dialect), recipe.host.as_ref().or(self.host.as_ref())) {
+            match (variant.code(device.dialect), variant.host.as_ref().or(self.host.as_ref())) {
                 (Some(code), _) => Kernel {
                     // WGSL declares its workgroup memory, from a constant if need be.
                     shared_bytes: if device.dialect == Dialect::Cuda {
@@ -175,17 +178,17 @@ impl Pack {
                     },
                     parameters: Some(parameters.into()),
                     ..new(
-                        recipe.with_constants(code, &geometry.names).map_err(Error::Invalid)?,
+                        variant.with_constants(code, &geometry.names).map_err(Error::Invalid)?,
                         block,
                     )
                 },
                 (None, Some(function)) => {
                     let function = function.clone();
-                    let variant = recipe.name.clone();
                     let launch = HostLaunch {
                         function,
-                        variant,
-                        geometry,
+                        variant: variant.name.clone(),
+                        names: geometry.names,
+                        block,
                         floats: self.floats(),
                         buffers: passed,
                     };
@@ -235,13 +238,13 @@ impl Pack {
 
     fn arguments(
         &self,
-        recipe: &Recipe,
+        variant: &CheckedVariant,
         names: &Names<i64>,
         shapes: &[Shaped],
     ) -> Checked<Arguments> {
         let mut all = Arguments::default();
         let float = |index: usize| self.values[index].map_or(f64::NAN, Literal::as_f64);
-        for argument in &recipe.arguments {
+        for argument in &variant.arguments {
             match argument {
                 Argument::Buffer(operand, layout) => {
                     all.buffers.push(*operand);
@@ -277,7 +280,7 @@ impl Pack {
 
 #[derive(Default)]
 struct Arguments {
-    /// PackTensor numbers.
+    /// Operand numbers.
     buffers: Vec<usize>,
     scalars: Vec<u32>,
     parameters: Vec<Parameter>,

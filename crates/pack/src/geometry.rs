@@ -1,26 +1,16 @@
 //! Solves a variant's tiles, and so its grid and block, from one shape and the device's limits.
 
 use streamloom_device_api::{DeviceInfo, Dialect, Limits};
-use streamloom_graph::MAX_ELEMENTS;
+use streamloom_graph::{Error, MAX_ELEMENTS, Result};
 
-use super::expr::{Expr, Names};
-use super::recipe::Recipe;
-use super::{Checked, at};
-use crate::{Error, Result};
-
-pub(super) const BLOCK: [&str; 3] = ["block.x", "block.y", "block.z"];
-pub(super) const GRID: [&str; 3] = ["grid.x", "grid.y", "grid.z"];
-pub(super) const DEVICE: [&str; 6] = [
-    "device.max_threads",
-    "device.max_shared_bytes",
-    "device.max_grid_x",
-    "device.max_grid_y",
-    "device.max_grid_z",
-    "device.units",
-];
+use crate::expr::{Expr, Names};
+use crate::fault::{Checked, at};
+use crate::variant::{BLOCK, CheckedVariant, DEVICE, GRID};
 
 /// A device's limits as a pack sees them, with all its shared memory in `max_shared_bytes`.
-pub(super) struct Room(pub Limits);
+pub(crate) struct Room {
+    pub limits: Limits,
+}
 
 impl Room {
     pub fn of(device: &DeviceInfo) -> Self {
@@ -34,24 +24,24 @@ impl Room {
         limits.max_block_threads = gpu.max_block_threads;
         limits.max_block = gpu.max_block;
         limits.max_shared_bytes = gpu.max_shared_bytes.max(gpu.max_dynamic_shared_bytes);
-        Self(limits)
+        Self { limits }
     }
 
     pub fn describe(&self, names: &mut Names<i64>) {
-        let Limits { max_block_threads, max_shared_bytes, max_grid: [x, y, z], .. } = self.0;
-        let values = [max_block_threads, max_shared_bytes, x, y, z, self.0.units_per_kernel];
+        let Limits { max_block_threads, max_shared_bytes, max_grid: [x, y, z], .. } = self.limits;
+        let values = [max_block_threads, max_shared_bytes, x, y, z, self.limits.units_per_kernel];
         DEVICE.into_iter().zip(values).for_each(|(name, value)| names.add(name, value.into()));
     }
 
     /// The bytes of an operand, if the device can bind it.
     pub fn bytes(&self, name: &str, element: usize, shape: &[usize]) -> Result<u64> {
         let len = shape.iter().fold(1, |len: u64, &size| len.saturating_mul(size as u64));
-        within(len, MAX_ELEMENTS as u64, format_args!("elements in `{name}`"))?;
-        within(len * element as u64, self.0.max_binding, format_args!("bytes in `{name}`"))
+        at_most(len, MAX_ELEMENTS as u64, format_args!("elements in `{name}`"))?;
+        at_most(len * element as u64, self.limits.max_binding, format_args!("bytes in `{name}`"))
     }
 }
 
-pub(super) fn within(needed: u64, limit: u64, what: impl std::fmt::Display) -> Result<u64> {
+pub(crate) fn at_most(needed: u64, limit: u64, what: impl std::fmt::Display) -> Result<u64> {
     match needed <= limit {
         true => Ok(needed),
         false => Err(Error::Unsupported(format!(
@@ -60,7 +50,7 @@ pub(super) fn within(needed: u64, limit: u64, what: impl std::fmt::Display) -> R
     }
 }
 
-pub(super) struct Geometry {
+pub(crate) struct Geometry {
     /// All that expressions may mention.
     pub names: Names<i64>,
     pub grid: [u32; 3],
@@ -72,27 +62,27 @@ pub(super) struct Geometry {
 impl Geometry {
     /// Takes the tiles nearest to the least that cover their extents, among those that fit. Smaller
     /// ones come before larger ones, and square ones before narrow ones.
-    pub fn solve(recipe: &Recipe, names: &Names<i64>, room: &Room) -> Result<Self> {
-        let covering = recipe.tiles.iter().map(|tile| {
+    pub fn solve(variant: &CheckedVariant, names: &Names<i64>, room: &Room) -> Result<Self> {
+        let covering = variant.tiles.iter().map(|tile| {
             let extent = tile.covers.eval(names).map_err(at("`covers`"))?.max(1) as u64;
             Ok(extent.next_power_of_two().ilog2().clamp(tile.range[0], tile.range[1]))
         });
         let covering = covering.collect::<Checked<Vec<_>>>().map_err(Error::Invalid)?;
         let attempt = |exponents: &[u32]| {
             let mut names = names.clone();
-            recipe
+            variant
                 .tiles
                 .iter()
                 .zip(exponents)
                 .for_each(|(tile, power)| names.add(&tile.name, 1 << power));
-            Self::new(recipe, names, room)
+            Self::new(variant, names, room)
         };
         let misfit = match attempt(&covering) {
             Err(Error::Unsupported(why)) if !covering.is_empty() => why,
             outcome => return outcome,
         };
         let mut tilings = vec![Vec::new()];
-        for tile in &recipe.tiles {
+        for tile in &variant.tiles {
             let extend = |start: Vec<u32>| {
                 (tile.range[0]..=tile.range[1]).rev().map(move |it| [&start[..], &[it]].concat())
             };
@@ -113,26 +103,26 @@ impl Geometry {
             .ok_or_else(|| Error::Unsupported(format!("{misfit}; no other tile sizes fit either")))
     }
 
-    fn new(recipe: &Recipe, mut names: Names<i64>, room: &Room) -> Result<Self> {
-        let limits = &room.0;
+    fn new(variant: &CheckedVariant, mut names: Names<i64>, room: &Room) -> Result<Self> {
+        let limits = &room.limits;
         let mut axes = |field, unit, sizes: &[Expr], labels: [&str; 3], limits: [u32; 3]| {
             let mut all = [1; 3];
             for (axis, size) in sizes.iter().enumerate() {
                 let what = format_args!("{unit} along `{}`", labels[axis]);
-                all[axis] = within(count(field, size, &names)?, limits[axis].into(), what)? as u32;
+                all[axis] = at_most(count(field, size, &names)?, limits[axis].into(), what)? as u32;
             }
             labels.into_iter().zip(all).for_each(|(label, size)| names.add(label, size.into()));
             Ok(all)
         };
-        let block = axes("block", "threads", &recipe.block, BLOCK, limits.max_block)?;
-        let grid = axes("grid", "blocks", &recipe.grid, GRID, limits.max_grid)?;
+        let block = axes("block", "threads", &variant.block, BLOCK, limits.max_block)?;
+        let grid = axes("grid", "blocks", &variant.grid, GRID, limits.max_grid)?;
         let threads = block.map(u64::from).into_iter().fold(1, u64::saturating_mul);
-        within(threads, limits.max_block_threads.into(), "threads in a block")?;
+        at_most(threads, limits.max_block_threads.into(), "threads in a block")?;
         let shared =
-            recipe.shared_bytes.as_ref().map_or(Ok(0), |it| count("shared_bytes", it, &names))?;
+            variant.shared_bytes.as_ref().map_or(Ok(0), |it| count("shared_bytes", it, &names))?;
         let shared_bytes =
-            within(shared, limits.max_shared_bytes.into(), "bytes of shared memory")? as u32;
-        let workspaces = recipe.workspaces.iter().map(|it| {
+            at_most(shared, limits.max_shared_bytes.into(), "bytes of shared memory")? as u32;
+        let workspaces = variant.workspaces.iter().map(|it| {
             let shape = it
                 .shape
                 .iter()
@@ -146,7 +136,7 @@ impl Geometry {
 }
 
 /// The value of a field that cannot be negative.
-pub(super) fn count(field: &str, expr: &Expr, names: &Names<i64>) -> Result<u64> {
+pub(crate) fn count(field: &str, expr: &Expr, names: &Names<i64>) -> Result<u64> {
     let negative = |value| format!("`{}` is {value}", expr.text());
     let value = expr.eval(names).and_then(|value| value.try_into().map_err(|_| negative(value)));
     value.map_err(|why| Error::Invalid(format!("`{field}`: {why}")))

@@ -2,14 +2,14 @@
 
 use streamloom_graph::Dim;
 
-use super::Checked;
+use crate::fault::{Checked, ensure};
 
 /// Bounds the recursion of parsing, evaluating and dropping.
 const MAX_TOKENS: usize = 256;
 
 /// An expression whose names are all known.
 #[derive(Clone, Debug)]
-pub(super) struct Expr {
+pub(crate) struct Expr {
     text: String,
     root: Node,
 }
@@ -64,7 +64,7 @@ const OPERATORS: [(&str, u8, Op); 13] = [
 
 /// What some names stand for.
 #[derive(Clone, Debug)]
-pub(super) struct Names<T>(pub Vec<(String, T)>);
+pub(crate) struct Names<T>(pub Vec<(String, T)>);
 
 impl<T> Names<T> {
     pub fn get(&self, name: &str) -> Option<&T> {
@@ -76,11 +76,11 @@ impl<T> Names<T> {
     }
 }
 
-pub(super) fn is_identifier(text: &str) -> bool {
+pub(crate) fn is_identifier(text: &str) -> bool {
     text.starts_with(|c: char| !c.is_ascii_digit()) && text.chars().all(is_identifier_part)
 }
 
-pub(super) fn is_identifier_part(c: char) -> bool {
+pub(crate) fn is_identifier_part(c: char) -> bool {
     c.is_ascii_alphanumeric() || c == '_'
 }
 

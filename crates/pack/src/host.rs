@@ -9,11 +9,10 @@ use std::sync::atomic::AtomicU32;
 use streamloom_device_api::{HostBuffer, HostKernel};
 use streamloom_graph::{DType, Element};
 
-use super::expr::Names;
-use super::geometry::Geometry;
+use crate::expr::Names;
 
 #[derive(Clone)]
-pub(super) struct HostFunction(pub Arc<dyn Fn(&HostBlock<'_>) + Send + Sync>);
+pub(crate) struct HostFunction(pub Arc<dyn Fn(&HostBlock<'_>) + Send + Sync>);
 
 impl fmt::Debug for HostFunction {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -22,16 +21,18 @@ impl fmt::Debug for HostFunction {
 }
 
 /// A host function, resized for one shape.
-pub(super) struct HostLaunch {
+pub(crate) struct HostLaunch {
     pub function: HostFunction,
     pub variant: String,
-    pub geometry: Geometry,
+    /// Every integer that expressions may mention.
+    pub names: Names<i64>,
+    pub block: [u32; 3],
     pub floats: Names<f64>,
     /// In the order of the launch's buffers.
     pub buffers: Vec<Passed>,
 }
 
-pub(super) struct Passed {
+pub(crate) struct Passed {
     pub name: String,
     pub dtype: DType,
     pub len: usize,
@@ -71,13 +72,13 @@ impl HostBlock<'_> {
     /// off at `end`.
     pub fn threads(&self, axis: usize, end: usize) -> Range<usize> {
         let index = self.index()[axis];
-        let size = self.launch.geometry.block[axis] as usize;
+        let size = self.launch.block[axis] as usize;
         end.min(index * size)..end.min((index + 1) * size)
     }
 
     /// A symbol, an integer scalar, a tile, or a size such as `grid.x`.
     pub fn int(&self, name: &str) -> i64 {
-        let value = self.launch.geometry.names.get(name);
+        let value = self.launch.names.get(name);
         *value.unwrap_or_else(|| panic!("there is no integer `{name}`"))
     }
 

@@ -3,20 +3,19 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use streamloom_graph::{DType, Literal};
+use streamloom_graph::{DType, Literal, Result};
 
-use super::host::HostFunction;
-use super::spec::{
+use crate::host::HostFunction;
+use crate::spec::{
     ConstantSpec, Operator, OutputSpec, PackSpec, Scalar, ScalarKind, Source, TensorSpec, Text,
     TileSpec, VariantSpec,
 };
-use super::{Access, HostBlock, Pack};
-use crate::Result;
+use crate::{Access, HostBlock, Pack};
 
 /// A [`Pack`] in the making. Nothing is checked until [`build`](Self::build).
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct PackBuilder(pub(super) PackSpec);
+pub struct PackBuilder(PackSpec);
 
 /// One way to compute a [`Pack`]: its code, geometry and arguments.
 #[derive(Clone, Debug)]
@@ -25,6 +24,13 @@ pub struct Variant(VariantSpec);
 
 fn texts(expressions: &[&str]) -> Vec<Text> {
     expressions.iter().map(|&text| Text(text.into())).collect()
+}
+
+impl Pack {
+    /// Begins a pack in Rust.
+    pub fn builder(name: &str) -> PackBuilder {
+        PackBuilder(PackSpec { name: name.into(), ..Default::default() })
+    }
 }
 
 impl PackBuilder {

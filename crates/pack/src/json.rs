@@ -5,11 +5,11 @@ use std::path::{Component, Path};
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use streamloom_graph::AnyPack;
+use streamloom_graph::{AnyPack, Error, Result};
 
-use super::spec::{PackSpec, Source};
-use super::{Checked, Pack, as_text, within};
-use crate::{Error, Result};
+use crate::Pack;
+use crate::fault::{Checked, ensure, within};
+use crate::spec::{PackSpec, Source, as_text};
 
 const VERSION: u64 = 1;
 

@@ -2,19 +2,19 @@
 
 use streamloom_graph::{DType, Dim, Literal, show_shape};
 
-use super::expr::{Expr, Names, is_identifier};
-use super::spec::{PackSpec, Scalar, ScalarKind, Text};
-use super::{Access, Checked, at};
+use crate::expr::{Expr, Names, is_identifier};
+use crate::fault::{Checked, at, ensure};
+use crate::spec::{Access, PackSpec, Scalar, ScalarKind, Text};
 
 #[derive(Clone, Debug)]
-pub(super) struct PackTensor {
+pub(crate) struct PackTensor {
     pub name: String,
     pub dtype: DType,
     pub shape: Vec<Expr>,
 }
 
 #[derive(Debug)]
-pub(super) struct Output {
+pub(crate) struct Output {
     pub operand: PackTensor,
     pub access: Access,
     /// The input that it starts as.
@@ -22,7 +22,7 @@ pub(super) struct Output {
 }
 
 #[derive(Debug)]
-pub(super) struct Interface {
+pub(crate) struct Interface {
     pub inputs: Vec<PackTensor>,
     pub outputs: Vec<Output>,
     pub scalars: Vec<Scalar>,
@@ -32,7 +32,7 @@ pub(super) struct Interface {
 
 /// The names that are in use, and those of them that expressions may mention.
 #[derive(Clone, Default)]
-pub(super) struct Scope {
+pub(crate) struct Scope {
     taken: Vec<String>,
     pub integers: Vec<String>,
 }

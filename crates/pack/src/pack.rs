@@ -1,41 +1,16 @@
-//! Kernel packs: users' own kernels, described well enough to run at any shape.
-//!
-//! A pack is parsed once, from a builder or from JSON, and then resized for each shape into the same
-//! [`Resized`](crate::Resized) that a generated kernel gives.
+//! A pack: its checked definition, the values of its scalars, and how a graph calls it.
 
-/// Returns a formatted message as the error, unless the condition holds.
-macro_rules! ensure {
-    ($condition:expr, $($message:tt)+) => {
-        if !$condition {
-            return Err(format!($($message)+));
-        }
-    };
-}
-
-mod builder;
-mod expr;
-mod geometry;
-mod host;
-mod interface;
-mod json;
-mod recipe;
-mod resize;
-mod spec;
-
-use std::fmt::{self, Display};
+use std::fmt;
 use std::sync::Arc;
 
-use streamloom_device_api::DeviceInfo;
-use streamloom_graph::{AnyPack, Builder, Initial, Literal, PackOutput, Value};
+use streamloom_graph::{AnyPack, Builder, Error, Initial, Literal, PackOutput, Result, Value};
 
-pub use self::builder::{PackBuilder, Variant};
-pub use self::host::HostBlock;
-use self::host::HostFunction;
-use self::interface::{Interface, Scope};
-use self::recipe::Recipe;
-pub use self::spec::Access;
-use self::spec::{Operator, PackSpec};
-use crate::{Error, Result};
+use crate::fault::{Checked, at, ensure, within};
+use crate::hooks::Hooks;
+use crate::host::{HostBlock, HostFunction};
+use crate::interface::{Interface, Scope};
+use crate::spec::{Access, Operator, PackSpec};
+use crate::variant::CheckedVariant;
 
 /// A user's kernel, with its code for each backend. It is cheap to clone.
 ///
@@ -54,48 +29,24 @@ use crate::{Error, Result};
 /// undefined, and have no two blocks race for an element.
 #[derive(Clone)]
 pub struct Pack {
-    definition: Arc<Definition>,
+    pub(crate) definition: Arc<Definition>,
     /// Each scalar's value.
-    values: Arc<[Option<Literal>]>,
+    pub(crate) values: Arc<[Option<Literal>]>,
     /// For the variants that have none of their own.
-    host: Option<HostFunction>,
+    pub(crate) host: Option<HostFunction>,
     hooks: Option<Arc<dyn Hooks>>,
 }
 
-struct Definition {
-    name: String,
+/// What all copies of a pack share.
+pub(crate) struct Definition {
+    pub name: String,
     operator: Option<Operator>,
-    interface: Interface,
-    recipes: Vec<Recipe>,
-}
-
-/// A kernel's prologues and epilogues. Each prologue that succeeds gets its epilogue, even after an
-/// error. One that fails fails the load or the run.
-pub trait Hooks: Send + Sync {
-    /// Called when a session that uses the kernel is loaded.
-    fn session_prologue(&self, _device: &DeviceInfo) -> Result<(), String> {
-        Ok(())
-    }
-
-    /// Called when that session goes.
-    fn session_epilogue(&self) {}
-
-    /// Called before the first run in each frame, which holds what one run at a time needs.
-    fn frame_prologue(&self, _frame: u64) -> Result<(), String> {
-        Ok(())
-    }
-
-    /// Called when that frame goes.
-    fn frame_epilogue(&self, _frame: u64) {}
+    pub interface: Interface,
+    pub variants: Vec<CheckedVariant>,
 }
 
 impl Pack {
-    /// Begins a pack in Rust.
-    pub fn builder(name: &str) -> PackBuilder {
-        PackBuilder(PackSpec { name: name.into(), ..Default::default() })
-    }
-
-    fn new(spec: PackSpec) -> Result<Self> {
+    pub(crate) fn new(spec: PackSpec) -> Result<Self> {
         let name = spec.name.clone();
         let definition = Definition::new(spec).map_err(at(format_args!("pack `{name}`")));
         let definition = Arc::new(definition.map_err(Error::Invalid)?);
@@ -149,7 +100,7 @@ impl Pack {
         self.hooks.clone()
     }
 
-    fn blame(&self, error: Error) -> Error {
+    pub(crate) fn blame(&self, error: Error) -> Error {
         within(format_args!("pack `{}`", self.definition.name))(error)
     }
 }
@@ -164,14 +115,14 @@ impl Definition {
         ensure!(!spec.variants.is_empty(), "it has no `variants`");
         let mut scope = Scope::default();
         let interface = Interface::new(&spec, &mut scope)?;
-        let mut recipes: Vec<Recipe> = Vec::new();
-        for variant in spec.variants {
-            let name = variant.name.clone();
-            ensure!(recipes.iter().all(|it| it.name != name), "two variants are called `{name}`");
-            let recipe = Recipe::new(variant, &interface, scope.clone());
-            recipes.push(recipe.map_err(at(format_args!("variant `{name}`")))?);
+        let mut variants: Vec<CheckedVariant> = Vec::new();
+        for written in spec.variants {
+            let name = written.name.clone();
+            ensure!(variants.iter().all(|it| it.name != name), "two variants are called `{name}`");
+            let variant = CheckedVariant::new(written, &interface, scope.clone());
+            variants.push(variant.map_err(at(format_args!("variant `{name}`")))?);
         }
-        Ok(Self { name: spec.name, operator: spec.operator, interface, recipes })
+        Ok(Self { name: spec.name, operator: spec.operator, interface, variants })
     }
 }
 
@@ -215,28 +166,3 @@ impl fmt::Debug for Pack {
         f.debug_tuple("Pack").field(&self.definition.name).finish()
     }
 }
-
-/// A result whose error is a message that does not yet say where the fault lies.
-type Checked<T> = Result<T, String>;
-
-fn at(place: impl Display) -> impl FnOnce(String) -> String {
-    move |why| format!("{place}: {why}")
-}
-
-fn within(place: impl Display) -> impl FnOnce(Error) -> Error {
-    move |error| match error {
-        Error::Unsupported(why) => Error::Unsupported(format!("{place}: {why}")),
-        other => Error::Invalid(format!("{place}: {other}")),
-    }
-}
-
-/// UTF-8, without the mark that some editors put first.
-fn as_text(bytes: &[u8]) -> Checked<&str> {
-    let text =
-        str::from_utf8(bytes).ok().filter(|text| !text.trim_end_matches('\0').contains('\0'));
-    let text = text.ok_or("it is not UTF-8 text; save it as UTF-8")?;
-    Ok(text.strip_prefix('\u{feff}').unwrap_or(text))
-}
-
-#[cfg(test)]
-mod tests;

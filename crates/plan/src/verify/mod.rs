@@ -5,6 +5,12 @@
 //! stream is certain to be over. Two accesses are ordered exactly if the later one's clock covers
 //! the earlier, whichever legal order was taken.
 //!
+//! ```text
+//! stream 0   write x   record e               read y  <- a race: its clock, [2, 0], covers none of stream 1
+//! stream 1             wait e      read x     write y
+//!                                  ^ its clock, [2, 1], covers "write x", which is command 0 of stream 0
+//! ```
+//!
 //! A kernel that [starts early](streamloom_device_api::Kernel::early_reads) has two clocks. All that it
 //! does after its wait goes by the stream's. Its early reads go by an older one, which counts on no
 //! kernel to hold its successor back:
@@ -14,101 +20,19 @@
 //!      ^ only this much is certain to be over when the last kernel reads early
 //! ```
 
-use std::fmt;
+mod format;
+mod violation;
+
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use rangemap::RangeMap;
 use streamloom_device_api::{
-    Access, AccessKind, ByteRange, Command, EventId, MemoryKind, Position, Program, SlotId,
-    StreamId, Work,
+    Access, AccessKind, ByteRange, Command, EventId, Position, Program, SlotId, StreamId, Work,
 };
 
-/// The most runs in one region. Checking takes time in proportion.
-const MAX_RUNS: u64 = 1 << 24;
-
-/// Why a program must not run.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum Violation {
-    /// Two commands touch the same bytes, not both by reading or both atomically, in no fixed order.
-    #[error("{first} and {second} race on {}", Bytes(bytes))]
-    #[non_exhaustive]
-    Race {
-        /// One command.
-        first: Culprit,
-        /// The other.
-        second: Culprit,
-        /// Bytes that both touch.
-        bytes: ByteRange,
-    },
-    /// A kernel that starts early reads bytes, before its wait, that a command may still be changing.
-    #[error("{reader} reads {} early, while {writer} may still be writing them", Bytes(bytes))]
-    #[non_exhaustive]
-    EarlyRead {
-        /// The kernel.
-        reader: Culprit,
-        /// The command that it may overlap.
-        writer: Culprit,
-        /// Bytes that both touch.
-        bytes: ByteRange,
-    },
-    /// A command reads bytes that no command before it has written.
-    #[error("{reader} reads {}, which nothing has written before it", Bytes(bytes))]
-    #[non_exhaustive]
-    Unwritten {
-        /// The command.
-        reader: Culprit,
-        /// The bytes.
-        bytes: ByteRange,
-    },
-    /// A wait can never end.
-    #[error("{0} never ends: its event is not recorded, or only after something that follows it")]
-    Deadlock(Culprit),
-    /// A stream does not begin with a wait, so it is not ordered after what came before the program.
-    #[error("stream {} does not begin with a wait, so it does not fork from stream 0", .0.0)]
-    NotForked(StreamId),
-    /// Stream 0 can end while another stream is still at work.
-    #[error("stream 0 can end before stream {} does", .0.0)]
-    NotJoined(StreamId),
-    /// A command breaks a rule of the format.
-    #[error("{command} {fault}")]
-    #[non_exhaustive]
-    Malformed {
-        /// The command.
-        command: Culprit,
-        /// What is wrong with it.
-        fault: String,
-    },
-}
-
-/// A command that a [`Violation`] concerns.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Culprit {
-    /// A launch's label, or the kind of any other command.
-    pub label: String,
-    /// Where it is.
-    pub position: Position,
-}
-
-impl fmt::Display for Culprit {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "`{}` (stream {}, command {})",
-            self.label, self.position.stream.0, self.position.index
-        )
-    }
-}
-
-struct Bytes<'a>(&'a ByteRange);
-
-impl fmt::Display for Bytes<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let ByteRange { slot, offset, len } = self.0;
-        write!(f, "bytes {offset}..{} of slot {}", offset.saturating_add(*len), slot.0)
-    }
-}
+use self::format::well_formed;
+pub use self::violation::{Culprit, Violation};
 
 /// Checks that conflicting accesses are ordered, that every read has a write before it, that every
 /// wait ends, that the streams fork from stream 0 and join back, and that all ranges lie in their slots.
@@ -124,8 +48,9 @@ pub fn verify(program: &Program) -> Result<(), Violation> {
     let touched = vec![Default::default(); streams];
     let clocks = vec![vec![0; streams]; streams];
     let mut checker = Checker { program, early_clocks: clocks.clone(), clocks, touched, written };
-    let mut recorded = std::collections::HashMap::<EventId, Vec<usize>>::new();
-    let mut blocked = std::collections::HashMap::<EventId, Vec<usize>>::new();
+    // The clock that each event stands for, and the streams that wait for one which is not recorded yet.
+    let mut recorded = HashMap::<EventId, Vec<usize>>::new();
+    let mut blocked = HashMap::<EventId, Vec<usize>>::new();
     let mut runnable: Vec<usize> = (0..streams).rev().collect();
     while let Some(stream) = runnable.pop() {
         while let Some(command) = program.streams[stream].get(checker.clocks[stream][stream]) {
@@ -164,6 +89,7 @@ pub fn verify(program: &Program) -> Result<(), Violation> {
             checker.clocks[stream][stream] += 1;
         }
     }
+    // No stream can go on, so one that has commands left waits for ever.
     let behind = |clock: &[usize], stream: usize| clock[stream] < program.streams[stream].len();
     if let Some(stream) = (0..streams).find(|stream| behind(&checker.clocks[*stream], *stream)) {
         return Err(Violation::Deadlock(checker.culprit(checker.position(stream))));
@@ -284,6 +210,7 @@ impl Checker<'_> {
             let accesses = command.accesses().map(|access| runs(&access));
             accesses.flat_map(|(kind, runs)| runs.map(move |run| (kind, run)))
         };
+        // All are checked before any is noted, or a command would race with itself.
         all_runs().try_for_each(|(kind, run)| self.check(position, kind, &run))?;
         for (kind, run) in all_runs() {
             match kind {
@@ -313,6 +240,7 @@ impl Checker<'_> {
             writer.map_or(Ok(()), |writer| follows(writer, range))?;
             reached = if range.start <= reached { range.end } else { reached };
         }
+        // Reads do not conflict with reads, nor atomic updates with each other, and a stream orders its own.
         let others = (0..).map(StreamId).zip(&self.touched).filter(|it| it.0 != at.stream);
         for (stream, touched) in others {
             for conflicting in [READ, ATOMIC].into_iter().filter(|earlier| *earlier != kind) {
@@ -341,7 +269,7 @@ impl Checker<'_> {
         let streams = &self.program.streams;
         let mut follows: Vec<usize> = streams.iter().map(Vec::len).collect();
         follows[reader.stream.index()] = reader.index;
-        let mut late = std::collections::HashSet::new();
+        let mut late = HashSet::new();
         for position in self.program.issue_order().ok()? {
             let from = &mut follows[position.stream.index()];
             match self.program.command(position) {
@@ -361,77 +289,5 @@ impl Checker<'_> {
             }
         }
         None
-    }
-}
-
-/// Checks what one command must satisfy by itself.
-fn well_formed(program: &Program, command: &Command) -> Result<(), String> {
-    let ensure = |holds: bool, fault: &str| if holds { Ok(()) } else { Err(fault.to_owned()) };
-    let inside = |range: &ByteRange, kinds: &[MemoryKind]| {
-        let slot = program
-            .slots
-            .get(range.slot.index())
-            .ok_or(format!("names slot {}, which does not exist", range.slot.0))?;
-        if range
-            .offset
-            .checked_add(range.len)
-            .is_none_or(|end| end > slot.bytes || end > u64::MAX - 4)
-        {
-            return Err(format!("names {}, which has {}", Bytes(range), slot.bytes));
-        }
-        ensure(range.offset.is_multiple_of(4), "names an offset that is not a multiple of 4")?;
-        ensure(kinds.contains(&slot.kind), "names a slot of the wrong kind")
-    };
-    match command {
-        Command::Record(event) | Command::Wait(event) => {
-            ensure(event.0 < program.events, "names an event that does not exist")
-        }
-        Command::FillZero(range) => inside(range, &[MemoryKind::Device]),
-        Command::Copy { from, to } => {
-            inside(from, &[MemoryKind::Device, MemoryKind::Upload])?;
-            inside(to, &[MemoryKind::Device, MemoryKind::Download])?;
-            ensure(from.len == to.len, "copies between ranges of different lengths")?;
-            ensure(from.slot != to.slot, "copies within one slot")
-        }
-        Command::Launch(launch) => {
-            launch.buffers.iter().try_for_each(|range| inside(range, &[MemoryKind::Device]))?;
-            ensure(launch.buffers.iter().all(|range| range.len > 0), "has an empty buffer")?;
-            let expected = match &launch.work {
-                Work::Kernel { kernel, grid, scalars } => {
-                    let kernel = program
-                        .kernels
-                        .get(kernel.index())
-                        .ok_or("names a kernel that does not exist")?;
-                    ensure(!grid.contains(&0), "has an empty grid")?;
-                    ensure(
-                        scalars.len() == kernel.scalars as usize,
-                        "passes the wrong number of scalars",
-                    )?;
-                    let mut early = kernel.early_reads.iter().flat_map(|all| all.iter());
-                    ensure(
-                        early.all(|position| *position < kernel.buffers),
-                        "reads early from a buffer that it does not have",
-                    )?;
-                    kernel.buffers as usize
-                }
-                _ => 4,
-            };
-            ensure(launch.buffers.len() == expected, "passes the wrong number of buffers")?;
-            launch.accesses.iter().try_for_each(|Access { region, .. }| {
-                ensure(
-                    (1..=MAX_RUNS).contains(&region.count),
-                    "declares a region with no runs, or too many",
-                )?;
-                let ByteRange { slot, offset, len } = region.first;
-                let end = u128::from(offset)
-                    + u128::from(region.count - 1) * u128::from(region.stride)
-                    + u128::from(len);
-                let holds = |it: &ByteRange| {
-                    it.slot == slot && it.offset <= offset && end <= u128::from(it.offset + it.len)
-                };
-                ensure(launch.buffers.iter().any(holds), "declares an access outside its buffers")
-            })
-        }
-        _ => Err("is a command that this verifier does not know".into()),
     }
 }

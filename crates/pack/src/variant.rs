@@ -5,18 +5,29 @@ use std::sync::Arc;
 
 use streamloom_device_api::{Code, Dialect};
 
-use super::expr::{Expr, Names, is_identifier, is_identifier_part};
-use super::geometry::{BLOCK, DEVICE, GRID};
-use super::host::HostFunction;
-use super::interface::{Interface, PackTensor, Scope};
-use super::spec::{ScalarKind, Source, Text, TileSpec, VariantSpec};
-use super::{Checked, as_text, at};
+use crate::expr::{Expr, Names, is_identifier, is_identifier_part};
+use crate::fault::{Checked, at, ensure};
+use crate::host::HostFunction;
+use crate::interface::{Interface, PackTensor, Scope};
+use crate::spec::{ScalarKind, Source, Text, TileSpec, VariantSpec, as_text};
+
+/// The names by which expressions mention the block, the grid and the limits of the device.
+pub(crate) const BLOCK: [&str; 3] = ["block.x", "block.y", "block.z"];
+pub(crate) const GRID: [&str; 3] = ["grid.x", "grid.y", "grid.z"];
+pub(crate) const DEVICE: [&str; 6] = [
+    "device.max_threads",
+    "device.max_shared_bytes",
+    "device.max_grid_x",
+    "device.max_grid_y",
+    "device.max_grid_z",
+    "device.units",
+];
 
 /// Bounds the time that solving the tiles takes.
 const MAX_TILINGS: u32 = 4096;
 
 #[derive(Debug)]
-pub(super) struct Recipe {
+pub(crate) struct CheckedVariant {
     pub name: String,
     pub entry: String,
     pub when: Option<Expr>,
@@ -34,7 +45,7 @@ pub(super) struct Recipe {
 }
 
 #[derive(Debug)]
-pub(super) struct Tile {
+pub(crate) struct Tile {
     pub name: String,
     pub covers: Expr,
     /// The exponents of its least and its greatest size.
@@ -42,7 +53,7 @@ pub(super) struct Tile {
 }
 
 #[derive(Debug)]
-pub(super) enum Argument {
+pub(crate) enum Argument {
     /// A pointer to an operand, followed by its sizes and its strides if they have a type.
     Buffer(usize, Option<Integer>),
     Integer(Integer, Expr),
@@ -52,12 +63,12 @@ pub(super) enum Argument {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Integer {
+pub(crate) struct Integer {
     pub signed: bool,
     pub bits: u32,
 }
 
-impl Recipe {
+impl CheckedVariant {
     pub fn new(spec: VariantSpec, interface: &Interface, mut scope: Scope) -> Checked<Self> {
         let entry = spec.entry.clone().unwrap_or_else(|| spec.name.clone());
         ensure!(is_identifier(&entry), "`{entry}` cannot be a function's name; set `entry`");
