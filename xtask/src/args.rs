@@ -17,7 +17,7 @@ Usage: cargo xtask TASK
   emulate -- COMMAND...
       Run a command with NVRTC and the emulated CUDA driver on its library path
   lint
-      Run rustfmt, clippy, rustdoc, ruff and mypy, and check each feature alone
+      Run rustfmt, clippy, rustdoc, ruff and mypy
   tidy
       Check the layer rules and the layout of the repository
   bench [--models A,B] [--only SECTION,...] [--seconds S] [--save NAME] [--baseline NAME] [--profile NAME]
@@ -28,8 +28,9 @@ Usage: cargo xtask TASK
       Fuzz one reader of files, or each in turn, for ten minutes unless told otherwise
   outside
       Use the crate and the command from git and from packages, and run all of the README's commands
-  semver COMMIT
-      Check that the interface of `streamloom` keeps every promise that it made at COMMIT
+  semver COMMIT [--record]
+      Check that the interface of `streamloom` keeps every promise that it made at COMMIT;
+      --record keeps those promises in the repository, as is done for each release
   gpu-kit [--out FOLDER] [--profile NAME] [--rehearse]
       Build a folder that checks and times the GPU backends on a machine with no Rust;
       --rehearse then runs each of its parts here, on the emulator and lavapipe
@@ -45,7 +46,7 @@ pub enum Task {
     Lint,
     Tidy,
     Outside,
-    Semver { commit: String },
+    Semver { commit: String, record: bool },
     Bench(bench::Options),
     Fuzz(fuzz::Options),
     GpuKit { options: gpu_kit::Options, rehearse: bool },
@@ -71,7 +72,7 @@ pub fn parse(args: impl Iterator<Item = OsString>) -> Result<Task> {
             "tidy" => Task::Tidy,
             "outside" => Task::Outside,
             "semver" => match parser.next()? {
-                Some(Value(commit)) => Task::Semver { commit: commit.string()? },
+                Some(Value(commit)) => Task::Semver { commit: commit.string()?, record: false },
                 _ => bail!("`semver` needs a commit to compare with"),
             },
             "bench" => Task::Bench(bench::Options::default()),
@@ -87,6 +88,7 @@ pub fn parse(args: impl Iterator<Item = OsString>) -> Result<Task> {
         match (&mut task, arg) {
             (_, Short('h') | Long("help")) => return Ok(Task::Help),
             (Task::Test { full, .. }, Long("full")) => *full = true,
+            (Task::Semver { record, .. }, Long("record")) => *record = true,
             (Task::Bench(options), Long("models")) => {
                 options.set_models(&parser.value()?.string()?)?;
             }

@@ -10,14 +10,14 @@ use crate::workspace::Workspace;
 
 pub fn lint(workspace: &Workspace) -> Result<()> {
     let mut checks = python_checks(workspace)?;
-    checks.extend(rust_checks(workspace)?);
+    checks.extend(rust_checks(workspace));
     let failures: Vec<_> =
         checks.iter_mut().filter_map(|check| Some(format!("{:#}", check.run().err()?))).collect();
     ensure!(failures.is_empty(), "some checks failed:\n  {}", failures.join("\n  "));
     Ok(())
 }
 
-fn rust_checks(workspace: &Workspace) -> Result<Vec<Command>> {
+fn rust_checks(workspace: &Workspace) -> Vec<Command> {
     let cargo = |line: &str| {
         let mut cargo = workspace.cargo();
         cargo.args(line.split(' '));
@@ -26,17 +26,23 @@ fn rust_checks(workspace: &Workspace) -> Result<Vec<Command>> {
     // Only libraries are documented, since the binary has the same name as one.
     let mut doc = cargo("doc --workspace --all-features --lib --no-deps");
     doc.env("RUSTDOCFLAGS", "-D warnings");
-    let bare = "clippy --package streamloom --no-default-features";
-    let mut checks = vec![
+    vec![
         cargo("fmt --all --check"),
         cargo("clippy --workspace --all-features --all-targets -- -D warnings"),
         doc,
-        cargo(&format!("{bare} -- -D warnings")),
-    ];
-    for feature in workspace.package("streamloom")?.features.iter().filter(|f| *f != "default") {
-        checks.push(cargo(&format!("{bare} --features {feature} -- -D warnings")));
+    ]
+}
+
+/// Runs clippy on the library with no feature, and with each alone. Each checks its own build of the
+/// dependencies, so this is slow.
+pub fn each_feature(workspace: &Workspace) -> Result<()> {
+    let features = workspace.package("streamloom")?.features.iter().filter(|it| *it != "default");
+    for feature in std::iter::once("").chain(features.map(String::as_str)) {
+        let mut clippy = workspace.cargo();
+        clippy.args("clippy --package streamloom --no-default-features --features".split(' '));
+        clippy.args([feature, "--", "-D", "warnings"]).run()?;
     }
-    Ok(checks)
+    Ok(())
 }
 
 fn python_checks(workspace: &Workspace) -> Result<Vec<Command>> {

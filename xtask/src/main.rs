@@ -27,6 +27,9 @@ use args::Task;
 use workspace::Workspace;
 
 fn main() -> ExitCode {
+    if let Ok(wanted) = std::env::var(semver::rustdoc::WANTED) {
+        return report(semver::rustdoc::stand_in(&wanted));
+    }
     let task = match args::parse(std::env::args_os().skip(1)) {
         Ok(task) => task,
         Err(error) => {
@@ -34,7 +37,11 @@ fn main() -> ExitCode {
             return ExitCode::from(2);
         }
     };
-    run(task).unwrap_or_else(|error| {
+    report(run(task))
+}
+
+fn report(outcome: Result<ExitCode>) -> ExitCode {
+    outcome.unwrap_or_else(|error| {
         eprintln!("error: {error:#}");
         ExitCode::FAILURE
     })
@@ -58,7 +65,7 @@ fn run(task: Task) -> Result<ExitCode> {
         Task::Lint => lint::lint(&Workspace::load()?)?,
         Task::Tidy => tidy::tidy(&Workspace::load()?)?,
         Task::Outside => test::from_outside(&Workspace::load()?)?,
-        Task::Semver { commit } => semver::semver(&Workspace::load()?, &commit)?,
+        Task::Semver { commit, record } => semver::semver(&Workspace::load()?, &commit, record)?,
         Task::Bench(options) => bench::bench(&Workspace::load()?, &options)?,
     }
     Ok(ExitCode::SUCCESS)

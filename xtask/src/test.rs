@@ -10,7 +10,7 @@ use crate::environment::{Environment, link_library};
 use crate::process::{Run, command};
 use crate::tools::{EXTRA_MODELS, Tools, python_command};
 use crate::workspace::Workspace;
-use crate::{gpu_kit, outside, readme, snapshot};
+use crate::{gpu_kit, lint, outside, readme, snapshot};
 
 /// Where tests cache compiled kernels, in place of the user's own folder.
 const KERNEL_CACHE: &str = "kernel-cache";
@@ -28,7 +28,7 @@ const EMULATED: &[&str] = &["libcuda.so", "libcuda.so.1", "libcublas.so", "libcu
 /// The ordinary pass has cuBLAS and does not replay.
 const KERNEL_PASSES: [(bool, bool); 4] =
     [(true, false), (true, true), (false, false), (false, true)];
-const QUICK_KERNEL_PASSES: usize = 2;
+const QUICK_KERNEL_PASSES: usize = 1;
 
 pub fn test(workspace: &Workspace, full: bool, cargo_args: &[OsString]) -> Result<()> {
     let tools = Tools::new()?;
@@ -57,6 +57,7 @@ pub fn test(workspace: &Workspace, full: bool, cargo_args: &[OsString]) -> Resul
             // The dev profile reuses the programs that the tests built.
             let folder = Some(workspace.scratch("gpu-kit"));
             rehearse_gpu_kit(workspace, &gpu_kit::Options { profile: "dev".into(), folder })?;
+            lint::each_feature(workspace)?;
             outside::check(workspace, &tools, &environment)?;
         }
     }

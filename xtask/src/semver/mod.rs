@@ -4,6 +4,7 @@
 //! cargo-semver-checks does not follow a re-export into another crate, so this reads rustdoc's JSON itself.
 
 mod interface;
+pub mod rustdoc;
 
 use std::fs;
 use std::path::Path;
@@ -20,32 +21,56 @@ use interface::Promises;
 
 const LIBRARY: &str = "streamloom";
 
-pub fn semver(workspace: &Workspace, commit: &str) -> Result<()> {
-    let folder = workspace.scratch("outside/semver");
-    let read = |side: &str, earlier: &Promises| {
-        let promises = promises(&folder, earlier, || cheap_cargo(workspace))?;
-        fs::write(folder.with_extension(format!("{side}.txt")), format!("{promises:#?}"))?;
-        anyhow::Ok(promises)
-    };
-    snapshot::commit(workspace, commit, &folder)?;
-    let before = read("before", &Promises::new()).context(commit.to_owned())?;
-    snapshot::working_tree(workspace, &folder)?;
-    let after = read("after", &before)?;
+/// The promises of each release, so that checking against one needs no history and no second build.
+const RECORDS: &str = "xtask/releases";
+const CHANGELOG: &str = "docs/changelog.md";
 
-    let breaks = breaks(&before, &after);
-    let details = folder.with_extension("{before,after}.txt");
+/// With `record`, the promises of `commit` are kept for later checks.
+pub fn semver(workspace: &Workspace, commit: &str, record: bool) -> Result<()> {
+    let path = workspace.root.join(RECORDS).join(format!("{commit}.json"));
+    let before: Promises = if path.exists() && !record {
+        serde_json::from_slice(&fs::read(&path)?).with_context(|| path.display().to_string())?
+    } else {
+        let folder = workspace.scratch("outside/semver");
+        snapshot::commit(workspace, commit, &folder)?;
+        let cargo = || rustdoc::with_json(cheap_cargo(workspace));
+        promises(&folder, &Promises::new(), cargo).context(commit.to_owned())?
+    };
+    if record {
+        fs::create_dir_all(workspace.root.join(RECORDS))?;
+        fs::write(&path, as_lines(&before)?)?;
+    }
+    let after = promises(&workspace.root, &before, || rustdoc::with_json(workspace.cargo()))?;
+
+    let changelog = fs::read_to_string(workspace.root.join(CHANGELOG))?;
+    let all = breaks(&before, &after);
+    let unexplained = unexplained(&all, &changelog);
     ensure!(
-        breaks.is_empty(),
-        "the interface breaks with that of {commit}:\n  {}\nThe signatures are in {}",
-        breaks.join("\n  "),
-        details.display()
+        unexplained.is_empty(),
+        "the interface breaks with that of {commit}:\n  {}\n\
+         Mend each, or quote it in backticks in {CHANGELOG}, with the step to upgrade",
+        unexplained.join("\n  ")
     );
     println!(
-        "All {} promises of {commit} are kept, and {} are new",
+        "Of the {} promises of {commit}, {} are kept, and {CHANGELOG} explains the other {}",
         before.len(),
-        after.len() - before.len()
+        before.len() - all.len(),
+        all.len()
     );
     Ok(())
+}
+
+/// JSON with a line for each promise.
+fn as_lines(promises: &Promises) -> Result<String> {
+    let line = |(promise, terms)| {
+        Ok(format!("{}:{}", serde_json::to_string(promise)?, serde_json::to_string(terms)?))
+    };
+    let lines: Vec<String> = promises.iter().map(line).collect::<Result<_>>()?;
+    Ok(format!("{{\n{}\n}}\n", lines.join(",\n")))
+}
+
+fn unexplained(breaks: &[String], changelog: &str) -> Vec<String> {
+    breaks.iter().filter(|it| !changelog.contains(&format!("`{it}`"))).cloned().collect()
 }
 
 fn breaks(before: &Promises, after: &Promises) -> Vec<String> {
@@ -68,24 +93,19 @@ fn promises(folder: &Path, earlier: &Promises, cargo: impl Fn() -> Command) -> R
         Vec::from_iter(library.dependencies.iter().filter(is_inner).chain([&library.name]));
     let features = library.features.iter().filter(|it| *it != "default");
 
-    // JSON is an unstable output of rustdoc. Build scripts watch the variable that allows it, so a profile
-    // of its own keeps this from making the other checks build again.
-    doc.args("doc --quiet --lib --no-deps --no-default-features --profile semver".split(' '));
-    doc.env("RUSTC_BOOTSTRAP", "1").env("CARGO_PROFILE_SEMVER_INHERITS", "release");
+    // These are the flags of `lint`, so that every dependency has been checked already.
+    doc.args("doc --quiet --workspace --all-features --lib --no-deps".split(' '));
     doc.env("RUSTDOCFLAGS", "-Zunstable-options --output-format=json --cap-lints=allow");
-    doc.args(crates.iter().flat_map(|name| ["--package", name]));
-    for feature in features.clone().filter(|it| !workspace.is_backend(it)) {
-        doc.arg(format!("--features={LIBRARY}/{feature}"));
-    }
+    let names: Vec<String> = crates.iter().map(|name| name.replace('-', "_")).collect();
+    doc.env(rustdoc::WANTED, names.join(","));
     doc.current_dir(folder).run()?;
 
-    let read = |name: &&String| -> Result<(String, Value)> {
-        let name = name.replace('-', "_");
+    let read = |name: String| -> Result<(String, Value)> {
         let text = fs::read(workspace.target.join(format!("doc/{name}.json")))?;
         Ok((name, serde_json::from_slice(&text)?))
     };
     let mut promises =
-        interface::list(&crates.iter().map(read).collect::<Result<_>>()?, LIBRARY, earlier)?;
+        interface::list(&names.into_iter().map(read).collect::<Result<_>>()?, LIBRARY, earlier)?;
     let defaults = library.default_features.iter().map(|it| format!("feature {it} is a default"));
     for promise in features.map(|it| format!("feature {it}")).chain(defaults) {
         promises.entry(promise).or_default();
@@ -139,10 +159,17 @@ mod tests {
         }
         let cargo = || {
             let mut cargo = command(env!("CARGO"));
-            cargo.env("CARGO_TARGET_DIR", folder.path().join("target"));
+            cargo.env("CARGO_TARGET_DIR", folder.path().join("target")).env("RUSTC_BOOTSTRAP", "1");
             cargo
         };
         promises(folder.path(), earlier, cargo).unwrap()
+    }
+
+    #[test]
+    fn a_break_is_explained_only_by_its_whole_text() {
+        let breaks = ["gone: a::B", "gone: a::B::c", "changed: a::D"].map(String::from);
+        let changelog = "| `gone: a::B::c`, and `a::D` is faster | Use `e` |";
+        assert_eq!(unexplained(&breaks, changelog), ["gone: a::B", "changed: a::D"]);
     }
 
     #[test]
