@@ -12,3 +12,8 @@ pub use trials::{
     BACKENDS, Outcome, is_full, is_present, on_every_backend, path_from, run, slow, trial, when,
 };
 pub use zoo::{Case, MODELS, TOLERANCE, has_zoo};
+
+/// Runs the examples of the manual's page on graphs.
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/graphs.md")]
+struct Manual;
