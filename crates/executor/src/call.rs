@@ -1,4 +1,6 @@
-use crate::engine::Request;
+use streamloom_graph::Tensor;
+
+use crate::engine::RunRequest;
 use crate::inputs::{arrange, check_type};
 use crate::oversight::Oversight;
 use crate::{AnyTensor, DeviceTensor, Error, ErrorKind, Outputs, Result, Session, Trace};
@@ -14,8 +16,24 @@ pub struct Call<'s> {
     oversight: Oversight,
 }
 
+impl Session {
+    /// Runs once, and waits for the outputs. If `traced`, it also times each kernel.
+    pub fn run(
+        &self,
+        inputs: impl IntoIterator<Item = (impl AsRef<str>, Tensor)>,
+        traced: bool,
+    ) -> Result<(Outputs, Option<Trace>)> {
+        self.call().inputs(inputs).start(traced)
+    }
+
+    /// Starts putting a run together.
+    pub fn call(&self) -> Call<'_> {
+        Call::new(self)
+    }
+}
+
 impl<'s> Call<'s> {
-    pub(crate) fn new(session: &'s Session) -> Self {
+    fn new(session: &'s Session) -> Self {
         Self {
             session,
             inputs: Vec::new(),
@@ -29,7 +47,7 @@ impl<'s> Call<'s> {
         Self { oversight, ..self }
     }
 
-    /// Gives an input, as a [`Tensor`](streamloom_graph::Tensor) or a [`DeviceTensor`].
+    /// Gives an input, as a [`Tensor`] or a [`DeviceTensor`].
     pub fn input(mut self, name: impl AsRef<str>, tensor: impl Into<AnyTensor>) -> Self {
         self.inputs.push((name.as_ref().into(), tensor.into()));
         self
@@ -81,12 +99,12 @@ impl<'s> Call<'s> {
         Ok((outputs, trace.expect("a traced run has a trace")))
     }
 
-    pub(crate) fn start(self, traced: bool) -> Result<(Outputs, Option<Trace>)> {
+    fn start(self, traced: bool) -> Result<(Outputs, Option<Trace>)> {
         let session = self.session;
-        session.perform(|number| self.into_request(number, traced))
+        session.run_request(|number| self.into_request(number, traced))
     }
 
-    fn into_request(self, number: u64, traced: bool) -> Result<Request<'s>> {
+    fn into_request(self, number: u64, traced: bool) -> Result<RunRequest<'s>> {
         let signature = self.session.signature();
         let inputs = arrange(signature, self.inputs)?;
         inputs.iter().try_for_each(|(port, input)| check_type(port, input.dtype()))?;
@@ -101,7 +119,7 @@ impl<'s> Call<'s> {
             kept[position] = true;
             destinations.extend(destination.map(|tensor| (position, tensor)));
         }
-        Ok(Request {
+        Ok(RunRequest {
             number,
             inputs,
             kept,

@@ -14,7 +14,7 @@ pub struct DeviceTensor {
     pub(crate) shape: Vec<usize>,
     pub(crate) address: Option<u64>,
     /// A `TensorMemory` of the session's type of device.
-    pub(crate) block: Arc<dyn Any + Send + Sync>,
+    pub(crate) buffer: Arc<dyn Any + Send + Sync>,
 }
 
 impl DeviceTensor {

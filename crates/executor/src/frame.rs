@@ -6,19 +6,25 @@ use streamloom_device_api::{Device, Memory, MemoryKind, Program, Resources, Resu
 use streamloom_plan::Staging;
 
 use crate::heap::Heap;
-use crate::hooks::Entered;
-use crate::plans::Ready;
+use crate::hooks::ActiveHooks;
+use crate::plans::CompiledPlan;
 
 /// Nothing of a frame is in flight unless a run holds it.
 pub(crate) struct Frame<D: Device> {
     /// Each holds the memory that it was recorded with, so all go whenever a slot changes.
-    pub replays: Vec<(Weak<Ready<D>>, D::Replay)>,
+    pub replays: Vec<Recording<D>>,
     pub streams: Vec<D::Stream>,
     events: Vec<D::Event>,
     /// The slots of the staging, and then the arenas.
     own: Vec<D::Memory>,
     /// Last, so that epilogues run after the streams have ended.
-    pub hooks: Option<Entered>,
+    pub hooks: Option<ActiveHooks>,
+}
+
+/// A plan, as it was recorded with one frame.
+pub(crate) struct Recording<D: Device> {
+    plan: Weak<CompiledPlan<D>>,
+    pub replay: D::Replay,
 }
 
 /// What a frame must have for one use.
@@ -108,33 +114,33 @@ impl<D: Device> Frame<D> {
 
     pub fn resources<'a>(
         &'a mut self,
-        ready: &'a Ready<D>,
+        compiled: &'a CompiledPlan<D>,
         slots: &'a [D::Memory],
     ) -> Resources<'a, D> {
         Resources {
-            kernels: &ready.kernels,
+            kernels: &compiled.kernels,
             slots,
             events: &self.events,
             streams: self.streams.iter_mut().collect(),
         }
     }
 
-    /// The position among `replays` of the recording of `ready`.
-    pub fn recording(&self, ready: &Arc<Ready<D>>) -> Option<usize> {
-        self.replays.iter().position(|(of, _)| std::ptr::eq(of.as_ptr(), Arc::as_ptr(ready)))
+    /// The position among `replays` of the recording of `compiled`.
+    pub fn recording(&self, compiled: &Arc<CompiledPlan<D>>) -> Option<usize> {
+        self.replays.iter().position(|it| std::ptr::eq(it.plan.as_ptr(), Arc::as_ptr(compiled)))
     }
 
-    /// Records `ready`, and drops the recordings of plans that are no longer cached.
+    /// Records `compiled`, and drops the recordings of plans that are no longer cached.
     pub fn record(
         &mut self,
         device: &D,
-        ready: &Arc<Ready<D>>,
+        compiled: &Arc<CompiledPlan<D>>,
         slots: &[D::Memory],
     ) -> Result<usize> {
         let _span = tracing::info_span!("record").entered();
-        self.replays.retain(|(of, _)| of.strong_count() > 0);
-        let replay = device.prepare(ready.program(), &mut self.resources(ready, slots))?;
-        self.replays.push((Arc::downgrade(ready), replay));
+        self.replays.retain(|it| it.plan.strong_count() > 0);
+        let replay = device.prepare(compiled.program(), &mut self.resources(compiled, slots))?;
+        self.replays.push(Recording { plan: Arc::downgrade(compiled), replay });
         Ok(self.replays.len() - 1)
     }
 }

@@ -10,25 +10,25 @@ use crate::{Error, ErrorKind, Result};
 /// The hooks whose prologue has run, for a session or for one frame. Dropping it runs their epilogues,
 /// last first.
 #[derive(Default)]
-pub(crate) struct Entered {
+pub(crate) struct ActiveHooks {
     hooks: Vec<Arc<dyn Hooks>>,
     frame: Option<u64>,
 }
 
-impl Entered {
-    /// Hooks that several kernels share are entered once.
+impl ActiveHooks {
+    /// Hooks that several kernels share get one prologue.
     pub fn session(
         hooks: impl Iterator<Item = Arc<dyn Hooks>>,
         device: &DeviceInfo,
     ) -> Result<Self> {
-        let mut entered = Self::default();
+        let mut active = Self::default();
         for hook in hooks {
-            if !entered.contains(&hook) {
+            if !active.contains(&hook) {
                 hook.session_prologue(device).map_err(failed)?;
-                entered.hooks.push(hook);
+                active.hooks.push(hook);
             }
         }
-        Ok(entered)
+        Ok(active)
     }
 
     pub fn contains(&self, hook: &Arc<dyn Hooks>) -> bool {
@@ -36,12 +36,12 @@ impl Entered {
     }
 
     pub fn frame(&self, frame: u64) -> Result<Self> {
-        let mut entered = Self { hooks: Vec::new(), frame: Some(frame) };
+        let mut active = Self { hooks: Vec::new(), frame: Some(frame) };
         for hook in &self.hooks {
             hook.frame_prologue(frame).map_err(failed)?;
-            entered.hooks.push(hook.clone());
+            active.hooks.push(hook.clone());
         }
-        Ok(entered)
+        Ok(active)
     }
 }
 
@@ -49,7 +49,7 @@ fn failed(cause: String) -> Error {
     Error::new(ErrorKind::Device, format!("a kernel's prologue failed: {cause}"))
 }
 
-impl Drop for Entered {
+impl Drop for ActiveHooks {
     fn drop(&mut self) {
         while let Some(hook) = self.hooks.pop() {
             self.frame.map_or_else(|| hook.session_epilogue(), |frame| hook.frame_epilogue(frame));

@@ -14,12 +14,11 @@ pub struct Outputs {
 impl PartialEq for Outputs {
     /// Tensors on the device are equal only if they are clones of one another.
     fn eq(&self, other: &Self) -> bool {
-        let same = |(a, b): (&(String, DeviceTensor), &(String, DeviceTensor))| {
-            a.0 == b.0 && std::sync::Arc::ptr_eq(&a.1.block, &b.1.block)
-        };
         self.host == other.host
             && self.device.len() == other.device.len()
-            && self.device.iter().zip(&other.device).all(same)
+            && self.device.iter().zip(&other.device).all(|((name, tensor), (other_name, other))| {
+                name == other_name && std::sync::Arc::ptr_eq(&tensor.buffer, &other.buffer)
+            })
     }
 }
 

@@ -16,10 +16,15 @@ use crate::uploads::PiecedProgram;
 
 const CAPACITY: usize = 64;
 
-type Key = (Bindings, Placement);
+/// All that can differ between the plans of one segment.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) struct PlanKey {
+    pub bindings: Bindings,
+    pub placement: Placement,
+}
 
 /// A plan with its kernels compiled.
-pub(crate) struct Ready<D: Device> {
+pub(crate) struct CompiledPlan<D: Device> {
     pub plan: Arc<Plan>,
     pub kernels: Vec<D::Kernel>,
     /// Present if any input is uploaded in pieces.
@@ -30,7 +35,7 @@ pub(crate) struct Ready<D: Device> {
     pub unrecordable: AtomicBool,
 }
 
-impl<D: Device> Ready<D> {
+impl<D: Device> CompiledPlan<D> {
     /// What a run issues or replays, once the pieces of any large inputs are queued.
     pub fn program(&self) -> &Program {
         self.pieced.as_ref().map_or(self.plan.program(), |pieced| &pieced.rest)
@@ -39,9 +44,9 @@ impl<D: Device> Ready<D> {
 
 /// Empty until the plan is made. Whoever makes it holds the lock meanwhile, so runs at other shapes
 /// are not held up.
-type Entry<D> = Arc<Mutex<Option<Arc<Ready<D>>>>>;
+type Entry<D> = Arc<Mutex<Option<Arc<CompiledPlan<D>>>>>;
 
-pub(crate) struct PlanCache<D: Device>(Mutex<LruCache<Key, Entry<D>>>);
+pub(crate) struct PlanCache<D: Device>(Mutex<LruCache<PlanKey, Entry<D>>>);
 
 impl<D: Device> PlanCache<D> {
     pub fn new() -> Self {
@@ -57,15 +62,19 @@ impl<D: Device> PlanCache<D> {
         self.0.lock().clear();
     }
 
-    pub fn get(&self, key: &Key, make: impl FnOnce() -> Result<Ready<D>>) -> Result<Arc<Ready<D>>> {
+    pub fn get(
+        &self,
+        key: &PlanKey,
+        make: impl FnOnce() -> Result<CompiledPlan<D>>,
+    ) -> Result<Arc<CompiledPlan<D>>> {
         let entry = self.0.lock().get_or_insert_ref(key, Entry::default).clone();
         // A task that plans, or waits for a plan, lets its pool run warm shapes meanwhile.
-        let mut ready =
+        let mut compiled =
             entry.try_lock_for(Duration::from_millis(1)).unwrap_or_else(|| aside(|| entry.lock()));
-        if let Some(ready) = &*ready {
-            return Ok(ready.clone());
+        if let Some(compiled) = &*compiled {
+            return Ok(compiled.clone());
         }
-        let made = aside(make).map(|made| ready.insert(Arc::new(made)).clone());
+        let made = aside(make).map(|made| compiled.insert(Arc::new(made)).clone());
         // Only now is anything evicted, so that shapes which fail push out none that work.
         let mut entries = self.0.lock();
         if made.is_err() {

@@ -1,11 +1,11 @@
-//! Lends frames to runs, whatever their shape, and blocks to tensors, within a budget in bytes.
+//! Lends frames to runs, whatever their shape, and buffers to tensors, within a budget in bytes.
 
 use std::sync::{Arc, Weak};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use streamloom_device_api::{self as device, Device, Memory, MemoryKind};
 
-use crate::frame::Frame;
+use crate::frame::{Frame, Needs};
 use crate::heap::Heap;
 use crate::{Error, ErrorKind, Result};
 
@@ -21,7 +21,7 @@ pub(crate) struct Pool<D: Device> {
 struct State<D: Device> {
     /// The most recently used last.
     idle: Vec<Frame<D>>,
-    /// Blocks that no tensor holds.
+    /// Buffers that no tensor holds.
     spare: Vec<D::Memory>,
     usage: Usage,
     /// Callers are served in turn, so that small runs cannot keep a large one waiting for ever.
@@ -34,7 +34,7 @@ pub(crate) struct Usage {
     pub frames: usize,
     pub bytes: u64,
     pub peak_bytes: u64,
-    /// How many times a frame has grown or a block has been made.
+    /// How many times a frame has grown or a buffer has been made.
     pub allocations: u64,
 }
 
@@ -46,7 +46,7 @@ pub(crate) struct Lease<'a, D: Device> {
     sizes: Vec<u64>,
 }
 
-/// The block of memory that one tensor holds. Whoever drops it has waited for the work that uses it.
+/// The buffer that one tensor holds. Whoever drops it has waited for the work that uses it.
 pub(crate) struct TensorMemory<D: Device> {
     pub memory: D::Memory,
     pool: Weak<Pool<D>>,
@@ -54,8 +54,8 @@ pub(crate) struct TensorMemory<D: Device> {
     is_pooled: bool,
 }
 
-/// The size of the least block that holds `bytes` bytes.
-pub(crate) fn block_len(bytes: u64) -> u64 {
+/// The size of the least buffer that holds `bytes` bytes.
+pub(crate) fn buffer_len(bytes: u64) -> u64 {
     bytes.max(1).next_multiple_of(256)
 }
 
@@ -73,8 +73,8 @@ impl<D: Device> State<D> {
 
     /// Frees something that nobody holds, if there is anything.
     fn shed(&mut self) -> bool {
-        if let Some(block) = self.spare.pop() {
-            self.usage.bytes -= block.size();
+        if let Some(buffer) = self.spare.pop() {
+            self.usage.bytes -= buffer.size();
         } else if !self.idle.is_empty() {
             self.usage.bytes -= self.idle.remove(0).sizes().sum::<u64>();
             self.usage.frames -= 1;
@@ -174,12 +174,12 @@ impl<D: Device> Pool<D> {
         (bytes + bytes / 4).next_multiple_of(256).min(self.max_allocation)
     }
 
-    /// A block of at least `bytes` bytes. The caller holds no lease, since this may wait for all to end.
-    pub fn block(self: &Arc<Self>, heap: &Heap<D>, bytes: u64) -> Result<TensorMemory<D>> {
+    /// A buffer of at least `bytes` bytes. The caller holds no lease, since this may wait for all to end.
+    pub fn buffer(self: &Arc<Self>, heap: &Heap<D>, bytes: u64) -> Result<TensorMemory<D>> {
         if bytes > self.max_allocation {
             return Err(device::Error::OutOfMemory { bytes }.into());
         }
-        let least = block_len(bytes);
+        let least = buffer_len(bytes);
         let mut state = self.admit(least)?;
         let room = self.budget - state.lent();
         let sizes = || state.spare.iter().map(Memory::size).zip(0..);
@@ -187,7 +187,7 @@ impl<D: Device> Pool<D> {
             match sizes().filter(|(size, _)| (least..=room.min(4 * least)).contains(size)).min() {
                 Some((_, position)) => state.spare.swap_remove(position),
                 None => {
-                    // A block that has been outgrown goes, so that a growing tensor leaves no trail.
+                    // A buffer that has been outgrown goes, so that a growing tensor leaves no trail.
                     let outgrown =
                         sizes().filter(|(size, _)| (least / 4..least).contains(size)).max();
                     let size = outgrown.map_or(0, |(size, position)| {
@@ -195,11 +195,11 @@ impl<D: Device> Pool<D> {
                         state.usage.bytes -= size;
                         self.padded(size)
                     });
-                    match self.new_block(&mut state, heap, size.clamp(least, room)) {
-                        // Idle frames, spare blocks and room to grow may be all that stands in the way.
+                    match self.new_buffer(&mut state, heap, size.clamp(least, room)) {
+                        // Idle frames, spare buffers and room to grow may be all that stands in the way.
                         Err(device::Error::OutOfMemory { .. }) => {
                             while state.shed() {}
-                            self.new_block(&mut state, heap, least)?
+                            self.new_buffer(&mut state, heap, least)?
                         }
                         made => made?,
                     }
@@ -208,7 +208,7 @@ impl<D: Device> Pool<D> {
         Ok(TensorMemory { memory, pool: Arc::downgrade(self), is_pooled: true })
     }
 
-    fn new_block(
+    fn new_buffer(
         &self,
         state: &mut State<D>,
         heap: &Heap<D>,
@@ -219,12 +219,12 @@ impl<D: Device> Pool<D> {
         heap.allocate(MemoryKind::Device, size).inspect_err(|_| state.usage.bytes -= size)
     }
 
-    /// The caller's own memory as a block.
+    /// The caller's own memory as a buffer.
     pub fn borrowed(self: &Arc<Self>, memory: D::Memory) -> TensorMemory<D> {
         TensorMemory { memory, pool: Arc::downgrade(self), is_pooled: false }
     }
 
-    /// Frees every frame and block that nobody holds.
+    /// Frees every frame and buffer that nobody holds.
     pub fn trim(&self) {
         let mut state = self.state.lock();
         while state.shed() {}
@@ -252,9 +252,14 @@ impl<D: Device> Drop for TensorMemory<D> {
 }
 
 impl<D: Device> Lease<'_, D> {
-    /// The frame, and the sizes that it is to be fitted to.
-    pub fn parts(&mut self) -> (&mut Frame<D>, &[u64]) {
-        (self.frame.as_mut().expect("a lease has its frame until it ends"), &self.sizes)
+    pub fn frame(&mut self) -> &mut Frame<D> {
+        self.frame.as_mut().expect("a lease has its frame until it ends")
+    }
+
+    /// Fits the frame to the sizes that the pool has allowed it.
+    pub fn fit(&mut self, heap: &Heap<D>, needs: &Needs) -> device::Result<()> {
+        let frame = self.frame.as_mut().expect("a lease has its frame until it ends");
+        frame.fit(heap, needs, &self.sizes)
     }
 
     /// Returns the frame, which has been fitted and is idle.

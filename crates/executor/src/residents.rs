@@ -13,7 +13,7 @@ use crate::pool::TensorMemory;
 pub(crate) struct Slot<D: Device> {
     pub memory: D::Memory,
     /// A variant's own slots come out of the memory that the budget leaves to runs.
-    pub _block: Option<TensorMemory<D>>,
+    pub _buffer: Option<TensorMemory<D>>,
 }
 
 /// The hash and offset of each constant in a slot, taken before uploading frees them.

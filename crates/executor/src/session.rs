@@ -1,61 +1,25 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
 
 use streamloom_device_api::{Device, DeviceInfo};
 use streamloom_graph::{DType, Graph, Signature, Tensor};
 use streamloom_plan::Plan;
 
-use crate::engine::{Engine, Erased, Request};
+use crate::engine::{AnyEngine, Engine, RunRequest};
 use crate::listener::tell;
 use crate::{
-    Call, Config, DeviceTensor, Error, ErrorKind, Listener, Outputs, Result, Trace, arrange,
+    Config, DeviceTensor, Error, ErrorKind, Listener, Outputs, Result, Stats, Trace, arrange,
 };
 
 /// A graph on a device, ready to run at any shape from any number of threads.
 pub struct Session {
-    engine: Box<dyn Erased>,
+    engine: Box<dyn AnyEngine>,
     listeners: Vec<Arc<dyn Listener>>,
     next_run: AtomicU64,
     /// Whether one plan covers a run.
     pub(crate) is_static: bool,
     /// Why requests cannot share a run, if they cannot.
     pub(crate) independent_rows: Result<()>,
-}
-
-/// What a session has done, and what it holds.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Stats {
-    /// Runs that were issued command by command. Where shapes or paths depend on data, each static
-    /// stretch of a run counts as one.
-    pub issued_runs: u64,
-    /// Runs that replayed a recording.
-    pub replayed_runs: u64,
-    /// The host's time in handing all those runs to the device.
-    pub submit_time: Duration,
-    /// Plans made.
-    pub plans: u64,
-    /// Plans held now.
-    pub cached_plans: usize,
-    /// Variants of the graph held now, for inputs that broke what was assumed at load.
-    pub variants: usize,
-    /// Kernels compiled from source.
-    pub compiles: u64,
-    /// Kernels whose alternatives were timed. One whose winner was in the cache does not count.
-    pub tuned_kernels: u64,
-    /// Plans recorded for replay, counting once for each frame.
-    pub recordings: u64,
-    /// Recordings that failed. Their plans run without replay.
-    pub failed_recordings: u64,
-    /// Frames held now: one for each run that has been under way at the same time.
-    pub frames: usize,
-    /// How many times memory has been allocated for a frame or a tensor. A warm run adds none.
-    pub allocations: u64,
-    /// Bytes of weights, variables, arenas, staging and tensors held now.
-    pub device_bytes: u64,
-    /// The most that those have been.
-    pub peak_device_bytes: u64,
 }
 
 impl Session {
@@ -89,23 +53,10 @@ impl Session {
         self.engine.plan(&given.collect::<Vec<_>>())
     }
 
-    /// Runs once, and waits for the outputs. If `traced`, it also times each kernel.
-    pub fn run(
-        &self,
-        inputs: impl IntoIterator<Item = (impl AsRef<str>, Tensor)>,
-        traced: bool,
-    ) -> Result<(Outputs, Option<Trace>)> {
-        self.call().inputs(inputs).start(traced)
-    }
-
-    /// Starts putting a run together.
-    pub fn call(&self) -> Call<'_> {
-        Call::new(self)
-    }
-
-    pub(crate) fn perform<'s>(
+    /// Numbers a run, and tells the listeners of it even if `request` finds its inputs wrong.
+    pub(crate) fn run_request<'s>(
         &'s self,
-        request: impl FnOnce(u64) -> Result<Request<'s>>,
+        request: impl FnOnce(u64) -> Result<RunRequest<'s>>,
     ) -> Result<(Outputs, Option<Trace>)> {
         let run = self.next_run.fetch_add(1, Ordering::Relaxed);
         let _span = tracing::info_span!("run", run).entered();

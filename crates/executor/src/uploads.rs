@@ -1,7 +1,7 @@
 //! Takes the uploads of large inputs out of a program, so that they overlap their staging.
 //!
 //! ```text
-//! host     stage 0 | stage 1 | stage 2 | stage the small inputs, launch the rest
+//! host     write 0 | write 1 | write 2 | write the small inputs, launch the rest
 //! device           | copy 0  | copy 1  | copy 2 | the rest of the program
 //! ```
 //!
@@ -80,7 +80,7 @@ impl PiecedProgram {
         self.pieces.iter().any(|piece| piece.input == input)
     }
 
-    /// Stages each piece, and queues its copy on stream 0 before staging the next.
+    /// Writes each piece to the staging, and queues its copy on stream 0 before writing the next.
     ///
     /// # Safety
     ///
@@ -93,7 +93,7 @@ impl PiecedProgram {
         let staging = &resources.slots[Staging::UPLOAD.index()];
         for piece in &self.pieces {
             let AnyTensor::Host(tensor) = &inputs[piece.input] else {
-                unreachable!("a plan stages only the inputs that are on the host")
+                unreachable!("a plan has staging only for the inputs that are on the host")
             };
             let bytes = &tensor.as_bytes()[piece.start..][..piece.from.len as usize];
             // SAFETY: only earlier pieces are in flight. They read other bytes of the staging, which

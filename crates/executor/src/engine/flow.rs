@@ -1,10 +1,11 @@
-//! The host's part of a run: between segments it reads sizes back, picks branches and turns loops.
+//! The host's part of a run: between segments it reads sizes back, picks branches and runs loops.
 
 use streamloom_device_api::Device;
 use streamloom_graph::flow::{Action, Flow, Invocation, Register};
 use streamloom_graph::{Bindings, DType, Dim, Literal, Tensor};
 
-use super::{Context, Engine};
+use super::Engine;
+use super::context::RunContext;
 use crate::{AnyTensor, DeviceTensor, Error, ErrorKind, Result};
 
 fn integers(tensor: &Tensor) -> impl Iterator<Item = i64> {
@@ -15,9 +16,36 @@ fn integers(tensor: &Tensor) -> impl Iterator<Item = i64> {
         .map(move |bytes| Literal::from_bytes(dtype, bytes).as_i64())
 }
 
+/// A loop of a flow. Its body gives a flag that says whether to go on, then the carried values, and then
+/// those that are collected from every trip.
+struct Loop<'a> {
+    /// Whether there is a first trip.
+    condition: &'a Dim,
+    body: &'a Flow,
+    /// How many of the body's first inputs are carried from trip to trip.
+    carried: usize,
+    invocation: &'a Invocation,
+}
+
+/// The values that pass between the actions of a flow. Each is dropped after its last use.
 struct Registers(Vec<Option<AnyTensor>>);
 
 impl Registers {
+    /// `count` registers, of which the first hold `inputs`.
+    fn new(inputs: Vec<AnyTensor>, count: usize) -> Self {
+        let mut values: Vec<_> = inputs.into_iter().map(Some).collect();
+        values.resize(count, None);
+        Self(values)
+    }
+
+    fn set(&mut self, register: Register, value: AnyTensor) {
+        self.0[register] = Some(value);
+    }
+
+    fn clear(&mut self, register: Register) {
+        self.0[register] = None;
+    }
+
     fn get(&self, registers: &[Register]) -> Vec<AnyTensor> {
         registers
             .iter()
@@ -28,29 +56,28 @@ impl Registers {
 
 impl<D: Device> Engine<D> {
     /// Runs a flow. `kept` says which outputs are wanted on the device, but each may come back on either side.
-    fn follow<'e>(
+    fn run_flow<'e>(
         &'e self,
         flow: &Flow,
         inputs: Vec<AnyTensor>,
         kept: &[bool],
-        cx: &mut Context<'e, D>,
+        cx: &mut RunContext<'e, D>,
     ) -> Result<Vec<AnyTensor>> {
         let mut bindings =
             flow.signature.bind(&inputs.iter().map(AnyTensor::shape).collect::<Vec<_>>())?;
-        self.follow_bound(flow, &mut bindings, inputs, kept, cx)
+        self.run_bound_flow(flow, &mut bindings, inputs, kept, cx)
     }
 
-    /// As [`follow`](Self::follow), with the inputs' symbols bound already. It binds the others.
-    pub(super) fn follow_bound<'e>(
+    /// As [`run_flow`](Self::run_flow), with the inputs' symbols bound already. It binds the others.
+    pub(super) fn run_bound_flow<'e>(
         &'e self,
         flow: &Flow,
         bindings: &mut Bindings,
         inputs: Vec<AnyTensor>,
         kept: &[bool],
-        cx: &mut Context<'e, D>,
+        cx: &mut RunContext<'e, D>,
     ) -> Result<Vec<AnyTensor>> {
-        let mut registers = Registers(inputs.into_iter().map(Some).collect());
-        registers.0.resize(flow.registers, None);
+        let mut registers = Registers::new(inputs, flow.registers);
         let mut for_host = vec![false; flow.registers];
         flow.outputs.iter().zip(kept).for_each(|(register, kept)| for_host[*register] |= !kept);
 
@@ -64,13 +91,14 @@ impl<D: Device> Engine<D> {
                     let results = self.run_segment(
                         &cx.segments[*segment],
                         bindings,
-                        (&registers.get(inputs), kept),
+                        &registers.get(inputs),
+                        kept,
                         cx,
                     )?;
                     outputs
                         .iter()
                         .zip(results)
-                        .for_each(|((register, _), result)| registers.0[*register] = Some(result));
+                        .for_each(|((register, _), result)| registers.set(*register, result));
                     None
                 }
                 Action::Read(register, symbols) => {
@@ -89,15 +117,13 @@ impl<D: Device> Engine<D> {
                         invocation.results.iter().map(|result| !for_host[result.0]).collect();
                     Some((
                         invocation,
-                        self.follow(branch, registers.get(&invocation.arguments), &kept, cx),
+                        self.run_flow(branch, registers.get(&invocation.arguments), &kept, cx),
                     ))
                 }
                 Action::While(condition, body, state, invocation) => {
+                    let the_loop = Loop { condition, body, carried: *state, invocation };
                     let arguments = registers.get(&invocation.arguments);
-                    Some((
-                        invocation,
-                        self.turn((condition, body, *state), invocation, arguments, bindings, cx),
-                    ))
+                    Some((invocation, self.run_loop(&the_loop, arguments, bindings, cx)))
                 }
             };
             if let Some((Invocation { name, results, .. }, values)) = returned {
@@ -116,27 +142,28 @@ impl<D: Device> Engine<D> {
                             ));
                         }
                     }
-                    registers.0[*register] = Some(value);
+                    registers.set(*register, value);
                 }
                 flow.signature.settle(bindings)?;
             }
-            finished.iter().for_each(|register| registers.0[*register] = None);
+            finished.iter().for_each(|register| registers.clear(*register));
         }
         Ok(registers.get(&flow.outputs))
     }
 
-    /// Runs a loop whose body's first `state` inputs are carried from trip to trip.
-    fn turn<'e>(
+    /// Runs a loop to its end, and gives the carried values and then the collected ones.
+    fn run_loop<'e>(
         &'e self,
-        (condition, body, state): (&Dim, &Flow, usize),
-        invocation: &Invocation,
+        the_loop: &Loop,
         mut arguments: Vec<AnyTensor>,
         bindings: &Bindings,
-        cx: &mut Context<'e, D>,
+        cx: &mut RunContext<'e, D>,
     ) -> Result<Vec<AnyTensor>> {
+        let Loop { condition, body, carried, invocation } = *the_loop;
+        // The host reads only the flag, so the other values stay on the device from trip to trip.
         let kept: Vec<bool> = (0..body.outputs.len()).map(|position| position > 0).collect();
         let mut collected: Vec<Vec<DeviceTensor>> =
-            vec![Vec::new(); invocation.results.len() - state];
+            vec![Vec::new(); invocation.results.len() - carried];
         let mut goes_on = condition.eval(bindings)? != 0;
         let mut trips = 0;
         while goes_on {
@@ -147,16 +174,16 @@ impl<D: Device> Engine<D> {
                 );
                 return Err(Error::new(ErrorKind::Invalid, message));
             }
-            let mut outputs = self.follow(body, arguments.clone(), &kept, cx)?;
-            for (list, value) in collected.iter_mut().zip(outputs.split_off(1 + state)) {
+            let mut outputs = self.run_flow(body, arguments.clone(), &kept, cx)?;
+            for (list, value) in collected.iter_mut().zip(outputs.split_off(1 + carried)) {
                 list.push(self.on_device(value, cx)?);
             }
-            arguments.splice(..state, outputs.drain(1..));
+            arguments.splice(..carried, outputs.drain(1..));
             goes_on = integers(&self.on_host(outputs.remove(0), cx)?).any(|flag| flag != 0);
             trips += 1;
         }
-        arguments.truncate(state);
-        for (parts, (_, dtype, shape)) in collected.iter().zip(&invocation.results[state..]) {
+        arguments.truncate(carried);
+        for (parts, (_, dtype, shape)) in collected.iter().zip(&invocation.results[carried..]) {
             arguments.push(self.stack(parts, *dtype, shape, bindings, cx)?.into());
         }
         Ok(arguments)
@@ -169,7 +196,7 @@ impl<D: Device> Engine<D> {
         dtype: DType,
         declared: &[Dim],
         bindings: &Bindings,
-        cx: &mut Context<D>,
+        cx: &mut RunContext<D>,
     ) -> Result<DeviceTensor> {
         if let Some(other) = parts.iter().find(|part| part.shape != parts[0].shape) {
             let message =

@@ -75,7 +75,7 @@ impl<D: Device> Engine<D> {
         let noise = noise(needs.sizes.iter().fold(0, |most, it| NOISE.min(*it).max(most)));
         needs.sizes[Staging::UPLOAD.index()] = noise.len() as u64;
         let mut lease = self.lease(&needs)?;
-        let (frame, _) = lease.parts();
+        let frame = lease.frame();
         // SAFETY: the frame is idle, and this race's alone.
         unsafe { frame.upload().write(&[(0, &noise)]) }?;
         let time = |resources: &mut Resources<D>, trial: &Program, replay: Option<&D::Replay>| {

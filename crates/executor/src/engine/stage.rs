@@ -7,10 +7,22 @@ use streamloom_device_api::{Device, Memory, Slice, Stream};
 use streamloom_graph::flow::Action;
 use streamloom_graph::{Bindings, Tensor};
 
-use super::{Backup, Context, Engine, InFlight};
+use super::context::RunContext;
+use super::{Backup, Engine, InFlight};
 use crate::frame::Needs;
 use crate::pool::Lease;
 use crate::{AnyTensor, Error, Result};
+
+/// One stage of one iteration.
+#[derive(Clone, Copy)]
+pub(crate) struct StageRun<'a> {
+    /// The stage's position among the engine's flows.
+    pub flow: usize,
+    /// The number by which listeners know the iteration.
+    pub number: u64,
+    /// For each output, whether it stays on the device.
+    pub kept: &'a [bool],
+}
 
 /// A variable on its way to the host.
 pub(crate) struct Download<'e, D: Device> {
@@ -23,7 +35,7 @@ impl<D: Device> Download<'_, D> {
     ///
     /// The copy is over.
     pub unsafe fn take(mut self) -> Result<Tensor> {
-        let staging = self.lease.parts().0.download();
+        let staging = self.lease.frame().download();
         let tensor = Tensor::filled_by(self.like.dtype(), self.like.shape(), |bytes| {
             // SAFETY: the caller's promise, and the frame is this download's alone.
             unsafe { staging.read(&mut [(0, bytes)]) }.map_err(Error::from)
@@ -41,39 +53,46 @@ impl<D: Device> Engine<D> {
     /// Queues a static flow after `waits`, and does not wait for it.
     pub fn queue_stage(
         &self,
-        (flow, run): (usize, u64),
+        run: StageRun,
         bindings: &Bindings,
-        arguments: (&[AnyTensor], Vec<bool>),
+        inputs: &[AnyTensor],
         waits: Vec<&D::Event>,
         backups: &mut Vec<Backup>,
     ) -> Result<InFlight<'_, D>> {
-        let [(Action::Run { segment, .. }, _)] = self.flows[flow].actions[..] else {
+        let [(Action::Run { segment, .. }, _)] = self.flows[run.flow].actions[..] else {
             unreachable!("a static flow is one segment")
         };
-        let mut cx = Context { waits, ..Context::new(run) };
-        let flight = self.start_segment(&self.segments[segment], bindings, arguments, &mut cx);
+        let mut cx = RunContext { waits, ..RunContext::new(run.number) };
+        let flight = self.start_segment(
+            &self.segments[segment],
+            bindings,
+            inputs,
+            run.kept.to_vec(),
+            &mut cx,
+        );
         backups.append(&mut cx.variables.backups);
         flight
     }
 
-    /// Runs any flow to its end, and adds the sizes that it finds to `bindings`. The outputs that `kept`
-    /// does not mark are on the host.
+    /// Runs any flow to its end, and adds the sizes that it finds to `bindings`. The outputs that are
+    /// not kept are on the host.
     pub fn run_stage(
         &self,
-        (flow, run): (usize, u64),
+        run: StageRun,
         bindings: &mut Bindings,
-        (inputs, kept): (Vec<AnyTensor>, &[bool]),
+        inputs: Vec<AnyTensor>,
         backups: &mut Vec<Backup>,
     ) -> Result<Vec<AnyTensor>> {
-        let mut cx = Context::new(run);
+        let mut cx = RunContext::new(run.number);
         cx.segments = &self.segments;
-        let outputs = self.follow_bound(&self.flows[flow], bindings, inputs, kept, &mut cx);
+        let outputs =
+            self.run_bound_flow(&self.flows[run.flow], bindings, inputs, run.kept, &mut cx);
         backups.append(&mut cx.variables.backups);
         let place = |(output, kept): (AnyTensor, &bool)| match kept {
             true => Ok(output),
             false => self.on_host(output, &mut cx).map(AnyTensor::Host),
         };
-        outputs?.into_iter().zip(kept).map(place).collect()
+        outputs?.into_iter().zip(run.kept).map(place).collect()
     }
 
     /// Queues a copy of `value` into a variable of its type and shape. Gives the frame of its staging.
@@ -95,7 +114,7 @@ impl<D: Device> Engine<D> {
         unsafe { self.take_backups(stream, &mut backups[first..]) }?;
         let len = value.as_bytes().len() as u64;
         let mut lease = self.lease(&Needs::to_copy(len, 0))?;
-        let staging = lease.parts().0.upload();
+        let staging = lease.frame().upload();
         let variable = &self.variables[variable];
         // SAFETY: the frame is idle and is this copy's alone, and the caller orders the variable.
         unsafe {
@@ -118,7 +137,7 @@ impl<D: Device> Engine<D> {
         let like = &self.flows[0].signature.variables[variable].initial;
         let len = like.as_bytes().len() as u64;
         let mut lease = self.lease(&Needs::to_copy(0, len))?;
-        let staging = lease.parts().0.download();
+        let staging = lease.frame().download();
         let variable = &self.variables[variable];
         // SAFETY: the frame is this copy's alone, and the caller orders the variable.
         unsafe { stream.copy(Slice::new(variable, 0, len)?, Slice::new(staging, 0, len)?) }?;

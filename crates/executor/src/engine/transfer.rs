@@ -5,7 +5,8 @@ use std::sync::Arc;
 use streamloom_device_api::{Device, Memory, Slice, Stream};
 use streamloom_graph::{DType, Tensor};
 
-use super::{Context, Engine};
+use super::Engine;
+use super::context::RunContext;
 use crate::device_tensor::byte_len;
 use crate::frame::Needs;
 use crate::pool::TensorMemory;
@@ -14,17 +15,22 @@ use crate::{AnyTensor, DeviceTensor, Error, ErrorKind, Result};
 impl<D: Device> Engine<D> {
     /// A tensor whose contents are yet to be written.
     pub fn allocate(&self, dtype: DType, shape: Vec<usize>) -> Result<DeviceTensor> {
-        let block = self.pool.block(&self.heap, byte_len(dtype, &shape))?;
-        Ok(DeviceTensor { dtype, shape, address: block.memory.address(), block: Arc::new(block) })
+        let buffer = self.pool.buffer(&self.heap, byte_len(dtype, &shape))?;
+        Ok(DeviceTensor {
+            dtype,
+            shape,
+            address: buffer.memory.address(),
+            buffer: Arc::new(buffer),
+        })
     }
 
     pub fn slice<'t>(&self, tensor: &'t DeviceTensor) -> Result<Slice<'t, D::Memory>> {
         match tensor
-            .block
+            .buffer
             .downcast_ref::<TensorMemory<D>>()
-            .filter(|block| block.belongs_to(&self.pool))
+            .filter(|buffer| buffer.belongs_to(&self.pool))
         {
-            Some(block) => Ok(Slice::new(&block.memory, 0, tensor.bytes())?),
+            Some(buffer) => Ok(Slice::new(&buffer.memory, 0, tensor.bytes())?),
             None => Err(Error::new(
                 ErrorKind::Invalid,
                 format!("{tensor:?} belongs to another session"),
@@ -32,7 +38,7 @@ impl<D: Device> Engine<D> {
         }
     }
 
-    pub(super) fn on_host(&self, tensor: AnyTensor, cx: &mut Context<D>) -> Result<Tensor> {
+    pub(super) fn on_host(&self, tensor: AnyTensor, cx: &mut RunContext<D>) -> Result<Tensor> {
         match tensor {
             AnyTensor::Host(tensor) => Ok(tensor),
             AnyTensor::Device(tensor) => {
@@ -41,7 +47,11 @@ impl<D: Device> Engine<D> {
         }
     }
 
-    pub(super) fn on_device(&self, tensor: AnyTensor, cx: &mut Context<D>) -> Result<DeviceTensor> {
+    pub(super) fn on_device(
+        &self,
+        tensor: AnyTensor,
+        cx: &mut RunContext<D>,
+    ) -> Result<DeviceTensor> {
         match tensor {
             AnyTensor::Device(tensor) => Ok(tensor),
             AnyTensor::Host(tensor) => {
@@ -57,11 +67,11 @@ impl<D: Device> Engine<D> {
         memory: &D::Memory,
         dtype: DType,
         shape: &[usize],
-        cx: &mut Context<D>,
+        cx: &mut RunContext<D>,
     ) -> Result<Tensor> {
         let len = byte_len(dtype, shape);
         let mut lease = self.lease(&Needs::to_copy(0, len))?;
-        let (frame, _) = lease.parts();
+        let frame = lease.frame();
         let staging = frame.download().clone();
         self.copy(
             &mut frame.streams[0],
@@ -81,11 +91,11 @@ impl<D: Device> Engine<D> {
         &self,
         tensor: &Tensor,
         memory: &D::Memory,
-        cx: &mut Context<D>,
+        cx: &mut RunContext<D>,
     ) -> Result<()> {
         let len = tensor.as_bytes().len() as u64;
         let mut lease = self.lease(&Needs::to_copy(len, 0))?;
-        let (frame, _) = lease.parts();
+        let frame = lease.frame();
         let staging = frame.upload().clone();
         // SAFETY: the frame is idle, and is this caller's alone.
         unsafe { staging.write(&[(0, tensor.as_bytes())]) }?;
@@ -103,7 +113,7 @@ impl<D: Device> Engine<D> {
         &self,
         parts: &[DeviceTensor],
         whole: &DeviceTensor,
-        cx: &mut Context<D>,
+        cx: &mut RunContext<D>,
     ) -> Result<()> {
         let memory = self.slice(whole)?.memory();
         let mut copies = Vec::new();
@@ -113,7 +123,7 @@ impl<D: Device> Engine<D> {
             offset += part.bytes();
         }
         let mut lease = self.lease(&Needs::to_copy(0, 0))?;
-        self.copy(&mut lease.parts().0.streams[0], copies, cx)?;
+        self.copy(&mut lease.frame().streams[0], copies, cx)?;
         lease.give_back();
         Ok(())
     }
@@ -123,7 +133,7 @@ impl<D: Device> Engine<D> {
         &self,
         stream: &mut D::Stream,
         copies: impl IntoIterator<Item = (Slice<'a, D::Memory>, Slice<'a, D::Memory>)>,
-        cx: &mut Context<D>,
+        cx: &mut RunContext<D>,
     ) -> Result<()> {
         cx.begin(stream)?;
         for (from, to) in copies.into_iter().filter(|(from, _)| from.size() > 0) {

@@ -3,43 +3,15 @@
 //! Kernels update variables in place, and the host learns of a failure only afterwards. So a variable is
 //! copied on the device just before it is changed, and the copy is put back if the run does not succeed.
 
-use parking_lot::{RwLockReadGuard, RwLockWriteGuard};
+use parking_lot::RwLockWriteGuard;
 use streamloom_device_api::{Device, Memory, Slice, Stream};
 
-use super::{Context, Engine};
+use super::Engine;
+use super::backup::{Backup, Lock, VariableUse};
+use super::context::RunContext;
+use crate::Result;
 use crate::frame::Needs;
-use crate::pool::block_len;
-use crate::{DeviceTensor, Result};
-
-/// A variable's value from before a change. Whoever drops it has waited for the work that fills it.
-pub(crate) struct Backup {
-    variable: usize,
-    copy: DeviceTensor,
-    /// Whether the device has been handed the copy. Until then, the change has not been queued either.
-    is_taken: bool,
-}
-
-/// One run's use of the variables. Dropping it leaves its backups to be put back.
-#[derive(Default)]
-pub(super) struct VariableUse<'e> {
-    /// Nothing in a pipeline, which orders its iterations itself.
-    lock: Option<Lock<'e>>,
-    /// The oldest first.
-    pub backups: Vec<Backup>,
-}
-
-enum Lock<'e> {
-    Reading { _guard: RwLockReadGuard<'e, Vec<Backup>> },
-    Changing(RwLockWriteGuard<'e, Vec<Backup>>),
-}
-
-impl Drop for VariableUse<'_> {
-    fn drop(&mut self) {
-        if let Some(Lock::Changing(unrestored)) = &mut self.lock {
-            unrestored.append(&mut self.backups);
-        }
-    }
-}
+use crate::pool::buffer_len;
 
 impl<D: Device> Engine<D> {
     /// Keeps the variables for a session's run until it ends, since only then is it known whether the
@@ -68,7 +40,7 @@ impl<D: Device> Engine<D> {
             copies.push((self.slice(&backup.copy)?, self.variable_of(backup)?));
         }
         let mut lease = self.lease(&Needs::to_copy(0, 0))?;
-        self.copy(&mut lease.parts().0.streams[0], copies, &mut Context::new(0))?;
+        self.copy(&mut lease.frame().streams[0], copies, &mut RunContext::new(0))?;
         lease.give_back();
         unrestored.clear();
         Ok(unrestored)
@@ -102,7 +74,7 @@ impl<D: Device> Engine<D> {
 
     /// The least memory that backups of `variables` take.
     pub(super) fn backup_bytes(&self, variables: &[usize]) -> u64 {
-        variables.iter().map(|variable| block_len(self.variables[*variable].size())).sum()
+        variables.iter().map(|variable| buffer_len(self.variables[*variable].size())).sum()
     }
 
     /// Room for a variable's value. The caller holds no lease.

@@ -25,10 +25,10 @@ pub(super) struct Variants<D: Device> {
     /// Only trying a variant tells whether it suits a run, so each has just its address for a key.
     loaded: Mutex<LruCache<usize, Arc<Variant<D>>>>,
     /// Held while a variant is built, so that callers who need the same one build it once.
-    workshop: Mutex<Workshop<D>>,
+    builder: Mutex<VariantBuilder<D>>,
 }
 
-struct Workshop<D: Device> {
+struct VariantBuilder<D: Device> {
     residents: Residents<D>,
     /// Those of the first graph.
     slots: Vec<Arc<Slot<D>>>,
@@ -44,18 +44,21 @@ struct Variant<D: Device> {
 
 impl<D: Device> Variants<D> {
     pub fn new(source: Arc<dyn Source>, providers: Vec<Arc<dyn Provider>>) -> Self {
-        let workshop =
-            Workshop { residents: Residents::new(), slots: Vec::new(), refusers: VecDeque::new() };
+        let builder = VariantBuilder {
+            residents: Residents::new(),
+            slots: Vec::new(),
+            refusers: VecDeque::new(),
+        };
         let loaded = Mutex::new(LruCache::new(CAPACITY));
-        Self { source, providers, loaded, workshop: Mutex::new(workshop) }
+        Self { source, providers, loaded, builder: Mutex::new(builder) }
     }
 
     /// Offers a slot of the first graph's weights to its variants.
     pub fn share(&mut self, memory: D::Memory, contents: Contents) {
-        let workshop = self.workshop.get_mut();
-        let slot = Arc::new(Slot { memory, _block: None });
-        workshop.residents.add(&slot, contents);
-        workshop.slots.push(slot);
+        let builder = self.builder.get_mut();
+        let slot = Arc::new(Slot { memory, _buffer: None });
+        builder.residents.add(&slot, contents);
+        builder.slots.push(slot);
     }
 
     pub fn len(&self) -> usize {
@@ -112,14 +115,14 @@ impl<D: Device> Engine<D> {
             let (variant, bindings) = match variants.find(given, &tried).map_err(explain)? {
                 Some(found) => found,
                 None => {
-                    let mut workshop = aside(|| variants.workshop.lock());
+                    let mut builder = aside(|| variants.builder.lock());
                     if variants.find(given, &tried).map_err(explain)?.is_some() {
                         continue;
                     }
                     is_new = true;
                     let (graph, bindings) =
-                        aside(|| workshop.build(&*variants.source, given)).map_err(explain)?;
-                    let variant = aside(|| self.load_variant(graph, variants, &mut workshop))?;
+                        aside(|| builder.build(&*variants.source, given)).map_err(explain)?;
+                    let variant = aside(|| self.load_variant(graph, variants, &mut builder))?;
                     variants.loaded.lock().put(Arc::as_ptr(&variant).addr(), variant.clone());
                     (variant, bindings)
                 }
@@ -143,7 +146,7 @@ impl<D: Device> Engine<D> {
         &self,
         graph: Graph,
         variants: &Variants<D>,
-        workshop: &mut Workshop<D>,
+        builder: &mut VariantBuilder<D>,
     ) -> Result<Arc<Variant<D>>> {
         let refuse = |what: &str| {
             let message = format!("these inputs need {what} that the model's usual inputs do not");
@@ -159,7 +162,7 @@ impl<D: Device> Engine<D> {
         let mut held = Vec::new();
         let mut segments = Vec::new();
         for segment in cut {
-            let find = &mut |constant: &[u8]| workshop.residents.find(constant, &mut held);
+            let find = &mut |constant: &[u8]| builder.residents.find(constant, &mut held);
             let (planner, slots) =
                 Planner::sharing_weights(segment.graph, &self.info, &variants.providers, find)?;
             if !planner.hooks().all(|hook| self.hooks.contains(&hook)) {
@@ -169,7 +172,7 @@ impl<D: Device> Engine<D> {
             for slot in slots {
                 let position = slot.resident.unwrap_or(held.len());
                 if slot.resident.is_none() {
-                    held.push(self.upload_slot(slot, &mut workshop.residents)?);
+                    held.push(self.upload_slot(slot, &mut builder.residents)?);
                 }
                 shared.push(held[position].memory.clone());
             }
@@ -180,15 +183,15 @@ impl<D: Device> Engine<D> {
 
     fn upload_slot(&self, slot: WeightSlot, residents: &mut Residents<D>) -> Result<Arc<Slot<D>>> {
         let contents = Contents::of(&slot);
-        let block = self.pool.block(&self.heap, slot.bytes)?;
-        weights::upload_to(&self.heap, vec![slot], |_| Ok(block.memory.clone()))?;
-        let slot = Arc::new(Slot { memory: block.memory.clone(), _block: Some(block) });
+        let buffer = self.pool.buffer(&self.heap, slot.bytes)?;
+        weights::upload_to(&self.heap, vec![slot], |_| Ok(buffer.memory.clone()))?;
+        let slot = Arc::new(Slot { memory: buffer.memory.clone(), _buffer: Some(buffer) });
         residents.add(&slot, contents);
         Ok(slot)
     }
 }
 
-impl<D: Device> Workshop<D> {
+impl<D: Device> VariantBuilder<D> {
     fn build(&mut self, source: &dyn Source, given: &Given) -> graph::Result<(Graph, Bindings)> {
         self.refusers.iter().try_for_each(|signature| bind(signature, given).map(drop))?;
         let _span = tracing::info_span!("variant").entered();

@@ -166,15 +166,17 @@ impl Scales<'_> {
                 let [head, share] = weigh(middle)?;
                 (low, high) = if head < share { (middle + 1, high) } else { (low, middle) };
             }
-            let mut best = (f64::INFINITY, low);
+            let mut best = low;
+            let mut best_us = f64::INFINITY;
             for at in low.saturating_sub(NEIGHBOURS).max(first)..=(low + NEIGHBOURS).min(last) {
                 let [head, share] = weigh(at)?;
-                if head.max(share) < best.0 {
-                    best = (head.max(share), at);
+                if head.max(share) < best_us {
+                    best = at;
+                    best_us = head.max(share);
                 }
             }
-            starts.push(nodes[best.1]);
-            first = best.1 + 1;
+            starts.push(nodes[best]);
+            first = best + 1;
         }
         Ok(starts)
     }

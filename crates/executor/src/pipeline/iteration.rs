@@ -6,14 +6,17 @@ use streamloom_device_api::{Device, Event, Stream};
 use streamloom_graph::{Bindings, Tensor};
 
 use super::lanes::{Lane, Lanes, Point};
+use super::layout::{Layout, Stage};
 use super::turn::Transfer;
-use super::{Layout, Stage};
-use crate::engine::{Backup, Download, Engine, InFlight};
+use crate::engine::{Backup, Download, Engine, InFlight, StageRun};
 use crate::pool::Lease;
 use crate::{AnyTensor, DeviceTensor, Error, Outputs, Result};
 
 /// An error, and the stage in which it arose.
-pub(super) type Fault = (usize, Error);
+pub(super) struct Fault {
+    pub stage: usize,
+    pub error: Error,
+}
 
 /// Nothing that it holds is reused until it has been [finished](Self::finish).
 pub(super) struct Iteration<'r, D: Device> {
@@ -27,16 +30,28 @@ pub(super) struct Iteration<'r, D: Device> {
     pub is_announced: bool,
     bindings: Bindings,
     /// The static stages that have not been waited for, in order.
-    flights: Vec<(usize, InFlight<'r, D>)>,
+    flights: Vec<QueuedStage<'r, D>>,
     uploads: Vec<Lease<'r, D>>,
-    downloads: VecDeque<Arrival<'r, D>>,
-    /// Each value, and if it is on a device, that device's engine.
-    registers: Vec<Option<(AnyTensor, usize)>>,
+    downloads: VecDeque<PendingDownload<'r, D>>,
+    registers: Vec<Option<Value>>,
     /// Values that have been brought from another device.
     imports: Vec<DeviceTensor>,
 }
 
-struct Arrival<'r, D: Device> {
+struct QueuedStage<'r, D: Device> {
+    stage: usize,
+    flight: InFlight<'r, D>,
+}
+
+/// What a register holds.
+#[derive(Clone)]
+struct Value {
+    tensor: AnyTensor,
+    /// If the tensor is on a device, that device's engine.
+    engine: usize,
+}
+
+struct PendingDownload<'r, D: Device> {
     stage: usize,
     download: Download<'r, D>,
     then: Box<dyn FnOnce(Tensor)>,
@@ -46,11 +61,13 @@ impl<'r, D: Device> Iteration<'r, D> {
     pub fn new(
         layout: &'r Layout,
         engines: &'r [Engine<D>],
-        (number, run): (u64, u64),
+        number: u64,
+        run: u64,
         inputs: Vec<Tensor>,
     ) -> Result<Self> {
         let bindings = layout.bind(&inputs)?;
-        let mut registers: Vec<_> = inputs.into_iter().map(|it| Some((it.into(), 0))).collect();
+        let mut registers: Vec<_> =
+            inputs.into_iter().map(|it| Some(Value { tensor: it.into(), engine: 0 })).collect();
         registers.resize(layout.registers, None);
         Ok(Self {
             layout,
@@ -75,12 +92,12 @@ impl<'r, D: Device> Iteration<'r, D> {
 
     /// Where the stages queued so far end, unless they are known to be over.
     pub fn frontier(&self) -> Option<Point> {
-        self.flights.last().map(|(stage, _)| Point::Computed(self.lane(*stage)))
+        self.flights.last().map(|queued| Point::Computed(self.lane(queued.stage)))
     }
 
     /// The stage of the first download that has not been handed over.
     pub fn awaited(&self) -> Option<usize> {
-        self.downloads.front().map(|arrival| arrival.stage)
+        self.downloads.front().map(|pending| pending.stage)
     }
 
     /// Queues the next stage, which is static, after the one before it and after `points`.
@@ -95,44 +112,45 @@ impl<'r, D: Device> Iteration<'r, D> {
         let inputs = self.gather(lanes, &mut points)?;
         let waits = points.iter().map(|point| lanes.event(*point)).collect();
         let mut flight = self.engines[stage.engine].queue_stage(
-            (stage.flow, self.run),
+            StageRun { flow: stage.flow, number: self.run, kept: &stage.kept },
             &self.bindings,
-            (&inputs, stage.kept.clone()),
+            &inputs,
             waits,
             backups,
         )?;
         flight.stream().record(lanes.event(Point::Computed(self.lane(position))))?;
         for (register, tensor) in stage.outputs.iter().zip(flight.kept()) {
-            self.registers[*register] = tensor.clone().map(|it| (it.into(), stage.engine));
+            self.registers[*register] =
+                tensor.clone().map(|it| Value { tensor: it.into(), engine: stage.engine });
         }
-        self.flights.push((position, flight));
+        self.flights.push(QueuedStage { stage: position, flight });
         Ok(())
     }
 
     /// Runs the next stage, whose shapes or paths depend on data, to its end.
-    pub fn interpret(
+    pub fn run_dynamic(
         &mut self,
         lanes: &mut Lanes<D>,
         mut points: Vec<Point>,
         backups: &mut Vec<Backup>,
     ) -> Result<(), Fault> {
         // The outputs of a stage that has failed must not decide a size or a loop.
-        self.land()?;
+        self.wait_for_stages()?;
         let position = self.next;
         let stage = &self.layout.stages[self.next];
         let mut run = || {
             let inputs = self.gather(lanes, &mut points)?;
             points.iter().try_for_each(|point| lanes.event(*point).synchronize())?;
             let outputs = self.engines[stage.engine].run_stage(
-                (stage.flow, self.run),
+                StageRun { flow: stage.flow, number: self.run, kept: &stage.kept },
                 &mut self.bindings,
-                (inputs, &stage.kept),
+                inputs,
                 backups,
             )?;
             self.store(stage, outputs);
             Ok(())
         };
-        run().map_err(|error| (position, error))
+        run().map_err(|error| Fault { stage: position, error })
     }
 
     /// The next stage's inputs, on its own device or on the host. Adds the point after which they are there.
@@ -144,13 +162,15 @@ impl<'r, D: Device> Iteration<'r, D> {
         let mut copies = Vec::new();
         for register in &stage.inputs {
             match self.registers[*register].as_ref().expect("an earlier stage has set it") {
-                (AnyTensor::Device(tensor), owner) if *owner != stage.engine => {
+                Value { tensor: AnyTensor::Device(tensor), engine: owner }
+                    if *owner != stage.engine =>
+                {
                     let copy = engine.allocate(tensor.dtype, tensor.shape.clone())?;
                     copies.push((self.engines[*owner].slice(tensor)?, copy.clone()));
                     self.imports.push(copy.clone());
                     inputs.push(copy.into());
                 }
-                (tensor, _) => inputs.push(tensor.clone()),
+                value => inputs.push(value.tensor.clone()),
             }
         }
         if copies.is_empty() {
@@ -169,7 +189,7 @@ impl<'r, D: Device> Iteration<'r, D> {
 
     fn store(&mut self, stage: &Stage, outputs: Vec<AnyTensor>) {
         for (register, tensor) in stage.outputs.iter().zip(outputs) {
-            self.registers[*register] = Some((tensor, stage.engine));
+            self.registers[*register] = Some(Value { tensor, engine: stage.engine });
         }
     }
 
@@ -197,7 +217,7 @@ impl<'r, D: Device> Iteration<'r, D> {
                     }
                     Transfer::Down(variable, then) => {
                         let download = engine.queue_download(stream, variable)?;
-                        self.downloads.push_back(Arrival { stage, download, then });
+                        self.downloads.push_back(PendingDownload { stage, download, then });
                     }
                 }
             }
@@ -207,11 +227,11 @@ impl<'r, D: Device> Iteration<'r, D> {
 
     /// Waits for the first download, and hands it over if `is_wanted`.
     pub fn receive(&mut self, lanes: &mut Lanes<D>, is_wanted: bool) -> Result<(), Fault> {
-        if let Some(Arrival { stage, download, then }) = self.downloads.pop_front() {
+        if let Some(PendingDownload { stage, download, then }) = self.downloads.pop_front() {
             let settled = lanes.settle(self.lane(stage));
             // SAFETY: the stream on which it was queued is idle.
             let tensor = settled.and_then(|()| unsafe { download.take() });
-            let tensor = tensor.map_err(|error| (stage, error))?;
+            let tensor = tensor.map_err(|error| Fault { stage, error })?;
             if is_wanted {
                 then(tensor);
             }
@@ -220,20 +240,20 @@ impl<'r, D: Device> Iteration<'r, D> {
     }
 
     /// Waits for the static stages that have been queued, and gives the first fault among them.
-    fn land(&mut self) -> Result<(), Fault> {
-        self.land_through(usize::MAX)
+    fn wait_for_stages(&mut self) -> Result<(), Fault> {
+        self.wait_through(usize::MAX)
     }
 
     /// The same for those up to stage `last`.
-    pub fn land_through(&mut self, last: usize) -> Result<(), Fault> {
+    pub fn wait_through(&mut self, last: usize) -> Result<(), Fault> {
         let mut outcome = Ok(());
-        let count = self.flights.partition_point(|(position, _)| *position <= last);
+        let count = self.flights.partition_point(|queued| queued.stage <= last);
         // Last first, which leaves the pool to lend each stage the frame that it had before.
         for at in (0..count).rev() {
-            let (position, flight) = self.flights.remove(at);
+            let QueuedStage { stage, flight } = self.flights.remove(at);
             match flight.finish(None) {
-                Ok(outputs) => self.store(&self.layout.stages[position], outputs),
-                Err(error) => outcome = Err((position, error)),
+                Ok(outputs) => self.store(&self.layout.stages[stage], outputs),
+                Err(error) => outcome = Err(Fault { stage, error }),
             }
         }
         outcome
@@ -241,26 +261,29 @@ impl<'r, D: Device> Iteration<'r, D> {
 
     /// Waits for all that has been queued. Downloads are handed over if `is_wanted` and no stage has failed.
     pub fn finish(&mut self, lanes: &mut Lanes<D>, is_wanted: bool) -> Result<(), Fault> {
-        let landed = self.land();
-        let is_wanted = is_wanted && landed.is_ok();
+        let waited = self.wait_for_stages();
+        let is_wanted = is_wanted && waited.is_ok();
         let mut settle = || {
             while self.awaited().is_some() {
                 self.receive(lanes, is_wanted)?;
             }
             for stage in 0..self.layout.stages.len() {
-                lanes.settle(self.lane(stage)).map_err(|error| (stage, error))?;
+                lanes.settle(self.lane(stage)).map_err(|error| Fault { stage, error })?;
             }
             self.uploads.drain(..).for_each(Lease::give_back);
             Ok(())
         };
-        landed.and(settle())
+        waited.and(settle())
     }
 
     /// The outputs, once every stage is finished.
     pub fn into_outputs(mut self) -> Outputs {
         let ports = self.layout.signature.outputs.iter().zip(&self.layout.outputs);
         Outputs::new(ports.map(|(port, register)| {
-            (port.name.clone(), self.registers[*register].take().expect("its stage has set it").0)
+            (
+                port.name.clone(),
+                self.registers[*register].take().expect("its stage has set it").tensor,
+            )
         }))
     }
 }

@@ -2,129 +2,47 @@
 //!
 //! Stages on one device share an engine, so they run on the same frames, plans and recordings as a
 //! session does. The thread that calls [`Feed::run`] does all the queueing.
+//!
+//! ```text
+//! time -->
+//! iteration 0   stage 0 | stage 1 | stage 2
+//! iteration 1           | stage 0 | stage 1 | stage 2
+//! iteration 2                     | stage 0 | stage 1 | stage 2
+//! ```
 
+mod callbacks;
 mod changes;
 mod cut;
 mod feed;
 mod iteration;
 mod lanes;
+mod layout;
+mod progress;
+mod ring;
 mod schedule;
 mod turn;
 
 use streamloom_device_api::{Device, DeviceInfo};
-use streamloom_graph::flow::Register;
-use streamloom_graph::stages::{self, Home};
-use streamloom_graph::{Bindings, Graph, Signature, Tensor, Variable};
+
+use streamloom_graph::stages;
+use streamloom_graph::{Graph, Signature, Tensor};
 
 pub use self::cut::Stages;
-use self::feed::Calls;
-pub use self::feed::{Feed, Progress, Stopped};
+pub use self::feed::Feed;
 use self::lanes::Lanes;
+use self::layout::{Layout, Stage};
+pub use self::progress::{Progress, Stopped};
+use self::ring::{AnyRing, Ring};
 pub use self::turn::{Fence, Turn};
 use crate::engine::Engine;
-use crate::{Config, Error, ErrorKind, Listener, Result, Stats};
+use crate::{Config, Error, ErrorKind, Result, Stats};
 
 /// A graph in stages, on one device or several.
 ///
 /// Stage `s` of iteration `i` follows stage `s - 1` of that iteration and stage `s` of the one before.
 /// Everything else may overlap, up to the pipeline's depth.
 pub struct Pipeline {
-    ring: Box<dyn Erased>,
-}
-
-/// A [`Ring`] whose devices' type is erased.
-trait Erased: Send {
-    fn layout(&self) -> &Layout;
-    fn engines(&self) -> Vec<&dyn crate::engine::Erased>;
-    fn run(&mut self, calls: Calls<'_>) -> Result<Progress, Stopped>;
-}
-
-/// What a pipeline knows of its graph.
-struct Layout {
-    signature: Signature,
-    stages: Vec<Stage>,
-    registers: usize,
-    outputs: Vec<Register>,
-    variables: Vec<Home>,
-    depth: usize,
-    listeners: Vec<std::sync::Arc<dyn Listener>>,
-}
-
-impl Layout {
-    /// Checks the inputs of an iteration, and gives the symbols their values.
-    fn bind(&self, inputs: &[Tensor]) -> Result<Bindings> {
-        let mut pairs = self.signature.inputs.iter().zip(inputs);
-        if let Some((port, input)) = pairs.find(|(port, input)| port.dtype != input.dtype()) {
-            let name = &port.name;
-            let given = input.dtype();
-            let taken = port.dtype;
-            let message = format!("input `{name}` is {given}, but the model takes {taken}");
-            return Err(Error::new(ErrorKind::Invalid, message));
-        }
-        Ok(self.signature.bind(&inputs.iter().map(Tensor::shape).collect::<Vec<_>>())?)
-    }
-
-    /// The last stage of earlier iterations on whose results `stage` may depend.
-    fn last_followed(&self, stage: usize) -> usize {
-        let mut last = stage;
-        for (position, earlier) in self.stages.iter().enumerate() {
-            if position <= last {
-                last = earlier.follows.iter().copied().fold(last, usize::max);
-            }
-        }
-        last
-    }
-
-    /// Finds a variable, and checks that it could hold `value`.
-    fn home(&self, name: &str, value: Option<&Tensor>) -> Result<&Home> {
-        let mut variables = self.signature.variables.iter().zip(&self.variables);
-        let message = match (variables.find(|(variable, _)| variable.name == name), value) {
-            (None, _) => format!("there is no variable called `{name}`"),
-            (Some((Variable { initial: like, .. }, _)), Some(value))
-                if (like.dtype(), like.shape()) != (value.dtype(), value.shape()) =>
-            {
-                format!("variable `{name}` is a {like:?}, and cannot be set to a {value:?}")
-            }
-            (Some((_, home)), _) => return Ok(home),
-        };
-        Err(Error::new(ErrorKind::Invalid, message))
-    }
-}
-
-struct Stage {
-    engine: usize,
-    /// Its position among that engine's flows.
-    flow: usize,
-    /// Whether it can be queued without the host looking at any data.
-    is_static: bool,
-    inputs: Vec<Register>,
-    outputs: Vec<Register>,
-    /// For each output, whether it stays on the device.
-    kept: Vec<bool>,
-    /// The later stages whose previous iteration it follows.
-    follows: Vec<usize>,
-}
-
-struct Ring<D: Device> {
-    lanes: Lanes<D>,
-    engines: Vec<Engine<D>>,
-    layout: Layout,
-    /// The number by which listeners will know the next iteration.
-    next_run: u64,
-}
-
-impl<D: Device> Erased for Ring<D> {
-    fn layout(&self) -> &Layout {
-        &self.layout
-    }
-
-    fn engines(&self) -> Vec<&dyn crate::engine::Erased> {
-        self.engines.iter().map(|engine| engine as _).collect()
-    }
-
-    fn run(&mut self, calls: Calls<'_>) -> Result<Progress, Stopped> {
-        schedule::run(self, calls)
-    }
+    ring: Box<dyn AnyRing>,
 }
 
 impl Pipeline {
@@ -197,7 +115,7 @@ impl Pipeline {
                 .map(|inputs| crate::inputs::arrange_required(signature, inputs))
                 .transpose()
         };
-        Feed::new(self, Box::new(source))
+        Feed::new(&mut *self.ring, Box::new(source))
     }
 
     /// The number of stages.

@@ -9,12 +9,13 @@ use std::time::Duration;
 
 use streamloom_device_api::{Device, Event};
 
+use super::callbacks::Callbacks;
 use super::changes::Changes;
-use super::feed::Calls;
 use super::iteration::{Fault, Iteration};
 use super::lanes::{Lanes, Point};
+use super::layout::Layout;
 use super::turn::Signal;
-use super::{Layout, Progress, Ring, Stopped, Turn};
+use super::{Progress, Stopped, Turn};
 use crate::engine::Engine;
 use crate::listener::tell;
 use crate::{Error, ErrorKind, Result};
@@ -45,9 +46,12 @@ struct Stop {
 
 /// Something for which the host may have to wait, with the iteration's position in the ring.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Chore {
+enum Wait {
+    /// A hook's download.
     Receive(usize),
-    Interpret(usize),
+    /// A stage that is not static, which the host runs to its end.
+    RunDynamic(usize),
+    /// The outputs of the oldest iteration.
     Deliver,
 }
 
@@ -56,12 +60,14 @@ struct Run<'r, 'c, D: Device> {
     engines: &'r [Engine<D>],
     lanes: &'r mut Lanes<D>,
     next_run: &'r mut u64,
-    calls: Calls<'c>,
+    callbacks: Callbacks<'c>,
     /// The oldest first.
     iterations: VecDeque<Iteration<'r, D>>,
     changes: Changes,
     gates: Vec<Gate>,
-    signals: (Sender<Signal>, Receiver<Signal>),
+    /// Each fence gets a clone, with which any thread can signal it.
+    signal_sender: Sender<Signal>,
+    signals: Receiver<Signal>,
     begun: u64,
     delivered: u64,
     /// Iterations from this one on are not begun, or go no further.
@@ -69,20 +75,27 @@ struct Run<'r, 'c, D: Device> {
     stop: Option<Stop>,
 }
 
-pub(super) fn run<D: Device>(ring: &mut Ring<D>, calls: Calls<'_>) -> Result<Progress, Stopped> {
+pub(super) fn run<D: Device>(
+    layout: &Layout,
+    engines: &[Engine<D>],
+    lanes: &mut Lanes<D>,
+    next_run: &mut u64,
+    callbacks: Callbacks<'_>,
+) -> Result<Progress, Stopped> {
     let _span = tracing::info_span!("pipeline").entered();
-    let Ring { lanes, engines, layout, next_run } = ring;
+    let (signal_sender, signals) = channel();
     let mut run = Run {
         layout,
         engines,
         lanes,
         next_run,
-        limit: calls.count,
-        calls,
+        limit: callbacks.count,
+        callbacks,
         iterations: VecDeque::new(),
         changes: Changes::default(),
         gates: layout.stages.iter().map(|_| Gate::default()).collect(),
-        signals: channel(),
+        signal_sender,
+        signals,
         begun: 0,
         delivered: 0,
         stop: None,
@@ -108,8 +121,8 @@ pub(super) fn run<D: Device>(ring: &mut Ring<D>, calls: Calls<'_>) -> Result<Pro
 
 impl<D: Device> Run<'_, '_, D> {
     fn step(&mut self) {
-        while let Ok(signal) = self.signals.1.try_recv() {
-            self.hear(signal);
+        while let Ok(signal) = self.signals.try_recv() {
+            self.take_signal(signal);
         }
         let needs_no_wait = |at: &usize| {
             let iteration = &self.iterations[*at];
@@ -123,19 +136,19 @@ impl<D: Device> Run<'_, '_, D> {
         }
         if self.iterations.len() < self.layout.depth && self.begun < self.limit {
             // The source may block, and should not keep back outputs that are there already.
-            let is_done = self.is_queued() && self.is_ready(Chore::Deliver);
+            let is_done = self.is_queued() && self.is_ready(Wait::Deliver);
             return if is_done { self.deliver() } else { self.begin() };
         }
-        let chores = self.chores();
+        let waits = self.waits();
         let is_fenced = self.gates.iter().any(|gate| gate.fences > 0);
-        match chores.iter().find(|chore| !is_fenced || self.is_ready(**chore)) {
-            Some(Chore::Deliver) => self.deliver(),
-            Some(Chore::Interpret(at)) => self.advance(*at),
-            Some(Chore::Receive(at)) => self.receive(*at),
+        match waits.iter().find(|wait| !is_fenced || self.is_ready(**wait)) {
+            Some(Wait::Deliver) => self.deliver(),
+            Some(Wait::RunDynamic(at)) => self.advance(*at),
+            Some(Wait::Receive(at)) => self.receive(*at),
             None => {
-                let patience = if chores.is_empty() { Duration::MAX } else { POLL };
-                if let Ok(signal) = self.signals.1.recv_timeout(patience) {
-                    self.hear(signal);
+                let patience = if waits.is_empty() { Duration::MAX } else { POLL };
+                if let Ok(signal) = self.signals.recv_timeout(patience) {
+                    self.take_signal(signal);
                 }
             }
         }
@@ -153,19 +166,19 @@ impl<D: Device> Run<'_, '_, D> {
         let Some(stage) = self.iterations[at].awaited() else { return };
         for earlier in 0..=at {
             let last = if earlier == at { stage } else { self.layout.last_followed(stage) };
-            let landed = self.iterations[earlier].land_through(last);
-            self.note(self.iterations[earlier].number, landed);
+            let waited = self.iterations[earlier].wait_through(last);
+            self.halt_on_fault(self.iterations[earlier].number, waited);
         }
         let number = self.iterations[at].number;
         let is_wanted = number < self.standing();
         let received = self.iterations[at].receive(self.lanes, is_wanted);
-        self.note(number, received);
+        self.halt_on_fault(number, received);
     }
 
-    fn hear(&mut self, (stage, outcome): Signal) {
-        let gate = &mut self.gates[stage];
+    fn take_signal(&mut self, signal: Signal) {
+        let gate = &mut self.gates[signal.stage];
         gate.fences -= 1;
-        gate.broken = gate.broken.take().or(outcome.err());
+        gate.broken = gate.broken.take().or(signal.outcome.err());
     }
 
     /// Whether all that an iteration's next stage follows has been queued, and no fence is in its way.
@@ -184,25 +197,25 @@ impl<D: Device> Run<'_, '_, D> {
     }
 
     /// In the order in which they would come due if all stages took equal time.
-    fn chores(&self) -> Vec<Chore> {
-        let mut chores = Vec::new();
+    fn waits(&self) -> Vec<Wait> {
+        let mut waits = Vec::new();
         for (at, iteration) in self.iterations.iter().enumerate() {
-            chores.extend(iteration.awaited().map(|stage| (at + stage, Chore::Receive(at))));
+            waits.extend(iteration.awaited().map(|stage| (at + stage, Wait::Receive(at))));
             if self.is_free(iteration) {
-                chores.push((at + iteration.next, Chore::Interpret(at)));
+                waits.push((at + iteration.next, Wait::RunDynamic(at)));
             }
         }
-        chores.extend(self.is_queued().then(|| (self.gates.len() - 1, Chore::Deliver)));
-        chores.sort();
-        chores.into_iter().map(|(_, chore)| chore).collect()
+        waits.extend(self.is_queued().then(|| (self.gates.len() - 1, Wait::Deliver)));
+        waits.sort();
+        waits.into_iter().map(|(_, wait)| wait).collect()
     }
 
-    /// A failure counts as ready, since the chore will meet it again and report it.
-    fn is_ready(&self, chore: Chore) -> bool {
-        let point = match chore {
-            Chore::Deliver => self.iterations[0].frontier(),
-            Chore::Interpret(at) => self.iterations[at].frontier(),
-            Chore::Receive(at) => {
+    /// A failure counts as ready, since waiting will meet it again and report it.
+    fn is_ready(&self, wait: Wait) -> bool {
+        let point = match wait {
+            Wait::Deliver => self.iterations[0].frontier(),
+            Wait::RunDynamic(at) => self.iterations[at].frontier(),
+            Wait::Receive(at) => {
                 let iteration = &self.iterations[at];
                 iteration.awaited().map(|stage| Point::Copied(iteration.lane(stage)))
             }
@@ -212,13 +225,13 @@ impl<D: Device> Run<'_, '_, D> {
 
     fn begin(&mut self) {
         let number = self.begun;
-        let inputs = match (self.calls.source)(number, &self.layout.signature) {
+        let inputs = match (self.callbacks.source)(number, &self.layout.signature) {
             Ok(Some(inputs)) => inputs,
             ended => return self.halt(number, None, ended.err()),
         };
         let make = || {
             let iteration =
-                Iteration::new(self.layout, self.engines, (number, *self.next_run), inputs)?;
+                Iteration::new(self.layout, self.engines, number, *self.next_run, inputs)?;
             for (position, stage) in self.layout.stages.iter().enumerate() {
                 self.lanes
                     .provide(iteration.lane(position), self.engines[stage.engine].hardware())?;
@@ -245,7 +258,7 @@ impl<D: Device> Run<'_, '_, D> {
             return self.halt(number, Some(stage), Some(error));
         }
         if !std::mem::replace(&mut iteration.is_announced, true) {
-            return self.take_turn(at, stage);
+            return self.call_hook(at, stage);
         }
         let followed = self.layout.stages[stage].follows.iter().chain([&stage]);
         let computed = followed.filter_map(|stage| self.gates[*stage].computed);
@@ -253,14 +266,14 @@ impl<D: Device> Run<'_, '_, D> {
         let is_static = self.layout.stages[stage].is_static;
         let mut backups = Vec::new();
         let queued = match is_static {
-            true => {
-                iteration.queue(self.lanes, points, &mut backups).map_err(|error| (stage, error))
-            }
-            false => iteration.interpret(self.lanes, points, &mut backups),
+            true => iteration
+                .queue(self.lanes, points, &mut backups)
+                .map_err(|error| Fault { stage, error }),
+            false => iteration.run_dynamic(self.lanes, points, &mut backups),
         };
         self.changes.add(number, self.layout.stages[stage].engine, backups);
         if queued.is_err() {
-            return self.note(number, queued);
+            return self.halt_on_fault(number, queued);
         }
         iteration.next = stage + 1;
         iteration.is_announced = false;
@@ -268,17 +281,17 @@ impl<D: Device> Run<'_, '_, D> {
         gate.runs += 1;
         gate.computed = is_static.then_some(Point::Computed(iteration.lane(stage)));
         gate.transferred = None;
-        self.take_turn(at, stage);
+        self.call_hook(at, stage);
     }
 
     /// Calls the hook before or after a stage, whichever is due, and does what it asks.
-    fn take_turn(&mut self, at: usize, stage: usize) {
+    fn call_hook(&mut self, at: usize, stage: usize) {
         let iteration = &mut self.iterations[at];
         let gate = &mut self.gates[stage];
-        let Calls { before, after, .. } = &mut self.calls;
+        let Callbacks { before, after, .. } = &mut self.callbacks;
         let Some(hook) = (if iteration.next == stage { before } else { after }) else { return };
         let number = iteration.number;
-        let mut turn = Turn::new(self.layout, &self.signals.0, stage, number);
+        let mut turn = Turn::new(self.layout, &self.signal_sender, stage, number);
         let mut outcome = hook(&mut turn);
         let Turn { transfers, fences, ends, .. } = turn;
         gate.fences += fences;
@@ -303,11 +316,11 @@ impl<D: Device> Run<'_, '_, D> {
         let number = oldest.number;
         let finished = oldest.finish(self.lanes, true);
         if finished.is_err() {
-            return self.note(number, finished);
+            return self.halt_on_fault(number, finished);
         }
         let Some(oldest) = self.iterations.pop_front() else { return };
         tell(&self.layout.listeners, |listener| listener.run_finished(oldest.run, None));
-        match (self.calls.sink)(number, oldest.into_outputs()) {
+        match (self.callbacks.sink)(number, oldest.into_outputs()) {
             Ok(()) => {
                 self.changes.commit(number);
                 self.delivered += 1;
@@ -316,8 +329,8 @@ impl<D: Device> Run<'_, '_, D> {
         }
     }
 
-    fn note(&mut self, iteration: u64, outcome: Result<(), Fault>) {
-        if let Err((stage, error)) = outcome {
+    fn halt_on_fault(&mut self, iteration: u64, outcome: Result<(), Fault>) {
+        if let Err(Fault { stage, error }) = outcome {
             self.halt(iteration, Some(stage), Some(error));
         }
     }
@@ -343,7 +356,7 @@ impl<D: Device> Run<'_, '_, D> {
             let number = self.iterations[at].number;
             let is_wanted = number < self.standing();
             let finished = self.iterations[at].finish(self.lanes, is_wanted);
-            self.note(number, finished);
+            self.halt_on_fault(number, finished);
         }
         match &self.stop {
             // Dropping a stream waits for it, even where a wait has just failed.

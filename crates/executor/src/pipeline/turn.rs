@@ -6,11 +6,14 @@ use std::sync::mpsc::Sender;
 use streamloom_graph::Tensor;
 use streamloom_graph::stages::Home;
 
-use super::Layout;
+use super::layout::Layout;
 use crate::{Error, ErrorKind, Result};
 
-/// A fence's stage, and how it ended.
-pub(super) type Signal = (usize, Result<()>);
+/// How a fence ended.
+pub(super) struct Signal {
+    pub stage: usize,
+    pub outcome: Result<()>,
+}
 
 /// A copy to or from a variable, which is given by its position on its device.
 pub(super) enum Transfer {
@@ -116,7 +119,7 @@ impl Fence {
     fn send(&mut self, outcome: Result<()>) {
         if let Some(signals) = self.signals.take() {
             // Nobody listens once the run is over.
-            let _ = signals.send((self.stage, outcome));
+            let _ = signals.send(Signal { stage: self.stage, outcome });
         }
     }
 }

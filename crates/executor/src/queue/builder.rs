@@ -6,30 +6,13 @@ use std::time::Duration;
 use streamloom_tasks::Manager;
 
 use super::check::{Bound, Range, Rules};
-use super::dispatch::Core;
+use super::dispatcher::Dispatcher;
+use super::options::{AnswerListener, Batching, Options, Workers};
 use super::{Answer, Queue};
 use crate::{Error, ErrorKind, Result, Session};
 
 /// Far longer than any use, and short enough to add to any instant.
 const MAX_DELAY: Duration = Duration::from_secs(365 * 24 * 60 * 60);
-
-/// Takes the model's id, the request's id and the answer.
-type Hear = dyn Fn(u64, u64, Answer) + Send + Sync;
-
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Batching {
-    pub max_rows: usize,
-    pub delay: Duration,
-}
-
-#[derive(Clone)]
-pub(super) struct Options {
-    pub capacity: usize,
-    /// For record, generate and run.
-    pub workers: [usize; 3],
-    pub batching: Option<Batching>,
-    pub listener: Option<(u64, Arc<Hear>)>,
-}
 
 /// Sets a [`Queue`] up.
 #[derive(Clone)]
@@ -43,7 +26,8 @@ pub struct QueueBuilder {
 impl QueueBuilder {
     #[doc(hidden)]
     pub fn new(session: Arc<Session>) -> Self {
-        let options = Options { capacity: 256, workers: [1, 2, 3], batching: None, listener: None };
+        let workers = Workers { record: 1, generate: 2, run: 3 };
+        let options = Options { capacity: 256, workers, batching: None, listener: None };
         Self { session, options, ranges: Vec::new() }
     }
 
@@ -56,7 +40,7 @@ impl QueueBuilder {
     /// How many requests are checked, planned and run at once. The default is 1, 2 and 3: with three runs
     /// under way, one can upload and one download while the third computes.
     pub fn workers(mut self, record: usize, generate: usize, run: usize) -> Self {
-        self.options.workers = [record, generate, run];
+        self.options.workers = Workers { record, generate, run };
         self
     }
 
@@ -83,14 +67,14 @@ impl QueueBuilder {
         model: u64,
         listener: impl Fn(u64, u64, Answer) + Send + Sync + 'static,
     ) -> Self {
-        self.options.listener = Some((model, Arc::new(listener)));
+        self.options.listener = Some(AnswerListener { model, on_answer: Arc::new(listener) });
         self
     }
 
     /// Starts the queue. Batching is refused unless the graph is proved to keep rows independent.
     pub fn start(self) -> Result<Queue> {
         let Self { session, options, ranges } = self;
-        let [record, generate, run] = options.workers;
+        let Workers { record, generate, run } = options.workers;
         let max_rows = options.batching.map_or(1, |batching| batching.max_rows);
         if [options.capacity, max_rows, record, generate, run].contains(&0) {
             let message =
@@ -105,20 +89,21 @@ impl QueueBuilder {
             Error::new(ErrorKind::OutOfMemory, format!("cannot start the queue: {error}"))
         };
         let pools = Manager::new(record, generate, run).map_err(|error| failed(&error))?;
-        let core = Arc::new(Core::new(session, options, rules, &pools));
+        let dispatcher = Arc::new(Dispatcher::new(session, options, rules, &pools));
         let timer = std::thread::Builder::new().name("queue-timer".into());
-        let same = core.clone();
-        let timer = timer.spawn(move || same.keep_time()).map_err(|error| failed(&error))?;
-        Ok(Queue { core, timer: Some(timer), _pools: pools })
+        let for_timer = dispatcher.clone();
+        let timer = timer.spawn(move || for_timer.run_timers()).map_err(|error| failed(&error))?;
+        Ok(Queue { dispatcher, timer: Some(timer), _pools: pools })
     }
 }
 
 impl fmt::Debug for QueueBuilder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Workers { record, generate, run } = self.options.workers;
         f.debug_struct("QueueBuilder")
             .field("capacity", &self.options.capacity)
             .field("batching", &self.options.batching)
-            .field("workers", &self.options.workers)
+            .field("workers", &[record, generate, run])
             .finish_non_exhaustive()
     }
 }

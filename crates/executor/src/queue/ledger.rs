@@ -8,19 +8,38 @@ use std::time::Instant;
 
 use streamloom_graph::Tensor;
 
+use super::Request;
 use super::batch::Shapes;
 use super::long_runs::LongRuns;
-use super::ticket::Slot;
-use super::{Request, Stats};
+use super::slot::AnswerSlot;
+
+/// What a queue has done, and what it holds.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Requests accepted.
+    pub accepted: u64,
+    /// Requests that have no answer yet.
+    pub pending: usize,
+    /// Runs begun, each for one request or for a batch.
+    pub runs: u64,
+    /// Those of them that were for several requests.
+    pub batches: u64,
+    /// Batches that failed, and whose requests were run again singly.
+    pub failed_batches: u64,
+}
 
 /// Where an answer goes.
 pub(super) enum Reply {
-    Ticket(Arc<Slot>),
+    Ticket(Arc<AnswerSlot>),
     Listener,
 }
 
-/// The duty to answer a request.
-pub(super) type Owed = (u64, Reply);
+/// A request that has left the ledger. Whoever holds this must deliver its answer.
+pub(super) struct Recipient {
+    pub id: u64,
+    pub reply: Reply,
+}
 
 pub(super) struct Entry {
     pub request: Request,
@@ -44,7 +63,7 @@ pub(super) struct Run {
 
 /// A pool in which runs take place.
 #[derive(Clone, Copy)]
-pub(super) enum Venue {
+pub(super) enum RunPool {
     Run,
     /// For the first run at each shape of a graph that has no one plan.
     Generate,
@@ -53,15 +72,20 @@ pub(super) enum Venue {
 /// Requests that will share a run.
 pub(super) struct Batch {
     pub row_shapes: Shapes,
-    /// Each with its number of rows.
-    pub members: Vec<(u64, usize)>,
+    pub members: Vec<Member>,
     /// When it stops waiting for more. Nothing once it waits only for a worker.
     pub due: Option<Instant>,
 }
 
+/// A request in a batch.
+pub(super) struct Member {
+    pub id: u64,
+    pub rows: usize,
+}
+
 impl Batch {
     pub fn rows(&self) -> usize {
-        self.members.iter().map(|(_, rows)| rows).sum()
+        self.members.iter().map(|member| member.rows).sum()
     }
 }
 
@@ -84,7 +108,7 @@ pub(super) struct Ledger {
     /// By the id of the request that began each.
     pub batches: BTreeMap<u64, Batch>,
     pub timers: BTreeSet<(Instant, Timer)>,
-    /// For each [`Venue`].
+    /// For each [`RunPool`].
     pub long_runs: [LongRuns; 2],
     pub counts: Stats,
 }
@@ -107,21 +131,21 @@ impl Ledger {
         id
     }
 
-    pub fn remove(&mut self, id: u64) -> Option<Owed> {
+    pub fn remove(&mut self, id: u64) -> Option<Recipient> {
         let entry = self.requests.remove(&id)?;
         if let Some(at) = entry.request.deadline {
             self.timers.remove(&(at, Timer::Deadline(id)));
         }
-        Some((id, entry.reply))
+        Some(Recipient { id, reply: entry.reply })
     }
 
     /// Removes a request whose run has not begun.
-    pub fn withdraw(&mut self, id: u64) -> Option<Owed> {
+    pub fn withdraw(&mut self, id: u64) -> Option<Recipient> {
         self.requests.get(&id).filter(|entry| entry.run.is_none())?;
         let mut batches = self.batches.iter_mut();
-        if let Some((&key, batch)) = batches.find(|(_, it)| it.members.iter().any(|it| it.0 == id))
+        if let Some((&key, batch)) = batches.find(|(_, it)| it.members.iter().any(|it| it.id == id))
         {
-            batch.members.retain(|(member, _)| *member != id);
+            batch.members.retain(|member| member.id != id);
             if batch.members.is_empty() {
                 self.seal(key);
             }
@@ -149,7 +173,7 @@ impl Ledger {
     pub fn seal(&mut self, key: u64) -> Vec<u64> {
         self.make_due(key);
         let members = self.batches.remove(&key).into_iter().flat_map(|batch| batch.members);
-        members.map(|(id, _)| id).collect()
+        members.map(|member| member.id).collect()
     }
 
     /// Drops from `ids` those that have their answers, and returns the inputs of the rest.

@@ -1,54 +1,23 @@
 use std::fmt;
 use std::pin::Pin;
 use std::sync::{Arc, Weak};
-use std::task::{Context, Poll, Waker};
-
-use parking_lot::{Condvar, Mutex};
-use streamloom_tasks::aside;
+use std::task::{Context, Poll};
 
 use super::Answer;
-use super::dispatch::Core;
-
-/// Where an answer waits for its ticket.
-#[derive(Default)]
-pub(super) struct Slot {
-    state: Mutex<State>,
-    filled: Condvar,
-}
-
-#[derive(Default)]
-struct State {
-    is_answered: bool,
-    answer: Option<Answer>,
-    waker: Option<Waker>,
-}
-
-impl State {
-    fn take(&mut self) -> Answer {
-        self.answer.take().expect("a ticket is not used after it has given its answer")
-    }
-}
-
-impl Slot {
-    pub fn fill(&self, answer: Answer) {
-        let filled = State { is_answered: true, answer: Some(answer), waker: None };
-        let before = std::mem::replace(&mut *self.state.lock(), filled);
-        self.filled.notify_one();
-        before.waker.into_iter().for_each(Waker::wake);
-    }
-}
+use super::dispatcher::Dispatcher;
+use super::slot::AnswerSlot;
 
 /// The claim to a request's answer. [Wait](Self::wait) on it, or await it on any async runtime.
 ///
 /// It may outlive its queue. Dropping it discards the answer, and does not cancel the request.
 pub struct Ticket {
     id: u64,
-    slot: Arc<Slot>,
-    queue: Weak<Core>,
+    slot: Arc<AnswerSlot>,
+    queue: Weak<Dispatcher>,
 }
 
 impl Ticket {
-    pub(super) fn new(id: u64, slot: Arc<Slot>, queue: Weak<Core>) -> Self {
+    pub(super) fn new(id: u64, slot: Arc<AnswerSlot>, queue: Weak<Dispatcher>) -> Self {
         Self { id, slot, queue }
     }
 
@@ -59,7 +28,7 @@ impl Ticket {
 
     /// Whether the answer has come.
     pub fn is_answered(&self) -> bool {
-        self.slot.state.lock().is_answered
+        self.slot.is_answered()
     }
 
     /// As [`Queue::cancel`](super::Queue::cancel).
@@ -76,12 +45,7 @@ impl Ticket {
 
     /// Waits for the answer.
     pub fn wait(self) -> Answer {
-        let mut state = self.slot.state.lock();
-        if !state.is_answered {
-            // The caller may be a listener, on the very worker that the request needs.
-            aside(|| self.slot.filled.wait_while(&mut state, |state| !state.is_answered));
-        }
-        state.take()
+        self.slot.wait()
     }
 }
 
@@ -89,12 +53,7 @@ impl Future for Ticket {
     type Output = Answer;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Answer> {
-        let mut state = self.slot.state.lock();
-        if state.is_answered {
-            return Poll::Ready(state.take());
-        }
-        state.waker = Some(cx.waker().clone());
-        Poll::Pending
+        self.slot.poll(cx)
     }
 }
 
