@@ -5,7 +5,7 @@ use axum::response::{IntoResponse, Response};
 use serde_json::json;
 use streamloom::{ErrorKind, queue};
 
-use crate::response;
+use crate::json_body;
 
 /// How much of a client's text a message repeats.
 const SHOWN_CHARACTERS: usize = 80;
@@ -80,6 +80,6 @@ impl IntoResponse for Failure {
             StatusCode::INTERNAL_SERVER_ERROR => tracing::error!("{status}: {message}"),
             _ => tracing::debug!("{status}: {message}"),
         }
-        (status, response::json(&json!({ "error": message }))).into_response()
+        (status, json_body::json(&json!({ "error": message }))).into_response()
     }
 }

@@ -15,9 +15,9 @@ use tokio::time::timeout;
 
 use crate::budget::{Claim, Purpose};
 use crate::failure::{Failure, excerpt};
-use crate::model::Model;
+use crate::model::{Model, SharedModel};
+use crate::model_path::{self, ModelPath};
 use crate::request::{self, Call, HEADER_LENGTH};
-use crate::routes::{self, Named, Shared};
 use crate::{Options, response};
 
 /// Converting more bytes than this would hold up a thread that serves other connections.
@@ -26,22 +26,28 @@ const QUICK_BYTES: usize = 16 << 10;
 /// A body's buffer grows by this factor, so a client holds at most so many times what it has sent.
 const GROWTH: usize = 4;
 
-pub async fn infer(State(model): Shared, named: Named, headers: HeaderMap, body: Body) -> Response {
+pub async fn infer(
+    State(model): SharedModel,
+    path: ModelPath,
+    headers: HeaderMap,
+    body: Body,
+) -> Response {
     let mut timing = model.metrics.time_request();
-    let response = answer(&model, named, &headers, body).await.into_response();
+    let response = answer(&model, path, &headers, body).await.into_response();
     timing.status = response.status().as_u16();
     response
 }
 
 async fn answer(
     model: &Arc<Model>,
-    named: Named,
+    path: ModelPath,
     headers: &HeaderMap,
     body: Body,
 ) -> Result<Response, Failure> {
     let admission = model.admit().await;
     let options = &model.options;
-    let checked = routes::find(model, named).and_then(|()| check_headers(headers, &body, options));
+    let checked =
+        model_path::check(model, path).and_then(|()| check_headers(headers, &body, options));
     let json_length = match checked {
         Ok(json_length) => json_length,
         // This client sends no body unless it is read.

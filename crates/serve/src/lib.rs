@@ -10,10 +10,14 @@ mod datatype;
 mod failure;
 mod infer;
 mod json;
+mod json_body;
 mod machine;
 mod metrics;
+mod metrics_page;
 mod model;
+mod model_path;
 mod number;
+mod options;
 mod parameters;
 mod request;
 mod response;
@@ -22,7 +26,6 @@ mod routes;
 use std::io;
 use std::net::TcpListener;
 use std::sync::Arc;
-use std::time::Duration;
 
 use streamloom::Session;
 use streamloom::queue::Queue;
@@ -31,23 +34,7 @@ use tokio::runtime::Runtime;
 use crate::connection::Signals;
 pub use crate::machine::available_memory;
 use crate::model::Model;
-
-/// What a model is called, and what its clients are allowed.
-#[derive(Clone, Debug)]
-pub struct Options {
-    /// The model's name in URLs.
-    pub name: String,
-    /// The most bytes in the body of a request.
-    pub max_body: usize,
-    /// The most bytes of bodies, tensors and unsent answers, over all clients.
-    pub max_memory: usize,
-    /// The most connections that are served at once.
-    pub max_connections: usize,
-    /// How long a client may take to send a request's headers, to send its body, or to read the answer.
-    pub client_timeout: Duration,
-    /// How long runs may go on after the signal to stop.
-    pub stop_timeout: Duration,
-}
+pub use crate::options::Options;
 
 /// A server that is ready to [run](Self::run).
 pub struct Server {

@@ -1,19 +1,17 @@
-//! Counts of what the server has done, in Prometheus' text format.
+//! Counts of what the server has done.
 
 use std::collections::BTreeMap;
-use std::fmt::Display;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use std::sync::atomic::AtomicU64;
 use std::time::Instant;
 
 use parking_lot::Mutex;
-
-use crate::model::Model;
 
 /// What proxies log for a request whose client left before the answer.
 const CLIENT_LEFT: u16 = 499;
 
 /// The upper bounds of the histogram, in seconds.
-const BUCKETS: [f64; 14] =
+pub const BUCKETS: [f64; 14] =
     [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0];
 
 #[derive(Default)]
@@ -26,11 +24,11 @@ pub struct Metrics {
 }
 
 #[derive(Clone, Default)]
-struct Requests {
-    by_status: BTreeMap<u16, u64>,
+pub struct Requests {
+    pub by_status: BTreeMap<u16, u64>,
     /// Of those that succeeded: how many were within each bound, and their total time.
-    within: [u64; BUCKETS.len()],
-    seconds: f64,
+    pub within: [u64; BUCKETS.len()],
+    pub seconds: f64,
 }
 
 /// Counts an inference request when it is dropped, which it is however the request ends.
@@ -41,6 +39,10 @@ pub struct Timing<'a> {
 }
 
 impl Metrics {
+    pub fn requests(&self) -> Requests {
+        self.requests.lock().clone()
+    }
+
     pub fn time_request(&self) -> Timing<'_> {
         Timing { metrics: self, started: Instant::now(), status: CLIENT_LEFT }
     }
@@ -58,89 +60,4 @@ impl Drop for Timing<'_> {
             }
         }
     }
-}
-
-struct Page {
-    text: String,
-    /// The label that every sample has.
-    model: String,
-}
-
-impl Page {
-    fn family(&mut self, name: &str, kind: &str, help: &str) {
-        self.text += &format!("# HELP {name} {help}\n# TYPE {name} {kind}\n");
-    }
-
-    fn sample(&mut self, name: &str, labels: &str, value: impl Display) {
-        self.text += &format!("{name}{{{}{labels}}} {value}\n", self.model);
-    }
-
-    /// A family of one sample, which is a counter if its name says so.
-    fn single(&mut self, name: &str, help: &str, value: u64) {
-        self.family(name, if name.ends_with("_total") { "counter" } else { "gauge" }, help);
-        self.sample(name, "", value);
-    }
-}
-
-pub fn render(model: &Model) -> String {
-    let name = model.options.name.replace('\\', r"\\").replace('"', r#"\""#).replace('\n', r"\n");
-    let mut page = Page { text: String::new(), model: format!(r#"model="{name}""#) };
-    let Requests { mut by_status, within, seconds } = model.metrics.requests.lock().clone();
-    let successes = *by_status.entry(200).or_default();
-
-    let name = "streamloom_requests_total";
-    page.family(name, "counter", "Inference requests, by HTTP status.");
-    for (status, count) in by_status {
-        page.sample(name, &format!(r#",code="{status}""#), count);
-    }
-    let name = "streamloom_request_duration_seconds";
-    page.family(name, "histogram", "From a successful request's headers to its answer.");
-    let bounds = BUCKETS.map(|bound| bound.to_string()).into_iter().chain(["+Inf".into()]);
-    for (bound, count) in bounds.zip(within.into_iter().chain([successes])) {
-        page.sample(&format!("{name}_bucket"), &format!(r#",le="{bound}""#), count);
-    }
-    page.sample(&format!("{name}_sum"), "", seconds);
-    page.sample(&format!("{name}_count"), "", successes);
-
-    let metrics = &model.metrics;
-    let queue = model.queue.stats();
-    let session = model.session.stats();
-    for (name, help, value) in [
-        ("connections", "Open connections.", metrics.connections.load(Relaxed)),
-        ("pending_requests", "Requests that wait or run.", queue.pending as u64),
-        (
-            "cancelled_total",
-            "Requests not run, as their clients left.",
-            metrics.cancelled.load(Relaxed),
-        ),
-        (
-            "abandoned_total",
-            "Requests whose clients left during their runs.",
-            metrics.abandoned.load(Relaxed),
-        ),
-        (
-            "refused_connections_total",
-            "Connections over the limit.",
-            metrics.refused_connections.load(Relaxed),
-        ),
-        ("held_bytes", "Bodies, tensors and unsent answers.", model.budget.held() as u64),
-        ("runs_total", "Runs, each for one request or for a batch.", queue.runs),
-        ("batches_total", "Runs for several requests.", queue.batches),
-        ("plans_total", "Plans made for new shapes.", session.plans),
-        ("compiles_total", "Kernels compiled from source.", session.compiles),
-        ("device_bytes", "Weights, arenas and staging.", session.device_bytes),
-    ] {
-        page.single(&format!("streamloom_{name}"), help, value);
-    }
-    if let Some(bytes) = resident_bytes() {
-        page.single("process_resident_memory_bytes", "The host memory in use.", bytes);
-    }
-    page.text
-}
-
-/// Only Linux tells it this way.
-fn resident_bytes() -> Option<u64> {
-    let status = std::fs::read_to_string("/proc/self/status").ok()?;
-    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:"))?;
-    Some(line.trim().strip_suffix(" kB")?.parse::<u64>().ok()? << 10)
 }

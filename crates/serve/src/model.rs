@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use axum::extract::State;
 use streamloom::queue::{self, Queue, Request, Stop, Ticket};
 use streamloom::{ErrorKind, Outputs, Session};
 use tokio::sync::{RwLock, RwLockReadGuard};
@@ -26,6 +27,9 @@ pub struct Model {
     device_lost: AtomicBool,
 }
 
+/// How a handler is given the model.
+pub type SharedModel = State<Arc<Model>>;
+
 /// A request that the queue will not be stopped ahead of.
 pub struct Admission<'a> {
     model: &'a Model,
@@ -33,11 +37,14 @@ pub struct Admission<'a> {
 }
 
 /// Cancels a request, or abandons its run, when its connection closes, which drops the future that waits for it.
-struct Waiting<'a>(Ticket, &'a Metrics);
+struct Waiting<'a> {
+    ticket: Ticket,
+    metrics: &'a Metrics,
+}
 
 impl Drop for Waiting<'_> {
     fn drop(&mut self) {
-        let Self(ticket, metrics) = self;
+        let Self { ticket, metrics } = self;
         if ticket.is_answered() {
             return;
         }
@@ -97,9 +104,10 @@ impl Model {
 impl Admission<'_> {
     pub async fn run(self, request: Request) -> Result<Outputs, queue::Error> {
         let Self { model, intake } = self;
-        let mut waiting = Waiting(model.queue.try_enqueue(request)?, &model.metrics);
+        let ticket = model.queue.try_enqueue(request)?;
+        let mut waiting = Waiting { ticket, metrics: &model.metrics };
         drop(intake);
-        let answer = (&mut waiting.0).await;
+        let answer = (&mut waiting.ticket).await;
         if matches!(&answer, Err(queue::Error::Failed(it)) if it.kind() == ErrorKind::DeviceLost) {
             model.device_lost.store(true, Relaxed);
         }

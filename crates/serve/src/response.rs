@@ -1,11 +1,11 @@
-//! Writes the bodies of answers.
+//! Writes the answer to an inference request.
 
 use std::sync::Arc;
 
 use axum::http::HeaderName;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
-use serde_json::{Value, json};
+use serde_json::json;
 use streamloom::Outputs;
 
 use crate::Options;
@@ -13,14 +13,9 @@ use crate::answer::Answer;
 use crate::budget::Claim;
 use crate::datatype::Datatype;
 use crate::failure::Failure;
+use crate::json_body::JSON;
 use crate::model::VERSION;
 use crate::request::{HEADER_LENGTH, Wanted};
-
-const JSON: &str = "application/json";
-
-pub fn json(body: &Value) -> Response {
-    ([(CONTENT_TYPE, JSON)], body.to_string()).into_response()
-}
 
 /// The answer to an inference request: a JSON object, and then the bytes of any binary outputs.
 /// `id` is JSON. `claim` covers `outputs`, and comes to cover the answer instead.
