@@ -46,6 +46,13 @@ pub struct SessionBuilder {
     random_seed: Option<u64>,
 }
 
+impl Session {
+    /// The default options: the best device at hand, automatic streams, and replay.
+    pub fn builder() -> SessionBuilder {
+        SessionBuilder::default()
+    }
+}
+
 impl SessionBuilder {
     /// Uses this backend. The default is [`Backend::Auto`].
     pub fn backend(self, backend: Backend) -> Self {

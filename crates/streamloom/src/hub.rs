@@ -25,6 +25,7 @@ mod settings;
 #[cfg(test)]
 mod tests;
 mod transfer;
+mod url;
 
 use std::path::PathBuf;
 

@@ -1,11 +1,13 @@
 //! NumPy's `.npy` files, of one array, and `.npz` files, of several by name.
 
+mod error;
 mod header;
 
 use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::path::Path;
 
+use self::error::{invalid, within};
 use self::header::Header;
 use crate::{Error, ErrorKind, Result, Tensor, bf16};
 
@@ -127,14 +129,6 @@ fn to_row_major(from: &[u8], shape: &[usize], size: usize, to: &mut [u8]) {
             axes.iter().fold((position, 0), |(rest, at), len| (rest / len, at * len + rest % len));
         element.copy_from_slice(&from[at * size..][..size]);
     }
-}
-
-fn invalid(message: String) -> Error {
-    Error::new(ErrorKind::Invalid, message)
-}
-
-fn within(place: &str, error: &Error) -> Error {
-    Error::new(error.kind(), format!("{place}: {error}"))
 }
 
 fn failed(action: &str, path: &Path, cause: &io::Error) -> Error {

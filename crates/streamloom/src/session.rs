@@ -2,10 +2,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::plan::Plan;
-use crate::{
-    Call, DType, DeviceInfo, DeviceTensor, Outputs, Port, Result, SessionBuilder, Stats, Tensor,
-    Trace,
-};
+use crate::{Call, DType, DeviceInfo, DeviceTensor, Outputs, Port, Result, Stats, Tensor, Trace};
 
 /// A model on a device. It runs at any shape, from any number of threads at once.
 ///
@@ -34,11 +31,6 @@ use crate::{
 pub struct Session(pub(crate) Arc<streamloom_executor::Session>);
 
 impl Session {
-    /// The default options: the best device at hand, automatic streams, and replay.
-    pub fn builder() -> SessionBuilder {
-        SessionBuilder::default()
-    }
-
     /// Runs the model on inputs given by name, and waits for its outputs.
     pub fn run(
         &self,

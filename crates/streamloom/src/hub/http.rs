@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ring::digest::{SHA256, digest};
-use ureq::http::{Method, Response, Uri};
+use ureq::http::{Method, Response};
 use ureq::tls::{RootCerts, TlsConfig};
 use ureq::{Agent, Body};
 
@@ -13,6 +13,7 @@ use super::error::{Cause, Error};
 use super::name::{FileName, is_commit, is_hex, to_hex};
 use super::retry::{Backoff, Failure};
 use super::settings::Settings;
+use super::url::{origin, redirect};
 
 const COMMIT_HEADER: &str = "x-repo-commit";
 const MAX_REDIRECTS: usize = 10;
@@ -194,23 +195,4 @@ fn requested_pause(response: &Response<Body>) -> Option<Duration> {
     let renewal = || limit?.split(';').find_map(|field| field.trim().strip_prefix("t="));
     let seconds = header(response, "retry-after").or_else(renewal)?;
     seconds.trim().parse().ok().map(Duration::from_secs)
-}
-
-/// The scheme, host and port of an HTTP or HTTPS address.
-pub(super) fn origin(url: &str) -> Option<String> {
-    let uri: Uri = url.parse().ok()?;
-    let scheme = uri.scheme_str().filter(|scheme| ["http", "https"].contains(scheme))?;
-    Some(format!("{scheme}://{}", uri.authority()?))
-}
-
-/// Where `location` leads from `from`, unless that is nowhere or gives up encryption.
-pub(super) fn redirect(from: &str, location: &str) -> Option<String> {
-    let to = if location.starts_with("//") {
-        format!("{}:{location}", from.split_once(':')?.0)
-    } else if location.starts_with('/') {
-        origin(from)? + location
-    } else {
-        location.into()
-    };
-    (origin(&to)?.starts_with("https:") || origin(from)?.starts_with("http:")).then_some(to)
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use ureq::Proxy;
 
 use super::Error;
-use super::http::origin;
+use super::url::origin;
 
 pub(super) struct Settings {
     /// The hub's address, with no slash at its end.

@@ -5,7 +5,7 @@
 
 use std::io::{self, Read, Write};
 
-use super::invalid;
+use super::error::invalid;
 use crate::{DType, Error, ErrorKind, Result};
 
 const MAGIC: &[u8] = b"\x93NUMPY";

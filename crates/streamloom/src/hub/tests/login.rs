@@ -2,7 +2,7 @@
 
 use super::mock::{MockHub, REPO, raw};
 use super::{DIGITS, Error, Rig, write};
-use crate::hub::http::redirect;
+use crate::hub::url::redirect;
 
 #[test]
 fn the_python_clients_login_opens_a_private_repository() {
