@@ -21,8 +21,8 @@ pub(crate) fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> Result<
     builder.spawn(body).map_err(|error| Error::Driver(format!("cannot start a thread: {error}")))
 }
 
-/// One launch. It lives on the stack of its owner, the stream's thread.
-struct Job<'a> {
+/// A launch lives on the stack of its owner, the stream's thread.
+struct Launch<'a> {
     body: &'a (dyn Fn(u64) + Sync),
     blocks: u64,
     next: AtomicU64,
@@ -32,7 +32,7 @@ struct Job<'a> {
     panic: Mutex<Option<Panic>>,
 }
 
-impl Job<'_> {
+impl Launch<'_> {
     fn claim(&self) -> Option<u64> {
         Some(self.next.fetch_add(1, Relaxed)).filter(|&block| block < self.blocks)
     }
@@ -47,40 +47,40 @@ impl Job<'_> {
     }
 }
 
-/// A job that helpers may join. Its owner keeps it alive while it is on the board, and after that
+/// A launch that helpers may join. Its owner keeps it alive while it is on the board, and after that
 /// until its `helpers` is zero.
 #[derive(Clone, Copy, PartialEq)]
-struct Posted(*const Job<'static>);
+struct Posted(*const Launch<'static>);
 
-// SAFETY: a `Job` is `Sync`, so its address may go to another thread.
+// SAFETY: a `Launch` is `Sync`, so its address may go to another thread.
 unsafe impl Send for Posted {}
 
 #[derive(Default)]
 struct Board {
-    jobs: Vec<Posted>,
+    launches: Vec<Posted>,
     closed: bool,
 }
 
 #[derive(Default)]
 struct Shared {
     board: Mutex<Board>,
-    /// How many jobs were ever posted, for helpers to watch without the lock. Written under it.
+    /// How many launches were ever posted, for helpers to watch without the lock. Written under it.
     posts: AtomicU64,
     posted: Condvar,
-    helpers_per_job: u32,
+    helpers_per_launch: u32,
 }
 
 impl Shared {
-    /// Claims a block of some job, and counts the caller among that job's helpers.
+    /// Claims a block of some launch, and counts the caller among that launch's helpers.
     fn join(&self, board: &Board) -> Option<(Posted, u64)> {
-        board.jobs.iter().find_map(|&posted| {
-            // SAFETY: the job is on the board, which is locked.
-            let job = unsafe { &*posted.0 };
-            if job.helpers.load(Relaxed) >= self.helpers_per_job {
+        board.launches.iter().find_map(|&posted| {
+            // SAFETY: the launch is on the board, which is locked.
+            let launch = unsafe { &*posted.0 };
+            if launch.helpers.load(Relaxed) >= self.helpers_per_launch {
                 return None;
             }
-            let block = job.claim()?;
-            job.helpers.fetch_add(1, Relaxed);
+            let block = launch.claim()?;
+            launch.helpers.fetch_add(1, Relaxed);
             Some((posted, block))
         })
     }
@@ -98,11 +98,11 @@ impl Shared {
                 self.await_post(seen);
                 continue;
             };
-            // SAFETY: this thread is counted in `helpers` until its last use of the job.
-            let job = unsafe { &*posted.0 };
-            job.work(block);
-            let owner = job.owner.clone();
-            if job.helpers.fetch_sub(1, Release) == 1 {
+            // SAFETY: this thread is counted in `helpers` until its last use of the launch.
+            let launch = unsafe { &*posted.0 };
+            launch.work(block);
+            let owner = launch.owner.clone();
+            if launch.helpers.fetch_sub(1, Release) == 1 {
                 owner.unpark();
             }
         }
@@ -123,9 +123,9 @@ pub(crate) struct Pool {
 }
 
 impl Pool {
-    /// Starts `helpers` threads, of which one launch may use `helpers_per_job`.
-    pub(crate) fn new(helpers: u32, helpers_per_job: u32) -> Result<Self> {
-        let shared = Arc::new(Shared { helpers_per_job, ..Shared::default() });
+    /// Starts `helpers` threads, of which one launch may use `helpers_per_launch`.
+    pub(crate) fn new(helpers: u32, helpers_per_launch: u32) -> Result<Self> {
+        let shared = Arc::new(Shared { helpers_per_launch, ..Shared::default() });
         let mut pool = Self { shared, threads: Vec::new() };
         for _ in 0..helpers {
             let shared = pool.shared.clone();
@@ -137,11 +137,11 @@ impl Pool {
     /// Calls `body` once for each of `blocks` blocks, which is at least one. The caller works too,
     /// and waits only for blocks that a helper has already begun.
     pub(crate) fn run(&self, blocks: u64, body: &(dyn Fn(u64) + Sync)) -> Result<(), Panic> {
-        let wanted = (blocks - 1).min(self.shared.helpers_per_job.into());
+        let wanted = (blocks - 1).min(self.shared.helpers_per_launch.into());
         if wanted == 0 {
             return catch_unwind(AssertUnwindSafe(|| (0..blocks).for_each(body)));
         }
-        let job = Job {
+        let launch = Launch {
             body,
             blocks,
             next: AtomicU64::new(1),
@@ -149,10 +149,10 @@ impl Pool {
             owner: thread::current(),
             panic: Mutex::new(None),
         };
-        let posted = Posted((&raw const job).cast());
+        let posted = Posted((&raw const launch).cast());
         {
             let mut board = self.shared.board.lock();
-            board.jobs.push(posted);
+            board.launches.push(posted);
             self.shared.posts.fetch_add(1, Relaxed);
         }
         for _ in 0..wanted {
@@ -160,15 +160,15 @@ impl Pool {
                 break;
             }
         }
-        job.work(0);
-        self.shared.board.lock().jobs.retain(|&other| other != posted);
+        launch.work(0);
+        self.shared.board.lock().launches.retain(|&other| other != posted);
         // The stream is on the critical path, so this spin does not give its core away.
-        let alone = || job.helpers.load(Acquire) == 0;
+        let alone = || launch.helpers.load(Acquire) == 0;
         spin(std::hint::spin_loop, alone);
         while !alone() {
             thread::park();
         }
-        job.panic.into_inner().map_or(Ok(()), Err)
+        launch.panic.into_inner().map_or(Ok(()), Err)
     }
 }
 

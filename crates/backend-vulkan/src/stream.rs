@@ -217,7 +217,7 @@ impl Stream for VulkanStream {
     fn synchronize(&mut self) -> Result<()> {
         // Earlier batches must be waited for even if this one is refused.
         let flushed = self.flush();
-        let waited = self.mark.block();
+        let waited = self.mark.wait_until_done();
         self.retire();
         waited.and(flushed)
     }

@@ -92,7 +92,7 @@ impl Mark {
 
 impl EarlierWork for Mark {
     /// Blocks even if the device is lost, for a callback's panic does not stop the queues.
-    fn block(&mut self) -> Result<()> {
+    fn wait_until_done(&mut self) -> Result<()> {
         self.wait_for_callbacks();
         self.batches.iter().for_each(|(timeline, batch)| _ = timeline.wait(*batch, u64::MAX));
         self.context.check()
@@ -126,6 +126,6 @@ impl Event for VulkanEvent {
     }
 
     fn synchronize(&self) -> Result<()> {
-        self.latest().map_or(Ok(()), |mut mark| mark.block())
+        self.latest().map_or(Ok(()), |mut mark| mark.wait_until_done())
     }
 }

@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::Duration;
 
+use streamloom_device_api::lowering::Span;
 use streamloom_device_api::{Error, Memory, MemoryKind, Result, check};
 use wgpu::{BufferUsages, MapMode};
 
 use crate::context::{Context, driver_error};
-use crate::op::Span;
 
 /// The size of the widest element that a binding may be declared with. wgpu refuses a binding
 /// with no room for one, even if the kernel never reads it.
@@ -76,7 +76,7 @@ impl WgpuMemory {
 }
 
 /// `span`, whose offset is aligned, as a kernel argument.
-pub(crate) fn binding(span: &Span) -> wgpu::BindingResource<'_> {
+pub(crate) fn binding(span: &Span<WgpuMemory>) -> wgpu::BindingResource<'_> {
     wgpu::BindingResource::Buffer(wgpu::BufferBinding {
         buffer: span.memory.raw(),
         offset: span.offset,

@@ -46,7 +46,7 @@ impl Mark {
 }
 
 impl EarlierWork for Mark {
-    fn block(&mut self) -> Result<()> {
+    fn wait_until_done(&mut self) -> Result<()> {
         self.context.callbacks.wait(self.last_callback);
         self.is_submission_done(None).map(drop)
     }
@@ -75,7 +75,7 @@ impl Event for WgpuEvent {
     }
 
     fn synchronize(&self) -> Result<()> {
-        self.latest().map_or(Ok(()), |mut mark| mark.block())
+        self.latest().map_or(Ok(()), |mut mark| mark.wait_until_done())
     }
 }
 
@@ -202,7 +202,7 @@ impl Stream for WgpuStream {
     fn synchronize(&mut self) -> Result<()> {
         // Earlier batches must be waited for even if this one is refused.
         let flushed = self.flush();
-        self.mark.block().and(flushed)
+        self.mark.wait_until_done().and(flushed)
     }
 }
 

@@ -11,7 +11,7 @@ use crate::{Error, Result, check};
 /// The work on a device that a callback follows.
 pub trait EarlierWork: Send + 'static {
     /// Blocks until it is done.
-    fn block(&mut self) -> Result<()>;
+    fn wait_until_done(&mut self) -> Result<()>;
 
     /// Loses its device, unless that is lost already.
     fn lose_device(&self, cause: Error);
@@ -98,7 +98,7 @@ impl Callbacks {
 impl Callback {
     fn run(self) {
         let Self { mut after, function } = self;
-        match catch_unwind(AssertUnwindSafe(|| after.block().map(|()| function()))) {
+        match catch_unwind(AssertUnwindSafe(|| after.wait_until_done().map(|()| function()))) {
             Ok(Ok(())) => {}
             // A callback may be dropped uncalled only if the device is lost.
             Ok(Err(error)) => after.lose_device(Error::Lost(error.to_string())),
@@ -119,7 +119,7 @@ mod tests {
     }
 
     impl EarlierWork for FinishedWork {
-        fn block(&mut self) -> Result<()> {
+        fn wait_until_done(&mut self) -> Result<()> {
             self.outcome.clone()
         }
 

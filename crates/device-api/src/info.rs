@@ -1,6 +1,6 @@
 //! Plain descriptions of a device: all that a planner may know of it.
 
-use crate::Limits;
+use crate::{Dialect, Limits, Precision};
 
 /// A device's name and abilities. It can describe a device that is not at hand.
 #[derive(Clone, Debug, PartialEq)]
@@ -31,19 +31,6 @@ pub struct DeviceInfo {
     pub overlaps_launches: bool,
 }
 
-/// How exactly float32 products and convolutions are computed. Sums are float32 in every case.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Precision {
-    /// In float32 throughout.
-    #[default]
-    Float32,
-    /// Tensor cores may round the factors to TF32, which has float32's range and 11 significant bits.
-    Tf32,
-    /// Tensor cores may round the factors to float16.
-    Float16,
-}
-
 /// What kind of machine runs a device's kernels, which decides the variants that suit it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -54,18 +41,6 @@ pub enum DeviceClass {
     Software,
     /// The CPU, running host functions.
     Cpu,
-}
-
-/// A language for kernels. [`Code`](crate::Code) gives each one's calling convention.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Dialect {
-    /// CUDA C.
-    Cuda,
-    /// WGSL.
-    Wgsl,
-    /// A function of this process.
-    Host,
 }
 
 /// Estimated speeds. They rank schedules, and are not measurements.

@@ -13,6 +13,7 @@ pub mod callbacks;
 pub mod check;
 mod described;
 mod device;
+mod dialect;
 mod dtype;
 mod error;
 mod info;
@@ -20,18 +21,23 @@ mod kernel;
 mod limits;
 #[cfg(feature = "wgsl")]
 pub mod lowering;
+mod memory;
+mod precision;
 mod program;
 mod resources;
 pub mod watchdog;
 #[cfg(feature = "wgsl")]
 pub mod wgsl;
 
-pub use device::{Device, Event, Memory, MemoryKind, Slice, Stream, Timer};
+pub use device::{Device, Event, Stream, Timer};
+pub use dialect::Dialect;
 pub use dtype::DType;
 pub use error::{Error, Result};
-pub use info::{DeviceClass, DeviceInfo, Dialect, Precision, Rates, Requirements};
+pub use info::{DeviceClass, DeviceInfo, Rates, Requirements};
 pub use kernel::{Code, Gemm, HostBuffer, HostKernel, Kernel, Matrix, Parameter};
 pub use limits::{Limits, MatrixShape};
+pub use memory::{Memory, MemoryKind, Slice};
+pub use precision::Precision;
 pub use program::{
     Access, AccessKind, ByteRange, Command, EventId, KernelId, Launch, Position, Program, Region,
     Slot, SlotId, StreamId, Work,
