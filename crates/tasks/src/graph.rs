@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use crate::body::Body;
 use crate::error::{Error, Result};
-use crate::job::Job;
 use crate::pool::Pool;
 use crate::shared::Shared;
 use crate::state::{Id, Phase};
@@ -22,11 +22,17 @@ pub struct TaskGraph {
     identity: Arc<()>,
 }
 
+/// A task whose result's type is erased.
+struct AnyTask {
+    id: Id,
+    body: Arc<dyn Body>,
+}
+
 struct Member {
     shared: Arc<Shared>,
-    current: (Id, Arc<dyn Job>),
+    current: AnyTask,
     /// Drafts the task of the next round.
-    renew: Box<dyn Fn() -> (Id, Arc<dyn Job>) + Send + Sync>,
+    renew: Box<dyn Fn() -> AnyTask + Send + Sync>,
 }
 
 /// A member of a [`TaskGraph`]. A successor's closure can hold a clone, to read its result in each round.
@@ -54,7 +60,7 @@ impl TaskGraph {
             let work = work.clone();
             pool.draft(move || work()).0.take().expect("a draft holds its task")
         };
-        let erase = |task: &Task<T>| (task.id, task.job.clone() as Arc<dyn Job>);
+        let erase = |task: &Task<T>| AnyTask { id: task.id, body: task.body.clone() };
         let first = draft();
         let shared = first.shared.clone();
         let erased = erase(&first);
@@ -86,14 +92,15 @@ impl TaskGraph {
 
     /// Submits the tasks of this round that have not been submitted.
     pub fn start(&self) {
-        self.members.iter().for_each(|it| it.shared.submit(it.shared.lock(), it.current.0));
+        self.members.iter().for_each(|it| it.shared.submit(it.shared.lock(), it.current.id));
     }
 
     /// [Starts](Self::start), waits for every task, and returns the error of the first added that failed.
     pub fn run(&self) -> Result<()> {
         self.start();
         self.wait()?;
-        let mut statuses = self.members.iter().filter_map(|member| member.current.1.status().get());
+        let mut statuses =
+            self.members.iter().filter_map(|member| member.current.body.status().get());
         statuses.try_for_each(Clone::clone).map_err(|error| *error)
     }
 
@@ -101,26 +108,26 @@ impl TaskGraph {
     /// results.
     pub fn reset(&mut self) -> Result<()> {
         for Member { shared, current, .. } in &self.members {
-            shared.cancel(shared.lock(), [current.0]);
+            shared.cancel(shared.lock(), [current.id]);
         }
         self.wait()?;
         self.members.iter_mut().for_each(|member| member.current = (member.renew)());
         self.edges.iter().try_for_each(|(earlier, later)| {
             let [earlier, later] = [*earlier, *later].map(|index| &self.members[index]);
-            let (a, a_job) = &earlier.current;
-            let (b, b_job) = &later.current;
-            later.shared.link((*a, &**a_job), (*b, &**b_job))
+            let first = &earlier.current;
+            let second = &later.current;
+            later.shared.link(first.id, &*first.body, second.id, &*second.body)
         })
     }
 
     fn wait(&self) -> Result<()> {
-        self.members.iter().try_for_each(|member| member.shared.wait(member.current.0))
+        self.members.iter().try_for_each(|member| member.shared.wait(member.current.id))
     }
 }
 
 impl Drop for TaskGraph {
     fn drop(&mut self) {
-        for Member { shared, current: (id, _), .. } in &self.members {
+        for Member { shared, current: AnyTask { id, .. }, .. } in &self.members {
             let state = shared.lock();
             if state.tasks.get(*id).is_some_and(|entry| entry.phase == Phase::Draft) {
                 shared.cancel(state, [*id]);

@@ -15,9 +15,9 @@
 //! # Ok::<(), streamloom_tasks::Error>(())
 //! ```
 
+mod body;
 mod error;
 mod graph;
-mod job;
 mod pool;
 mod shared;
 mod state;

@@ -1,8 +1,8 @@
 use std::fmt;
 use std::sync::Arc;
 
+use crate::body::Closure;
 use crate::error::{Error, Result};
-use crate::job::Closure;
 use crate::shared::{Shared, is_worker};
 use crate::state::PoolState;
 use crate::task::{Draft, Task};
@@ -89,9 +89,9 @@ impl Pool {
         work: impl FnOnce() -> T + Send + 'static,
         submitted: bool,
     ) -> Task<T> {
-        let job = Arc::new(Closure::new(work));
-        let id = self.shared.add(self.index, job.clone(), submitted);
-        Task { shared: self.shared.clone(), id, job }
+        let body = Arc::new(Closure::new(work));
+        let id = self.shared.add(self.index, body.clone(), submitted);
+        Task { shared: self.shared.clone(), id, body }
     }
 
     /// Its name.

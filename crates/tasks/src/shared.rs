@@ -6,8 +6,8 @@
 use std::cell::RefCell;
 use std::sync::Arc;
 
+use crate::body::{Body, Status, drop_quietly};
 use crate::error::{Error, Result};
-use crate::job::{Job, Status, drop_quietly};
 use crate::state::{Doomed, Entry, Id, Phase, PoolState, State};
 use crate::sync::{self, Condvar, Mutex, MutexGuard, SPINS, thread, thread_local};
 
@@ -55,11 +55,15 @@ pub(crate) fn is_worker() -> bool {
 /// The task carries on at once afterwards, since it may hold locks. So the pool can briefly run more tasks
 /// than it has workers.
 pub fn aside<R>(slow: impl FnOnce() -> R) -> R {
-    struct Back(Arc<Shared>, usize);
+    /// Counts the task as running again, even if `slow` panics.
+    struct Resume {
+        shared: Arc<Shared>,
+        pool: usize,
+    }
 
-    impl Drop for Back {
+    impl Drop for Resume {
         fn drop(&mut self) {
-            let pool = &mut self.0.lock().pools[self.1];
+            let pool = &mut self.shared.lock().pools[self.pool];
             pool.suspended -= 1;
             pool.running += 1;
             with_worker(|worker| worker.aside = false);
@@ -69,11 +73,11 @@ pub fn aside<R>(slow: impl FnOnce() -> R) -> R {
     let place = with_worker(|it| {
         (!it.aside && !it.stays && !it.tasks.is_empty()).then(|| (it.shared.clone(), it.pool))
     });
-    let _back = place.flatten().and_then(|(shared, pool)| {
+    let _resume = place.flatten().and_then(|(shared, pool)| {
         // With no thread to stand in, the task keeps its place.
         shared.suspend(&mut shared.lock(), pool).ok()?;
         with_worker(|worker| worker.aside = true);
-        Some(Back(shared, pool))
+        Some(Resume { shared, pool })
     });
     slow()
 }
@@ -81,15 +85,15 @@ pub fn aside<R>(slow: impl FnOnce() -> R) -> R {
 /// Runs `work` so that any [`aside`] within it keeps the task's place, for a caller that counts on its
 /// pool's limit.
 pub fn in_place<R>(work: impl FnOnce() -> R) -> R {
-    struct Restore(bool);
+    struct RestoreStays(bool);
 
-    impl Drop for Restore {
+    impl Drop for RestoreStays {
         fn drop(&mut self) {
             with_worker(|worker| worker.stays = self.0);
         }
     }
 
-    let _restore = with_worker(|worker| Restore(std::mem::replace(&mut worker.stays, true)));
+    let _restore = with_worker(|worker| RestoreStays(std::mem::replace(&mut worker.stays, true)));
     work()
 }
 
@@ -125,12 +129,12 @@ impl Shared {
         let mut last = None;
         let mut spins = SPINS;
         loop {
-            if let Some((id, job)) = state.claim_next(index) {
+            if let Some((id, body)) = state.claim_next(index) {
                 drop(state);
                 drop_quietly(last.take());
-                state = self.execute(id, &*job);
+                state = self.execute(id, &*body);
                 self.vacate(&mut state.pools[index]);
-                last = Some(job);
+                last = Some(body);
                 spins = SPINS;
             } else if last.is_some() {
                 drop(state);
@@ -161,13 +165,13 @@ impl Shared {
     }
 
     /// Runs a claimed task, and ends it.
-    fn execute(&self, id: Id, job: &dyn Job) -> Guard<'_> {
+    fn execute(&self, id: Id, body: &dyn Body) -> Guard<'_> {
         with_worker(|worker| worker.tasks.push(id));
-        let status = job.run();
+        let status = body.run();
         with_worker(|worker| worker.tasks.pop());
         let mut state = self.lock();
         let mut doomed = Vec::new();
-        self.end(&mut state, id, job, status, &mut doomed);
+        self.end(&mut state, id, body, status, &mut doomed);
         self.bury(state, doomed)
     }
 
@@ -176,7 +180,7 @@ impl Shared {
         &self,
         state: &mut State,
         id: Id,
-        job: &dyn Job,
+        body: &dyn Body,
         status: Status,
         doomed: &mut Vec<Doomed>,
     ) {
@@ -185,13 +189,13 @@ impl Shared {
             if let Err(error) = &status {
                 doomed.extend(state.doom(successor, error.inherited()));
             } else if let Some(waiting) =
-                state.tasks.get_mut(successor).filter(|it| it.job.is_some())
+                state.tasks.get_mut(successor).filter(|it| it.body.is_some())
             {
                 waiting.edges().blockers -= 1;
                 state.offer(successor);
             }
         }
-        let _ = job.status().set(status);
+        let _ = body.status().set(status);
         let pool = &mut state.pools[entry.pool as usize];
         pool.outstanding -= usize::from(entry.counted);
         if (pool.outstanding == 0 && std::mem::take(&mut pool.watched)) || entry.watched {
@@ -207,21 +211,21 @@ impl Shared {
     fn bury<'a>(&'a self, mut state: Guard<'a>, mut doomed: Vec<Doomed>) -> Guard<'a> {
         while !doomed.is_empty() {
             drop(state);
-            doomed.iter().for_each(|(_, job, _)| job.discard());
+            doomed.iter().for_each(|task| task.body.discard());
             state = self.lock();
-            for (id, job, error) in std::mem::take(&mut doomed) {
-                self.end(&mut state, id, &*job, Err(error.into()), &mut doomed);
+            for Doomed { id, body, error } in std::mem::take(&mut doomed) {
+                self.end(&mut state, id, &*body, Err(error.into()), &mut doomed);
             }
         }
         state
     }
 
-    pub fn add(&self, pool: usize, job: Arc<dyn Job>, submitted: bool) -> Id {
+    pub fn add(&self, pool: usize, body: Arc<dyn Body>, submitted: bool) -> Id {
         let mut state = self.lock();
         let phase = Phase::Draft;
-        let job = Some(job);
+        let body = Some(body);
         let entry =
-            Entry { pool: pool as u32, phase, counted: false, watched: false, job, edges: None };
+            Entry { pool: pool as u32, phase, counted: false, watched: false, body, edges: None };
         let id = state.tasks.insert(entry);
         if submitted || state.pools[pool].closed {
             self.submit(state, id);
@@ -260,11 +264,13 @@ impl Shared {
 
     pub fn link(
         &self,
-        (earlier, earlier_job): (Id, &dyn Job),
-        (later, later_job): (Id, &dyn Job),
+        earlier: Id,
+        earlier_body: &dyn Body,
+        later: Id,
+        later_body: &dyn Body,
     ) -> Result<()> {
         let mut state = self.lock();
-        match (state.tasks.get(later).map(|entry| entry.phase), later_job.status().get()) {
+        match (state.tasks.get(later).map(|entry| entry.phase), later_body.status().get()) {
             (Some(Phase::Draft | Phase::Submitted), _) => {}
             (Some(Phase::Running), _) | (_, Some(Ok(()))) => return Err(Error::Started),
             (_, Some(Err(error))) if matches!(**error, Error::Panicked(_)) => {
@@ -273,7 +279,7 @@ impl Shared {
             // A task that never runs follows everything.
             _ => return Ok(()),
         }
-        match earlier_job.status().get() {
+        match earlier_body.status().get() {
             Some(Ok(())) => {}
             Some(Err(error)) => {
                 let doomed = state.doom(later, error.inherited());
@@ -324,18 +330,18 @@ impl Shared {
         }
 
         // Only the awaited task may run on this stack: any other might come to wait for the caller.
-        let job = (pool == target_pool && depth < MAX_NESTING && !aside)
+        let body = (pool == target_pool && depth < MAX_NESTING && !aside)
             .then(|| state.claim(id))
             .flatten();
-        let suspends = job.is_none() && !aside;
+        let suspends = body.is_none() && !aside;
         if suspends {
             self.suspend(&mut state, pool)?;
         }
         state.tasks.get_mut(id).expect("it has not ended").edges().successors.push(caller);
-        if let Some(job) = job {
+        if let Some(body) = body {
             drop(state);
-            drop(self.execute(id, &*job));
-            drop_quietly(job);
+            drop(self.execute(id, &*body));
+            drop_quietly(body);
             return Ok(());
         }
         state = self.sleep_until_ended(state, id);

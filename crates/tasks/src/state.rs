@@ -3,8 +3,8 @@
 use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 
+use crate::body::Body;
 use crate::error::Error;
-use crate::job::Job;
 use crate::sync::{Condvar, thread};
 
 /// Names a task. It goes stale when the task ends, and never names another.
@@ -31,7 +31,7 @@ pub(crate) struct Entry {
     /// Whether a thread sleeps until it ends.
     pub watched: bool,
     /// Whoever takes this must end the task.
-    pub job: Option<Arc<dyn Job>>,
+    pub body: Option<Arc<dyn Body>>,
     /// Boxed, so that a task without edges stays small.
     pub edges: Option<Box<Edges>>,
 }
@@ -176,7 +176,11 @@ pub(crate) struct State {
 }
 
 /// A task that will never run, in the hands of the thread that ends it.
-pub(crate) type Doomed = (Id, Arc<dyn Job>, Error);
+pub(crate) struct Doomed {
+    pub id: Id,
+    pub body: Arc<dyn Body>,
+    pub error: Error,
+}
 
 impl State {
     /// Queues a task if nothing holds it back.
@@ -189,20 +193,20 @@ impl State {
     }
 
     /// Takes a task to run it, if it is ready.
-    pub fn claim(&mut self, id: Id) -> Option<Arc<dyn Job>> {
+    pub fn claim(&mut self, id: Id) -> Option<Arc<dyn Body>> {
         let entry = self.tasks.get_mut(id).filter(|entry| entry.is_ready())?;
         entry.phase = Phase::Running;
-        entry.job.take()
+        entry.body.take()
     }
 
     /// Takes the oldest ready task of a pool that has room for it.
-    pub fn claim_next(&mut self, pool: usize) -> Option<(Id, Arc<dyn Job>)> {
+    pub fn claim_next(&mut self, pool: usize) -> Option<(Id, Arc<dyn Body>)> {
         while self.pools[pool].has_room() {
             let id = self.pools[pool].ready.pop_front()?;
-            if let Some(job) = self.claim(id) {
+            if let Some(body) = self.claim(id) {
                 self.pools[pool].running += 1;
                 self.pools[pool].wake();
-                return Some((id, job));
+                return Some((id, body));
             }
         }
         None
@@ -211,8 +215,8 @@ impl State {
     /// Takes a task to end it with `error`, if it has not started.
     pub fn doom(&mut self, id: Id, error: Error) -> Option<Doomed> {
         let entry = self.tasks.get_mut(id)?;
-        let job = entry.job.take()?;
+        let body = entry.body.take()?;
         entry.phase = Phase::Doomed;
-        Some((id, job, error))
+        Some(Doomed { id, body, error })
     }
 }

@@ -2,8 +2,8 @@ use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
 
+use crate::body::TypedBody;
 use crate::error::{Error, Result};
-use crate::job::Yields;
 use crate::shared::Shared;
 use crate::state::Id;
 
@@ -11,7 +11,7 @@ use crate::state::Id;
 pub struct Task<T> {
     pub(crate) shared: Arc<Shared>,
     pub(crate) id: Id,
-    pub(crate) job: Arc<dyn Yields<T>>,
+    pub(crate) body: Arc<dyn TypedBody<T>>,
 }
 
 impl<T> Task<T> {
@@ -21,7 +21,7 @@ impl<T> Task<T> {
         if !Arc::ptr_eq(&self.shared, &predecessor.shared) {
             return Err(Error::Foreign);
         }
-        self.shared.link((predecessor.id, &*predecessor.job), (self.id, &*self.job))
+        self.shared.link(predecessor.id, &*predecessor.body, self.id, &*self.body)
     }
 
     /// Cancels it and its descendants, unless it has started or ended. Says whether it did.
@@ -31,7 +31,7 @@ impl<T> Task<T> {
 
     /// Whether it has ended, in any way.
     pub fn is_done(&self) -> bool {
-        self.job.status().get().is_some()
+        self.body.status().get().is_some()
     }
 
     /// Waits until it has ended, and says how.
@@ -42,7 +42,7 @@ impl<T> Task<T> {
         if !self.is_done() {
             self.shared.wait(self.id)?;
         }
-        self.job.status().get().expect("it has ended").clone().map_err(|error| *error)
+        self.body.status().get().expect("it has ended").clone().map_err(|error| *error)
     }
 
     /// [Waits](Self::wait), and clones its result.
@@ -51,13 +51,13 @@ impl<T> Task<T> {
         T: Clone,
     {
         self.wait()?;
-        self.job.value().lock().clone().ok_or(Error::Taken)
+        self.body.value().lock().clone().ok_or(Error::Taken)
     }
 
     /// [Waits](Self::wait), and moves its result out.
     pub fn take(&self) -> Result<T> {
         self.wait()?;
-        self.job.value().lock().take().ok_or(Error::Taken)
+        self.body.value().lock().take().ok_or(Error::Taken)
     }
 
     pub(crate) fn release(&self) {
@@ -67,13 +67,13 @@ impl<T> Task<T> {
 
 impl<T> Clone for Task<T> {
     fn clone(&self) -> Self {
-        Self { shared: self.shared.clone(), id: self.id, job: self.job.clone() }
+        Self { shared: self.shared.clone(), id: self.id, body: self.body.clone() }
     }
 }
 
 impl<T> fmt::Debug for Task<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Task").field("status", &self.job.status().get()).finish()
+        f.debug_struct("Task").field("status", &self.body.status().get()).finish()
     }
 }
 

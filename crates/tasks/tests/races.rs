@@ -2,10 +2,10 @@
 
 #![allow(dead_code, reason = "the scenarios use only part of the crate")]
 
+#[path = "../src/body.rs"]
+mod body;
 #[path = "../src/error.rs"]
 mod error;
-#[path = "../src/job.rs"]
-mod job;
 #[path = "../src/pool.rs"]
 mod pool;
 #[path = "../src/shared.rs"]

@@ -12,7 +12,7 @@ pub(crate) type Status = Result<(), Box<Error>>;
 
 /// What the scheduler sees of a task. Running, discarding and dropping it all run the user's code, so
 /// none may happen under the scheduler's lock.
-pub(crate) trait Job: Send + Sync {
+pub(crate) trait Body: Send + Sync {
     fn run(&self) -> Status;
     fn discard(&self);
     /// Set under the scheduler's lock, as the task leaves it.
@@ -20,7 +20,7 @@ pub(crate) trait Job: Send + Sync {
 }
 
 /// What a handle sees of it.
-pub(crate) trait Yields<T>: Job {
+pub(crate) trait TypedBody<T>: Body {
     fn value(&self) -> &Mutex<Option<T>>;
 }
 
@@ -36,7 +36,7 @@ impl<F, T> Closure<F, T> {
     }
 }
 
-impl<F: FnOnce() -> T + Send, T: Send> Job for Closure<F, T> {
+impl<F: FnOnce() -> T + Send, T: Send> Body for Closure<F, T> {
     fn run(&self) -> Status {
         let work = self.work.lock().take().expect("a task is claimed once");
         let value = catch_unwind(AssertUnwindSafe(work)).map_err(|payload| {
@@ -60,7 +60,7 @@ impl<F: FnOnce() -> T + Send, T: Send> Job for Closure<F, T> {
     }
 }
 
-impl<F: FnOnce() -> T + Send, T: Send> Yields<T> for Closure<F, T> {
+impl<F: FnOnce() -> T + Send, T: Send> TypedBody<T> for Closure<F, T> {
     fn value(&self) -> &Mutex<Option<T>> {
         &self.value
     }
