@@ -95,7 +95,8 @@ impl Matrix {
     fn column<'m>(
         &self,
         memory: &'m mut Memory,
-        (batch, column): (usize, usize),
+        batch: usize,
+        column: usize,
         rows: usize,
         access: Access,
         by: &Actor,
@@ -121,10 +122,10 @@ impl Matrix {
     ) -> Result<Vec<f32>, Fault> {
         let (length, count) = if self.transposed { (columns, rows) } else { (rows, columns) };
         // The far end comes first, so that a wild size faults before it is allocated.
-        self.column(memory, (batch, count - 1), length, Access::Read, by)?;
+        self.column(memory, batch, count - 1, length, Access::Read, by)?;
         let mut dense = vec![0.0; rows * columns];
         for j in 0..count {
-            let stored = self.column(memory, (batch, j), length, Access::Read, by)?;
+            let stored = self.column(memory, batch, j, length, Access::Read, by)?;
             for (i, bytes) in stored.chunks_exact(self.element.bytes()).enumerate() {
                 let position = if self.transposed { i * rows + j } else { j * rows + i };
                 dense[position] = self.element.get(bytes);
@@ -154,9 +155,9 @@ impl Gemm {
             a.iter_mut().chain(&mut b).for_each(|x| *x = self.factors.round(*x));
             for j in 0..n {
                 if beta != 0.0 {
-                    self.c.column(memory, (batch, j), m, Access::Read, by)?;
+                    self.c.column(memory, batch, j, m, Access::Read, by)?;
                 }
-                let column = self.c.column(memory, (batch, j), m, Access::Write, by)?;
+                let column = self.c.column(memory, batch, j, m, Access::Write, by)?;
                 let sums = self.sums(&a, &b[j * k..][..k]);
                 let element = self.c.element;
                 for (bytes, sum) in column.chunks_exact_mut(element.bytes()).zip(sums) {

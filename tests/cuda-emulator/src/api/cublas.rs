@@ -31,9 +31,9 @@ fn cublas_status(result: Result) -> u32 {
 }
 
 /// A matrix as the arguments give it: operation, address, leading dimension and stride.
-struct Operand(u32, u64, i32, i64);
+struct MatrixArgument(u32, u64, i32, i64);
 
-impl Operand {
+impl MatrixArgument {
     /// Checks it against the size that it has after the operation.
     fn matrix(self, element: Element, rows: i32, columns: i32) -> Result<Matrix> {
         let Self(operation, address, leading, stride) = self;
@@ -58,8 +58,9 @@ fn product(
     handle: Handle,
     [m, n, k, batch]: [i32; 4],
     [alpha, beta]: [In<f32>; 2],
-    [a, b, c]: [Operand; 3],
-    ([a_type, b_type, c_type], compute): ([u32; 3], u32),
+    [a, b, c]: [MatrixArgument; 3],
+    [a_type, b_type, c_type]: [u32; 3],
+    compute: u32,
 ) -> Result {
     let Library { context, stream, math_mode, workspace } = *driver.libraries.get(handle)?;
     require(driver.config.cublas_knows_gpu(), Status::NO_BINARY_FOR_GPU)?;
@@ -100,8 +101,6 @@ fn product(
         Gemm { m, n, k, batch, alpha, beta, a, b, c, factors, rounds_partial_sums, workspace };
     driver.submit(stream, Work::Gemm(gemm))
 }
-
-const FLOAT32: ([u32; 3], u32) = ([R_32F; 3], COMPUTE_32F);
 
 entry_points! {
     cublas_status;
@@ -166,8 +165,12 @@ entry_points! {
         driver, handle: Handle, op_a: u32, op_b: u32, m: i32, n: i32, k: i32, alpha: In<f32>,
         a: u64, lda: i32, b: u64, ldb: i32, beta: In<f32>, c: u64, ldc: i32,
     ) {
-        let operands = [Operand(op_a, a, lda, 0), Operand(op_b, b, ldb, 0), Operand(0, c, ldc, 0)];
-        product(driver, handle, [m, n, k, 1], [alpha, beta], operands, FLOAT32)
+        let matrices = [
+            MatrixArgument(op_a, a, lda, 0),
+            MatrixArgument(op_b, b, ldb, 0),
+            MatrixArgument(0, c, ldc, 0),
+        ];
+        product(driver, handle, [m, n, k, 1], [alpha, beta], matrices, [R_32F; 3], COMPUTE_32F)
     }
 
     fn cublasSgemmStridedBatched(
@@ -175,8 +178,12 @@ entry_points! {
         a: u64, lda: i32, sa: i64, b: u64, ldb: i32, sb: i64, beta: In<f32>,
         c: u64, ldc: i32, sc: i64, batch: i32,
     ) {
-        let operands = [Operand(op_a, a, lda, sa), Operand(op_b, b, ldb, sb), Operand(0, c, ldc, sc)];
-        product(driver, handle, [m, n, k, batch], [alpha, beta], operands, FLOAT32)
+        let matrices = [
+            MatrixArgument(op_a, a, lda, sa),
+            MatrixArgument(op_b, b, ldb, sb),
+            MatrixArgument(0, c, ldc, sc),
+        ];
+        product(driver, handle, [m, n, k, batch], [alpha, beta], matrices, [R_32F; 3], COMPUTE_32F)
     }
 
     fn cublasGemmEx(
@@ -184,8 +191,12 @@ entry_points! {
         a: u64, ta: u32, lda: i32, b: u64, tb: u32, ldb: i32, beta: In<f32>,
         c: u64, tc: u32, ldc: i32, compute: u32, _algorithm: i32,
     ) {
-        let operands = [Operand(op_a, a, lda, 0), Operand(op_b, b, ldb, 0), Operand(0, c, ldc, 0)];
-        product(driver, handle, [m, n, k, 1], [alpha, beta], operands, ([ta, tb, tc], compute))
+        let matrices = [
+            MatrixArgument(op_a, a, lda, 0),
+            MatrixArgument(op_b, b, ldb, 0),
+            MatrixArgument(0, c, ldc, 0),
+        ];
+        product(driver, handle, [m, n, k, 1], [alpha, beta], matrices, [ta, tb, tc], compute)
     }
 
     fn cublasGemmStridedBatchedEx(
@@ -193,7 +204,11 @@ entry_points! {
         a: u64, ta: u32, lda: i32, sa: i64, b: u64, tb: u32, ldb: i32, sb: i64, beta: In<f32>,
         c: u64, tc: u32, ldc: i32, sc: i64, batch: i32, compute: u32, _algorithm: i32,
     ) {
-        let operands = [Operand(op_a, a, lda, sa), Operand(op_b, b, ldb, sb), Operand(0, c, ldc, sc)];
-        product(driver, handle, [m, n, k, batch], [alpha, beta], operands, ([ta, tb, tc], compute))
+        let matrices = [
+            MatrixArgument(op_a, a, lda, sa),
+            MatrixArgument(op_b, b, ldb, sb),
+            MatrixArgument(0, c, ldc, sc),
+        ];
+        product(driver, handle, [m, n, k, batch], [alpha, beta], matrices, [ta, tb, tc], compute)
     }
 }

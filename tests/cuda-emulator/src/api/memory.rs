@@ -18,8 +18,10 @@ const EITHER: Side = Driver::place;
 /// longer than the documentation promises: an upload from pageable memory returns once it is staged.
 fn copy(
     driver: &mut Guard,
-    to: (Side, u64),
-    from: (Side, u64),
+    to_side: Side,
+    to: u64,
+    from_side: Side,
+    from: u64,
     len: usize,
     stream: Option<Handle>,
 ) -> Result {
@@ -28,8 +30,8 @@ fn copy(
     if len == 0 {
         return Ok(());
     }
-    let to = to.0(driver, to.1, len)?;
-    let from = from.0(driver, from.1, len)?;
+    let to = to_side(driver, to, len)?;
+    let from = from_side(driver, from, len)?;
     if driver.streams.get(stream)?.is_capturing() {
         return driver.submit(stream, Work::Copy { to, from, len });
     }
@@ -96,31 +98,31 @@ entry_points! {
     }
 
     fn cuMemcpyHtoD_v2(driver, to: u64, from: u64, len: usize) {
-        copy(driver, (DEVICE, to), (HOST, from), len, None)
+        copy(driver, DEVICE, to, HOST, from, len, None)
     }
 
     fn cuMemcpyDtoH_v2(driver, to: u64, from: u64, len: usize) {
-        copy(driver, (HOST, to), (DEVICE, from), len, None)
+        copy(driver, HOST, to, DEVICE, from, len, None)
     }
 
     fn cuMemcpyDtoD_v2(driver, to: u64, from: u64, len: usize) {
-        copy(driver, (DEVICE, to), (DEVICE, from), len, None)
+        copy(driver, DEVICE, to, DEVICE, from, len, None)
     }
 
     fn cuMemcpyHtoDAsync_v2(driver, to: u64, from: u64, len: usize, stream: Handle) {
-        copy(driver, (DEVICE, to), (HOST, from), len, Some(stream))
+        copy(driver, DEVICE, to, HOST, from, len, Some(stream))
     }
 
     fn cuMemcpyDtoHAsync_v2(driver, to: u64, from: u64, len: usize, stream: Handle) {
-        copy(driver, (HOST, to), (DEVICE, from), len, Some(stream))
+        copy(driver, HOST, to, DEVICE, from, len, Some(stream))
     }
 
     fn cuMemcpyDtoDAsync_v2(driver, to: u64, from: u64, len: usize, stream: Handle) {
-        copy(driver, (DEVICE, to), (DEVICE, from), len, Some(stream))
+        copy(driver, DEVICE, to, DEVICE, from, len, Some(stream))
     }
 
     fn cuMemcpyAsync(driver, to: u64, from: u64, len: usize, stream: Handle) {
-        copy(driver, (EITHER, to), (EITHER, from), len, Some(stream))
+        copy(driver, EITHER, to, EITHER, from, len, Some(stream))
     }
 
     fn cuMemcpyPeerAsync(
@@ -131,7 +133,7 @@ entry_points! {
             driver.healthy(context)?;
             valid(driver.memory.find(address).is_none_or(|found| found.context == context))?;
         }
-        copy(driver, (DEVICE, to), (DEVICE, from), len, Some(stream))
+        copy(driver, DEVICE, to, DEVICE, from, len, Some(stream))
     }
 
     fn cuMemsetD8_v2(driver, address: u64, value: u8, count: usize) {

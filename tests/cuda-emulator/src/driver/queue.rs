@@ -44,7 +44,8 @@ pub struct Point {
     pub(super) leftovers: Arc<OnceLock<Leftovers>>,
 }
 
-struct Task {
+/// Work that has been queued, and has not finished.
+struct Pending {
     work: Arc<Work>,
     context: Handle,
     point: Point,
@@ -62,7 +63,7 @@ pub struct Queue {
     /// What the host has seen finish, and so precedes whatever it queues from now on.
     seen: Clock,
     /// Unfinished work, by tick.
-    tasks: HashMap<u64, Task>,
+    unfinished: HashMap<u64, Pending>,
     ready: Vec<Stamp>,
     calls: VecDeque<(u64, HostFunction)>,
     /// When work was last queued. The threads start with the first.
@@ -78,8 +79,8 @@ impl Queue {
 
         let mut unfinished_dependencies = 0;
         for edge in &after {
-            if let Some(task) = self.tasks.get_mut(&edge.from.stamp.tick) {
-                task.dependents.push(stamp.tick);
+            if let Some(pending) = self.unfinished.get_mut(&edge.from.stamp.tick) {
+                pending.dependents.push(stamp.tick);
                 unfinished_dependencies += 1;
             }
         }
@@ -93,7 +94,7 @@ impl Queue {
             spawn(call_host_functions);
         }
         let dependents = Vec::new();
-        let task = Task {
+        let pending = Pending {
             work,
             context,
             point: point.clone(),
@@ -103,13 +104,13 @@ impl Queue {
             unfinished_dependencies,
             dependents,
         };
-        self.tasks.insert(stamp.tick, task);
+        self.unfinished.insert(stamp.tick, pending);
         point
     }
 
     /// Whether the work has finished, which the host then knows.
     pub fn observe(&mut self, point: &Point) -> bool {
-        let finished = !self.tasks.contains_key(&point.stamp.tick);
+        let finished = !self.unfinished.contains_key(&point.stamp.tick);
         if finished {
             self.seen.join(&point.clock);
         }
@@ -121,11 +122,13 @@ impl Queue {
     }
 
     fn finish(&mut self, tick: u64) {
-        for dependent in self.tasks.remove(&tick).into_iter().flat_map(|task| task.dependents) {
-            let task = self.tasks.get_mut(&dependent).expect("it could not have run yet");
-            task.unfinished_dependencies -= 1;
-            if task.unfinished_dependencies == 0 {
-                self.ready.push(task.point.stamp);
+        for dependent in
+            self.unfinished.remove(&tick).into_iter().flat_map(|pending| pending.dependents)
+        {
+            let pending = self.unfinished.get_mut(&dependent).expect("it could not have run yet");
+            pending.unfinished_dependencies -= 1;
+            if pending.unfinished_dependencies == 0 {
+                self.ready.push(pending.point.stamp);
                 QUEUED.notify_one();
             }
         }
@@ -137,11 +140,11 @@ impl Driver {
     /// Runs the ready work at `position`. In a ruined context it is skipped.
     fn step(&mut self, position: usize) {
         let stamp = self.queue.ready.swap_remove(position);
-        let task = &self.queue.tasks[&stamp.tick];
-        let work = task.work.clone();
-        let context = task.context;
-        let point = task.point.clone();
-        let overlap = Overlap::new(&task.after, &task.seen);
+        let pending = &self.queue.unfinished[&stamp.tick];
+        let work = pending.work.clone();
+        let context = pending.context;
+        let point = pending.point.clone();
+        let overlap = Overlap::new(&pending.after, &pending.seen);
         if self.healthy(context).is_ok() {
             if let Work::Host(function) = *work {
                 self.queue.calls.push_back((stamp.tick, function));
@@ -202,7 +205,8 @@ fn run_in_background() {
     let mut driver = lock();
     loop {
         let queue = &driver.queue;
-        let Some(oldest) = queue.ready.iter().map(|stamp| queue.tasks[&stamp.tick].queued).min()
+        let Some(oldest) =
+            queue.ready.iter().map(|stamp| queue.unfinished[&stamp.tick].queued).min()
         else {
             QUEUED.wait(&mut driver);
             continue;
@@ -229,8 +233,8 @@ fn call_host_functions() {
             continue;
         };
         // The function may tell any thread that the work before it is done.
-        let Queue { tasks, seen, .. } = &mut driver.queue;
-        seen.join(&tasks[&tick].point.clock);
+        let Queue { unfinished, seen, .. } = &mut driver.queue;
+        seen.join(&unfinished[&tick].point.clock);
         Guard::unlocked(&mut driver, || call.call());
         driver.queue.finish(tick);
     }

@@ -26,7 +26,7 @@ pub fn cases() -> Vec<Case> {
 
 /// A launch that computes `words[to] = words[from] + 1`.
 #[derive(Clone, Copy)]
-struct Step {
+struct Launch {
     programmatic: bool,
     /// `w`ait, `t`rigger, `l`oad, load `n`on-coherently, `c`opy asynchronously, `s`tore.
     script: &'static str,
@@ -34,17 +34,17 @@ struct Step {
     to: u64,
 }
 
-const fn plain(script: &'static str, from: u64, to: u64) -> Step {
-    Step { programmatic: false, script, from, to }
+const fn plain(script: &'static str, from: u64, to: u64) -> Launch {
+    Launch { programmatic: false, script, from, to }
 }
 
-const fn early(script: &'static str, from: u64, to: u64) -> Step {
-    Step { programmatic: true, script, from, to }
+const fn early(script: &'static str, from: u64, to: u64) -> Launch {
+    Launch { programmatic: true, script, from, to }
 }
 
-const PRODUCER: Step = plain("tls", 0, 1);
+const PRODUCER: Launch = plain("tls", 0, 1);
 
-impl Step {
+impl Launch {
     fn try_queue(
         self,
         kernel: CUfunction,
@@ -92,13 +92,13 @@ impl Bench {
         Self { stream, words: upload(&[0u32; 4]), kernel: kernel("overlap", "scripted") }
     }
 
-    fn queue(&self, steps: &[Step]) {
+    fn queue(&self, steps: &[Launch]) {
         for step in steps {
             assert_eq!(step.try_queue(self.kernel, [1, 1], self.stream, self.words), CUDA_SUCCESS);
         }
     }
 
-    fn replay(&self, steps: &[Step]) {
+    fn replay(&self, steps: &[Launch]) {
         let executable = instantiate(capture(self.stream, || self.queue(steps)));
         ok!(cuGraphLaunch(executable, self.stream));
     }
@@ -109,7 +109,7 @@ impl Bench {
 }
 
 #[track_caller]
-fn check_sound(steps: &[Step], expected: [u32; 4]) {
+fn check_sound(steps: &[Launch], expected: [u32; 4]) {
     for run in [Bench::queue, Bench::replay] {
         let bench = Bench::new();
         run(&bench, steps);
@@ -118,7 +118,7 @@ fn check_sound(steps: &[Step], expected: [u32; 4]) {
 }
 
 #[track_caller]
-fn check_race(steps: &[Step], reason: &str) {
+fn check_race(steps: &[Launch], reason: &str) {
     for run in [Bench::queue, Bench::replay] {
         run(&Bench::new(), steps);
         expect_fault(&["unordered access", reason]);

@@ -16,24 +16,21 @@ mod precision;
 mod random;
 #[path = "../streams/rig.rs"]
 mod rig;
+mod scenario;
 mod slices;
 mod tensor_counts;
 mod tuning;
 mod uploads;
 mod warm;
 
-use std::env;
-use std::process::{Command, ExitCode};
+use std::process::ExitCode;
 
 use streamloom::graph::{Builder, Graph, Reduction, Value};
 use streamloom::{Backend, DType, Tensor};
-use streamloom_cuda_emulator::Emulator;
-use streamloom_runtime_tests::{Outcome, path_from, run, trial, when};
 
-/// The variable that tells a child which scenario to play.
-const SCENARIO: &str = "STREAMLOOM_TEST_SCENARIO";
+use streamloom_runtime_tests::{path_from, run, trial, when};
 
-type Scenario = fn(&Emulator) -> Outcome;
+use crate::scenario::{Scenario, play_if_child, play_in_child};
 
 macro_rules! scenarios {
     ($($module:ident::$name:ident),* $(,)?) => {
@@ -75,22 +72,8 @@ const SCENARIOS: &[(&str, Scenario)] = scenarios![
     failures::a_failed_recording_is_said_once,
 ];
 
-fn play_in_child(name: &str) -> Outcome {
-    let output = Command::new(env::current_exe()?).env(SCENARIO, name).output()?;
-    match output.status.success() {
-        true => Ok(()),
-        false => {
-            Err(format!("{}\n{}", output.status, String::from_utf8_lossy(&output.stderr)).into())
-        }
-    }
-}
-
 fn main() -> ExitCode {
-    if let Ok(name) = env::var(SCENARIO) {
-        let emulator = Emulator::find().expect("the emulator is not on the library path");
-        let (_, scenario) = SCENARIOS.iter().find(|(known, _)| *known == name).expect(&name);
-        scenario(&emulator).unwrap();
-        assert_eq!(emulator.live().handles(), 0, "{:?}", emulator.live());
+    if play_if_child(SCENARIOS) {
         return ExitCode::SUCCESS;
     }
     let emulated = path_from("STREAMLOOM_TEST_EMULATOR").is_some();

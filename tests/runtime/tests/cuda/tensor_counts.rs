@@ -7,11 +7,17 @@ use streamloom_runtime_tests::{Outcome, is_full, seeded};
 
 type Built = Result<Value, Error>;
 
-/// The types of the tensors, each with the precision that sends it to tensor cores.
-const MODES: [(DType, Precision); 3] = [
-    (DType::F16, Precision::Float32),
-    (DType::F32, Precision::Tf32),
-    (DType::F32, Precision::Float16),
+/// A type of tensor, with the precision that sends it to tensor cores.
+#[derive(Clone, Copy)]
+struct Mode {
+    dtype: DType,
+    precision: Precision,
+}
+
+const MODES: [Mode; 3] = [
+    Mode { dtype: DType::F16, precision: Precision::Float32 },
+    Mode { dtype: DType::F32, precision: Precision::Tf32 },
+    Mode { dtype: DType::F32, precision: Precision::Float16 },
 ];
 
 fn tensor(dtype: DType, shape: &[usize], seed: u64) -> Tensor {
@@ -24,7 +30,7 @@ fn tensor(dtype: DType, shape: &[usize], seed: u64) -> Tensor {
 /// have no bank conflict.
 fn counted(
     emulator: &Emulator,
-    (dtype, precision): (DType, Precision),
+    Mode { dtype, precision }: Mode,
     shape: &[usize],
     body: impl FnOnce(&mut Builder, Value) -> Built,
 ) -> Outcome<Counts> {
@@ -50,16 +56,16 @@ fn counted(
     Ok(launch.clone())
 }
 
-fn is_streamed(counts: &Counts, (_, precision): (DType, Precision)) -> bool {
+fn is_streamed(counts: &Counts, mode: Mode) -> bool {
     // To round float32 to float16, a thread takes each sector of one factor in two loads.
-    let least = if precision == Precision::Float16 { 0.55 } else { 1.0 };
+    let least = if mode.precision == Precision::Float16 { 0.55 } else { 1.0 };
     counts.loads.wide_share() == 1.0
         && counts.loads.coalescing() >= least
         && counts.stores.coalescing() == 1.0
 }
 
 /// A quick run has only float16.
-fn modes() -> impl Iterator<Item = (DType, Precision)> {
+fn modes() -> impl Iterator<Item = Mode> {
     MODES.into_iter().take(if is_full() { MODES.len() } else { 1 })
 }
 
@@ -75,7 +81,7 @@ pub fn every_tile(emulator: &Emulator) -> Outcome {
     ];
     for (mode, ([m, n], [rows, columns])) in modes().flat_map(|mode| tiles.map(|it| (mode, it))) {
         let counts = counted(emulator, mode, &[m, 64], |g, x| {
-            let weights = g.constant(tensor(mode.0, &[64, n], 2))?;
+            let weights = g.constant(tensor(mode.dtype, &[64, n], 2))?;
             g.matmul(x, weights)
         })?;
         assert_eq!(counts.blocks as usize, m / rows * n / columns);
@@ -98,7 +104,7 @@ pub fn every_route(emulator: &Emulator) -> Outcome {
                 let pads = [(size / 2).into(), (size / 2).into()];
                 let window = Window { size: size as u32, stride: 1, dilation: 1, pads };
                 let image = g.transpose(x, &[0, 3, 1, 2])?;
-                let weights = g.constant(tensor(mode.0, &[64, channels, size, size], 2))?;
+                let weights = g.constant(tensor(mode.dtype, &[64, channels, size, size], 2))?;
                 let y = g.conv(image, weights, 1, &[window.clone(), window])?;
                 g.transpose(y, &[0, 2, 3, 1])
             })?;

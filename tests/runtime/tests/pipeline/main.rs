@@ -8,21 +8,20 @@ mod driver;
 mod links;
 mod rig;
 mod runs;
+#[path = "../cuda/scenario.rs"]
+mod scenario;
 
-use std::env;
-use std::process::{Command, ExitCode};
+use std::process::ExitCode;
 
 use libtest_mimic::Trial;
 use streamloom::Backend;
-use streamloom_cuda_emulator::Emulator;
+
 use streamloom_runtime_tests::{
     BACKENDS, Outcome, has_zoo, on_every_backend, path_from, run, trial, when,
 };
 
 use crate::rig::Rig;
-
-/// The variable that tells a child which scenario to play.
-const SCENARIO: &str = "STREAMLOOM_TEST_SCENARIO";
+use crate::scenario::{Scenario, play_if_child, play_in_child};
 
 type Tests<T> = &'static [(&'static str, T)];
 
@@ -52,7 +51,7 @@ const EVERY_PLACE: Tests<fn(Rig) -> Outcome> =
 const EVERY_BACKEND: Tests<fn(Rig) -> Outcome> =
     named![runs::memory_is_flat, runs::a_budget_that_is_too_small_fails_and_never_waits];
 
-const SCENARIOS: Tests<fn(&Emulator) -> Outcome> = named![
+const SCENARIOS: Tests<Scenario> = named![
     driver::no_host_wait_lies_between_static_stages,
     driver::any_order_of_the_streams_is_right,
     driver::each_call_of_a_run_fails,
@@ -74,18 +73,8 @@ fn trials_on(rig: Rig, tests: Tests<fn(Rig) -> Outcome>) -> impl Iterator<Item =
     })
 }
 
-fn play_in_child(name: &str) -> Outcome {
-    let output = Command::new(env::current_exe()?).env(SCENARIO, name).output()?;
-    let report = || format!("{}\n{}", output.status, String::from_utf8_lossy(&output.stderr));
-    if output.status.success() { Ok(()) } else { Err(report().into()) }
-}
-
 fn main() -> ExitCode {
-    if let Ok(name) = env::var(SCENARIO) {
-        let emulator = Emulator::find().expect("the emulator is not on the library path");
-        let (_, scenario) = SCENARIOS.iter().find(|(known, _)| *known == name).expect(&name);
-        scenario(&emulator).unwrap();
-        assert_eq!(emulator.live().handles(), 0, "{:?}", emulator.live());
+    if play_if_child(SCENARIOS) {
         return ExitCode::SUCCESS;
     }
     let mut trials = Vec::new();

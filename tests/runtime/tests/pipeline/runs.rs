@@ -49,7 +49,8 @@ fn planted() -> Error {
 
 fn stop(
     pipeline: &mut Pipeline,
-    (cause, at): (Cause, u64),
+    cause: Cause,
+    at: u64,
     count: u64,
     kept: &mut Vec<Outputs>,
 ) -> Result<Progress, Stopped> {
@@ -101,7 +102,7 @@ pub fn stops_at_each_stage_and_iteration(rig: Rig) -> Outcome {
             let case = format!("{cause:?} at {at}, depth {depth}");
             let mut kept = Vec::new();
             reset(&mut pipeline)?;
-            let result = stop(&mut pipeline, (cause, at), count, &mut kept);
+            let result = stop(&mut pipeline, cause, at, count, &mut kept);
             let expected = match cause {
                 Cause::SourceEnds | Cause::EndBefore(_) | Cause::EndAfter(_) => None,
                 Cause::SourceFails | Cause::SinkFails => Some((None, "planted".into())),
@@ -224,7 +225,7 @@ pub fn listeners_hear_each_iteration_once(rig: Rig) -> Outcome {
     let tally = Arc::new(Tally::default());
     let mut pipeline =
         rig.builder().listener(tally.clone()).pipeline(rig.graph()?, &rig.stages(3))?;
-    stop(&mut pipeline, (Cause::BadIndex(1), 4), 10, &mut Vec::new()).unwrap_err();
+    stop(&mut pipeline, Cause::BadIndex(1), 4, 10, &mut Vec::new()).unwrap_err();
     let [started, sound, failed, kernels, ended] = tally.0.each_ref().map(|it| it.load(Relaxed));
     assert_eq!((sound, started, ended), (4, sound + failed, kernels));
     assert!(failed > 0 && kernels > 0);
