@@ -42,7 +42,9 @@ impl Layout {
     pub fn reshaped(&self, from: &[Dim], to: &[Dim]) -> Option<Self> {
         let mut strides = vec![Dim::ZERO; to.len()];
         let mut end = to.len();
-        for (index, (size, stride)) in collapse(from, &self.strides).into_iter().enumerate().rev() {
+        for (index, Run { size, stride }) in
+            collapse(from, &self.strides).into_iter().enumerate().rev()
+        {
             // The graph guards the total, so the outermost run takes whatever is left.
             let start = match index {
                 0 => 0,
@@ -62,23 +64,37 @@ fn spread(strides: &mut [Dim], sizes: &[Dim], mut step: Dim) {
     }
 }
 
-/// The axes as `(size, stride)`, outermost first, with neighbours that form one run merged.
-pub(crate) fn collapse(sizes: &[Dim], strides: &[Dim]) -> Vec<(Dim, Dim)> {
-    let mut runs: Vec<(Dim, Dim)> = Vec::new();
+/// Neighbouring axes that one stride steps through.
+#[derive(Clone)]
+pub(crate) struct Run {
+    pub size: Dim,
+    pub stride: Dim,
+}
+
+/// The axes as the fewest runs, outermost first.
+pub(crate) fn collapse(sizes: &[Dim], strides: &[Dim]) -> Vec<Run> {
+    let mut runs: Vec<Run> = Vec::new();
     for (size, stride) in sizes.iter().zip(strides).filter(|(size, _)| **size != 1) {
         match runs.last_mut() {
-            Some(run) if run.1 == stride * size => *run = (&run.0 * size, stride.clone()),
-            _ => runs.push((size.clone(), stride.clone())),
+            Some(run) if run.stride == stride * size => {
+                *run = Run { size: &run.size * size, stride: stride.clone() }
+            }
+            _ => runs.push(Run { size: size.clone(), stride: stride.clone() }),
         }
     }
     runs
+}
+
+/// Whether the innermost run of the axes is of adjacent elements.
+pub(crate) fn ends_adjacent(sizes: &[Dim], strides: &[Dim]) -> bool {
+    collapse(sizes, strides).last().is_some_and(|run| run.stride == 1)
 }
 
 /// The one stride that steps through all of the axes, if there is one.
 pub(crate) fn single_stride(sizes: &[Dim], strides: &[Dim]) -> Option<Dim> {
     match &collapse(sizes, strides)[..] {
         [] => Some(Dim::ZERO),
-        [(_, stride)] => Some(stride.clone()),
+        [run] => Some(run.stride.clone()),
         _ => None,
     }
 }

@@ -1,12 +1,14 @@
 //! Turns a fused primitive into the launches that compute it.
 //!
-//! No driver and no schedule is known here. A [`Fused`] is lowered once, and then resized for each
-//! shape. For a device that takes source, resizing runs a template, which builds a small IR that is
-//! printed as CUDA C or WGSL. For the CPU it builds a host function, written apart from the
+//! No driver, no schedule and no user's pack is known here. A [`Fused`] is lowered once, and then resized
+//! for each shape. For a device that takes source, resizing runs a template, which builds a small IR
+//! that is printed as CUDA C or WGSL. For the CPU it builds a host function, written apart from the
 //! templates so that each checks the other.
 
 mod builtin;
+mod checks;
 mod choices;
+mod cost;
 mod fused;
 mod host;
 mod ir;
@@ -18,14 +20,15 @@ mod problem;
 mod sizes;
 mod template;
 mod tiling;
-mod work;
+mod uses;
 
 pub use builtin::Builtin;
 pub use choices::{Offer, Picks};
+pub use cost::Cost;
 pub use fused::{Attention, Core, Fused, Leaf, View};
 pub use layout::Layout;
-pub use lowering::{Cost, LaunchWork, Lowering, Resized, SizedLaunch};
-pub use problem::Use;
+pub use lowering::{LaunchWork, Lowering, Resized, SizedLaunch};
 pub use streamloom_graph::{Error, Result};
 pub use template::attention_fits;
 pub use tiling::tensor_core_type;
+pub use uses::Use;

@@ -36,20 +36,21 @@ pub(crate) struct Tile {
     pub columns: u32,
     /// How many warps share it, down and across.
     pub warps: [u32; 2],
-    /// How many slices of the depth shared memory holds. All but one can be on their way.
-    pub stages: u32,
+    /// The places in shared memory's ring, each for a slice of the depth. All but one can be filling.
+    pub slots: u32,
 }
 
 /// Largest first. A larger tile reads less for each multiplication. A smaller one makes more blocks,
 /// whose time is that of waiting for memory, so it keeps more slices on their way.
 const TILES: [Tile; 6] = [
-    Tile { rows: 128, columns: 128, warps: [2, 2], stages: 3 },
-    Tile { rows: 128, columns: 64, warps: [2, 2], stages: 3 },
-    Tile { rows: 64, columns: 64, warps: [2, 2], stages: 4 },
-    Tile { rows: 32, columns: 64, warps: [2, 2], stages: 5 },
-    Tile { rows: 32, columns: 32, warps: [2, 2], stages: 7 },
-    Tile { rows: 16, columns: 64, warps: [1, 4], stages: 7 },
+    Tile { rows: 128, columns: 128, warps: [2, 2], slots: 3 },
+    Tile { rows: 128, columns: 64, warps: [2, 2], slots: 3 },
+    Tile { rows: 64, columns: 64, warps: [2, 2], slots: 4 },
+    Tile { rows: 32, columns: 64, warps: [2, 2], slots: 5 },
+    Tile { rows: 32, columns: 32, warps: [2, 2], slots: 7 },
+    Tile { rows: 16, columns: 64, warps: [1, 4], slots: 7 },
 ];
+/// Positions in [`TILES`], which are also what tuning saves.
 const SMALL_SQUARE: u32 = 4;
 const SMALL_FLAT: u32 = 5;
 

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use streamloom_device_api::{DeviceInfo, HostKernel};
 use streamloom_graph::{Bindings, DType, Dim, Op, Reduction};
 
+use crate::checks::check_dtype;
 use crate::ir::{Builder, Val};
 use crate::template::{self, Generated};
 use crate::{Cost, Error, LaunchWork, Resized, Result, SizedLaunch, Use, host};
@@ -33,7 +34,7 @@ enum Kind {
 impl Builtin {
     /// Prepares `op`, whose first input holds `dtype`.
     pub fn new(op: &Op, dtype: DType, device: Arc<DeviceInfo>) -> Result<Self> {
-        crate::lowering::check_dtype(dtype, &device)?;
+        check_dtype(dtype, &device)?;
         let kind = match *op {
             Op::Argsort { descending } => {
                 Kind::Sort(sort::Sorter::new(descending, dtype, device.clone())?)
@@ -49,7 +50,7 @@ impl Builtin {
 
     /// The launches for inputs of these types and shapes. The operands are those and then the output.
     pub fn resize(&self, inputs: &[(DType, Vec<usize>)]) -> Result<Resized> {
-        let shapes: Vec<&[usize]> = inputs.iter().map(|input| &input.1[..]).collect();
+        let shapes: Vec<&[usize]> = inputs.iter().map(|(_, shape)| &shape[..]).collect();
         match (&self.kind, &shapes[..]) {
             (Kind::Sort(it), &[&[rows, items, width]]) => it.resize([rows, items, width]),
             (Kind::Scan(it), &[&[outer, items, inner]]) => {
@@ -61,14 +62,6 @@ impl Builtin {
     }
 }
 
-fn reading(operand: usize) -> Use {
-    Use { reads: true, ..Use::new(operand) }
-}
-
-fn writing(operand: usize) -> Use {
-    Use { writes: true, ..Use::new(operand) }
-}
-
 /// A kernel that runs `body` in one thread for each of `count` items, given the item's number.
 fn per_item<'b>(
     b: &'b Builder,
@@ -78,6 +71,7 @@ fn per_item<'b>(
     body: impl FnOnce(Val<'b>),
 ) -> Result<Generated> {
     let blocks = count.ceil_div(THREADS);
+    // The count is only known at launch, so the blocks are always folded onto two axes of the grid.
     let limit = device.limits.max_grid[0].min(1 << 15);
     let item = (b.block(1) * limit + b.block(0)) * THREADS + b.thread();
     b.when(Some(item.less(count)), || body(item));
@@ -90,17 +84,17 @@ fn per_item<'b>(
     )
 }
 
-/// `sizes` are the values of the kernel's parameters, and `work` is about the bytes that it visits.
+/// `sizes` are the values of the kernel's parameters, and `bytes` is about how many it visits.
 fn device_launch(
     generated: &Generated,
     sizes: &[usize],
     uses: Vec<Use>,
-    work: usize,
+    bytes: usize,
     device: &DeviceInfo,
 ) -> Result<SizedLaunch> {
     let sizes: Vec<i64> = sizes.iter().map(|size| *size as i64).collect();
     let (grid, scalars) = generated.arguments(&Bindings::of_parameters(&sizes), device)?;
-    let cost = cost(work, (grid[0] * grid[1]) as usize, THREADS);
+    let cost = cost(bytes, (grid[0] * grid[1]) as usize, THREADS);
     Ok(SizedLaunch {
         work: LaunchWork::Kernel { kernel: generated.kernel.clone(), grid, scalars },
         uses,
@@ -113,24 +107,18 @@ fn host_launch(
     function: impl HostKernel + 'static,
     blocks: usize,
     uses: Vec<Use>,
-    work: usize,
+    bytes: usize,
 ) -> Resized {
     let kernel = host::kernel(name, Arc::new(function), uses.len());
-    let cost = cost(work, blocks, 1);
+    let cost = cost(bytes, blocks, 1);
     let work = LaunchWork::Kernel { kernel, grid: [blocks as u32, 1, 1], scalars: Vec::new() };
     Resized { scratch: Vec::new(), launches: vec![SizedLaunch { work, uses, cost }] }
 }
 
-fn cost(work: usize, blocks: usize, threads: u32) -> Cost {
-    let work = work as f64;
+fn cost(bytes: usize, blocks: usize, threads: u32) -> Cost {
+    let bytes = bytes as f64;
     let blocks = blocks as f64;
-    Cost {
-        flops: work,
-        bytes: work,
-        blocks,
-        threads: blocks * f64::from(threads),
-        ..Cost::default()
-    }
+    Cost { flops: bytes, bytes, blocks, threads: blocks * f64::from(threads), ..Cost::default() }
 }
 
 /// Sets `len` elements at the first address to those at the second joined with those at the third,

@@ -6,10 +6,10 @@
 use streamloom_device_api::{DeviceInfo, Dialect, HostBuffer, HostKernel};
 use streamloom_graph::{DType, Dim, Reduction};
 
-use super::{Join, device_launch, host_join, host_launch, per_item, reading, writing};
+use super::{Join, device_launch, host_join, host_launch, per_item};
 use crate::ir::{ArrayId, Builder};
 use crate::template::Generated;
-use crate::{Resized, Result};
+use crate::{Resized, Result, Use};
 
 const INPUT: usize = 0;
 const OUTPUT: usize = 1;
@@ -59,7 +59,7 @@ impl Scanner {
     ) -> Result<Resized> {
         let size = self.size;
         let bytes = outer * items * inner * self.size;
-        let uses = vec![reading(INPUT), writing(OUTPUT)];
+        let uses = vec![Use::reading(INPUT), Use::writing(OUTPUT)];
         let passes = match &self.code {
             _ if bytes == 0 => return Ok(Resized::default()),
             Code::Device(passes) => passes,
@@ -71,7 +71,8 @@ impl Scanner {
         };
         let stretch = items.isqrt().max(SHORT).min(items);
         let stretches = items.div_ceil(stretch);
-        let sizes = [outer * stretches * inner, items, inner, stretch, stretches];
+        let threads = outer * stretches * inner;
+        let sizes = [threads, items, inner, stretch, stretches];
         let launch = |pass: Pass, uses| {
             device_launch(&passes[pass as usize], &sizes, uses, 2 * bytes, device)
         };
@@ -79,10 +80,10 @@ impl Scanner {
             return Ok(Resized { scratch: Vec::new(), launches: vec![launch(Pass::Only, uses)?] });
         }
         let launches = vec![
-            launch(Pass::Totals, vec![reading(INPUT), writing(TOTALS)])?,
-            launch(Pass::AfterTotals, [uses, vec![reading(TOTALS)]].concat())?,
+            launch(Pass::Totals, vec![Use::reading(INPUT), Use::writing(TOTALS)])?,
+            launch(Pass::AfterTotals, [uses, vec![Use::reading(TOTALS)]].concat())?,
         ];
-        Ok(Resized { scratch: vec![(sizes[0] * size) as u64], launches })
+        Ok(Resized { scratch: vec![(threads * size) as u64], launches })
     }
 }
 

@@ -6,7 +6,7 @@
 use streamloom_device_api::{DeviceInfo, Dialect, HostBuffer, HostKernel};
 use streamloom_graph::{BinaryOp, DType, Dim, Reduction, UnaryOp};
 
-use super::{Join, device_launch, host_join, host_launch, per_item, reading, writing};
+use super::{Join, device_launch, host_join, host_launch, per_item};
 use crate::ir::{ArrayId, Builder, Type, Val};
 use crate::template::Generated;
 use crate::{Resized, Result, Use};
@@ -39,16 +39,20 @@ impl Scatterer {
 
     pub fn resize(&self, count: usize, width: usize, device: &DeviceInfo) -> Result<Resized> {
         let size = self.size;
-        let work = 2 * count * width * self.size;
-        let uses = vec![Use { reads: true, ..writing(DATA) }, reading(ROWS), reading(UPDATES)];
+        let bytes = 2 * count * width * self.size;
+        let uses = vec![
+            Use { reads: true, ..Use::writing(DATA) },
+            Use::reading(ROWS),
+            Use::reading(UPDATES),
+        ];
         Ok(match &self.code {
-            _ if work == 0 => Resized::default(),
+            _ if bytes == 0 => Resized::default(),
             &Code::Host(join) => {
-                host_launch("scatter", HostScatter { join, size, count, width }, 1, uses, work)
+                host_launch("scatter", HostScatter { join, size, count, width }, 1, uses, bytes)
             }
             Code::Device(generated) => {
-                let uses = [uses, vec![reading(ORDER)]].concat();
-                let launch = device_launch(generated, &[count, width], uses, work, device)?;
+                let uses = [uses, vec![Use::reading(ORDER)]].concat();
+                let launch = device_launch(generated, &[count, width], uses, bytes, device)?;
                 Resized { scratch: Vec::new(), launches: vec![launch] }
             }
         })
@@ -96,13 +100,14 @@ struct HostScatter {
 
 impl HostKernel for HostScatter {
     unsafe fn run(&self, _: [u32; 3], buffers: &[HostBuffer], _: &[u32]) {
+        let [data, rows, updates] = std::array::from_fn(|at| buffers[at].ptr);
         let pitch = self.width * self.size;
         for position in 0..self.count {
             // SAFETY: the buffers are the data, the rows, which the graph keeps in range, and the updates.
             unsafe {
-                let row = buffers[1].ptr.cast::<u32>().add(position).read() as usize;
-                let to = buffers[0].ptr.add(row * pitch);
-                let from = buffers[2].ptr.add(position * pitch);
+                let row = rows.cast::<u32>().add(position).read() as usize;
+                let to = data.add(row * pitch);
+                let from = updates.add(position * pitch);
                 match self.join {
                     Some(join) => join(to, to, from, self.width),
                     None => from.copy_to_nonoverlapping(to, pitch),

@@ -8,10 +8,10 @@ use std::sync::Arc;
 use streamloom_device_api::{DeviceInfo, Dialect, HostBuffer, HostKernel};
 use streamloom_graph::{BinaryOp, DType, Dim, Literal, UnaryOp, bf16, f16};
 
-use super::{device_launch, host_launch, is_nan, per_item, reading, writing};
+use super::{device_launch, host_launch, is_nan, per_item};
 use crate::ir::{ArrayId, Builder, Type, Val};
 use crate::template::Generated;
-use crate::{Resized, Result};
+use crate::{Resized, Result, Use};
 
 const KEYS: usize = 0;
 const ORDER: usize = 1;
@@ -28,7 +28,7 @@ pub(super) struct Sorter {
 }
 
 impl Sorter {
-    /// Prepares `sort` for keys of `dtype`.
+    /// Prepares a sort of keys of `dtype`.
     pub fn new(descending: bool, dtype: DType, device: Arc<DeviceInfo>) -> Result<Self> {
         let pass = |first| merge_pass(dtype, descending, first, &device);
         let passes =
@@ -36,31 +36,34 @@ impl Sorter {
         Ok(Self { device, dtype, descending, passes })
     }
 
-    /// The launches for keys of `shape`. The operands are the keys and then the order.
+    /// The launches for keys of this shape. The operands are the keys and then the order.
     pub fn resize(&self, [rows, items, width]: [usize; 3]) -> Result<Resized> {
         let total = rows * items;
         if total == 0 {
             return Ok(Resized::default());
         }
         let count = items.next_power_of_two().ilog2().max(1);
-        let work = |steps: u32| total * 16 * steps as usize;
+        let bytes = |steps: u32| total * 16 * steps as usize;
         let Some(passes) = &self.passes else {
             let function =
                 HostSort { dtype: self.dtype, descending: self.descending, items, width };
-            let uses = vec![reading(KEYS), writing(ORDER)];
-            return Ok(host_launch("sort", function, rows, uses, work(count)));
+            let uses = vec![Use::reading(KEYS), Use::writing(ORDER)];
+            return Ok(host_launch("sort", function, rows, uses, bytes(count)));
         };
         // The passes take turns between two buffers, and the last one writes the result.
         let target = |pass: u32| if (count - pass) % 2 == 1 { ORDER } else { SCRATCH };
         let launch = |pass: u32| {
             let sizes = [total, items, width, 1 << pass, pass as usize + 1];
-            let earlier = pass.checked_sub(1).map(|earlier| reading(target(earlier)));
-            let uses = [reading(KEYS), writing(target(pass))].into_iter().chain(earlier).collect();
+            let earlier = pass.checked_sub(1).map(|earlier| Use::reading(target(earlier)));
+            let uses = [Use::reading(KEYS), Use::writing(target(pass))]
+                .into_iter()
+                .chain(earlier)
+                .collect();
             device_launch(
                 &passes[usize::from(pass > 0)],
                 &sizes,
                 uses,
-                work(pass + 1),
+                bytes(pass + 1),
                 &self.device,
             )
         };
@@ -90,6 +93,7 @@ fn merge_pass(
         };
         let own = at - at % &run;
         let pair = at - at % (b.size(&run) * 2);
+        // The two runs of a pair start at `pair` and at `pair + run`, and `own` is one of those.
         let other = (pair * 2 + &run - own).min(&items);
         let me = item(at, None);
         let low = b.var(other);
@@ -104,15 +108,8 @@ fn merge_pass(
                 // From the last element to the first, so that the first difference has the last word.
                 b.repeat(b.index(0), &width, 1, |step| {
                     let key = |item| {
-                        rank(
-                            b,
-                            b.load(
-                                keys,
-                                (row + item) * &width + (b.size(&width) - 1 - step),
-                                1,
-                                None,
-                            )[0],
-                        )
+                        let address = (row + item) * &width + (b.size(&width) - 1 - step);
+                        rank(b, b.load(keys, address, 1, None)[0])
                     };
                     let (low, high) =
                         if descending { (key(me), key(rival)) } else { (key(rival), key(me)) };
@@ -124,6 +121,7 @@ fn merge_pass(
                 high.set(precedes.get().select(to, middle));
             });
         });
+        // Its place in the merged run is the number of items before it, in its own run and in the other.
         b.store(target, row + pair + (at - own) + (low.get() - other), &[me.cast(Type::I32)]);
     })
 }
@@ -186,7 +184,7 @@ impl HostKernel for HostSort {
                 buffers[ORDER].ptr.cast::<i32>().add(row * self.items),
                 self.items,
             );
-            order.iter_mut().zip(0..).for_each(|(slot, position)| *slot = position);
+            order.iter_mut().zip(0..).for_each(|(place, position)| *place = position);
             let sort = match self.dtype {
                 DType::I8 => Self::sort::<i8>,
                 DType::U16 => Self::sort::<u16>,

@@ -10,6 +10,7 @@ use super::epilogue::Epilogue;
 use super::matrix::{Matrix, Number};
 use super::{Room, SCRATCH, Scratch, Shape, Strided, distance, lanes, share, vectorized};
 use crate::problem::Problem;
+use crate::uses::TypedBuffer;
 use crate::{Attention, Result, View};
 
 /// The most scores that a block holds, unless that is under [`FEWEST_QUERIES`] rows of them.
@@ -44,9 +45,11 @@ pub(super) fn build(
     numbers: Shape,
     threads: usize,
 ) -> Result<(Arc<dyn HostKernel>, usize)> {
-    let buffers = [numbers.buffers, &[(usize::MAX, DType::F32)]].concat();
+    // The scores lie in a thread's scratch, which follows the launch's buffers and is no operand.
+    let scratch = TypedBuffer { operand: usize::MAX, dtype: DType::F32 };
+    let buffers = [numbers.buffers, &[scratch]].concat();
     let in_place = |scores: &Problem| Epilogue::new(scores, Shape { buffers: &buffers, ..numbers });
-    let mut scores = problem.scores(it, usize::MAX);
+    let mut scores = problem.scores(it, scratch.operand);
     let scoring = in_place(&scores)?;
     let masking = match it.zeroed {
         ZeroedRows::Masked(is_hidden) => {
@@ -128,7 +131,7 @@ impl HostKernel for Kernel {
                 unsafe {
                     let q = matrix(q, top, [rows, depth], left);
                     let k = matrix(k, 0, [depth, keys], right);
-                    f32::multiply([rows, keys, depth], (own, keys as isize), q, k);
+                    f32::multiply([rows, keys, depth], own, keys as isize, q, k);
                     self.scoring.points(
                         first * keys..(first + rows) * keys,
                         own,
@@ -148,7 +151,7 @@ impl HostKernel for Kernel {
                     );
                     let weights = Matrix::rows(scores.as_ptr(), keys);
                     let v = matrix(v, 0, [keys, n], right);
-                    f32::multiply([rows, n, keys], (out.as_mut_ptr(), n as isize), weights, v);
+                    f32::multiply([rows, n, keys], out.as_mut_ptr(), n as isize, weights, v);
                     for (row, (sums, total)) in out.chunks_exact_mut(n).zip(&*totals).enumerate() {
                         self.normalize(sums, *total, || {
                             let Some(masking) = &self.masking else { return false };

@@ -1,15 +1,12 @@
-//! Evaluates a fused formula a segment at a time, each term as one vectorised loop.
+//! A fused formula at one shape, laid out to be evaluated a segment at a time, each term as one
+//! vectorised loop.
 //!
 //! A segment is up to a few hundred points along the innermost axis, so its terms stay in the
 //! first-level cache. A term that is the same all along a segment is computed once.
 
-use std::ops::Range;
-
-use streamloom_device_api::HostBuffer;
 use streamloom_graph::{DType, Literal, Reduction, Term, TermId};
 
-use super::machine::{Machine, Registers};
-use super::{Shape, Strided, vectorized};
+use super::{Shape, Strided};
 use crate::fused::{needed, reductions};
 use crate::problem::{Kind, Problem};
 use crate::{Leaf, Result};
@@ -17,6 +14,9 @@ use crate::{Leaf, Result};
 const SEGMENT: usize = 512;
 /// A row up to this long is one segment, so its terms are computed once for all its reductions.
 const WHOLE_ROW: usize = 2048;
+
+/// The store's position in [`Epilogue::walks`].
+pub(super) const STORE: usize = 0;
 
 /// A [`Leaf`] in numbers. Each `walk` is a position in [`Epilogue::walks`].
 pub(super) enum Input {
@@ -30,13 +30,20 @@ pub(super) enum Input {
         index: TermId,
         extent: i64,
         stride: isize,
-        status: (usize, usize),
+        status: StatusWord,
     },
     Position {
         walk: usize,
     },
     Reduced,
     Core,
+}
+
+/// Where a gather reports an index that is out of range.
+#[derive(Clone, Copy)]
+pub(super) struct StatusWord {
+    pub buffer: usize,
+    pub word: usize,
 }
 
 pub(super) struct Instruction {
@@ -57,17 +64,17 @@ pub(super) struct Pass {
 pub(super) struct Epilogue {
     /// The space, with axes merged wherever every walk allows.
     pub sizes: Vec<usize>,
-    /// The first is the store's.
+    /// That of the [store](STORE), and then those of the leaves.
     pub walks: Vec<Strided>,
     pub steps: Vec<Instruction>,
-    passes: Vec<Pass>,
+    pub passes: Vec<Pass>,
     pub last_pass: Vec<TermId>,
     pub result: TermId,
     /// The buffer that it is stored to.
     pub target: usize,
     pub segment: usize,
-    row_len: usize,
-    stores_once_per_row: bool,
+    pub row_len: usize,
+    pub stores_once_per_row: bool,
 }
 
 impl Epilogue {
@@ -90,7 +97,7 @@ impl Epilogue {
         }
 
         let mut steps: Vec<Instruction> = Vec::new();
-        let mut walk = 0;
+        let mut walk = STORE;
         for (term, dtype) in formula.terms() {
             let mut uniform = term.operands().all(|operand| steps[operand.0].uniform);
             let term = match term {
@@ -144,68 +151,18 @@ impl Epilogue {
             stores_once_per_row: problem.stores_once_per_row(),
         })
     }
-
-    /// Computes and stores the points at these row-major positions, given the core's result at each.
-    ///
-    /// # Safety
-    ///
-    /// As for `HostKernel::run`, and no other thread has any of these points. If there is a core,
-    /// `core` is valid for as many elements, which are of its type.
-    pub unsafe fn points<T>(
-        &self,
-        points: Range<usize>,
-        core: *const T,
-        buffers: &[HostBuffer],
-        registers: &mut Registers,
-    ) {
-        // SAFETY: the caller's promise.
-        unsafe {
-            Machine::new(self, buffers, registers).points(points, core.cast(), size_of::<T>())
-        }
-    }
-
-    /// Computes and stores these rows.
-    ///
-    /// # Safety
-    ///
-    /// As for [`points`](Self::points).
-    pub unsafe fn rows(
-        &self,
-        rows: Range<usize>,
-        buffers: &[HostBuffer],
-        registers: &mut Registers,
-    ) {
-        let mut machine = Machine::new(self, buffers, registers);
-        vectorized(
-            #[inline(always)]
-            || {
-                for row in rows {
-                    let points = row * self.row_len..(row + 1) * self.row_len;
-                    for pass in &self.passes {
-                        // SAFETY: the caller's promise.
-                        unsafe { machine.reduce(pass, points.clone()) };
-                    }
-                    // An empty row counts as one point long in `sizes`, so it still has a place to store to.
-                    let first = row * self.row_len.max(1);
-                    let stored = if self.stores_once_per_row { first..first + 1 } else { points };
-                    // SAFETY: the caller's promise.
-                    unsafe { machine.finish(stored, std::ptr::null(), 0) };
-                }
-            },
-        );
-    }
 }
 
 fn input(leaf: &Leaf, walk: usize, shape: Shape) -> Result<Input> {
     Ok(match leaf {
         Leaf::Load(view) => Input::Load { buffer: shape.buffer(view.operand), walk },
-        Leaf::Gather { view, index, extent, stride, status } => Input::Gather {
+        Leaf::Gather { view, index, extent, stride, status: (words, word) } => Input::Gather {
             buffer: shape.buffer(view.operand),
             walk,
             index: *index,
             extent: shape.signed(extent)? as i64,
             stride: shape.signed(stride)?,
-            status: (shape.buffer(status.0), status.1 as usize),
+            status: StatusWord { buffer: shape.buffer(*words), word: *word as usize },
         },
         Leaf::Position(_) => Input::Position { walk },
         Leaf::Reduce(..) => Input::Reduced,
@@ -216,32 +173,36 @@ fn input(leaf: &Leaf, walk: usize, shape: Shape) -> Result<Input> {
 /// Merges neighbouring axes that every walk steps through evenly, but not across `boundary`. There
 /// is always at least one axis from the boundary on.
 fn merge_axes(full: &[usize], boundary: usize, walks: &mut [Strided]) -> Vec<usize> {
-    let mut axes: Vec<(usize, Vec<isize>)> = Vec::new();
+    struct Axis {
+        size: usize,
+        /// One for each walk.
+        strides: Vec<isize>,
+    }
+
+    let mut axes: Vec<Axis> = Vec::new();
     for part in [0..boundary, boundary..full.len()] {
         let start = axes.len();
         let empty = full[part.clone()].contains(&0);
         for axis in part.filter(|axis| full[*axis] != 1 && !empty) {
             let size = full[axis];
             let strides = walks.iter().map(|walk| walk.strides[axis]).collect::<Vec<_>>();
+            let continues = |last: &Axis| {
+                last.strides
+                    .iter()
+                    .zip(&strides)
+                    .all(|(outer, inner)| *outer == inner * size as isize)
+            };
             match axes[start..].last_mut() {
-                Some(last)
-                    if last
-                        .1
-                        .iter()
-                        .zip(&strides)
-                        .all(|(outer, inner)| *outer == inner * size as isize) =>
-                {
-                    *last = (last.0 * size, strides);
-                }
-                _ => axes.push((size, strides)),
+                Some(last) if continues(last) => *last = Axis { size: last.size * size, strides },
+                _ => axes.push(Axis { size, strides }),
             }
         }
         if axes.len() == start {
-            axes.push((1, vec![0; walks.len()]));
+            axes.push(Axis { size: 1, strides: vec![0; walks.len()] });
         }
     }
     for (index, walk) in walks.iter_mut().enumerate() {
-        walk.strides = axes.iter().map(|axis| axis.1[index]).collect();
+        walk.strides = axes.iter().map(|axis| axis.strides[index]).collect();
     }
-    axes.into_iter().map(|axis| axis.0).collect()
+    axes.into_iter().map(|axis| axis.size).collect()
 }

@@ -9,7 +9,7 @@ use streamloom_device_api::HostBuffer;
 use streamloom_graph::{DType, Literal, Term, TermId, UnaryOp, bf16, f16};
 
 use super::elements::Cursor;
-use super::epilogue::{Epilogue, Input, Instruction, Pass};
+use super::epilogue::{Epilogue, Input, Instruction, Pass, STORE};
 use super::{lanes, vectorized};
 
 #[derive(Default)]
@@ -22,11 +22,63 @@ pub(super) struct Registers {
     positions: Vec<isize>,
 }
 
+impl Epilogue {
+    /// Computes and stores the points at these row-major positions, given the core's result at each.
+    ///
+    /// # Safety
+    ///
+    /// As for `HostKernel::run`, and no other thread has any of these points. If there is a core,
+    /// `core` is valid for as many elements, which are of its type.
+    pub unsafe fn points<T>(
+        &self,
+        points: Range<usize>,
+        core: *const T,
+        buffers: &[HostBuffer],
+        registers: &mut Registers,
+    ) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            Machine::new(self, buffers, registers).points(points, core.cast(), size_of::<T>())
+        }
+    }
+
+    /// Computes and stores these rows.
+    ///
+    /// # Safety
+    ///
+    /// As for [`points`](Self::points).
+    pub unsafe fn rows(
+        &self,
+        rows: Range<usize>,
+        buffers: &[HostBuffer],
+        registers: &mut Registers,
+    ) {
+        let mut machine = Machine::new(self, buffers, registers);
+        vectorized(
+            #[inline(always)]
+            || {
+                for row in rows {
+                    let points = row * self.row_len..(row + 1) * self.row_len;
+                    for pass in &self.passes {
+                        // SAFETY: the caller's promise.
+                        unsafe { machine.reduce(pass, points.clone()) };
+                    }
+                    // An empty row counts as one point long in `sizes`, so it still has a place to store to.
+                    let first = row * self.row_len.max(1);
+                    let stored = if self.stores_once_per_row { first..first + 1 } else { points };
+                    // SAFETY: the caller's promise.
+                    unsafe { machine.finish(stored, std::ptr::null(), 0) };
+                }
+            },
+        );
+    }
+}
+
 /// An epilogue at work.
 ///
 /// Its unsafe methods need the buffers to be those that the epilogue was built for, which
 /// `Lowering::resize` has checked every walk to stay inside, and the points to lie in the space.
-pub(super) struct Machine<'a> {
+struct Machine<'a> {
     epilogue: &'a Epilogue,
     buffers: &'a [HostBuffer],
     storage: *mut i64,
@@ -37,7 +89,7 @@ pub(super) struct Machine<'a> {
 }
 
 impl<'a> Machine<'a> {
-    pub fn new(
+    fn new(
         epilogue: &'a Epilogue,
         buffers: &'a [HostBuffer],
         registers: &'a mut Registers,
@@ -67,7 +119,9 @@ impl<'a> Machine<'a> {
             let coordinate = if rest < *size {
                 std::mem::take(&mut rest)
             } else {
-                (rest % size, rest /= size).0
+                let coordinate = rest % size;
+                rest /= size;
+                coordinate
             };
             if axis + 1 == sizes.len() {
                 self.len = points.len().min(size - coordinate).min(*segment);
@@ -102,22 +156,20 @@ impl<'a> Machine<'a> {
         }
     }
 
-    /// The first element of a walk in this segment, and the distance to the next.
+    /// The first element of a walk in this segment.
     #[inline(always)]
-    fn walk<T>(&self, buffer: usize, walk: usize) -> (*mut T, isize) {
-        (
-            self.buffers[buffer].ptr.cast::<T>().wrapping_offset(self.positions[walk]),
-            self.stride(walk),
-        )
+    fn first<T>(&self, buffer: usize, walk: usize) -> *mut T {
+        self.buffers[buffer].ptr.cast::<T>().wrapping_offset(self.positions[walk])
     }
 
+    /// The distance between a walk's elements in a segment.
     #[inline(always)]
     fn stride(&self, walk: usize) -> isize {
         self.epilogue.walks[walk].strides[self.epilogue.sizes.len() - 1]
     }
 
     #[inline(always)]
-    pub unsafe fn reduce(&mut self, pass: &Pass, mut points: Range<usize>) {
+    unsafe fn reduce(&mut self, pass: &Pass, mut points: Range<usize>) {
         let dtype = self.epilogue.steps[pass.into.0].dtype;
         let reduction = pass.reduction;
         let identity = reduction.identity(dtype);
@@ -149,7 +201,7 @@ impl<'a> Machine<'a> {
     }
 
     /// As [`finish`](Self::finish), compiled once for each width of vector.
-    pub unsafe fn points(&mut self, points: Range<usize>, core: *const u8, size: usize) {
+    unsafe fn points(&mut self, points: Range<usize>, core: *const u8, size: usize) {
         vectorized(
             #[inline(always)]
             // SAFETY: the caller's promise.
@@ -159,7 +211,7 @@ impl<'a> Machine<'a> {
 
     /// Computes and stores `points`, whose results from the core are at `core` and take `size` bytes each.
     #[inline(always)]
-    pub unsafe fn finish(&mut self, mut points: Range<usize>, mut core: *const u8, size: usize) {
+    unsafe fn finish(&mut self, mut points: Range<usize>, mut core: *const u8, size: usize) {
         let result = self.epilogue.result;
         let target = self.epilogue.target;
         while !points.is_empty() {
@@ -169,16 +221,16 @@ impl<'a> Machine<'a> {
                 for id in &self.epilogue.last_pass {
                     self.compute(*id, core);
                 }
-                let is_run = self.stride(0) == 1 && self.width(result) == self.len;
+                let is_run = self.stride(STORE) == 1 && self.width(result) == self.len;
                 match self.epilogue.steps[result.0].dtype {
                     DType::F32 if is_run => {
                         self.lanes[result.0]
                             .cast::<f32>()
-                            .copy_to(self.walk(target, 0).0, self.len);
+                            .copy_to(self.first(target, STORE), self.len);
                     }
                     DType::F32 => self.scatter(|value: f32| value),
                     DType::F16 if is_run => {
-                        slice::from_raw_parts_mut(self.walk::<f16>(target, 0).0, self.len)
+                        slice::from_raw_parts_mut(self.first::<f16>(target, STORE), self.len)
                             .convert_from_f32_slice(self.read(result))
                     }
                     DType::F16 => self.scatter(f16::from_f32),
@@ -198,7 +250,8 @@ impl<'a> Machine<'a> {
     #[inline(always)]
     unsafe fn scatter<T: Copy, U>(&self, narrow: impl Fn(T) -> U) {
         let result = self.epilogue.result;
-        let (first, stride) = self.walk::<U>(self.epilogue.target, 0);
+        let first = self.first::<U>(self.epilogue.target, STORE);
+        let stride = self.stride(STORE);
         let values = self.lanes[result.0].cast::<T>();
         let last = self.width(result) - 1;
         for lane in 0..self.len {
@@ -269,7 +322,7 @@ impl<'a> Machine<'a> {
                 _ if *dtype != DType::F32 => self.compute_any(id, core),
                 Term::Leaf(Input::Core) => self.lanes[id.0] = core,
                 Term::Leaf(Input::Load { buffer, walk }) if matches!(self.stride(walk), 0 | 1) => {
-                    self.lanes[id.0] = self.walk::<f32>(buffer, walk).0.cast()
+                    self.lanes[id.0] = self.first::<f32>(buffer, walk).cast()
                 }
                 Term::Literal(value) => self.write(id).fill(value.as_f64() as f32),
                 Term::Unary(op, a) => lanes::float_unary(op, self.write(id), self.read(a)),
@@ -309,8 +362,8 @@ impl<'a> Machine<'a> {
                 &Term::Leaf(Input::Load { buffer, walk }) => self.load(id, buffer, walk, |_| 0),
                 &Term::Leaf(Input::Gather { buffer, walk, index, extent, stride, status }) => {
                     let indices = self.read::<i64>(index);
-                    let word =
-                        AtomicU32::from_ptr(self.buffers[status.0].ptr.cast::<u32>().add(status.1));
+                    let words = self.buffers[status.buffer].ptr.cast::<u32>();
+                    let word = AtomicU32::from_ptr(words.add(status.word));
                     let moved = |index: i64| {
                         if (-extent..extent).contains(&index) {
                             return (index + if index < 0 { extent } else { 0 }) as isize * stride;

@@ -31,7 +31,8 @@ pub(super) trait Number: bytemuck::Pod + Default + Send + Sync {
     /// The three matrices are valid for those sizes, and nothing else touches `out`.
     unsafe fn multiply(
         sizes: [usize; 3],
-        out: (*mut Self, isize),
+        out: *mut Self,
+        pitch: isize,
         a: Matrix<Self>,
         b: Matrix<Self>,
     );
@@ -40,7 +41,7 @@ pub(super) trait Number: bytemuck::Pod + Default + Send + Sync {
 macro_rules! floats {
     ($($type:ty),*) => {$(
         impl Number for $type {
-            unsafe fn multiply([m, n, k]: [usize; 3], (out, pitch): (*mut Self, isize), a: Matrix<Self>, b: Matrix<Self>) {
+            unsafe fn multiply([m, n, k]: [usize; 3], out: *mut Self, pitch: isize, a: Matrix<Self>, b: Matrix<Self>) {
                 // SAFETY: the caller's promise.
                 unsafe {
                     gemm::gemm(
@@ -58,24 +59,25 @@ macro_rules! floats {
 floats!(f32, f64);
 
 /// The rows and columns whose sums stay in registers.
-const TILE: [usize; 2] = [4, 32];
+const ROWS: usize = 4;
+const COLUMNS: usize = 32;
 
 macro_rules! integers {
     ($($type:ty),*) => {$(
         impl Number for $type {
-            unsafe fn multiply([m, n, k]: [usize; 3], (out, pitch): (*mut Self, isize), a: Matrix<Self>, b: Matrix<Self>) {
+            unsafe fn multiply([m, n, k]: [usize; 3], out: *mut Self, pitch: isize, a: Matrix<Self>, b: Matrix<Self>) {
                 let at = |x: Matrix<Self>, row: usize, column: usize| {
                     x.first.wrapping_offset(row as isize * x.down + column as isize * x.across)
                 };
                 vectorized(#[inline(always)] || {
-                    for left in (0..n).step_by(TILE[1]) {
-                        let width = TILE[1].min(n - left);
-                        for top in (0..m).step_by(TILE[0]) {
-                            let mut sums = [[0; TILE[1]]; TILE[0]];
+                    for left in (0..n).step_by(COLUMNS) {
+                        let width = COLUMNS.min(n - left);
+                        for top in (0..m).step_by(ROWS) {
+                            let mut sums = [[0; COLUMNS]; ROWS];
                             // SAFETY: the caller's promise; places past an edge repeat the last one.
                             unsafe {
                                 for step in 0..k {
-                                    let line: [Self; TILE[1]] = match (b.across, width == TILE[1]) {
+                                    let line: [Self; COLUMNS] = match (b.across, width == COLUMNS) {
                                         (1, true) => *at(b, step, left).cast(),
                                         _ => std::array::from_fn(|lane| *at(b, step, left + lane.min(width - 1))),
                                     };

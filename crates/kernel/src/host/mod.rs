@@ -18,6 +18,7 @@ use streamloom_device_api::{Code, HostBuffer, HostKernel, Kernel};
 use streamloom_graph::{Bindings, DType, Dim};
 
 use crate::problem::{Factor, Kind, Problem};
+use crate::uses::TypedBuffer;
 use crate::{Layout, Result};
 use epilogue::Epilogue;
 use machine::Registers;
@@ -30,7 +31,7 @@ const BLOCKS_PER_THREAD: usize = 4;
 /// The kernel for `problem` at one shape, and its number of blocks.
 pub(crate) fn build(
     problem: &Problem,
-    buffers: &[(usize, DType)],
+    buffers: &[TypedBuffer],
     bindings: &Bindings,
     threads: usize,
 ) -> Result<(Arc<dyn HostKernel>, usize)> {
@@ -95,7 +96,7 @@ impl HostKernel for Sweep {
 /// Turns a problem's symbolic parts into numbers.
 #[derive(Clone, Copy)]
 struct Shape<'a> {
-    buffers: &'a [(usize, DType)],
+    buffers: &'a [TypedBuffer],
     bindings: &'a Bindings,
 }
 
@@ -150,12 +151,12 @@ impl Shape<'_> {
     }
 
     fn buffer(self, operand: usize) -> usize {
-        let position = self.buffers.iter().position(|buffer| buffer.0 == operand);
+        let position = self.buffers.iter().position(|buffer| buffer.operand == operand);
         position.expect("every operand of a problem is among its uses")
     }
 
     fn dtype(self, operand: usize) -> DType {
-        self.buffers[self.buffer(operand)].1
+        self.buffers[self.buffer(operand)].dtype
     }
 
     fn source(self, factor: &Factor) -> Result<Source> {

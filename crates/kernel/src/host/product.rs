@@ -10,7 +10,7 @@ use streamloom_graph::DType;
 use super::elements::Cursor;
 use super::epilogue::Epilogue;
 use super::matrix::{Matrix, Number};
-use super::{Room, SCRATCH, Scratch, Shape, Source, distance, vectorized};
+use super::{Room, SCRATCH, Scratch, Shape, Source, Strided, distance, vectorized};
 use crate::Result;
 use crate::problem::{Problem, Product};
 
@@ -27,7 +27,7 @@ struct Side {
     source: Source,
     axes: Range<usize>,
     /// Its strides along the axes and along the depth, if it can be read in place.
-    in_place: Option<(isize, isize)>,
+    in_place: Option<[isize; 2]>,
 }
 
 /// Part of one step of an unfolded factor: `len` places from `to`, read from `from` or else zero.
@@ -49,9 +49,14 @@ struct Kernel {
     /// `m`, `n` and `k`.
     extents: [usize; 3],
     tile: [usize; 2],
-    /// If nothing follows the product and its rows are stored whole: the store's offset, its strides
-    /// along the batch, and the distance between rows.
-    direct: Option<(isize, Vec<isize>, isize)>,
+    direct: Option<DirectStore>,
+}
+
+/// Where the product goes if nothing follows it, and its rows are stored whole.
+struct DirectStore {
+    layout: Strided,
+    /// The distance between rows.
+    pitch: isize,
 }
 
 pub(super) fn build(
@@ -69,8 +74,10 @@ pub(super) fn build(
     let side = |factor, axes: &Range<usize>| {
         let source = numbers.source(factor)?;
         let outer = even_stride(&shape[axes.clone()], &source.space.strides[axes.clone()]);
-        let in_place =
-            outer.zip(even_stride(&depth, &source.depth)).filter(|_| !factor.is_padded());
+        let in_place = outer
+            .zip(even_stride(&depth, &source.depth))
+            .filter(|_| !factor.is_padded())
+            .map(Into::into);
         Ok(Side { source, axes: axes.clone(), in_place })
     };
     let sides = [side(&product.a, &product.m)?, side(&product.b, &product.n)?];
@@ -80,7 +87,7 @@ pub(super) fn build(
         |axes: &Range<usize>| even_stride(&shape[axes.clone()], &store.strides[axes.clone()]);
     let direct = along(&product.m)
         .filter(|_| problem.stores_core() && along(&product.n) == Some(1))
-        .map(|down| (store.offset, store.strides.clone(), down));
+        .map(|pitch| DirectStore { layout: store.clone(), pitch });
 
     let copies = sides[1].in_place.is_none() || sides[1].source.dtype.is_half();
     let tile = choose_tile([batch, m, n, k], copies, threads);
@@ -156,14 +163,15 @@ impl Kernel {
         item: usize,
         places: Range<usize>,
         buffers: &[HostBuffer],
-        (packed, runs): (&mut Room, &mut Vec<Run>),
+        packed: &mut Room,
+        runs: &mut Vec<Run>,
     ) -> Matrix<T> {
         let source = &side.source;
         let batch = ..self.sides[0].axes.start;
         let start =
             source.space.offset + distance(item, &self.shape[batch], &source.space.strides[batch]);
         let base = Cursor::new(buffers[source.buffer], source.dtype).moved(start);
-        if let Some((outer, depth)) = side.in_place {
+        if let Some([outer, depth]) = side.in_place {
             let first = base.moved(places.start as isize * outer);
             // SAFETY: the factor was checked to lie in its buffer.
             return unsafe {
@@ -269,10 +277,11 @@ impl Kernel {
         let left = block % across * width;
         let rows = top..m.min(top + height);
         let columns = left..n.min(left + width);
-        let out = match &self.direct {
-            Some((offset, strides, pitch)) => {
+        let (out, pitch) = match &self.direct {
+            Some(DirectStore { layout, pitch }) => {
                 let batch = ..self.sides[0].axes.start;
-                let start = offset + distance(item, &self.shape[batch], &strides[batch]);
+                let start =
+                    layout.offset + distance(item, &self.shape[batch], &layout.strides[batch]);
                 let corner = start + top as isize * pitch + left as isize;
                 (buffers[0].ptr.cast::<T>().wrapping_offset(corner), *pitch)
             }
@@ -281,9 +290,9 @@ impl Kernel {
         // SAFETY: the caller supplies the buffers that the factors and the store were checked
         // against; `out` is this block's own tile of the result, or this thread's scratch.
         unsafe {
-            let a = self.matrix(&self.sides[0], item, rows.clone(), buffers, (for_a, runs));
-            let b = self.matrix(&self.sides[1], item, columns.clone(), buffers, (for_b, runs));
-            T::multiply([rows.len(), columns.len(), k], out, a, b.transposed());
+            let a = self.matrix(&self.sides[0], item, rows.clone(), buffers, for_a, runs);
+            let b = self.matrix(&self.sides[1], item, columns.clone(), buffers, for_b, runs);
+            T::multiply([rows.len(), columns.len(), k], out, pitch, a, b.transposed());
         }
         if self.direct.is_some() {
             return;
@@ -294,7 +303,7 @@ impl Kernel {
             let first = (item * m + row) * n + left;
             // SAFETY: the caller's promise; the tile holds these points, and no other block has them.
             unsafe {
-                let core = out.0.add((row - top) * columns.len());
+                let core = out.add((row - top) * columns.len());
                 self.epilogue.points(first..first + step * columns.len(), core, buffers, registers)
             };
         }

@@ -27,14 +27,24 @@ struct Kernel {
     /// The input planes that add up to one plane of the result.
     channels: usize,
     bordered_len: usize,
-    /// Each line of the input that a window reaches: where it is, and where it goes.
-    lines: Vec<(isize, usize)>,
+    lines: Vec<Line>,
     line_len: usize,
     /// Where the first window of each line of the result starts, in the bordered plane.
     starts: Vec<usize>,
     width: usize,
-    /// Each tap's distance in the bordered plane, and in the weights.
-    taps: Vec<(usize, isize)>,
+    taps: Vec<Tap>,
+}
+
+/// A line of the input that some window reaches.
+struct Line {
+    in_input: isize,
+    in_bordered: usize,
+}
+
+/// A tap's distance from the first of its window.
+struct Tap {
+    in_bordered: usize,
+    in_weights: isize,
 }
 
 pub(super) fn build(
@@ -85,17 +95,16 @@ pub(super) fn build(
     let by_dilation = scaled(|it| it.dilation);
     let corner: isize = scaled(|it| it.pad).iter().sum();
     let skipped: isize = slides.iter().map(|it| it.pad as isize * it.pitch).sum();
-    let lines = (0..volume(&kept[..last]) * kept[last].min(1)).map(|line| {
-        (
-            skipped + distance(line, &kept[..last], &of_input[..last]),
-            (corner + distance(line, &kept[..last], &pitches[..last])) as usize,
-        )
+    let lines = (0..volume(&kept[..last]) * kept[last].min(1)).map(|line| Line {
+        in_input: skipped + distance(line, &kept[..last], &of_input[..last]),
+        in_bordered: (corner + distance(line, &kept[..last], &pitches[..last])) as usize,
     });
     let starts = (0..volume(&counts[..last]))
         .map(|line| distance(line, &counts[..last], &by_stride[..last]) as usize);
     let of_weights = weights.as_ref().map_or(&[][..], |weights| &weights.depth[1..]);
-    let taps = (0..volume(&window)).map(|tap| {
-        (distance(tap, &window, &by_dilation) as usize, distance(tap, &window, of_weights))
+    let taps = (0..volume(&window)).map(|tap| Tap {
+        in_bordered: distance(tap, &window, &by_dilation) as usize,
+        in_weights: distance(tap, &window, of_weights),
     });
     let lines = lines.collect();
     let starts = starts.collect();
@@ -144,8 +153,8 @@ impl Kernel {
                 {
                     for (index, out) in line.as_chunks_mut::<LANES>().0.iter_mut().enumerate() {
                         let mut totals = *out;
-                        for ((tap, _), weight) in self.taps.iter().zip(weights) {
-                            let x = &bordered[start + tap + index * LANES * $stride..]
+                        for (tap, weight) in self.taps.iter().zip(weights) {
+                            let x = &bordered[start + tap.in_bordered + index * LANES * $stride..]
                                 [..LANES * $stride];
                             for (lane, total) in totals.iter_mut().enumerate() {
                                 *total = join(*total, x[lane * $stride], *weight);
@@ -194,16 +203,16 @@ impl HostKernel for Kernel {
                             for channel in 0..self.channels {
                                 let x = origin(&self.x, plane, channel);
                                 let step = self.x.slides[self.x.slides.len() - 1].pitch;
-                                for (from, to) in &self.lines {
-                                    let line = &mut bordered[*to..][..self.line_len];
+                                for Line { in_input, in_bordered } in &self.lines {
+                                    let line = &mut bordered[*in_bordered..][..self.line_len];
                                     // SAFETY: the lines leave out the padding, so they lie in the input.
-                                    unsafe { x.moved(*from).read(line, step) };
+                                    unsafe { x.moved(*in_input).read(line, step) };
                                 }
                                 if let Some(source) = &self.weights {
                                     let base = origin(source, plane, channel);
-                                    for (weight, (_, at)) in weights.chunks_mut(1).zip(&self.taps) {
+                                    for (weight, tap) in weights.chunks_mut(1).zip(&self.taps) {
                                         // SAFETY: the weights were checked to lie in their buffer.
-                                        unsafe { base.moved(*at).read(weight, 1) };
+                                        unsafe { base.moved(tap.in_weights).read(weight, 1) };
                                     }
                                 }
                                 match self.reduction.operator() {

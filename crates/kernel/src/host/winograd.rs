@@ -1,37 +1,78 @@
 //! Winograd convolution on the CPU. A block transforms some rows of tiles, multiplies them by some of
 //! the filters and transforms back, all within the cache.
 
+mod transforms;
+
 use std::ops::Range;
 use std::sync::Arc;
 
 use streamloom_device_api::{HostBuffer, HostKernel};
 
+use self::transforms::{Grid, LANES, transform_input, transform_output};
 use super::elements::read_run;
 use super::epilogue::Epilogue;
 use super::matrix::{Matrix, Number};
 use super::{SCRATCH, Scratch, Shape, Strided, vectorized};
-use crate::Result;
 use crate::problem::Winograd;
+use crate::{Result, View};
 
-/// The tiles that are transformed at once. Loops run to a multiple of it, into slack that every
-/// buffer has, and whatever they leave there is overwritten or never read.
-const LANES: usize = 16;
 /// The tiles that a block aims for: the width of the widest microkernel.
 const TILES: usize = 64;
 /// The filters whose products are transformed back at once.
 const FILTERS: usize = 48;
 
-type Lanes = [f32; LANES];
-
 struct Kernel {
     epilogue: Epilogue,
-    x: (usize, Strided),
-    weights: (usize, Strided),
+    x: Floats,
+    weights: Floats,
     input: Vec<usize>,
     output: Vec<usize>,
     pads: Vec<usize>,
-    /// The rows of tiles and the filters in a block.
-    share: [usize; 2],
+    /// The most rows of tiles, and the most filters, that a block has.
+    rows_per_block: usize,
+    filters_per_block: usize,
+}
+
+/// A view of float32, in numbers.
+struct Floats {
+    buffer: usize,
+    layout: Strided,
+}
+
+impl Floats {
+    fn new(view: &View, numbers: Shape) -> Result<Self> {
+        Ok(Self { buffer: numbers.buffer(view.operand), layout: numbers.strided(&view.layout)? })
+    }
+
+    /// The address of the element at these coordinates.
+    #[inline(always)]
+    fn at<const N: usize>(&self, buffers: &[HostBuffer], coordinates: [usize; N]) -> *const f32 {
+        let moves = coordinates.iter().zip(&self.layout.strides);
+        let distance: isize = moves.map(|(at, stride)| *at as isize * stride).sum();
+        buffers[self.buffer].ptr.cast::<f32>().wrapping_offset(self.layout.offset + distance)
+    }
+}
+
+/// One block's part of the result: some rows of tiles of one image, for some filters.
+struct Band {
+    image: usize,
+    /// Its first line of the result, and how many it has. The last row of tiles may have only one.
+    top: usize,
+    height: usize,
+    filters: Range<usize>,
+    grid: Grid,
+}
+
+impl Band {
+    /// The lines of input that its tiles cover, padding included. Tiles are 4 wide and start 2 apart.
+    fn input_lines(&self) -> usize {
+        2 * self.grid.rows + 2
+    }
+
+    /// The length of each of those.
+    fn input_width(&self) -> usize {
+        2 * self.grid.across + 2
+    }
 }
 
 pub(super) fn build(
@@ -49,107 +90,136 @@ pub(super) fn build(
     let bands = output[0] * down.div_ceil(rows);
     // Each further part of the filters transforms the input again.
     let parts = threads.div_ceil(bands).min(filters.div_ceil(LANES));
-    let share = [rows, filters.div_ceil(parts)];
-    let x = (numbers.buffer(it.x.operand), numbers.strided(&it.x.layout)?);
-    let weights = (numbers.buffer(it.weights.operand), numbers.strided(&it.weights.layout)?);
-    let kernel =
-        Kernel { epilogue, x, weights, input, output, pads: numbers.sizes(&it.pads)?, share };
-    Ok((Arc::new(kernel), bands * filters.div_ceil(share[1])))
-}
-
-#[inline(always)]
-fn lanes(values: &[f32], start: usize) -> Lanes {
-    *values[start..].first_chunk().expect("every buffer has slack")
-}
-
-#[inline(always)]
-fn add(a: Lanes, b: Lanes) -> Lanes {
-    std::array::from_fn(|lane| a[lane] + b[lane])
-}
-
-#[inline(always)]
-fn sub(a: Lanes, b: Lanes) -> Lanes {
-    std::array::from_fn(|lane| a[lane] - b[lane])
-}
-
-#[inline(always)]
-fn spread(d: [Lanes; 4]) -> [Lanes; 4] {
-    [sub(d[0], d[2]), add(d[1], d[2]), sub(d[2], d[1]), sub(d[1], d[3])]
-}
-
-#[inline(always)]
-fn collect(m: [Lanes; 4]) -> [Lanes; 2] {
-    [add(add(m[0], m[1]), m[2]), sub(sub(m[1], m[2]), m[3])]
-}
-
-/// Where a block's tiles lie in its scratch: `[16, channels or filters, pitch]`, with planes `plane` apart.
-#[derive(Clone, Copy)]
-struct Grid {
-    rows: usize,
-    across: usize,
-    pitch: usize,
-}
-
-impl Grid {
-    /// The extra line keeps the 16 planes out of each other's cache sets.
-    fn plane(self, lines: usize) -> usize {
-        lines * self.pitch + LANES
-    }
+    let filters_per_block = filters.div_ceil(parts);
+    let kernel = Kernel {
+        epilogue,
+        x: Floats::new(&it.x, numbers)?,
+        weights: Floats::new(&it.weights, numbers)?,
+        input,
+        output,
+        pads: numbers.sizes(&it.pads)?,
+        rows_per_block: rows,
+        filters_per_block,
+    };
+    Ok((Arc::new(kernel), bands * filters.div_ceil(filters_per_block)))
 }
 
 impl Kernel {
-    /// Transforms one channel. `bordered` holds its lines of input, `width` apart.
-    #[inline(always)]
-    fn transform_input(grid: Grid, bordered: &[f32], width: usize, out: &mut [f32], plane: usize) {
-        for row in 0..grid.rows {
-            for left in (0..grid.across).step_by(LANES) {
-                let mut lines = [[[0.0; LANES]; 4]; 4];
-                for (line, spread_line) in lines.iter_mut().enumerate() {
-                    let from = &bordered[(2 * row + line) * width + 2 * left..][..2 * LANES + 4];
-                    let mut taps = [[0.0; LANES]; 4];
-                    for (tap, values) in taps.iter_mut().enumerate() {
-                        *values = std::array::from_fn(|lane| from[2 * lane + tap]);
-                    }
-                    *spread_line = spread(taps);
-                }
-                let [first, second, third, fourth] = &lines;
-                for column in 0..4 {
-                    let spread =
-                        spread([first[column], second[column], third[column], fourth[column]]);
-                    for (line, values) in spread.iter().enumerate() {
-                        let at = (4 * line + column) * plane + row * grid.across + left;
-                        out[at..at + LANES].copy_from_slice(values);
-                    }
-                }
-            }
+    /// Blocks go through the parts of the filters, then down an image, then through the images.
+    fn band(&self, block: usize) -> Band {
+        let &[_, filters, height, width] = &self.output[..] else {
+            unreachable!("it has two spatial axes")
+        };
+        let parts = filters.div_ceil(self.filters_per_block);
+        let down = height.div_ceil(2);
+        let across = width.div_ceil(2);
+        let bands = down.div_ceil(self.rows_per_block);
+        let band = block / parts;
+        let first_row = band % bands * self.rows_per_block;
+        let first_filter = block % parts * self.filters_per_block;
+        let rows = self.rows_per_block.min(down - first_row);
+        Band {
+            image: band / bands,
+            top: 2 * first_row,
+            height: (2 * rows).min(height - 2 * first_row),
+            filters: first_filter..filters.min(first_filter + self.filters_per_block),
+            grid: Grid { rows, across, pitch: (rows * across).next_multiple_of(LANES) },
         }
     }
 
-    /// Transforms one filter's products into lines of the result, `width` apart.
-    #[inline(always)]
-    fn transform_output(grid: Grid, products: &[f32], plane: usize, out: &mut [f32], width: usize) {
-        for row in 0..grid.rows {
-            for line in 0..2 {
-                for left in (0..grid.across).step_by(LANES) {
-                    let mut columns = [[0.0; LANES]; 4];
-                    for (column, values) in columns.iter_mut().enumerate() {
-                        let at =
-                            |step: usize| (4 * step + column) * plane + row * grid.across + left;
-                        let m = [
-                            lanes(products, at(0)),
-                            lanes(products, at(1)),
-                            lanes(products, at(2)),
-                            lanes(products, at(3)),
-                        ];
-                        *values = collect(m)[line];
+    /// Transforms every channel of the band's input into `tiles`, each by way of `lines`.
+    ///
+    /// # Safety
+    ///
+    /// As for [`HostKernel::run`].
+    unsafe fn transform_channels(
+        &self,
+        band: &Band,
+        buffers: &[HostBuffer],
+        lines: &mut [f32],
+        tiles: &mut [f32],
+    ) {
+        let grid = band.grid;
+        let channels = self.input[1];
+        let width = band.input_width();
+        let rows = self.inside(0, band.top, band.input_lines());
+        let columns = self.inside(1, 0, width);
+        let step = self.x.layout.strides[3];
+        // Every channel overwrites the same places, so the padding stays zero.
+        lines.fill(0.0);
+        vectorized(
+            #[inline(always)]
+            || {
+                for channel in 0..channels {
+                    for row in rows.clone() {
+                        let line = band.top + row - self.pads[0];
+                        let from = self.x.at(buffers, [band.image, channel, line, 0]);
+                        let to = &mut lines[row * width..][columns.clone()];
+                        // SAFETY: the rows and columns leave out the padding, so they lie in the input.
+                        unsafe { read_run(to, from, step) };
                     }
-                    let [even, odd] = collect(columns);
-                    let to = &mut out[(2 * row + line) * width + 2 * left..][..2 * LANES];
-                    for (lane, pair) in to.as_chunks_mut().0.iter_mut().enumerate() {
-                        *pair = [even[lane], odd[lane]];
-                    }
+                    let out = &mut tiles[channel * grid.pitch..];
+                    transform_input(grid, lines, width, out, grid.plane(channels));
                 }
-            }
+            },
+        );
+    }
+
+    /// Multiplies each of the 16 planes of `tiles` by its weights, for at most [`FILTERS`] filters.
+    ///
+    /// # Safety
+    ///
+    /// As for [`HostKernel::run`]; the filters exist, and both slices hold 16 planes of `grid`.
+    unsafe fn multiply(
+        &self,
+        grid: Grid,
+        filters: Range<usize>,
+        buffers: &[HostBuffer],
+        tiles: &[f32],
+        products: &mut [f32],
+    ) {
+        let channels = self.input[1];
+        let strides = &self.weights.layout.strides;
+        let sizes = [filters.len(), grid.rows * grid.across, channels];
+        for plane in 0..16 {
+            let first = self.weights.at(buffers, [plane, filters.start]);
+            let a = Matrix { first, down: strides[1], across: strides[2] };
+            let b = Matrix::rows(tiles[plane * grid.plane(channels)..].as_ptr(), grid.pitch);
+            let out = products[plane * grid.plane(FILTERS)..].as_mut_ptr();
+            // SAFETY: the weights were checked against their buffer, and the rest is this thread's scratch.
+            unsafe { f32::multiply(sizes, out, grid.pitch as isize, a, b) };
+        }
+    }
+
+    /// Transforms one filter's `products` back, and leaves the band's results at the start of `lines`.
+    ///
+    /// # Safety
+    ///
+    /// As for [`HostKernel::run`], and the filter exists.
+    unsafe fn transform_back(
+        &self,
+        band: &Band,
+        filter: usize,
+        buffers: &[HostBuffer],
+        products: &[f32],
+        lines: &mut [f32],
+    ) {
+        let width = self.output[3];
+        let len = band.height * width;
+        let all_finite = vectorized(
+            #[inline(always)]
+            || {
+                transform_output(band.grid, products, band.grid.plane(FILTERS), lines, width);
+                lines[..len].iter().fold(true, |all, it| all & it.is_finite())
+            },
+        );
+        if all_finite {
+            return;
+        }
+        for (at, sum) in lines[..len].iter_mut().enumerate().filter(|(_, sum)| !sum.is_finite()) {
+            let place = [band.image, filter, band.top + at / width, at % width];
+            // SAFETY: the caller's promise, and the place lies in the band.
+            *sum = unsafe { self.plain_sum(buffers, place) };
         }
     }
 
@@ -157,19 +227,14 @@ impl Kernel {
     ///
     /// # Safety
     ///
-    /// `x` and `weights` point to the first elements of those operands, and the result exists.
-    unsafe fn plain_sum(&self, x: *const f32, weights: *const f32, place: [usize; 4]) -> f32 {
+    /// As for [`HostKernel::run`], and the result exists.
+    unsafe fn plain_sum(&self, buffers: &[HostBuffer], place: [usize; 4]) -> f32 {
         let [image, filter, top, left] = place;
-        let offset = |coordinates: &[usize], layout: &Strided| -> isize {
-            coordinates.iter().zip(&layout.strides).map(|(at, step)| *at as isize * step).sum()
-        };
         let untransformed = |u: [f32; 4]| [u[0], u[1] - u[2], u[3]];
         let mut sum = 0.0;
         for channel in 0..self.input[1] {
             // SAFETY: the weights have 16 planes of every filter and channel.
-            let weight = |plane| unsafe {
-                *weights.offset(offset(&[plane, filter, channel], &self.weights.1))
-            };
+            let weight = |plane| unsafe { *self.weights.at(buffers, [plane, filter, channel]) };
             let columns =
                 [0, 1, 2, 3].map(|at| untransformed([at, at + 4, at + 8, at + 12].map(weight)));
             for down in self.inside(0, top, 3) {
@@ -178,7 +243,7 @@ impl Kernel {
                     let at =
                         [image, channel, top + down - self.pads[0], left + across - self.pads[1]];
                     // SAFETY: `inside` leaves out the padding.
-                    sum += taps[across] * unsafe { *x.offset(offset(&at, &self.x.1)) };
+                    sum += taps[across] * unsafe { *self.x.at(buffers, at) };
                 }
             }
             // Nothing changes a NaN, and an image that is full of them must not take long.
@@ -198,118 +263,32 @@ impl Kernel {
 
 impl HostKernel for Kernel {
     unsafe fn run(&self, block: [u32; 3], buffers: &[HostBuffer], _: &[u32]) {
-        let (&[_, filters, height, width], channels) = (&self.output[..], self.input[1]) else {
+        let band = self.band(block[0] as usize);
+        let grid = band.grid;
+        let &[_, filters, height, width] = &self.output[..] else {
             unreachable!("it has two spatial axes")
         };
-        let block = block[0] as usize;
-        let parts = filters.div_ceil(self.share[1]);
-        let down = height.div_ceil(2);
-        let band = block / parts;
-        let bands = down.div_ceil(self.share[0]);
-        let image = band / bands;
-        let top = band % bands * self.share[0];
-        let first = block % parts * self.share[1];
-        let rows = self.share[0].min(down - top);
-        let across = width.div_ceil(2);
-        let grid = Grid { rows, across, pitch: (rows * across).next_multiple_of(LANES) };
-        let own = first..filters.min(first + self.share[1]);
-        let results = (2 * rows).min(height - 2 * top) * width;
-        let [x, weights] = [&self.x, &self.weights].map(|(buffer, Strided { offset, strides })| {
-            (buffers[*buffer].ptr.cast::<f32>().cast_const().wrapping_offset(*offset), &strides[..])
-        });
-        SCRATCH.with_borrow_mut(
-            |Scratch { registers, tile, packed: [tiles, products], .. }| {
-                let planes = [grid.plane(channels), grid.plane(FILTERS)];
-                let bordered_width = 2 * across + 2;
-                let tiles = tiles.take::<f32>(16 * planes[0]);
-                let products = products.take::<f32>(16 * planes[1]);
-                let lines = tile.take::<f32>((2 * rows + 2) * bordered_width + 4 * LANES);
-                lines.fill(0.0);
-                let kept_rows = self.inside(0, 2 * top, 2 * rows + 2);
-                let kept = self.inside(1, 0, bordered_width);
-                let corner = image as isize * x.1[0]
-                    + (2 * top as isize - self.pads[0] as isize) * x.1[2]
-                    + (kept.start as isize - self.pads[1] as isize) * x.1[3];
-                vectorized(
-                    #[inline(always)]
-                    || {
-                        for channel in 0..channels {
-                            for row in kept_rows.clone() {
-                                let from = x.0.wrapping_offset(
-                                    corner + channel as isize * x.1[1] + row as isize * x.1[2],
-                                );
-                                // SAFETY: what is kept leaves out the padding, so it lies in the input.
-                                unsafe {
-                                    read_run(
-                                        &mut lines[row * bordered_width..][kept.clone()],
-                                        from,
-                                        x.1[3],
-                                    )
-                                };
-                            }
-                            Self::transform_input(
-                                grid,
-                                lines,
-                                bordered_width,
-                                &mut tiles[channel * grid.pitch..],
-                                planes[0],
-                            );
-                        }
-                    },
-                );
-                for first in own.clone().step_by(FILTERS) {
-                    let count = FILTERS.min(own.end - first);
-                    for index in 0..16 {
-                        let start = index as isize * weights.1[0] + first as isize * weights.1[1];
-                        let a = Matrix {
-                            first: weights.0.wrapping_offset(start),
-                            down: weights.1[1],
-                            across: weights.1[2],
-                        };
-                        let b = Matrix::rows(tiles[index * planes[0]..].as_ptr(), grid.pitch);
-                        let out = (products[index * planes[1]..].as_mut_ptr(), grid.pitch as isize);
-                        // SAFETY: the weights were checked against their buffer, and the rest is this thread's scratch.
-                        unsafe { f32::multiply([count, rows * across, channels], out, a, b) };
-                    }
-                    for filter in 0..count {
-                        let mut all_finite = true;
-                        vectorized(
-                            #[inline(always)]
-                            || {
-                                Self::transform_output(
-                                    grid,
-                                    &products[filter * grid.pitch..],
-                                    planes[1],
-                                    lines,
-                                    width,
-                                );
-                                all_finite = lines[..results]
-                                    .iter()
-                                    .fold(true, |all, it| all & it.is_finite());
-                            },
-                        );
-                        if !all_finite {
-                            let sums = lines[..results].iter_mut().enumerate();
-                            for (at, sum) in sums.filter(|(_, sum)| !sum.is_finite()) {
-                                let place =
-                                    [image, first + filter, 2 * top + at / width, at % width];
-                                // SAFETY: the views were checked against their buffers.
-                                *sum = unsafe { self.plain_sum(x.0, weights.0, place) };
-                            }
-                        }
-                        let start = ((image * filters + first + filter) * height + 2 * top) * width;
-                        // SAFETY: the caller's promise; `lines` holds these points, and no other block has them.
-                        unsafe {
-                            self.epilogue.points(
-                                start..start + results,
-                                lines.as_ptr(),
-                                buffers,
-                                registers,
-                            )
-                        };
-                    }
+        SCRATCH.with_borrow_mut(|scratch| {
+            let Scratch { registers, tile, packed: [tiles, products], .. } = scratch;
+            let tiles = tiles.take::<f32>(16 * grid.plane(self.input[1]));
+            let products = products.take::<f32>(16 * grid.plane(FILTERS));
+            let lines = tile.take::<f32>(band.input_lines() * band.input_width() + 4 * LANES);
+            // SAFETY: the caller's promise.
+            unsafe { self.transform_channels(&band, buffers, lines, tiles) };
+            for first in band.filters.clone().step_by(FILTERS) {
+                let batch = first..band.filters.end.min(first + FILTERS);
+                // SAFETY: the caller's promise; the filters are the band's, and the scratch is sized above.
+                unsafe { self.multiply(grid, batch.clone(), buffers, tiles, products) };
+                for filter in batch {
+                    let own = &products[(filter - first) * grid.pitch..];
+                    // SAFETY: the caller's promise, and the filter is the band's.
+                    unsafe { self.transform_back(&band, filter, buffers, own, lines) };
+                    let start = ((band.image * filters + filter) * height + band.top) * width;
+                    let points = start..start + band.height * width;
+                    // SAFETY: the caller's promise; `lines` holds these points, and no other block has them.
+                    unsafe { self.epilogue.points(points, lines.as_ptr(), buffers, registers) };
                 }
-            },
-        );
+            }
+        });
     }
 }

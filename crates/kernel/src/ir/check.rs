@@ -75,7 +75,7 @@ impl Checker<'_> {
             Stmt::Cuda(CudaStmt::StartCopy { offset, index, bytes, .. }) => {
                 all(Type::U32, [offset.varying, index.varying, bytes])
             }
-            Stmt::Cuda(CudaStmt::Stage { offset, words }) => {
+            Stmt::Cuda(CudaStmt::StoreWords { offset, words }) => {
                 all(Type::U32, words.into_iter().chain([offset.varying]))
             }
             Stmt::Break | Stmt::Barrier | Stmt::Cuda(_) => Vec::new(),

@@ -79,8 +79,9 @@ impl Builder {
         self.push(Stmt::Cuda(CudaStmt::AwaitCopies(unfinished)));
     }
 
-    pub fn stage(&self, offset: Offset<Val>, words: [Val; 4]) {
-        self.push(Stmt::Cuda(CudaStmt::Stage {
+    /// See [`CudaStmt::StoreWords`].
+    pub fn store_words(&self, offset: Offset<Val>, words: [Val; 4]) {
+        self.push(Stmt::Cuda(CudaStmt::StoreWords {
             offset: offset.into(),
             words: words.map(|it| it.id),
         }));

@@ -144,7 +144,7 @@ pub(crate) enum CudaStmt {
     /// Waits until at most this many of the thread's groups are unfinished.
     AwaitCopies(u32),
     /// Writes four words to the staging memory.
-    Stage { offset: Offset, words: [Id; 4] },
+    StoreWords { offset: Offset, words: [Id; 4] },
     /// Waits for the launches before this one, and then lets the next one start.
     AwaitEarlierLaunches,
 }

@@ -140,7 +140,7 @@ fn call(
     let layout = Layout::dense(&problem.shape);
     // Where it can, the product goes where the result will, and the epilogue runs in place.
     let store = &problem.store;
-    let is_read = problem.uses()[0].reads;
+    let is_read = problem.uses().iter().any(|it| it.operand == store.operand && it.reads);
     let fits = store.layout == layout && launches.dtypes[store.operand] == result_type && !is_read;
     let c = match fits {
         true => store.operand,
@@ -156,7 +156,7 @@ fn call(
     }));
     if !fits || !problem.only_rounds_core() {
         let sums = View { operand: c, layout };
-        launches.launch(problem.loading_core(&sums, result_type, Kind::Pointwise));
+        launches.push_kernel(problem.loading_core(&sums, result_type, Kind::Pointwise));
     }
 }
 

@@ -54,7 +54,7 @@ pub(super) fn add(launches: &mut Launches, problem: &Problem, first: usize) -> O
             formula.push(Term::Leaf(Leaf::Reduce(reduction, term)), dtype)
         };
         // The space is the parts, the rows, and then a stretch.
-        let mut launch = |start: &Dim, count: &Dim, len: Dim| {
+        let mut reduce_stretches = |start: &Dim, count: &Dim, len: Dim| {
             let space = [
                 &shape[first..axis],
                 std::slice::from_ref(count),
@@ -70,17 +70,17 @@ pub(super) fn add(launches: &mut Launches, problem: &Problem, first: usize) -> O
                 Some(at) if at < first => Some((at, Dim::ONE)),
                 Some(at) => Some((axis + at - first, Dim::ONE)),
             });
-            let (mut formula, term) = restate(problem, of, (&map, space.len()), &totals, None);
+            let (mut formula, term) = restate(problem, of, &map, space.len(), &totals, None);
             let result = reduce(&mut formula, term);
             let mut store = partials.clone();
             store.layout.offset = start * Dim::product(outer);
             store.layout.strides.resize(space.len(), Dim::ZERO);
             let kind = Kind::Rows { first: leading + first };
-            launches.launch(Problem { shape: space, kind, formula, result, store });
+            launches.push_kernel(Problem { shape: space, kind, formula, result, store });
         };
-        launch(&Dim::ZERO, &whole, chunk.into());
+        reduce_stretches(&Dim::ZERO, &whole, chunk.into());
         if has_rest {
-            launch(&whole, &Dim::ONE, &shape[axis] - &whole * chunk);
+            reduce_stretches(&whole, &Dim::ONE, &shape[axis] - &whole * chunk);
         }
 
         let space = [outer, &parts].concat();
@@ -95,9 +95,9 @@ pub(super) fn add(launches: &mut Launches, problem: &Problem, first: usize) -> O
         if index + 1 == all.len() && problem.stores_once_per_row() {
             let map = IndexMap::along(&space, shape.len(), |axis| (axis < first).then_some(axis));
             let (formula, result) =
-                restate(problem, problem.result, (&map, rank), &totals, Some(&join));
+                restate(problem, problem.result, &map, rank, &totals, Some(&join));
             let store = problem.store.through(&map, rank);
-            launches.launch(Problem { shape: space, kind, formula, result, store });
+            launches.push_kernel(Problem { shape: space, kind, formula, result, store });
             return Some(());
         }
         let total = launches.dense(dtype, outer);
@@ -108,12 +108,12 @@ pub(super) fn add(launches: &mut Launches, problem: &Problem, first: usize) -> O
             view
         };
         let result = join(&mut formula);
-        launches.launch(Problem { shape: space, kind, formula, result, store: spread(rank) });
+        launches.push_kernel(Problem { shape: space, kind, formula, result, store: spread(rank) });
         totals.push((id, spread(shape.len())));
     }
-    let same = (&IndexMap::identity(shape), shape.len());
-    let (formula, result) = restate(problem, problem.result, same, &totals, None);
-    launches.launch(Problem { kind: Kind::Pointwise, formula, result, ..problem.clone() });
+    let same = IndexMap::identity(shape);
+    let (formula, result) = restate(problem, problem.result, &same, shape.len(), &totals, None);
+    launches.push_kernel(Problem { kind: Kind::Pointwise, formula, result, ..problem.clone() });
     Some(())
 }
 
@@ -148,7 +148,8 @@ type Unfinished<'a> = &'a dyn Fn(&mut Formula<Leaf>) -> TermId;
 fn restate(
     problem: &Problem,
     target: TermId,
-    (map, rank): (&IndexMap, usize),
+    map: &IndexMap,
+    rank: usize,
     totals: &Totals,
     unfinished: Option<Unfinished>,
 ) -> (Formula<Leaf>, TermId) {
@@ -156,7 +157,7 @@ fn restate(
     let mut formula = Formula::default();
     let ids = formula.inline(&problem.formula, |formula, leaf, dtype: DType, ids| {
         let id = TermId(ids.len());
-        let term = match (totals.iter().find(|it| it.0 == id), leaf, unfinished) {
+        let term = match (totals.iter().find(|(finished, _)| *finished == id), leaf, unfinished) {
             _ if !needed.contains(&id) => Term::Literal(Reduction::Sum.identity(dtype)),
             (Some((_, total)), ..) => Term::Leaf(Leaf::Load(total.through(map, rank))),
             (None, Leaf::Reduce(..), Some(unfinished)) => return unfinished(formula),

@@ -47,7 +47,7 @@ impl<'a> Launches<'a> {
         launches
     }
 
-    /// Each way of splitting adds nothing, and gives `None`, if it does not suit.
+    /// Adds the launches of `problem`. A way of splitting it that does not suit adds none, and gives `None`.
     fn add(&mut self, problem: &Problem) {
         let split = match &problem.kind {
             Kind::Product(product) if !reductions(&problem.formula).is_empty() => {
@@ -64,11 +64,12 @@ impl<'a> Launches<'a> {
             _ => None,
         };
         if split.is_none() {
-            self.launch(problem.clone());
+            self.push_kernel(problem.clone());
         }
     }
 
-    fn launch(&mut self, problem: Problem) {
+    /// Adds `problem` as one kernel, which is not split further.
+    fn push_kernel(&mut self, problem: Problem) {
         self.all.push(AbstractLaunch::Kernel(problem));
     }
 

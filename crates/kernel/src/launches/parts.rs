@@ -34,7 +34,7 @@ pub(super) fn add(launches: &mut Launches, problem: &Problem, product: &Product)
     }
     let total = parts + u32::from(has_rest);
     let sums = launches.dense(dtype, &[&[total.into()], &problem.shape[..]].concat());
-    launches.launch(partial(launches, problem, product, &sums, parts));
+    launches.push_kernel(partial(launches, problem, product, &sums, parts));
     if has_rest {
         let mut rest = product.clone();
         rest.depth[0] = whole - &each * parts;
@@ -44,9 +44,9 @@ pub(super) fn add(launches: &mut Launches, problem: &Problem, product: &Product)
         }
         let mut store = sums.clone();
         store.layout.offset = &sums.layout.strides[0] * parts;
-        launches.launch(partial(launches, problem, &rest, &store, 1));
+        launches.push_kernel(partial(launches, problem, &rest, &store, 1));
     }
-    launches.launch(add_up(problem, sums, total));
+    launches.push_kernel(add_up(problem, sums, total));
     Some(())
 }
 
@@ -75,7 +75,7 @@ pub(super) fn join_in_launch(
     let joined = Joined { parts: partial(launches, problem, product, &sums, parts), counters };
     let same = IndexMap::identity(shape);
     let kind = Kind::Joined(joined.into());
-    launches.launch(problem.over_with_core(shape.clone(), &same, kind, |formula, dtype| {
+    launches.push_kernel(problem.over_with_core(shape.clone(), &same, kind, |formula, dtype| {
         let first = formula.push(Term::Leaf(Leaf::Load(part(0))), dtype);
         (1..parts).fold(first, |total, index| {
             let next = formula.push(Term::Leaf(Leaf::Load(part(index))), dtype);

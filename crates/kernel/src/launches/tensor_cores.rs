@@ -10,14 +10,15 @@ use crate::tiling::{Tile, Tiling};
 
 /// The least depth that a part keeps. A shorter one saves less time than joining takes.
 const PART_DEPTH: u32 = 512;
-const COUNTS: [u32; 6] = [16, 8, 6, 4, 3, 2];
+const MOST_PARTS: u32 = 16;
+const COUNTS: [u32; 6] = [MOST_PARTS, 8, 6, 4, 3, 2];
 /// Parts of whole sectors stay aligned for copies of 16 bytes.
 const PART_UNIT: u32 = 16;
 
 pub(super) fn add(launches: &mut Launches, problem: &Problem, product: &Product) -> Option<()> {
     let product = tiled(launches, problem, product)?;
-    match part_count(launches, problem, &product, PART_DEPTH, COUNTS[0]) {
-        1 => launches.launch(Problem { kind: Kind::Product(product), ..problem.clone() }),
+    match part_count(launches, problem, &product, PART_DEPTH, MOST_PARTS) {
+        1 => launches.push_kernel(Problem { kind: Kind::Product(product), ..problem.clone() }),
         count => parts::join_in_launch(launches, problem, &product, count),
     }
     Some(())

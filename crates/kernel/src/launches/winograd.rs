@@ -18,18 +18,18 @@ pub(super) fn add(launches: &mut Launches, problem: &Problem, winograd: &Winogra
         launches.plain(shape, kind, store)
     };
     let phase = |phase| Kind::Winograd(Winograd { phase, ..winograd.clone() }.into());
-    let first = plain(channels, phase(Phase::Input));
+    let transform = plain(channels, phase(Phase::Input));
     let factor = |view: &View, depth: usize| {
         let mut strides = view.layout.strides.clone();
         let along_depth = std::mem::replace(&mut strides[depth], Dim::ZERO);
         Factor::plain(view, strides, vec![along_depth])
     };
     let a = factor(&winograd.weights, 2);
-    let b = factor(&first.store, 1);
+    let b = factor(&transform.store, 1);
     let product = Product { m: 1..2, n: 2..3, depth: vec![channels.clone()], a, b, tiling: None };
-    let middle = plain(filters, Kind::Product(product));
+    let products = plain(filters, Kind::Product(product));
 
-    launches.launch(first);
-    launches.add(&middle);
-    launches.launch(Problem { kind: phase(Phase::Output(middle.store)), ..problem.clone() });
+    launches.push_kernel(transform);
+    launches.add(&products);
+    launches.push_kernel(Problem { kind: phase(Phase::Output(products.store)), ..problem.clone() });
 }

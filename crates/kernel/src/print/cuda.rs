@@ -272,7 +272,7 @@ impl Syntax for Cuda {
             CudaStmt::AwaitCopies(unfinished) => {
                 fenced(&format!("cp.async.wait_group {unfinished}"))
             }
-            CudaStmt::Stage { offset, words } => {
+            CudaStmt::StoreWords { offset, words } => {
                 let call = staging_call(printer, "stage_words", offset);
                 format!("{call}, uint4{{{}}});", list(printer, words))
             }

@@ -4,12 +4,13 @@ use std::ops::Range;
 
 use streamloom_graph::{BinaryOp, Dim, Literal, Term, TermId, UnaryOp};
 
+use super::context::Context;
 use super::power::power;
+use super::scalars;
 use super::slack::{self, MulAdd, as_mul_add, terms_with_slack};
-use super::{Context, scalars};
 use crate::fused::needed;
 use crate::ir::{Type, Val};
-use crate::layout::collapse;
+use crate::layout::{Run, collapse};
 use crate::problem::Factor;
 use crate::{Layout, Leaf, View};
 
@@ -81,10 +82,11 @@ pub(super) struct Given<'a, 'b> {
 impl<'b> Context<'b> {
     /// How far `position`, row-major within `sizes`, moves an operand with these strides.
     pub(super) fn distance(self, position: Val<'b>, sizes: &[Dim], strides: &[Dim]) -> Val<'b> {
-        let (sizes, strides): (Vec<Dim>, Vec<Dim>) = collapse(sizes, strides).into_iter().unzip();
-        let moving = strides.iter().enumerate().filter(|(_, stride)| **stride != 0);
-        moving.fold(self.b.index(0), |sum, (axis, stride)| {
-            sum + coordinate(position, &sizes, axis) * stride
+        let runs = collapse(sizes, strides);
+        let sizes: Vec<Dim> = runs.iter().map(|run| run.size.clone()).collect();
+        let moving = runs.iter().enumerate().filter(|(_, run)| run.stride != 0);
+        moving.fold(self.b.index(0), |sum, (axis, run)| {
+            sum + coordinate(position, &sizes, axis) * &run.stride
         })
     }
 
@@ -98,19 +100,20 @@ impl<'b> Context<'b> {
         })
     }
 
-    /// Whether four steps through the `along` axes are four adjacent, aligned elements, wherever the
-    /// `others` lead.
+    /// Whether four steps through axes of these sizes and strides are four adjacent, aligned elements,
+    /// wherever the `others` lead.
     pub(super) fn is_wide<'a>(
         self,
         view: &View,
-        along: (&[Dim], &[Dim]),
+        sizes: &[Dim],
+        strides: &[Dim],
         others: impl IntoIterator<Item = &'a Dim>,
     ) -> bool {
-        let mut runs = collapse(along.0, along.1);
+        let mut runs = collapse(sizes, strides);
         let aligned = |size: &Dim| self.sizes.multiple_of(size, 4);
         self.holds_floats(view)
-            && runs.pop().is_some_and(|(size, stride)| stride == 1 && aligned(&size))
-            && runs.iter().all(|(_, stride)| aligned(stride))
+            && runs.pop().is_some_and(|run| run.stride == 1 && aligned(&run.size))
+            && runs.iter().all(|run| aligned(&run.stride))
             && others.into_iter().all(aligned)
             && aligned(&view.layout.offset)
     }
@@ -126,8 +129,8 @@ impl<'b> Context<'b> {
         let strides = &view.layout.strides;
         let [before, after] = [0..axes.start, axes.end..shape.len()]
             .map(|axes| collapse(&shape[axes.clone()], &strides[axes]));
-        let others = before.iter().chain(&after).map(|run| &run.1).chain(depth_strides);
-        self.is_wide(view, (&shape[axes.clone()], &strides[axes.clone()]), others)
+        let others = before.iter().chain(&after).map(|run| &run.stride).chain(depth_strides);
+        self.is_wide(view, &shape[axes.clone()], &strides[axes.clone()], others)
     }
 
     fn is_wide_at(self, view: &View, point: &Point<'b>) -> bool {
@@ -142,9 +145,11 @@ impl<'b> Context<'b> {
         });
         let lanes = 0..point.width;
         match run {
-            Some((size, stride)) if point.width == 4 && self.sizes.multiple_of(&size, 4) => lanes
-                .map(|lane| self.address(layout, point) + self.b.size(&stride) * lane)
-                .collect(),
+            Some(Run { size, stride }) if point.width == 4 && self.sizes.multiple_of(&size, 4) => {
+                lanes
+                    .map(|lane| self.address(layout, point) + self.b.size(&stride) * lane)
+                    .collect()
+            }
             _ => lanes.map(|lane| self.address(layout, &point.lane(lane))).collect(),
         }
     }
@@ -221,11 +226,11 @@ impl<'b> Context<'b> {
                     .into_iter()
                     .map(|address| address.cast(ty))
                     .collect(),
-                Term::Leaf(Leaf::Gather { view, index, extent, stride, status }) => {
+                Term::Leaf(Leaf::Gather { view, index, extent, stride, status: (words, word) }) => {
                     let addresses = self.addresses(&view.layout, point);
                     let valid = point.test(None);
                     each(&|i| {
-                        let index = self.checked(values[index.0][i], extent, *status, valid);
+                        let index = self.checked(values[index.0][i], extent, *words, *word, valid);
                         self.b.load(
                             self.array(view.operand),
                             addresses[i] + index * stride,
@@ -239,12 +244,14 @@ impl<'b> Context<'b> {
         values.swap_remove(target.0)
     }
 
-    /// `index` counted from the start, or 0 with a report if it is out of range.
+    /// `index` counted from the start, or 0 if it is out of range, which raises a `word` of the status
+    /// operand `words`.
     fn checked(
         self,
         index: Val<'b>,
         extent: &Dim,
-        status: (usize, u32),
+        words: usize,
+        word: u32,
         valid: Option<Val<'b>>,
     ) -> Val<'b> {
         let b = self.b;
@@ -257,7 +264,7 @@ impl<'b> Context<'b> {
             let [low, high] =
                 [i32::MIN, i32::MAX].map(|limit| b.literal(Literal::Int(limit.into()), ty));
             let shown = index.min(high).binary(BinaryOp::Max, low).cast(Type::I32).cast(Type::U32);
-            b.atomic_max(self.array(status.0), b.index(status.1), shown);
+            b.atomic_max(self.array(words), b.index(word), shown);
         });
         bad.select(zero, wrapped).cast(Type::U32)
     }

@@ -3,7 +3,7 @@
 use streamloom_device_api::Dialect;
 use streamloom_graph::BinaryOp;
 
-use super::{Context, WARP};
+use super::context::{Context, WARP};
 use crate::ir::Val;
 
 /// The most values that pass through shared memory together, and the most threads that one reads from.

@@ -14,9 +14,10 @@ use std::ops::Range;
 
 use streamloom_graph::Dim;
 
+use super::context::{Context, Geometry};
 use super::hooks::Given;
-use super::tiles::{self, Edge, Region};
-use super::{Context, Geometry, rows};
+use super::tiles::{Edge, Region};
+use super::{rows, tiled_product};
 use crate::fused::reductions;
 use crate::problem::{Joined, Kind};
 
@@ -25,7 +26,7 @@ pub(super) fn build<'b>(cx: Context<'b>, joined: &'b Joined) -> Geometry {
         unreachable!("only products have parts")
     };
     let of_parts = Context { problem: &joined.parts, is_rounded: false, ..cx };
-    tiles::build(of_parts, product, &|region| finish(cx, joined, &without_part(cx, region)))
+    tiled_product::build(of_parts, product, &|region| finish(cx, joined, &without_part(cx, region)))
 }
 
 /// The same tile, in the space that has no axis for the parts.
@@ -33,6 +34,7 @@ fn without_part<'b>(cx: Context<'b>, region: &Region<'b>) -> Region<'b> {
     let shifted = |axes: &Range<usize>| axes.start - 1..axes.end - 1;
     let (batch, item) = &region.item;
     let batch = 0..batch.end - 1;
+    // The parts are the outermost axis of the batch, so the remainder is the place within one part.
     let item = *item % &Dim::product(&cx.problem.shape[batch.clone()]);
     let edges = region.edges.each_ref().map(|it| Edge { axes: shifted(&it.axes), ..it.clone() });
     Region { threads: region.threads, item: (batch, item), edges }
@@ -44,8 +46,9 @@ fn finish<'b>(cx: Context<'b>, joined: &Joined, region: &Region<'b>) {
     let [down, across] = [rows, columns].map(|edge| edge.extent.ceil_div(edge.len));
     let counters = cx.array(joined.counters);
     let parts = &joined.parts.shape[0];
-    let item = region.item.1;
+    let (_, item) = region.item;
     let band = item * &down + rows.origin / rows.len;
+    // A band is complete once every part of all its tiles is stored; a tile, once its own parts are.
     if !reductions(&cx.problem.formula).is_empty() {
         let is_last = b.is_last_block(counters, band, b.size(&(parts * &across)));
         return b.when(Some(is_last), || rows::band(cx, region.threads, item * &rows.extent, rows));

@@ -1,16 +1,25 @@
 //! Products with few rows or few columns, on a GPU.
 //!
-//! Their time is that of reading the large factor, here called the matrix, so it goes straight from
-//! device memory to registers, once. A team of threads shares the depth of one of its lines, or of
-//! four, and neighbouring threads read neighbouring elements whichever way it lies.
+//! ```text
+//! Which thread makes each load, were a block two teams of four
+//!
+//!          The matrix lies along the depth      It lies across the depth
+//! line 0   0 1 2 3 0 1 2 3 ...                  0 2 4 6 0 2 4 6 ...
+//! line 1   4 5 6 7 4 5 6 7 ...                  1 3 5 7 1 3 5 7 ...
+//!          depth ->                             depth ->
+//! ```
+//!
+//! Such a product's time is that of reading the large factor, here called the matrix, so it goes
+//! straight from device memory to registers, once. A team of threads shares the depth of one of its
+//! lines, or of four, and neighbouring threads read neighbouring elements whichever way it lies.
 
 use std::ops::Range;
 
 use streamloom_graph::{BinaryOp, Dim};
 
+use super::context::{Context, Geometry, SECTOR, THREADS, WARP, below, runs_along};
 use super::hooks::{Given, Point};
 use super::join::Teams;
-use super::{Context, Geometry, SECTOR, THREADS, WARP, below, runs_along};
 use crate::ir::{Val, Var};
 use crate::problem::{Factor, Product};
 use crate::sizes::Sizes;
@@ -18,10 +27,18 @@ use crate::sizes::Sizes;
 /// The most vectors, each of which takes a register for every line.
 const MOST_VECTORS: u32 = 8;
 
+/// A factor, with the axes of the space along which only it moves.
+struct Side<'a> {
+    factor: &'a Factor,
+    axes: Range<usize>,
+    /// The product of those axes' sizes.
+    extent: Dim,
+}
+
 /// A product seen as a matrix and a few vectors.
 pub(crate) struct Thin<'a> {
-    matrix: (&'a Factor, Range<usize>),
-    vectors: (&'a Factor, Range<usize>),
+    matrix: Side<'a>,
+    vectors: Side<'a>,
     /// No fewer than there are vectors.
     count: u32,
     /// The lines of all the matrices of the batch.
@@ -32,30 +49,32 @@ pub(crate) struct Thin<'a> {
 impl<'a> Thin<'a> {
     pub fn of(product: &'a Product, shape: &[Dim], sizes: &Sizes) -> Option<Self> {
         let [batch, m, n, _] = product.extents(shape);
-        let mut sides = [(&product.a, &product.m, m), (&product.b, &product.n, n)];
+        let mut sides = [
+            Side { factor: &product.a, axes: product.m.clone(), extent: m },
+            Side { factor: &product.b, axes: product.n.clone(), extent: n },
+        ];
         let is_few = |count: i64| count <= MOST_VECTORS.into();
-        let few = match sides.each_ref().map(|side| side.2.constant()) {
+        let few = match sides.each_ref().map(|side| side.extent.constant()) {
             // A side that is always few serves every shape, with no variants for the other's small sizes.
             [Some(count), None] if is_few(count) => [true, false],
             [None, Some(count)] if is_few(count) => [false, true],
-            _ => sides.each_ref().map(|side| !sizes.less(MOST_VECTORS, &side.2)),
+            _ => sides.each_ref().map(|side| !sizes.less(MOST_VECTORS, &side.extent)),
         };
         match few {
             [false, false] => return None,
-            [true, true] if sizes.less(&sides[1].2, &sides[0].2) => sides.reverse(),
+            [true, true] if sizes.less(&sides[1].extent, &sides[0].extent) => sides.reverse(),
             [false, true] => sides.reverse(),
             [true, _] => {}
         }
-        let [(vectors, few, count), (matrix, many, lines)] = sides;
-        let count = match count.constant() {
+        let [vectors, matrix] = sides;
+        let count = match vectors.extent.constant() {
             Some(count) => count as u32,
-            None if sizes.less(1, &count) => MOST_VECTORS,
+            None if sizes.less(1, &vectors.extent) => MOST_VECTORS,
             None => 1,
         };
-        let along_depth = runs_along(matrix, &product.depth);
-        let matrix = (matrix, many.clone());
-        let vectors = (vectors, few.clone());
-        Some(Self { matrix, vectors, count, lines: batch * lines, along_depth })
+        let along_depth = runs_along(matrix.factor, &product.depth);
+        let lines = batch * &matrix.extent;
+        Some(Self { matrix, vectors, count, lines, along_depth })
     }
 
     /// The most blocks that it can make without wasting any of what is fetched.
@@ -93,13 +112,12 @@ impl<'a> Thin<'a> {
 
 pub(super) fn build<'b>(cx: Context<'b>, product: &Product, thin: &Thin) -> Geometry {
     let b = cx.b;
-    let shape = &cx.problem.shape;
     let depth = &product.depth[..];
-    let (matrix, many) = &thin.matrix;
-    let (vectors, few) = &thin.vectors;
+    let Side { factor: matrix, axes: many, extent: lines } = &thin.matrix;
+    let Side { factor: vectors, axes: few, extent: count } = &thin.vectors;
     let k = Dim::product(depth);
     let is_deep = |it: &Factor| {
-        !it.is_padded() && cx.is_wide(&it.view, (depth, &it.depth_strides), &it.view.layout.strides)
+        !it.is_padded() && cx.is_wide(&it.view, depth, &it.depth_strides, &it.view.layout.strides)
     };
     // The steps and the lines in one load from the matrix.
     let (steps, width) = match thin.along_depth {
@@ -119,16 +137,15 @@ pub(super) fn build<'b>(cx: Context<'b>, product: &Product, thin: &Thin) -> Geom
         let (item, seat) = teams.seat(cx, block);
         // Threads past the last item must still reach the barriers, so they go on and load nothing.
         let valid = below(item, &items, teams.per_block());
-        let [lines, count] = [many, few].map(|axes| Dim::product(&shape[axes.clone()]));
-        let (batch, line) = match thin.lines == lines {
+        let (batch, line) = match thin.lines == *lines {
             true => (b.index(0), item * width),
-            false => (item * width / &lines, item * width % &lines),
+            false => (item * width / lines, item * width % lines),
         };
         let batch = (0..product.m.start, batch);
         let line = (many.clone(), line);
         let exists = |vector: u32| {
             let is_sure = vector == 0 || count.constant().is_some();
-            Val::both(valid, (!is_sure).then(|| b.index(vector).less(&count)))
+            Val::both(valid, (!is_sure).then(|| b.index(vector).less(count)))
         };
         let vector = |vector: u32| (few.clone(), b.index(vector));
 

@@ -1,10 +1,19 @@
 //! Pooling and depthwise convolution on a software device, where starting a thread and each load cost
 //! as much as many multiplications. A thread takes a patch of windows, which share their loads.
+//!
+//! ```text
+//! One plane of the result, by threads, in patches of 8
+//!
+//! 0 0 0 0   1 1 1 1
+//! 0 0 0 0   1 1 1 1
+//! 2 2 2 2   3 3 3 3
+//! 2 2 2 2   3 3 3 3
+//! ```
 
 use streamloom_graph::{DType, Dim};
 
+use super::context::{Context, Geometry, below};
 use super::hooks::{Given, Point};
-use super::{Context, Geometry, below};
 use crate::ir::{Type, Val};
 use crate::problem::Stencil;
 
@@ -44,6 +53,7 @@ pub(super) fn build<'b>(cx: Context<'b>, stencil: &Stencil) -> Option<Geometry> 
     Some(cx.for_each(&(Dim::product(&shape[..first]) * &per_plane), |item| {
         let plane = Point::new([(0..first, item / &per_plane)]);
         let patch = item % &per_plane;
+        // Patches are numbered row-major within `counts`, and each spans `sides` windows.
         let corner =
             |axis: usize| patch / &Dim::product(&counts[axis + 1..]) % &counts[axis] * sides[axis];
         let corner: Vec<Val> = (0..sides.len()).map(corner).collect();

@@ -2,8 +2,8 @@
 
 use streamloom_graph::Dim;
 
+use super::context::{Context, Geometry};
 use super::hooks::{Given, Point};
-use super::{Context, Geometry};
 
 pub(super) fn build(cx: Context) -> Geometry {
     let axes = 0..cx.problem.shape.len();

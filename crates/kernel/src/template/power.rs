@@ -5,7 +5,7 @@
 
 use streamloom_graph::{BinaryOp, Literal, UnaryOp};
 
-use super::Context;
+use super::context::Context;
 use crate::ir::{Type, Val};
 
 /// Only a power of two has an exact power beyond this one, and a longer product would lose accuracy.

@@ -1,5 +1,13 @@
 //! Products and convolutions for a software device.
 //!
+//! ```text
+//! A block's tile of 16x32, by threads
+//!
+//! row 0    0 1 2 3 4 5 6 7   0 1 2 3 4 5 6 7   ...     A thread has every eighth column,
+//!  ...                                                 in all the rows.
+//! row 15   0 1 2 3 4 5 6 7   0 1 2 3 4 5 6 7   ...
+//! ```
+//!
 //! Such a device runs a block's threads as the lanes of CPU vectors. A barrier is costly, and so is
 //! a load whose address differs between lanes, since it is done lane by lane; a load from one
 //! address is a single broadcast. So all the threads of a block work on the same rows of `a`, each
@@ -10,8 +18,8 @@ use std::ops::Range;
 
 use streamloom_graph::Dim;
 
+use super::context::{Context, Geometry, below};
 use super::hooks::{Given, Point};
-use super::{Context, Geometry, below};
 use crate::View;
 use crate::fused::loads;
 use crate::ir::Var;
@@ -41,7 +49,7 @@ pub(super) fn build<'b>(cx: Context<'b>, product: &'b Product) -> Geometry {
     // One load of `a` gives four steps of a row, or one step of four rows, or one element.
     let others = a.view.layout.strides.iter().chain(&a.depth_strides[1..]);
     let along_steps =
-        steps == 4 && cx.is_wide(&a.view, (&product.depth[..1], &a.depth_strides[..1]), others);
+        steps == 4 && cx.is_wide(&a.view, &product.depth[..1], &a.depth_strides[..1], others);
     let run =
         if !along_steps && cx.is_wide_along(&a.view, &product.m, &a.depth_strides) { 4 } else { 1 };
     // Tiles are as few sizes as can be, since each is another kernel to compile.
@@ -55,6 +63,7 @@ pub(super) fn build<'b>(cx: Context<'b>, product: &'b Product) -> Geometry {
     let down = m.ceil_div(rows);
     let across = n.ceil_div(LANES * columns);
     cx.launch(LANES, &batch * &down * &across, |block| {
+        // Blocks go down the rows, then across the columns, then through the batch.
         let tall = b.own_size(&down);
         let wide = b.own_size(&across);
         let band = block / tall;

@@ -1,22 +1,43 @@
 //! Any number of reductions over a row, and then a store: softmax, normalisations and plain
 //! reductions, each in one launch.
+//!
+//! ```text
+//! Which thread has each element, or each four, were a block two teams of four
+//!
+//!         A row's elements are adjacent      The rows lie side by side: teams are interleaved
+//! row 0   0 1 2 3 0 1 2 3 ...                0 2 4 6 0 2 4 6 ...
+//! row 1   4 5 6 7 4 5 6 7 ...                1 3 5 7 1 3 5 7 ...
+//! ```
+//!
+//! Each thread reduces its share, and the team joins those, so that all its threads have the total for
+//! the next pass. A team may be a single thread, as it usually is on a software device.
 
 use streamloom_device_api::Dialect;
 use streamloom_graph::{Dim, TermId};
 
+use super::context::{Context, Geometry, SECTOR, THREADS, WARP, below};
 use super::hooks::{Given, Point};
 use super::join::Teams;
 use super::tiles::Edge;
-use super::{Context, Geometry, SECTOR, THREADS, WARP, below};
 use crate::fused::reductions;
 use crate::ir::Val;
-use crate::layout::collapse;
+use crate::layout::{collapse, ends_adjacent};
 use crate::problem::Problem;
 use crate::sizes::always_multiple_of;
 use crate::{Layout, Leaf};
 
-/// The longest row that each number of threads keeps in registers.
-const HELD: [(u32, u32); 3] = [(32, 128), (128, 512), (256, 2048)];
+/// A size of team, and the longest row that it keeps in registers.
+struct Holder {
+    lanes: u32,
+    longest: u32,
+}
+
+const LONGEST_HELD: u32 = 2048;
+const HOLDERS: [Holder; 3] = [
+    Holder { lanes: 32, longest: 128 },
+    Holder { lanes: 128, longest: 512 },
+    Holder { lanes: 256, longest: LONGEST_HELD },
+];
 /// The most elements that one thread holds.
 const MOST_HELD: u32 = 32;
 /// The same in a band, whose one block has many rows to get through.
@@ -41,14 +62,16 @@ struct Rows<'b> {
 pub(crate) fn rows_side_by_side(problem: &Problem, first: usize) -> u32 {
     let runs = |layout: &Layout| {
         [0..first, first..problem.shape.len()].map(|axes| {
-            collapse(&problem.shape[axes.clone()], &layout.strides[axes]).pop().map(|run| run.1)
+            collapse(&problem.shape[axes.clone()], &layout.strides[axes])
+                .pop()
+                .map(|run| run.stride)
         })
     };
     let mut across = false;
     let mut along = false;
     // A scale or a bias moves only one way, and is too small to matter.
     for [outer, inner] in problem.formula.leaves().filter_map(Leaf::layout).map(runs) {
-        if let Some((outer, inner)) = outer.zip(inner).filter(|it| it.0 != 0 && it.1 != 0) {
+        if let Some((outer, inner)) = outer.zip(inner).filter(|(a, b)| *a != 0 && *b != 0) {
             across = across || outer == 1;
             along = along || inner == 1;
         }
@@ -62,9 +85,12 @@ pub(super) fn build(cx: Context, first: usize) -> Geometry {
     let count = Dim::product(&shape[..first]);
     let len = Dim::product(&shape[first..]);
     let interleaved = cx.is_gpu() && rows_side_by_side(cx.problem, first) > 1;
-    let adjacent = cx.problem.formula.leaves().filter_map(Leaf::layout).any(|layout| {
-        collapse(&shape[first..], &layout.strides[first..]).last().is_some_and(|run| run.1 == 1)
-    });
+    let adjacent = cx
+        .problem
+        .formula
+        .leaves()
+        .filter_map(Leaf::layout)
+        .any(|layout| ends_adjacent(&shape[first..], &layout.strides[first..]));
     let width = if adjacent && !interleaved && always_multiple_of(&len, 4) { 4 } else { 1 };
 
     let passes = reductions(&cx.problem.formula).len() + 1;
@@ -74,7 +100,7 @@ pub(super) fn build(cx: Context, first: usize) -> Geometry {
             && trips.is_none_or(|it| sizes.less(&len * passes, it * width / 2))
     };
     let is_within = |most: i64| len.constant().is_some_and(|len| len <= most);
-    let fitting = || HELD.into_iter().find(|(_, longest)| !sizes.less(*longest, &len));
+    let fitting = || HOLDERS.into_iter().find(|it| !sizes.less(it.longest, &len));
     let fills = |rows: u32| !sizes.less(&count, rows * cx.device.limits.units_per_kernel);
     // Neighbouring threads should read neighbouring elements, whichever way the rows run.
     let wants_serial = match (cx.is_gpu(), interleaved) {
@@ -89,7 +115,7 @@ pub(super) fn build(cx: Context, first: usize) -> Geometry {
         () if is_within(64) => {
             (len.constant().unwrap_or(0) as u32).div_ceil(width).next_power_of_two().min(WARP)
         }
-        () => fitting().map_or(THREADS, |(lanes, _)| lanes),
+        () => fitting().map_or(THREADS, |it| it.lanes),
     };
     let others: &[u32] = match (cx.is_gpu() && trips.is_none(), interleaved) {
         (false, _) => &[],
@@ -106,8 +132,8 @@ pub(super) fn build(cx: Context, first: usize) -> Geometry {
         return cx.for_each(&count, |row| rows.body(row, cx.b.index(0), None));
     }
     let longest = match len.constant() {
-        None if !interleaved => fitting().map(|(_, longest)| longest),
-        known => known.map(|len| len as u32).filter(|len| *len <= HELD[2].1),
+        None if !interleaved => fitting().map(|it| it.longest),
+        known => known.map(|len| len as u32).filter(|len| *len <= LONGEST_HELD),
     };
     rows.held =
         longest.map(|len| len.div_ceil(size * width)).filter(|held| held * width <= MOST_HELD);

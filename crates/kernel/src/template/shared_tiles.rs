@@ -1,6 +1,16 @@
 //! Products and convolutions for a GPU.
 //!
-//! A block computes a square tile of the result. It stages slices of both factors in shared memory,
+//! ```text
+//! A tile of 128x128, in four panels      One panel, by threads
+//!
+//!     # . . . | # . . .                      0  1  4  5 ...
+//!     . . . . | . . . .                      2  3  6  7          Each has 4x4 sums, at the same
+//!     --------+--------                     16 17 20 21          place in every panel: thread 0
+//!     # . . . | # . . .                     ...                  has those marked #. A smaller
+//!     . . . . | . . . .                                          tile is one panel.
+//! ```
+//!
+//! A block computes a square tile of the result. It copies slices of both factors to shared memory,
 //! depth outermost, and each thread multiplies them into a square of registers. The next slice is
 //! fetched from device memory while the present one is multiplied.
 //!
@@ -8,92 +18,18 @@
 //! threads, each of which takes some steps of every slice, and their sums are added at the end.
 
 mod feed;
+mod tile;
 
 use streamloom_graph::Dim;
 
 use self::feed::Feed;
+use self::tile::Tile;
+pub(crate) use self::tile::tile_count;
+use super::context::{Context, Geometry};
 use super::hooks::Given;
 use super::tiles::{self, Region, Sequel};
-use super::{Context, Geometry};
 use crate::ir::{ArrayId, Type, Val, Var};
 use crate::problem::Product;
-
-#[derive(Clone, Copy)]
-struct Tile {
-    /// The rows and the columns of a block's tile.
-    side: u32,
-    /// The depth of a slice.
-    depth: u32,
-    /// The rows and the columns of a thread's tile, in runs of 4.
-    runs: u32,
-    teams: u32,
-}
-
-/// Largest first. A larger tile loads less for each multiplication, but makes fewer blocks.
-const TILES: [Tile; 5] = [
-    Tile { side: 128, depth: 8, runs: 2, teams: 1 },
-    Tile { side: 64, depth: 16, runs: 1, teams: 1 },
-    Tile { side: 32, depth: 16, runs: 1, teams: 1 },
-    Tile { side: 32, depth: 32, runs: 1, teams: 4 },
-    Tile { side: 16, depth: 64, runs: 1, teams: 16 },
-];
-
-impl Tile {
-    fn choose(cx: Context, ty: Type, [batch, m, n, k]: &[Dim; 4]) -> Self {
-        // Of 8-byte elements, the others would outgrow the registers or shared memory.
-        if !matches!(ty, Type::F32 | Type::I32 | Type::U32) {
-            return TILES[2];
-        }
-        let sizes = cx.sizes;
-        let units = cx.device.limits.units_per_kernel;
-        let makes = |tile: usize, blocks: u32| {
-            !sizes.less(tile_count(TILES[tile].side, [batch, m, n]), blocks)
-        };
-        let covers = |tile: usize, side: u32| {
-            [m, n].iter().all(|size| !sizes.less(*size, TILES[tile].side * side / 4))
-        };
-        let default = match () {
-            () if covers(0, 3) && makes(0, 2 * units) => 0,
-            () if covers(1, 3) && makes(1, units) => 1,
-            () if sizes.less(k, 64) || makes(2, 8 * units) => 2,
-            () if makes(3, units) => 3,
-            () => 4,
-        };
-        let others = (0..TILES.len()).filter(|tile| covers(*tile, 1)).map(|tile| tile as u32);
-        TILES[sizes.choose("tile", default, others) as usize]
-    }
-
-    /// The threads of a team along each side.
-    fn across(self) -> u32 {
-        self.side / (4 * self.runs)
-    }
-
-    fn threads(self) -> u32 {
-        self.across() * self.across() * self.teams
-    }
-
-    /// The side of the part of the tile that one run of every thread covers.
-    fn panel(self) -> u32 {
-        4 * self.across()
-    }
-
-    /// A thread's team, and its row and column in that. Each four threads form a square, so they share
-    /// their loads in pairs, and shared memory then serves twice as many of them in a pass.
-    fn seat<'b>(self, thread: Val<'b>) -> [Val<'b>; 3] {
-        let size = self.across() * self.across();
-        let high = self.across() / 2;
-        let square = thread % size / 4;
-        let wide = high.min(4);
-        let column = square / (wide * high) * wide + square % wide;
-        let team = thread / size % self.teams;
-        [team, square / wide % high * 2 + thread / 2 % 2, column * 2 + thread % 2]
-    }
-}
-
-/// The blocks that tiles of this side make of a batch of results.
-pub(crate) fn tile_count(side: u32, [batch, m, n]: [&Dim; 3]) -> Dim {
-    batch * m.ceil_div(side) * n.ceil_div(side)
-}
 
 /// One block's work.
 struct TileBlock<'b> {
@@ -110,8 +46,8 @@ pub(super) fn build<'b>(cx: Context<'b>, product: &'b Product, then: Sequel<'_, 
     let tile = Tile::choose(cx, ty, &extents);
     let [.., k] = &extents;
     tiles::cover(cx, product, [tile.side; 2], tile.threads(), |region| {
+        let feeds = Feed::pair(cx, tile, &region, product);
         let block = TileBlock { cx, tile, ty, region };
-        let feeds = Feed::pair(&block, product, product.sides(cx.problem).map(|side| side.0));
 
         let wide = cx.is_wide_along(&cx.problem.store, &block.region.edges[1].axes, &[]);
         let direct = wide && tile.teams == 1;
@@ -168,6 +104,7 @@ impl<'b> TileBlock<'b> {
         let tile = self.tile;
         let [_, row, column] = self.tile.seat(self.cx.b.thread());
         for (index, run) in (0..).zip(sums.chunks(4)) {
+            // The sums go by rows, `runs` runs to each, and every four rows lie in another panel.
             let line = index / tile.runs;
             let right = index % tile.runs * tile.panel();
             self.store([row * 4 + (line / 4 * tile.panel() + line % 4), column * 4 + right], run);

@@ -1,14 +1,22 @@
 //! Pooling and depthwise convolution: one thread walks one window, or where the channels lie last, one
 //! window of four neighbouring channels.
+//!
+//! ```text
+//!             Channels first            Channels last, on a GPU
+//! channel 0   0 1 2 3   pixels ->       pixel 0   0 0 0 0 1 1 1 1   channels ->
+//! channel 1   4 5 6 7                   pixel 1   2 2 2 2 3 3 3 3
+//! ```
+//!
+//! Either way, neighbouring threads store neighbouring results.
 
 use std::ops::Range;
 
 use streamloom_graph::{DType, Dim};
 
+use super::context::{Context, Geometry};
 use super::hooks::{Given, Point};
-use super::{Context, Geometry};
 use crate::ir::{Type, Val, Var};
-use crate::layout::collapse;
+use crate::layout::ends_adjacent;
 use crate::problem::{Factor, Stencil};
 
 /// The largest window that is written out tap by tap.
@@ -22,9 +30,8 @@ pub(super) fn build<'b>(cx: Context<'b>, stencil: &Stencil) -> Geometry {
     // A pool's space starts with the batch and the channels; a convolution's with the groups, their
     // filters and the batch.
     let [batch, channels] = if stencil.weights.is_none() { [0..1, 1..2] } else { [2..3, 0..2] };
-    let runs =
-        collapse(&shape[channels.clone()], &cx.problem.store.layout.strides[channels.clone()]);
-    if !cx.is_gpu() || runs.last().is_none_or(|run| run.1 != 1) {
+    let strides = &cx.problem.store.layout.strides[channels.clone()];
+    if !cx.is_gpu() || !ends_adjacent(&shape[channels.clone()], strides) {
         return cx.for_each(&Dim::product(shape), |item| {
             let groups = [(0..spatial.start, item / &plane), (spatial.clone(), item % &plane)];
             window(cx, stencil, &Point::new(groups));

@@ -1,11 +1,17 @@
 //! What the GPU's templates for products share: each block computes one tile of the result.
+//!
+//! ```text
+//! block 0 | block 1 | block 2      One matrix of the batch; the next starts at block 6.
+//! --------+---------+--------
+//! block 3 | block 4 | block 5      The last tile of each side may reach past the edge.
+//! ```
 
 use std::ops::Range;
 
 use streamloom_graph::Dim;
 
+use super::context::{Context, Geometry, below};
 use super::hooks::Point;
-use super::{Context, Geometry, below, shared_tiles, tensor_cores};
 use crate::ir::Val;
 use crate::problem::Product;
 
@@ -32,13 +38,6 @@ pub(super) struct Region<'b> {
 
 /// What a block does once it has stored its tile.
 pub(super) type Sequel<'a, 'b> = &'a dyn Fn(&Region<'b>);
-
-pub(super) fn build<'b>(cx: Context<'b>, product: &'b Product, then: Sequel<'_, 'b>) -> Geometry {
-    match product.tiling {
-        Some(tiling) => tensor_cores::product(cx, product, tiling, then),
-        None => shared_tiles::build(cx, product, then),
-    }
-}
 
 /// Runs `body` in a block of `threads` for each tile of these rows and columns. Neighbouring blocks have
 /// the same rows, so the cache serves those to all but the first.

@@ -1,10 +1,20 @@
 //! Pooling and depthwise convolution on a GPU, where the input's rows are aligned: one thread walks
 //! four neighbouring windows, which share their 16-byte loads.
+//!
+//! ```text
+//! Thread 1, for windows of 3 taps with a stride of 1 and a padding of 1
+//!
+//! its results              4 5 6 7
+//! their taps            3  4 5 6 7  8
+//! its loads      [0 1 2 3][4 5 6 7][8 9 10 11]
+//! ```
+
+use std::slice;
 
 use streamloom_graph::{DType, Dim};
 
+use super::context::{Context, Geometry, below};
 use super::hooks::{Given, Point};
-use super::{Context, Geometry, below};
 use crate::ir::{Type, Val};
 use crate::problem::Stencil;
 
@@ -23,6 +33,7 @@ pub(super) fn build<'b>(cx: Context<'b>, stencil: &Stencil) -> Option<Geometry> 
     let window = &slide.window;
     let pad = slide.window.pads[0].constant()?;
     let taps = Dim::product(depth).constant().filter(|taps| *taps <= MOST_TAPS)? as u32;
+    // The fourth window starts three strides after the first, and its last tap lies further on.
     let span =
         3 * u64::from(window.stride) + u64::from(window.size - 1) * u64::from(window.dilation);
 
@@ -32,9 +43,13 @@ pub(super) fn build<'b>(cx: Context<'b>, stencil: &Stencil) -> Option<Geometry> 
     rows.slides.last_mut()?.window.pads = [Dim::ZERO, Dim::ZERO];
     let others = rows.view.layout.strides[..shape.len() - 1].iter();
     let others = others.chain(&rows.depth_strides[..depth.len() - 1]);
-    let row = (std::slice::from_ref(&slide.size), std::slice::from_ref(&slide.pitch));
     let suits = span < MOST_SPAN.into()
-        && cx.is_wide(&rows.view, row, others)
+        && cx.is_wide(
+            &rows.view,
+            slice::from_ref(&slide.size),
+            slice::from_ref(&slide.pitch),
+            others,
+        )
         && cx.sizes.multiple_of(len, 4)
         && cx.sizes.choose("windows", 4, [1]) == 4;
     if !suits {
@@ -58,9 +73,10 @@ pub(super) fn build<'b>(cx: Context<'b>, stencil: &Stencil) -> Option<Geometry> 
             });
             for (lane, total) in (0..).zip(&mut totals) {
                 let column = i64::from(lane * window.stride + tap * window.dilation) - pad;
-                // A run before the start wraps, and so fails the same test as one past the end.
+                // `start` is a multiple of 4, so the column alone tells which aligned run holds the tap.
                 let run = (column & !3) as u32;
                 let lane = (column & 3) as usize;
+                // A run before the start wraps, and so fails the same test as one past the end.
                 let inside = Val::both(inside, Some((start + run).less(&slide.size)));
                 let x = b.load(cx.array(rows.view.operand), address + run, 4, inside)[lane];
                 *total = match weight {

@@ -1,11 +1,22 @@
-//! The two ends of a Winograd convolution. A thread transforms one tile of one channel.
+//! The two ends of a Winograd convolution. A thread transforms one tile of one channel, or one
+//! tile of one filter back.
+//!
+//! ```text
+//!  x x x x             one value in each       16 products      one value in each               y y
+//!  x x x x   input     of the 16 planes of     (a launch of     of the 16 planes of    output   y y
+//!  x x x x   ----->    [channels, tiles]       their own)       [filters, tiles]       ----->
+//!  x x x x                                     ---------->
+//! ```
+//!
+//! Tiles start 2 apart, so neighbouring inputs overlap by half. Neighbouring threads have neighbouring
+//! tiles, which are adjacent in each plane.
 
 use std::array::from_fn;
 
 use streamloom_graph::{Dim, UnaryOp};
 
+use super::context::{Context, Geometry, below};
 use super::hooks::{Given, Point};
-use super::{Context, Geometry};
 use crate::View;
 use crate::ir::{Builder, Val};
 use crate::problem::Winograd;
@@ -76,9 +87,11 @@ fn mended<'b>(
                 b.load(cx.array(winograd.weights.operand), address, 1, None)[0]
             };
             let transformed = from_fn(|row| from_fn(|column| weight(4 * row + column)));
+            // Three taps `g` became `[g0, (g0 + g1 + g2) / 2, (g0 - g1 + g2) / 2, g2]`, which this undoes.
             let taps = both_ways(transformed, |u| [u[0], u[1] - u[2], u[3]]);
             let patch = inputs(cx, winograd, corner, channel, None);
             for (index, sum) in sums.iter().enumerate() {
+                // Result `index` of the 2x2 starts at its own place in the patch, and takes 3x3 from there.
                 let terms = taps.as_flattened().iter().enumerate();
                 sum.set(terms.fold(sum.get(), |sum, (tap, weight)| {
                     weight.mul_add(patch[index / 2 + tap / 3][index % 2 + tap % 3], sum)
@@ -127,7 +140,7 @@ pub(super) fn output(cx: Context, winograd: &Winograd, products: &View) -> Geome
         {
             let places = [(2, top, index / 2), (3, left, index % 2)];
             let exists = places.map(|(axis, first, step)| {
-                super::below(first + step, &shape[axis], 2).filter(|_| step > 0)
+                below(first + step, &shape[axis], 2).filter(|_| step > 0)
             });
             let [row, column] = places.map(|(axis, first, step)| (axis..axis + 1, first + step));
             let point = Point::new([(0..1, image), (1..2, filter), row, column]);

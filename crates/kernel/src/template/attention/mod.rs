@@ -10,8 +10,8 @@ mod tensor_cores;
 use streamloom_device_api::{DeviceClass, DeviceInfo, Dialect};
 use streamloom_graph::{BinaryOp, DType, Dim, UnaryOp, ZeroedRows};
 
+use super::context::{Context, Geometry, below};
 use super::hooks::{Given, Point};
-use super::{Context, Geometry};
 use crate::ir::{Val, Var};
 use crate::{Attention, View, tensor_core_type};
 
@@ -105,7 +105,7 @@ impl<'b> Heads<'b> {
             let pitch = &strides[batch + 1 - along];
             let step = &strides[batch + along];
             let others = strides[..batch].iter().chain([pitch]);
-            let is_wide = cx.is_wide(view, (&[len.into()], std::slice::from_ref(step)), others);
+            let is_wide = cx.is_wide(view, &[len.into()], std::slice::from_ref(step), others);
             let first = cx.address(&view.layout, &Point::new([(0..batch, head)]));
             Lines { cx, view, first, pitch, step, len, is_wide }
         };
@@ -120,7 +120,7 @@ impl<'b> Heads<'b> {
     /// The score of a query that exists. A key past the last, in a tile of `tile`, gets no weight.
     fn score(self, [head, query, key]: [Val<'b>; 3], product: Val<'b>, tile: u32) -> Val<'b> {
         let cx = self.scores;
-        let exists = super::below(key, &self.it.keys, tile);
+        let exists = below(key, &self.it.keys, tile);
         let point = self.point(head, query, exists.map_or(key, |_| key.min(&(&self.it.keys - 1))));
         let score =
             cx.evaluate(self.it.result, &point, Given { core: &[product], ..Given::default() })[0];

@@ -1,8 +1,15 @@
 //! For a software device: a thread has whole queries, and all threads read the same key at once.
+//!
+//! ```text
+//!                             keys 0-3   keys 4-7   ...
+//! thread 0   queries 0, 8    [ trip 0 ] [ trip 1 ]         A query, its greatest score, its total
+//! thread 1   queries 1, 9    [ trip 0 ] [ trip 1 ]         and all its sums stay in registers, so
+//!   ...                                                    threads exchange nothing.
+//! ```
 
 use streamloom_graph::UnaryOp;
 
-use super::super::{Geometry, below};
+use super::super::context::{Geometry, below};
 use super::{Heads, Lines};
 use crate::ir::{Val, Var};
 

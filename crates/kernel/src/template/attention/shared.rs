@@ -1,12 +1,19 @@
-//! For a GPU: a block stages its queries in shared memory, and then a tile of keys and of values in turn.
+//! For a GPU: a block copies its queries to shared memory, and then a tile of keys and of values in turn.
 //!
-//! Eight threads share each query. Each scores every eighth key, and then sums an eighth of the
+//! ```text
+//! Which member of its team does what, for one query. Team `t` has the queries `t`, `t + 16` and so on.
+//!
+//! the 32 keys of a tile    0 1 2 3 4 5 6 7 0 1 2 3 ...
+//! the columns of a value   0 0 0 0 1 1 1 1 ... 7 7 7 7 0 0 0 0 ...
+//! ```
+//!
+//! A team of eight threads shares each query. Each scores every eighth key, and then sums an eighth of the
 //! value's columns over all the keys of the tile.
 
 use streamloom_device_api::DeviceInfo;
 use streamloom_graph::{Dim, UnaryOp};
 
-use super::super::{Geometry, below};
+use super::super::context::{Geometry, below};
 use super::{Heads, Lines};
 use crate::ir::{ArrayId, Type, Val, Var};
 
@@ -46,7 +53,7 @@ pub(super) fn build<'b>(heads: Heads<'b>) -> Geometry {
     let each = [4, 2].into_iter().find(fills).unwrap_or(1);
     let tiles = m.ceil_div(TEAMS * each);
     let (narrow, wide) = pitches(it.depth, width);
-    let [queries, staged, weights, exchange] =
+    let [queries, tile, weights, exchange] =
         lengths(it.depth, width, each).map(|len| b.shared(Type::F32, len));
     cx.launch(THREADS, blocks(each), |block| {
         let head = block / &tiles;
@@ -63,16 +70,18 @@ pub(super) fn build<'b>(heads: Heads<'b>) -> Geometry {
         let four = |array, index| b.load(array, index, 4, None);
         let of_team =
             |row: Val<'b>| [0, 4].into_iter().flat_map(move |at| four(exchange, row * TEAM + at));
-        stage(q, (top, m), TEAMS * each, (queries, narrow - 4, narrow));
+        // Keys and values take turns in one array.
+        let lines = |array, count| SharedLines { array, count, len: narrow - 4, pitch: narrow };
+        let value_lines = SharedLines { array: tile, count: KEYS, len: wide, pitch: wide };
+        lines(queries, TEAMS * each).fill(q, top, m);
 
         b.repeat(b.index(0), &it.keys, KEYS, |first| {
-            stage(k, (first, &it.keys), KEYS, (staged, narrow - 4, narrow));
+            lines(tile, KEYS).fill(k, first, &it.keys);
             b.barrier();
             let own: Vec<Val> = (0..KEYS / TEAM).map(|index| member + index * TEAM).collect();
             let products: Vec<Vec<Var>> = rows.iter().map(|_| fresh(0.0, KEYS / TEAM)).collect();
             b.repeat(b.index(0), &it.depth.into(), 4, |step| {
-                let keys: Vec<_> =
-                    own.iter().map(|key| four(staged, *key * narrow + step)).collect();
+                let keys: Vec<_> = own.iter().map(|key| four(tile, *key * narrow + step)).collect();
                 for (row, products) in rows.iter().zip(&products) {
                     let query = four(queries, *row * narrow + step);
                     for (product, key) in products.iter().zip(&keys) {
@@ -96,7 +105,7 @@ pub(super) fn build<'b>(heads: Heads<'b>) -> Geometry {
             let scores: Vec<Vec<Val>> = rows.iter().zip(&products).map(score).collect();
             b.barrier();
 
-            stage(v, (first, &it.keys), KEYS, (staged, wide, wide));
+            value_lines.fill(v, first, &it.keys);
             for (index, row) in rows.iter().enumerate() {
                 let rival = of_team(*row).reduce(Val::max).expect("a team has members");
                 let (base, scale) = heads.raise(greatest[index], rival);
@@ -115,8 +124,7 @@ pub(super) fn build<'b>(heads: Heads<'b>) -> Geometry {
                     rows.iter().map(|row| four(weights, *row * WEIGHT_PITCH + key)).collect();
                 for run in 0..wide / (4 * TEAM) {
                     let column = (member + run * TEAM) * 4;
-                    let values =
-                        [0, 1, 2, 3].map(|next| four(staged, (key + next) * wide + column));
+                    let values = [0, 1, 2, 3].map(|next| four(tile, (key + next) * wide + column));
                     for (sums, weights) in sums.iter().zip(&of_rows) {
                         for (lane, sum) in sums[run as usize * 4..][..4].iter().enumerate() {
                             let terms = weights.iter().zip(&values);
@@ -149,26 +157,32 @@ pub(super) fn build<'b>(heads: Heads<'b>) -> Geometry {
     })
 }
 
-/// Copies `count` lines from `first` to shared memory, each padded with zeros to `len`. Those from `end`
-/// on are zero.
-fn stage<'b>(
-    lines: Lines<'b>,
-    (first, end): (Val<'b>, &Dim),
+/// Room in shared memory for `count` lines of `len` floats, which start `pitch` apart.
+#[derive(Clone, Copy)]
+struct SharedLines {
+    array: ArrayId,
     count: u32,
-    (shared, len, pitch): (ArrayId, u32, u32),
-) {
-    let b = lines.cx.b;
-    let runs = len / 4;
-    for done in (0..count * runs).step_by(THREADS as usize) {
-        let item = b.thread() + done;
-        // Neighbouring threads read neighbouring elements, whichever way those run.
-        let (line, start) = match *lines.pitch == 1 {
-            true => (item % count, item / count * 4),
-            false => (item / runs, item % runs * 4),
-        };
-        b.when((done + THREADS > count * runs).then(|| item.less(count * runs)), || {
-            let values = lines.four(first + line, start, below(first + line, end, count));
-            b.store(shared, line * pitch + start, &values);
-        });
+    len: u32,
+    pitch: u32,
+}
+
+impl SharedLines {
+    /// Copies `lines` from `first` on, each padded with zeros. Those from `end` on are zero.
+    fn fill<'b>(self, lines: Lines<'b>, first: Val<'b>, end: &Dim) {
+        let Self { array, count, len, pitch } = self;
+        let b = lines.cx.b;
+        let runs = len / 4;
+        for done in (0..count * runs).step_by(THREADS as usize) {
+            let item = b.thread() + done;
+            // Neighbouring threads read neighbouring elements, whichever way those run.
+            let (line, start) = match *lines.pitch == 1 {
+                true => (item % count, item / count * 4),
+                false => (item / runs, item % runs * 4),
+            };
+            b.when((done + THREADS > count * runs).then(|| item.less(count * runs)), || {
+                let values = lines.four(first + line, start, below(first + line, end, count));
+                b.store(array, line * pitch + start, &values);
+            });
+        }
     }
 }

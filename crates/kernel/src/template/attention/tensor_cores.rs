@@ -17,10 +17,10 @@ use std::f32::consts::LOG2_E;
 use streamloom_device_api::DeviceInfo;
 use streamloom_graph::DType;
 
+use super::super::context::{Context, Geometry, WARP, below};
 use super::super::tensor_cores::feed::{Feed, Slices};
 use super::super::tensor_cores::fragments::{self, Fragment, HALF_STRIP, Role, STRIP, Sums};
 use super::super::tensor_cores::source::Source;
-use super::super::{Context, Geometry, WARP, below};
 use super::Heads;
 use crate::View;
 use crate::ir::{Type, Val, Var};
@@ -92,8 +92,8 @@ pub(super) fn build<'b>(heads: Heads<'b>, factors: DType) -> Geometry {
         let head = block / &tiles;
         // Under a causal mask the last queries see the most keys, so they start first.
         let top = (cx.b.size(&(&tiles - 1)) - block % &tiles) * tile.queries();
-        let feed = |source, lines, depth, count| {
-            Feed::new(source, (0..heads.batch, head), Slices { lines, depth, count, threads })
+        let feed = |source, lines, depth, slots| {
+            Feed::new(source, (0..heads.batch, head), Slices { lines, depth, slots, threads })
         };
         let [q, k, v] = sources;
         let block = AttentionBlock {
@@ -204,22 +204,22 @@ impl<'b> AttentionBlock<'b> {
         end.max(cx.b.zero(Type::I64)).min(all.cast(Type::I64)).cast(Type::U32)
     }
 
-    /// The stage that holds the tile of keys from `first` on.
-    fn stage(&self, first: Val<'b>) -> Val<'b> {
+    /// The slot that holds the tile of keys from `first` on.
+    fn slot(&self, first: Val<'b>) -> Val<'b> {
         first / self.tile.keys % 2
     }
 
     fn fetch_tile(&self, first: Val<'b>) {
         let b = self.heads.cx.b;
-        self.k.fetch(self.stage(first), first, b.index(0)).finish();
-        self.v.fetch(self.stage(first), b.index(0), first).finish();
+        self.k.fetch(self.slot(first), first, b.index(0)).finish();
+        self.v.fetch(self.slot(first), b.index(0), first).finish();
         b.commit_copies();
     }
 
     fn take_tile(&self, first: Val<'b>, sums: &Sums<'b>, queries: &[[Query<'b>; 2]]) {
         let Tile { strips, keys, depth, width, .. } = self.tile;
         let b = self.heads.cx.b;
-        let stage = self.stage(first);
+        let slot = self.slot(first);
         let step_depth = fragments::step_depth(self.factors);
 
         let products = Sums::new(b, self.factors, [strips * STRIP, keys]);
@@ -227,7 +227,7 @@ impl<'b> AttentionBlock<'b> {
         for step in 0..depth / step_depth {
             let left =
                 |strip| self.q.fragment(b.index(0), self.corner, strip * STRIP, step, Role::Left);
-            let right = |strip| self.k.fragment(stage, b.index(0), strip * STRIP, step, of_keys);
+            let right = |strip| self.k.fragment(slot, b.index(0), strip * STRIP, step, of_keys);
             let left: Vec<Fragment> = (0..strips).map(left).collect();
             products.add_product(&left, &(0..keys / STRIP).map(right).collect::<Vec<_>>());
         }
@@ -243,7 +243,7 @@ impl<'b> AttentionBlock<'b> {
         for step in 0..keys / step_depth {
             let left: Vec<Fragment> = weights.iter().map(|it| self.as_fragment(it, step)).collect();
             for strip in 0..width / STRIP {
-                let values = self.v.fragment(stage, b.index(0), strip * STRIP, step, Role::Right);
+                let values = self.v.fragment(slot, b.index(0), strip * STRIP, step, Role::Right);
                 sums.add_to_columns(strip as usize, &left, values);
             }
         }

@@ -2,12 +2,12 @@
 
 use streamloom_graph::Dim;
 
-use super::TileBlock;
+use super::tile::Tile;
 use crate::ir::{ArrayId, Val};
 use crate::problem::{Factor, Product};
+use crate::template::context::{Context, WARP, runs_along};
 use crate::template::hooks::Point;
-use crate::template::tiles::Edge;
-use crate::template::{Context, WARP, runs_along};
+use crate::template::tiles::{Edge, Region};
 
 pub(super) struct Feed<'b> {
     cx: Context<'b>,
@@ -39,23 +39,26 @@ struct Load<'b> {
     /// Its place along the tile's side.
     place: Val<'b>,
     /// Its step in the slice is the sum of these. The second is 0 unless the first is a multiple of 4.
-    step: (Val<'b>, u32),
+    step: Val<'b>,
+    more_steps: u32,
 }
 
 impl<'b> Feed<'b> {
     /// The feeds for a block's rows and columns, which lie one after the other in shared memory.
     pub fn pair(
-        block: &TileBlock<'b>,
+        cx: Context<'b>,
+        tile: Tile,
+        region: &Region<'b>,
         product: &'b Product,
-        factors: [&'b Factor; 2],
     ) -> [Self; 2] {
+        let factors = product.sides(cx.problem).map(|(factor, _)| factor);
         let depth = &product.depth[..];
         let by_channels = Dim::product(&depth[1..]) != 1
             && !factors.iter().any(|factor| runs_along(factor, depth))
-            && block.cx.sizes.multiple_of(&depth[0], 4);
+            && cx.sizes.multiple_of(&depth[0], 4);
         let feed = |side: usize, start| Self {
             by_channels,
-            ..Self::new(block, factors[side], depth, &block.region.edges[side], start)
+            ..Self::new(cx, tile, region, factors[side], depth, &region.edges[side], start)
         };
         let first = feed(0, 0);
         let second = feed(1, first.end());
@@ -63,19 +66,19 @@ impl<'b> Feed<'b> {
     }
 
     fn new(
-        block: &TileBlock<'b>,
+        cx: Context<'b>,
+        tile: Tile,
+        region: &Region<'b>,
         factor: &'b Factor,
         depth: &'b [Dim],
         edge: &Edge<'b>,
         start: u32,
     ) -> Self {
-        let cx = block.cx;
-        let tile = block.tile;
         let view = &factor.view;
         let along_depth = runs_along(factor, depth);
         let wide = !factor.is_padded()
             && match along_depth {
-                true => cx.is_wide(view, (depth, &factor.depth_strides), &view.layout.strides),
+                true => cx.is_wide(view, depth, &factor.depth_strides, &view.layout.strides),
                 false => cx.is_wide_along(view, &edge.axes, &factor.depth_strides),
             };
         let width = if wide { 4 } else { 1 };
@@ -86,19 +89,19 @@ impl<'b> Feed<'b> {
         let load = |index: u32| {
             let within = thread % lanes * width;
             let line = thread / lanes;
-            let (place, step) = if along_depth {
+            let (place, step, more_steps) = if along_depth {
                 let line = line + index * tile.threads() / lanes;
                 let stretches = tile.depth / (lanes * width);
-                (line % tile.side, (line / tile.side % stretches * (lanes * width) + within, 0))
+                (line % tile.side, line / tile.side % stretches * (lanes * width) + within, 0)
             } else if count.is_multiple_of(4) {
-                (within, (line * count + index / 4 * 4, index % 4))
+                (within, line * count + index / 4 * 4, index % 4)
             } else {
-                (within, (line * count + index, 0))
+                (within, line * count + index, 0)
             };
             let mut point =
-                Point::new([block.region.item.clone(), (edge.axes.clone(), edge.origin + place)]);
+                Point::new([region.item.clone(), (edge.axes.clone(), edge.origin + place)]);
             point.valid = edge.test(edge.origin + place);
-            Load { point, place, step }
+            Load { point, place, step, more_steps }
         };
         let (unit, gap) = match (along_depth, wide) {
             (true, _) => (width, WARP / lanes),
@@ -125,7 +128,7 @@ impl<'b> Feed<'b> {
     /// This thread's part of the slice from `start`. It is zero past the end of the depth.
     pub fn fetch(&self, start: Val<'b>) -> Vec<Val<'b>> {
         let Self { cx, factor, depth, .. } = *self;
-        let load = |Load { point, step: (first, more), .. }: &Load<'b>| {
+        let load = |Load { point, step: first, more_steps: more, .. }: &Load<'b>| {
             let mut step = start + *first;
             let (address, inside) = if self.by_channels {
                 let four = step / 4;
@@ -147,7 +150,7 @@ impl<'b> Feed<'b> {
     pub fn publish(&self, shared: ArrayId, values: &[Val<'b>]) {
         let b = self.cx.b;
         for (load, values) in self.loads.iter().zip(values.chunks(self.width as usize)) {
-            let at = |lane: u32| self.line(load.step.0, load.step.1 + lane) + load.place;
+            let at = |lane: u32| self.line(load.step, load.more_steps + lane) + load.place;
             match self.along_depth {
                 true => (0..).zip(values).for_each(|(lane, it)| b.store(shared, at(lane), &[*it])),
                 false => b.store(shared, at(0), values),

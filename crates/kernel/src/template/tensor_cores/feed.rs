@@ -13,7 +13,7 @@ use super::source::{Item, Route, Source};
 use super::swizzle::{PIECE, Swizzle};
 use crate::ir::{Caching, Offset, Val};
 use crate::sizes::always_multiple_of;
-use crate::template::WARP;
+use crate::template::context::WARP;
 
 /// The slices that shared memory holds of a factor, and the threads that fill them.
 #[derive(Clone, Copy)]
@@ -22,7 +22,7 @@ pub(in crate::template) struct Slices {
     pub lines: u32,
     /// Whole steps.
     pub depth: u32,
-    pub count: u32,
+    pub slots: u32,
     pub threads: u32,
 }
 
@@ -50,7 +50,7 @@ struct Share<'b> {
 #[must_use]
 pub(in crate::template) struct Fetched<'f, 'b> {
     feed: &'f Feed<'b>,
-    stage: Val<'b>,
+    slot: Val<'b>,
     pieces: Vec<(Share<'b>, Vec<Val<'b>>)>,
 }
 
@@ -62,7 +62,7 @@ impl<'b> Feed<'b> {
             }
             _ => Swizzle { rows: slices.lines, pieces: slices.depth / source.per_piece() },
         };
-        let start = source.cx.b.reserve_staging(slices.count * swizzle.bytes());
+        let start = source.cx.b.reserve_staging(slices.slots * swizzle.bytes());
         Self { source, item, slices, swizzle, start, is_paired: false }
     }
 
@@ -79,9 +79,9 @@ impl<'b> Feed<'b> {
         self.source.cx.constants.contains(&self.source.factor.view.operand)
     }
 
-    /// The offset in the staging memory of a place in the slice of this stage.
-    fn offset(&self, stage: Val<'b>, place: Val<'b>, further: u32) -> Offset<Val<'b>> {
-        Offset { varying: place + stage * self.swizzle.bytes(), constant: self.start + further }
+    /// The offset in the staging memory of a place in this slot.
+    fn offset(&self, slot: Val<'b>, place: Val<'b>, further: u32) -> Offset<Val<'b>> {
+        Offset { varying: place + slot * self.swizzle.bytes(), constant: self.start + further }
     }
 
     /// Neighbouring threads take neighbouring elements of device memory, whichever way those run.
@@ -112,16 +112,16 @@ impl<'b> Feed<'b> {
         (0..rows * pieces).step_by(threads as usize).map(share).collect()
     }
 
-    /// Where a share goes in the slice of this stage.
-    fn target(&self, stage: Val<'b>, share: &Share<'b>) -> Offset<Val<'b>> {
+    /// Where a share goes in this slot.
+    fn target(&self, slot: Val<'b>, share: &Share<'b>) -> Offset<Val<'b>> {
         let further = share.more_rows * self.swizzle.pieces * PIECE;
-        self.offset(stage, self.swizzle.place(share.row, share.piece), further)
+        self.offset(slot, self.swizzle.place(share.row, share.piece), further)
     }
 
-    /// Starts to fill `stage` with the slice that begins at a line and at a depth.
+    /// Starts to fill `slot` with the slice that begins at a line and at a depth.
     pub fn fetch(
         &self,
-        stage: Val<'b>,
+        slot: Val<'b>,
         first_line: Val<'b>,
         first_step: Val<'b>,
     ) -> Fetched<'_, 'b> {
@@ -155,10 +155,10 @@ impl<'b> Feed<'b> {
             }
             let (index, test) = self.copy_source(line, step, share.more_rows);
             let bytes = test.select(self.bytes_from(step), b.index(0));
-            let target = self.target(stage, &share);
+            let target = self.target(slot, &share);
             b.when(share.exists, || b.start_copy(target, array, index, bytes, caching));
         }
-        Fetched { feed: self, stage, pieces }
+        Fetched { feed: self, slot, pieces }
     }
 
     /// The first of `count` lines from `line` on, moved back if they would pass the end.
@@ -224,7 +224,7 @@ impl<'b> Feed<'b> {
     /// of a power of two that is above `line`.
     pub fn fragment(
         &self,
-        stage: Val<'b>,
+        slot: Val<'b>,
         first: Val<'b>,
         line: u32,
         step: u32,
@@ -251,7 +251,7 @@ impl<'b> Feed<'b> {
         // Only the pieces within a group are permuted. The rest is a constant, which costs no register.
         let permuted = more_pieces % self.swizzle.group();
         let further = (more_rows * self.swizzle.pieces + more_pieces - permuted) * PIECE;
-        let offset = self.offset(stage, self.swizzle.place(row, piece + permuted), further);
+        let offset = self.offset(slot, self.swizzle.place(row, piece + permuted), further);
         let words = b.load_matrices(offset, is_transposed);
         // A tensor core would cut off the low bits of a float32, which biases the sums.
         if self.source.factors.is_half() { words } else { words.map(Val::round_to_tf32) }
@@ -264,8 +264,8 @@ impl Fetched<'_, '_> {
         for (share, values) in self.pieces {
             let per_word = values.len() / 4;
             let words = from_fn(|word| cx.b.pack(*factors, &values[word * per_word..][..per_word]));
-            let offset = self.feed.target(self.stage, &share);
-            cx.b.when(share.exists, || cx.b.stage(offset, words));
+            let offset = self.feed.target(self.slot, &share);
+            cx.b.when(share.exists, || cx.b.store_words(offset, words));
         }
     }
 }

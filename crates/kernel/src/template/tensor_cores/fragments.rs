@@ -14,7 +14,7 @@ use std::array::from_fn;
 use streamloom_graph::DType;
 
 use crate::ir::{Builder, Val, Var};
-use crate::template::WARP;
+use crate::template::context::WARP;
 
 /// The rows or columns in a fragment.
 pub(in crate::template) const STRIP: u32 = 16;

@@ -1,7 +1,7 @@
 //! Products and convolutions on tensor cores.
 //!
 //! ```text
-//! A block's tile, by warps     The slices of the depth in shared memory, which form a ring
+//! A block's tile, by warps     A ring of slots in shared memory, each for a slice of the depth
 //!
 //!     warp 0 | warp 1          [ being multiplied ][ arrived ][ on its way ][ asked for now ]
 //!     -------+-------
@@ -24,9 +24,9 @@ use streamloom_graph::{DType, Dim};
 use self::feed::{Feed, Slices};
 use self::fragments::{Fragment, Role, STRIP, Sums};
 use self::source::Source;
+use super::context::{Context, Geometry, WARP};
 use super::hooks::Given;
 use super::tiles::{self, Region, Sequel};
-use super::{Context, Geometry, WARP};
 use crate::ir::Val;
 use crate::problem::Product;
 use crate::tiling::{Tile, Tiling};
@@ -46,14 +46,15 @@ pub(super) fn product<'b>(
     let depth = STEPS * fragments::step_depth(factors);
     let total_depth = Dim::product(&product.depth);
     let tile = adapted(tile, &sources, total_depth.ceil_div(depth).constant());
-    let Tile { rows, columns, warps: [down, across], stages } = tile;
+    let Tile { rows, columns, warps: [down, across], slots } = tile;
     let warps = down * across;
-    cx.b.summarize(format!("tile {rows}x{columns}x{depth}, {warps} warps, {stages} stages"));
+    // The summary is for readers of CUDA, who know the slots of the ring as stages.
+    cx.b.summarize(format!("tile {rows}x{columns}x{depth}, {warps} warps, {slots} stages"));
 
     tiles::cover(cx, product, [rows, columns], warps * WARP, |region| {
         let mut feeds = [0, 1].map(|side| {
             let lines = region.edges[side].len;
-            let slices = Slices { lines, depth, count: stages, threads: region.threads };
+            let slices = Slices { lines, depth, slots, threads: region.threads };
             Feed::new(sources[side].clone(), region.item.clone(), slices)
         });
         let is_wide = cx.sizes.multiple_of(&region.edges[1].extent, 4);
@@ -63,7 +64,7 @@ pub(super) fn product<'b>(
         let warp = cx.b.thread() / WARP;
         let lens = [rows / down, columns / across];
         let corner = [warp / across * lens[0], warp % across * lens[1]];
-        let block = ProductBlock { cx, factors, stages, depth, region, feeds, corner, lens };
+        let block = ProductBlock { cx, factors, slots, depth, region, feeds, corner, lens };
         let sums = block.multiply(&total_depth);
         block.store(&sums, is_wide);
         then(&block.region);
@@ -74,11 +75,11 @@ pub(super) fn product<'b>(
 fn adapted(mut tile: Tile, sources: &[Source; 2], slices: Option<i64>) -> Tile {
     if sources.iter().any(Source::passes_through_registers) {
         // Registers hold only one slice on its way, and a tall tile needs more threads to hold it.
-        tile.stages = 2;
+        tile.slots = 2;
         tile.warps[0] *= if tile.rows > 64 { 2 } else { 1 };
     }
     if let Some(slices) = slices {
-        tile.stages = (slices + 1).clamp(2, tile.stages.into()) as u32;
+        tile.slots = (slices + 1).clamp(2, tile.slots.into()) as u32;
     }
     tile
 }
@@ -87,7 +88,7 @@ fn adapted(mut tile: Tile, sources: &[Source; 2], slices: Option<i64>) -> Tile {
 struct ProductBlock<'b> {
     cx: Context<'b>,
     factors: DType,
-    stages: u32,
+    slots: u32,
     /// The depth of a slice.
     depth: u32,
     region: Region<'b>,
@@ -104,34 +105,32 @@ impl<'b> ProductBlock<'b> {
     /// Asks for all the slices but one, and waits for the first.
     fn fill_ring(&self) {
         let b = self.cx.b;
-        let fill = |side: usize, stage: u32| {
+        let fill = |side: usize, slot: u32| {
             let first_line = self.region.edges[side].origin;
-            self.feeds[side]
-                .fetch(b.index(stage), first_line, b.index(stage * self.depth))
-                .finish();
+            self.feeds[side].fetch(b.index(slot), first_line, b.index(slot * self.depth)).finish();
         };
         // Weights do not depend on earlier launches, so they can be on their way while those still run.
         let (early, late): (Vec<usize>, Vec<usize>) = (0..2)
             .partition(|side| self.cx.device.overlaps_launches && self.feeds[*side].is_constant());
         for side in early {
-            (0..self.stages - 1).for_each(|stage| fill(side, stage));
+            (0..self.slots - 1).for_each(|slot| fill(side, slot));
         }
         self.cx.await_earlier_launches();
-        for stage in 0..self.stages - 1 {
-            late.iter().for_each(|side| fill(*side, stage));
+        for slot in 0..self.slots - 1 {
+            late.iter().for_each(|side| fill(*side, slot));
             b.commit_copies();
         }
-        b.await_copies(self.stages - 2);
+        b.await_copies(self.slots - 2);
         b.barrier();
     }
 
-    fn load_rows(&self, stage: Val<'b>, step: u32) -> Vec<Fragment<'b>> {
-        let load = |line| self.feeds[0].fragment(stage, self.corner[0], line, step, Role::Left);
+    fn load_rows(&self, slot: Val<'b>, step: u32) -> Vec<Fragment<'b>> {
+        let load = |line| self.feeds[0].fragment(slot, self.corner[0], line, step, Role::Left);
         (0..self.lens[0]).step_by(STRIP as usize).map(load).collect()
     }
 
-    fn load_columns(&self, stage: Val<'b>, step: u32, strip: u32) -> Fragment<'b> {
-        self.feeds[1].fragment(stage, self.corner[1], strip * STRIP, step, Role::Right)
+    fn load_columns(&self, slot: Val<'b>, step: u32, strip: u32) -> Fragment<'b> {
+        self.feeds[1].fragment(slot, self.corner[1], strip * STRIP, step, Role::Right)
     }
 
     /// Multiplies the `present` fragments, and loads those of a later step. Each strip of columns is
@@ -140,14 +139,14 @@ impl<'b> ProductBlock<'b> {
         &self,
         sums: &Sums<'b>,
         present: &StepFragments<'b>,
-        stage: Val<'b>,
+        slot: Val<'b>,
         step: u32,
     ) -> StepFragments<'b> {
-        let left = self.load_rows(stage, step);
+        let left = self.load_rows(slot, step);
         let mut right = Vec::new();
         for (strip, fragment) in present[1].iter().enumerate() {
             sums.add_to_columns(strip, &present[0], *fragment);
-            right.push(self.load_columns(stage, step, strip as u32));
+            right.push(self.load_columns(slot, step, strip as u32));
         }
         [left, right]
     }
@@ -160,12 +159,12 @@ impl<'b> ProductBlock<'b> {
         let first = [self.load_rows(b.index(0), 0), columns.collect()];
         let carried: Vec<_> = first.iter().flatten().flatten().map(|word| b.var(*word)).collect();
         let reading = b.var(b.index(0));
-        let filling = b.var(b.index(self.stages - 1));
+        let filling = b.var(b.index(self.slots - 1));
 
         b.repeat(b.index(0), total_depth, self.depth, |start| {
-            // The stage to fill is the one that the last trip read, before its barrier. Past the end of
+            // The slot to fill is the one that the last trip read, before its barrier. Past the end of
             // the depth it is filled with zeros, which keeps the loop free of branches.
-            let ahead = start + (self.stages - 1) * self.depth;
+            let ahead = start + (self.slots - 1) * self.depth;
             let free = filling.get();
             let fetched = [0, 1]
                 .map(|side| self.feeds[side].fetch(free, self.region.edges[side].origin, ahead));
@@ -173,17 +172,17 @@ impl<'b> ProductBlock<'b> {
             let mut present = first.clone();
             let words = present.iter_mut().flatten().flatten();
             words.zip(&carried).for_each(|(word, var)| *word = var.get());
-            let stage = reading.get();
+            let slot = reading.get();
             for step in 1..STEPS {
-                present = self.advance(&sums, &present, stage, step);
+                present = self.advance(&sums, &present, slot, step);
             }
 
             fetched.into_iter().for_each(|it| it.finish());
             b.commit_copies();
-            b.await_copies(self.stages - 2);
+            b.await_copies(self.slots - 2);
             b.barrier();
-            let following = stage.equal(self.stages - 1).select(b.index(0), stage + 1);
-            filling.set(stage);
+            let following = slot.equal(self.slots - 1).select(b.index(0), slot + 1);
+            filling.set(slot);
             reading.set(following);
             let next = self.advance(&sums, &present, following, 0);
             carried.iter().zip(next.iter().flatten().flatten()).for_each(|(var, it)| var.set(*it));

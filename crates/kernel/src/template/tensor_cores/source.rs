@@ -6,9 +6,9 @@ use streamloom_graph::{BinaryOp, DType, Dim};
 
 use super::swizzle::PIECE;
 use crate::ir::Val;
-use crate::layout::{collapse, single_stride};
+use crate::layout::{Run, collapse, single_stride};
 use crate::problem::Factor;
-use crate::template::Context;
+use crate::template::context::Context;
 use crate::template::hooks::Point;
 
 /// The axes of the batch, and a block's place in them.
@@ -118,15 +118,15 @@ impl<'b> Source<'b> {
         let batch = [runs(0..axes.start), runs(axes.end..layout.strides.len())].concat();
         let depth = collapse(&taps_first(&self.depth), &taps_first(&factor.depth_strides));
         // Whether `along` ends in adjacent elements, and every `unit` of them is aligned.
-        let is_aligned = |along: &[(Dim, Dim)], across: &[(Dim, Dim)], unit: u32| {
-            along.split_last().is_some_and(|((_, step), outer)| {
-                let strides = outer.iter().chain(across).chain(&batch).map(|run| &run.1);
-                *step == 1
+        let is_aligned = |along: &[Run], across: &[Run], unit: u32| {
+            along.split_last().is_some_and(|(innermost, outer)| {
+                let strides = outer.iter().chain(across).chain(&batch).map(|run| &run.stride);
+                innermost.stride == 1
                     && strides.chain([&layout.offset]).all(|it| cx.sizes.multiple_of(it, unit))
             })
         };
-        let is_whole = |along: &[(Dim, Dim)], unit: u32| {
-            along.last().is_some_and(|(len, _)| cx.sizes.multiple_of(len, unit))
+        let is_whole = |along: &[Run], unit: u32| {
+            along.last().is_some_and(|run| cx.sizes.multiple_of(&run.size, unit))
         };
         // One test for the padding must do for a whole unit, so that lies within one tap.
         let is_in_one_tap =
@@ -147,7 +147,7 @@ impl<'b> Source<'b> {
             }
         }
         let is_wide = is_aligned(&depth, &lines, 4) && is_whole(&depth, 4) && is_in_one_tap(4);
-        let along_depth = depth.last().is_some_and(|run| run.1 == 1);
+        let along_depth = depth.last().is_some_and(|run| run.stride == 1);
         Route::Registers { width: if is_wide { 4 } else { 1 }, along_depth }
     }
 }

@@ -1,13 +1,74 @@
 //! How much work a launch is, for the cost model.
 
-use streamloom_device_api::DeviceInfo;
+use streamloom_device_api::{DeviceInfo, Gemm, Precision};
 use streamloom_graph::{Bindings, DType, Dim};
 
 use crate::problem::{Kind, Phase, Problem, Stencil};
 use crate::{Leaf, Result, View, tensor_core_type};
 
+/// The size of a launch, for a cost model.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Cost {
+    /// Arithmetic operations.
+    pub flops: f64,
+    /// Distinct bytes read and written.
+    pub bytes: f64,
+    /// Blocks.
+    pub blocks: f64,
+    /// Threads in all the blocks.
+    pub threads: f64,
+    /// The multiply-adds of products, convolutions and attention, each of which is two of the `flops`.
+    pub multiply_adds: f64,
+    /// If tensor cores do those, the type of their factors. float32 stands for TF32.
+    pub tensor_cores: Option<DType>,
+}
+
+impl Cost {
+    /// The cost of `problem` in `blocks` blocks, each of `threads`.
+    pub(crate) fn of_kernel(
+        problem: &Problem,
+        dtypes: &[DType],
+        device: &DeviceInfo,
+        bindings: &Bindings,
+        blocks: f64,
+        threads: u32,
+    ) -> Result<Self> {
+        let (flops, bytes) = work(problem, dtypes, bindings)?;
+        Ok(Self {
+            flops,
+            bytes,
+            blocks,
+            threads: blocks * f64::from(threads),
+            multiply_adds: multiply_adds(problem, bindings)?,
+            tensor_cores: tensor_cores(problem, dtypes, device),
+        })
+    }
+
+    /// The library does not tell its geometry, so this assumes 256 threads for each tile of 64x32.
+    pub(crate) fn of_gemm(gemm: &Gemm) -> Self {
+        let [batch, m, n, k] = [gemm.batch, gemm.m, gemm.n, gemm.k].map(f64::from);
+        let blocks = batch * (m / 64.0).ceil() * (n / 32.0).ceil();
+        let multiply_adds = batch * m * n * k;
+        let [factor_size, result_size] = [gemm.factors, gemm.result].map(|it| it.size() as f64);
+        let tensor_cores = match gemm.precision {
+            _ if gemm.factors.is_half() => Some(gemm.factors),
+            Precision::Tf32 => Some(DType::F32),
+            Precision::Float16 => Some(DType::F16),
+            _ => None,
+        };
+        Self {
+            flops: 2.0 * multiply_adds,
+            bytes: batch * (factor_size * (m * k + k * n) + result_size * m * n),
+            blocks,
+            threads: blocks * 256.0,
+            multiply_adds,
+            tensor_cores,
+        }
+    }
+}
+
 /// The operations and the bytes of a problem.
-pub(crate) fn work(problem: &Problem, dtypes: &[DType], bindings: &Bindings) -> Result<(f64, f64)> {
+fn work(problem: &Problem, dtypes: &[DType], bindings: &Bindings) -> Result<(f64, f64)> {
     let moving = |sizes: &[Dim], strides: &[Dim]| {
         let mut sizes = sizes.iter().zip(strides).filter(|(_, stride)| **stride != 0);
         sizes.try_fold(1.0, |count, (size, _)| Ok(count * size.eval(bindings)? as f64))
@@ -69,7 +130,7 @@ pub(crate) fn work(problem: &Problem, dtypes: &[DType], bindings: &Bindings) -> 
 }
 
 /// The multiply-adds of a product, convolution or attention.
-pub(crate) fn multiply_adds(problem: &Problem, bindings: &Bindings) -> Result<f64> {
+fn multiply_adds(problem: &Problem, bindings: &Bindings) -> Result<f64> {
     let count = |dims: &[Dim]| Ok(Dim::product(dims).eval(bindings)? as f64);
     let shape = &problem.shape;
     Ok(match &problem.kind {
@@ -91,11 +152,7 @@ pub(crate) fn multiply_adds(problem: &Problem, bindings: &Bindings) -> Result<f6
 }
 
 /// The type in which tensor cores take a problem's factors, if it uses them.
-pub(crate) fn tensor_cores(
-    problem: &Problem,
-    dtypes: &[DType],
-    device: &DeviceInfo,
-) -> Option<DType> {
+fn tensor_cores(problem: &Problem, dtypes: &[DType], device: &DeviceInfo) -> Option<DType> {
     match &problem.kind {
         Kind::Joined(it) => tensor_cores(&it.parts, dtypes, device),
         Kind::Product(it) => it.tiling.map(|tiling| tiling.factors),
