@@ -5,7 +5,8 @@ use streamloom_graph::DType;
 /// How a launch touches an operand.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Use {
-    /// A position in [`Fused::operands`](crate::Fused::operands), or past them, in [`Resized::scratch`](crate::Resized::scratch).
+    /// A position in [`Fused::operands`](crate::Fused::operands), or past them, in
+    /// [`Resized::scratch`](crate::Resized::scratch).
     pub operand: usize,
     /// Whether it reads.
     pub reads: bool,

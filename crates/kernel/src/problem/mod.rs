@@ -1,4 +1,4 @@
-//! The few kinds of loop nest to which every [`Fused`] comes down.
+//! The few kinds of loop nest to which every [`Fused`](crate::Fused) comes down.
 //!
 //! Matrix products and convolutions are one kind here: a convolution is a product whose second
 //! factor is read through sliding windows.
