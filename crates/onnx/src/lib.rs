@@ -131,9 +131,9 @@ fn read_tensor(tensor: &proto::Tensor, path: &Path) -> Result<Tensor> {
     Ok(Tensor::from_bytes(dtype, shape, &bytes)?)
 }
 
-/// The names of the operators that can be imported, in alphabetical order.
+/// The names of the standard operators that can be imported, in alphabetical order.
 pub fn operators() -> Vec<&'static str> {
-    let mut names: Vec<_> = operators::all().map(|(_, operator)| operator.name).collect();
+    let mut names: Vec<_> = operators::standard().map(|operator| operator.name).collect();
     names.sort_unstable();
     names
 }

@@ -12,6 +12,7 @@ use crate::{Error, Result, invalid, proto};
 pub(crate) struct Node<'a, 'f> {
     pub g: &'a mut Builder,
     pub attributes: Attributes,
+    /// The version of the standard domain, also for an operator of another.
     pub opset: i64,
     /// Those that are tensors.
     pub inputs: Vec<Option<Value>>,

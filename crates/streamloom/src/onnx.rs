@@ -40,7 +40,7 @@ pub fn tensor_name(path: impl AsRef<Path>) -> Result<String> {
     streamloom_onnx::tensor_name(path.as_ref()).map_err(convert)
 }
 
-/// The names of the operators that can be imported, in alphabetical order.
+/// The names of the standard operators that can be imported, in alphabetical order.
 pub fn operators() -> Vec<&'static str> {
     streamloom_onnx::operators()
 }

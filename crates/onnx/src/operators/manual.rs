@@ -1,5 +1,7 @@
 //! Writes docs/operators.md from the table of operators. `UPDATE_EXPECT=1` brings it up to date.
 
+use std::collections::HashSet;
+
 use super::linear::MAX_DETERMINANT;
 use crate::opset::SUPPORTED;
 
@@ -48,7 +50,7 @@ fn manual() -> String {
     let mut notes = [NOTES, &[("Det", &determinant)]].concat();
     notes.sort();
     let notes: String = notes.iter().map(|(name, note)| format!("| {name} | {note} |\n")).collect();
-    let changed = super::all().map(|(_, operator)| operator).filter(|it| it.oldest > first);
+    let changed = super::standard().filter(|it| it.oldest > first);
     let mut oldest: Vec<String> = changed.map(|it| format!("{} {}", it.name, it.oldest)).collect();
     oldest.sort();
     let missing: String = MISSING
@@ -69,8 +71,11 @@ fn manual() -> String {
 
 #[test]
 fn the_manual_is_up_to_date() {
+    let mut seen = HashSet::new();
+    for (domain, operator) in super::all() {
+        assert!(seen.insert((domain, operator.name)), "{} is in two tables", operator.name);
+    }
     let names = crate::operators();
-    assert!(names.is_sorted_by(|a, b| a < b), "an operator is in two tables: {names:?}");
     for (name, _) in NOTES {
         assert!(names.contains(name), "{name} has a note, but is not supported");
     }

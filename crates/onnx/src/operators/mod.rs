@@ -72,6 +72,11 @@ const STANDARD: &[Table] = &[
     transposed::TABLE,
 ];
 
+/// The operators of the standard domain. Another domain may use the same names.
+pub(crate) fn standard() -> impl Iterator<Item = &'static Operator> {
+    STANDARD.iter().copied().flatten()
+}
+
 /// Every operator, with its domain.
 pub(crate) fn all() -> impl Iterator<Item = (&'static str, &'static Operator)> {
     DOMAINS

@@ -16,7 +16,7 @@ fn function(name: &str, inputs: &str, outputs: &str, nodes: &[Message]) -> Messa
 }
 
 fn call(name: &str, inputs: &str, outputs: &str) -> Message {
-    node(name, inputs, outputs).field(7, DOMAIN)
+    node(name, inputs, outputs).in_domain(DOMAIN)
 }
 
 /// Gives a node the attribute `name`, whose value is that of the call's attribute `to`.

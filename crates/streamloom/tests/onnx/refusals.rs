@@ -49,7 +49,7 @@ fn a_file_that_is_cut_off_anywhere_says_so() {
 fn every_unsupported_operator_is_listed_at_once() {
     let nodes = [
         node("Mystery", "x", "a").named("first"),
-        node("Relu", "a", "b").field(7, "com.example").named("second"),
+        node("Relu", "a", "b").in_domain("com.example").named("second"),
         node("Mystery", "b", "c").named("third"),
         node("Riddle", "c", "y"),
     ];

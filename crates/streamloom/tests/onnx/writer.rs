@@ -86,6 +86,11 @@ impl Message {
         self.field(5, new().field(1, name).field(6, graph).int(20, 5))
     }
 
+    /// Puts a node in a domain other than the standard one.
+    pub fn in_domain(self, domain: &str) -> Self {
+        self.field(7, domain)
+    }
+
     /// Names a node.
     pub fn named(self, name: &str) -> Self {
         self.field(3, name)
