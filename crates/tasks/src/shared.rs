@@ -156,7 +156,7 @@ impl Shared {
                     state = sync::wait(&work, state);
                 }
                 let pool = &mut state.pools[index];
-                pool.sleeping = pool.sleeping - 1;
+                pool.sleeping -= 1;
                 pool.wakes = pool.wakes.saturating_sub(1);
             }
         }

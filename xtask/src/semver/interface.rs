@@ -138,11 +138,10 @@ impl<'a> Lister<'a> {
             Value::Object(it) if it.contains_key("id") => {
                 // Users see through an alias, whether or not they can name it.
                 let alias = self.follow(docs, &it["id"]).filter(|it| it.kind().0 == "type_alias");
-                let name = match alias {
-                    Some(alias) => self.show(alias.docs, alias.kind().1),
-                    None => self.type_name(docs, &it["id"]),
-                };
-                name + &self.show(docs, &it["args"])
+                match alias {
+                    Some(alias) => self.expand(alias, docs, &it["args"]),
+                    None => self.type_name(docs, &it["id"]) + &self.show(docs, &it["args"]),
+                }
             }
             Value::Object(fields) => {
                 let field = |(key, value): (&String, _)| match self.show(docs, value) {
@@ -160,6 +159,25 @@ impl<'a> Lister<'a> {
             Value::String(text) => text.clone(),
             other => other.to_string(),
         }
+    }
+
+    /// The type that `alias` stands for, where `docs` gives it these `arguments`.
+    fn expand(&self, alias: Item<'a>, docs: &'a Value, arguments: &Value) -> String {
+        let (_, definition) = alias.kind();
+        let given = array(&arguments["angle_bracketed"]["args"]);
+        let parameters = array(&definition["generics"]["params"]);
+        let mut shown = self.show(alias.docs, &definition["type"]);
+        // An argument may have the name of a parameter, so those are marked first.
+        shown = shown.replace("generic(", "parameter(");
+        for (position, parameter) in parameters.iter().enumerate() {
+            let argument = match given.get(position) {
+                Some(argument) => self.show(docs, argument),
+                None => self.show(alias.docs, &parameter["kind"]["type"]["default"]),
+            };
+            let name = parameter["name"].as_str().unwrap_or_default();
+            shown = shown.replace(&format!("parameter({name})"), &argument);
+        }
+        shown
     }
 
     fn item(&mut self, path: &str, item: Item<'a>) -> Result<()> {

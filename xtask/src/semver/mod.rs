@@ -135,6 +135,8 @@ mod tests {
             }
             pub type Count = u32;
             pub fn make(count: Count) -> Tool { todo!() }
+            pub type Maybe<T, E = ()> = Result<T, E>;
+            impl Point { pub fn parse() -> Maybe<u8> { todo!() } }
             pub fn unexported() {}
         }
         pub use private::*;";
@@ -183,6 +185,7 @@ mod tests {
                 ("private", "moved"),
                 ("count", "number"),
                 ("Count", "Number"),
+                ("Maybe<u8>", "Result<u8, ()>"),
                 ("A, B", "A, B, C"),
                 ("-> f32;", "-> f32 { 0.0 } fn name(&self) {}"),
                 ("Clone", "Clone, Debug"),

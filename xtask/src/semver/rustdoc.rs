@@ -8,7 +8,7 @@ use std::process::{Command, ExitCode};
 
 use anyhow::Result;
 
-use crate::process::{Run, command};
+use crate::process::Run;
 
 /// The crates to document, separated by commas. Where it is set, this program stands for rustdoc.
 pub const WANTED: &str = "STREAMLOOM_XTASK_RUSTDOC";
@@ -24,5 +24,5 @@ pub fn stand_in(wanted: &str) -> Result<ExitCode> {
     if from_name.next().is_some_and(|name| !wanted.split(',').any(|it| it == name)) {
         return Ok(ExitCode::SUCCESS);
     }
-    command("rustdoc").args(env::args_os().skip(1)).env("RUSTC_BOOTSTRAP", "1").exit_code()
+    Command::new("rustdoc").args(env::args_os().skip(1)).env("RUSTC_BOOTSTRAP", "1").exit_code()
 }

@@ -1,4 +1,5 @@
 use std::fmt;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -13,6 +14,10 @@ pub struct Request {
     pub(super) deadline: Option<Instant>,
     pub(super) reserve: Option<Arc<Reserve>>,
 }
+
+// A request never changes once it is made, so a panic cannot leave it half done.
+impl UnwindSafe for Request {}
+impl RefUnwindSafe for Request {}
 
 impl Request {
     /// A request with these inputs, by name.

@@ -224,8 +224,8 @@ impl Kernel {
                 source.slides.iter().rev().zip(sizes.iter().rev()).enumerate()
             {
                 let at = position % size * slide.stride + tap % slide.taps * slide.dilation;
-                position = position / size;
-                tap = tap / slide.taps;
+                position /= size;
+                tap /= slide.taps;
                 let steps_to =
                     |edge: usize| edge.saturating_sub(at).div_ceil(slide.stride).min(len);
                 if index == 0 {

@@ -61,7 +61,7 @@ pub(crate) fn simulate(
                 times[*command][1] = next;
                 ticks[*command][1] = tick;
                 *slot = None;
-                tick = tick + 1;
+                tick += 1;
             } else {
                 *left -= (next - now) / stretch;
             }

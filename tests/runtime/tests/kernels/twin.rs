@@ -253,7 +253,7 @@ impl Val<'_> {
         let mut dims = self.dims();
         let mut shape = self.shape().to_vec();
         dims[axis] = dims[axis].floor_div(inner);
-        shape[axis] = shape[axis] / inner;
+        shape[axis] /= inner;
         dims.insert(axis + 1, inner.into());
         shape.insert(axis + 1, inner);
         self.twin.add(self.array.reshape(&shape), |g| g.reshape(self.value, dims))

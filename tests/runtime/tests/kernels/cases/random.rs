@@ -128,7 +128,8 @@ impl<'t> Grower<'t> {
             12..14 if axis + 1 < rank => x.merge(axis),
             14 => x.unmerge(
                 axis,
-                self.rng.choice((1..=len).filter(|it| len % it == 0).collect::<Vec<_>>())?,
+                self.rng
+                    .choice((1..=len).filter(|it| len.is_multiple_of(*it)).collect::<Vec<_>>())?,
             ),
             15 => x.repeat(self.rng.usize(..=rank), self.size()),
             16..19 => {
