@@ -56,7 +56,8 @@ fn fan(g: &mut Builder, x: Value, nodes: usize) -> Result<Vec<Value>> {
     let mut values = Vec::new();
     for _ in 0..width {
         let weights = g.constant(weights.clone())?;
-        values.push(g.matmul(x, weights)?);
+        // The other way round, products of one `x` would become one kernel.
+        values.push(g.matmul(weights, x)?);
     }
     for pair in 0..nodes - width {
         values.push(g.matmul(values[2 * pair], values[2 * pair + 1])?);
