@@ -1,8 +1,8 @@
 //! Makes a graph of its own from part of another, as a segment or a pipeline's stage is.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
-use super::Rewriter;
+use super::{Moved, Rewriter};
 use crate::{Graph, Node, Op, Port, Result, Signature, Value};
 
 /// What some nodes depend on, as far back as the values that the part is handed.
@@ -44,7 +44,7 @@ impl<'g> Excerpt<'g> {
         signature.inputs = self.imports().map(node).map(port).collect();
         signature.outputs = exports.iter().copied().map(node).map(port).collect();
 
-        let mut new = Rewriter::new(self.whole, signature);
+        let mut new = Rewriter::new(self.whole, signature, Moved::Sparse(HashMap::new()));
         let mut ports = 0..;
         for (&index, &is_import) in &self.nodes {
             new.visit(index, |new, index| {

@@ -47,8 +47,31 @@ use crate::{
 pub struct Rewriter<'g> {
     old: &'g Graph,
     builder: Builder,
-    /// What stands for each old node that has been dealt with.
-    moved: HashMap<usize, Value>,
+    moved: Moved,
+}
+
+/// What stands for each old node that has been dealt with.
+enum Moved {
+    /// For a whole graph, where hashing would be a good part of a pass's time.
+    Dense(Vec<Option<Value>>),
+    /// For a part of one, whose cost must not grow with the whole.
+    Sparse(HashMap<usize, Value>),
+}
+
+impl Moved {
+    fn get(&self, index: usize) -> Option<Value> {
+        match self {
+            Self::Dense(values) => values[index],
+            Self::Sparse(values) => values.get(&index).copied(),
+        }
+    }
+
+    fn insert(&mut self, index: usize, value: Value) {
+        match self {
+            Self::Dense(values) => values[index] = Some(value),
+            Self::Sparse(values) => _ = values.insert(index, value),
+        }
+    }
 }
 
 impl Deref for Rewriter<'_> {
@@ -74,9 +97,9 @@ impl Index<Value> for Rewriter<'_> {
 }
 
 impl<'g> Rewriter<'g> {
-    fn new(old: &'g Graph, signature: Signature) -> Self {
+    fn new(old: &'g Graph, signature: Signature, moved: Moved) -> Self {
         let graph = Graph { signature, nesting: old.nesting, ..Graph::default() };
-        Self { old, builder: Builder::for_pass(graph), moved: HashMap::new() }
+        Self { old, builder: Builder::for_pass(graph), moved }
     }
 
     /// Gives an old node what `visit` builds for it, or else a copy. New nodes take its name.
@@ -85,7 +108,7 @@ impl<'g> Rewriter<'g> {
         index: usize,
         visit: impl FnOnce(&mut Self, usize) -> Result<Option<Value>>,
     ) -> Result<()> {
-        if self.moved.contains_key(&index) {
+        if self.moved.get(index).is_some() {
             return Ok(());
         }
         self.builder.name = Some(self.old.nodes[index].name.clone());
@@ -100,8 +123,8 @@ impl<'g> Rewriter<'g> {
 
     /// What stands for an old node. One that has not been visited is copied now, and never will be.
     pub fn value(&mut self, index: usize) -> Value {
-        if let Some(value) = self.moved.get(&index) {
-            return *value;
+        if let Some(value) = self.moved.get(index) {
+            return value;
         }
         let inputs = self.inputs(index);
         let value = self.copy(index, inputs, self.old.nodes[index].dtype);

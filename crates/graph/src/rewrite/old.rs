@@ -4,7 +4,7 @@ use std::ops::Index;
 
 use smallvec::SmallVec;
 
-use super::Rewriter;
+use super::{Moved, Rewriter};
 use crate::{Dim, Graph, IndexMap, Literal, Node, Op, Result, Value};
 
 /// A graph with the users of each node. Indexing it gives a node.
@@ -44,7 +44,8 @@ impl<'g> OldGraph<'g> {
         &self,
         mut visit: impl FnMut(&mut Rewriter, usize) -> Result<Option<Value>>,
     ) -> Result<Graph> {
-        let mut new = Rewriter::new(self.graph, self.graph.signature.clone());
+        let moved = Moved::Dense(vec![None; self.nodes().len()]);
+        let mut new = Rewriter::new(self.graph, self.graph.signature.clone(), moved);
         for index in (0..self.nodes().len()).filter(|index| self.uses(*index) > 0) {
             new.visit(index, &mut visit)?;
         }
@@ -117,6 +118,9 @@ fn without_unused(mut graph: Graph) -> Graph {
         if is_used[index] {
             node.inputs.iter().for_each(|input| is_used[input.0] = true);
         }
+    }
+    if !is_used.contains(&false) {
+        return graph;
     }
     // Where each node goes, if it stays.
     let mut places = Vec::with_capacity(is_used.len());
