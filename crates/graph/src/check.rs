@@ -38,9 +38,11 @@ fn fits(node: &Node, inputs: &[&Node]) -> bool {
     let shape = &node.shape[..];
     let has_shape = |expected: &[Dim]| may_be_equal(expected, shape);
     let has_type = |input: &Node| input.dtype == node.dtype;
-    // A float32 core may read 16-bit floats.
-    let is_factor =
-        |input: &Node| has_type(input) || (input.dtype.is_half() && node.dtype == DType::F32);
+    let is_factor = |input: &Node| match input.dtype {
+        DType::F16 | DType::BF16 if node.dtype == DType::F32 => true,
+        DType::U8 | DType::I8 if node.dtype == DType::I32 => true,
+        _ => has_type(input),
+    };
     let reaches =
         |map: &IndexMap, input: &Node| has_type(input) && map.start().len() == input.shape.len();
     match (&node.op, inputs) {
@@ -88,7 +90,23 @@ fn fits(node: &Node, inputs: &[&Node]) -> bool {
                 && may_be_equal(&a.shape, &with(shape, rows + 1, depth))
                 && may_be_equal(&b.shape, &with(shape, rows, depth))
         }
-        (Op::Conv { windows, .. } | Op::Winograd(windows), [_, _])
+        (Op::CodedMatMul(coding), [a, codes, per_block @ ..])
+            if let ([.., _, lines], Some(depth)) = (shape, a.shape.last()) =>
+        {
+            let is_matrix = |it: &Node, len| may_be_equal(&it.shape, &[lines.clone(), len]);
+            is_factor(a)
+                && may_be_equal(&a.shape, &with(shape, shape.len() - 1, depth))
+                && coding.has_kernels()
+                && codes.dtype == DType::U8
+                && is_matrix(codes, coding.bytes(depth))
+                && matches!(per_block.len(), 1 | 2)
+                && per_block.iter().all(|it| is_matrix(it, coding.blocks(depth)))
+        }
+        (Op::Panels(_), [x, weights, ..]) => {
+            is_factor(x) && x.shape.len() == shape.len() && weights.shape.len() == 2
+        }
+        (Op::Conv { windows, .. }, [_, _, _])
+        | (Op::Conv { windows, .. } | Op::Winograd(windows), [_, _])
         | (Op::Pool { windows, .. }, [_]) => {
             inputs.iter().all(|input| is_factor(input))
                 && inputs[0].shape.len() == windows.len() + 2

@@ -34,12 +34,14 @@ pub mod rewrite;
 mod rows;
 mod sample;
 mod scalar;
+mod sharing;
 mod signature;
 pub mod stages;
 mod tensor;
 mod variant;
+mod weights;
 
-pub use builder::Builder;
+pub use builder::{Builder, CodedWeights};
 pub use dim::{Bindings, Dim, Symbol};
 pub use error::{Error, Result};
 pub use formula::{BinaryOp, Formula, Literal, Term, TermId, UnaryOp};
@@ -54,6 +56,7 @@ pub use signature::{Port, Signature, Variable};
 pub use streamloom_device_api::DType;
 pub use tensor::{Element, Tensor};
 pub use variant::{Given, Source};
+pub use weights::{Coding, Panels};
 
 /// The most axes that a tensor may have.
 pub const MAX_RANK: usize = 16;

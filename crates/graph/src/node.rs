@@ -5,8 +5,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use crate::{
-    BinaryOp, DType, Dim, Formula, Graph, IndexMap, Initial, Literal, PackCall, PackOutput, Symbol,
-    Term, TermId, Unique,
+    BinaryOp, Coding, DType, Dim, Formula, Graph, IndexMap, Initial, Literal, PackCall, PackOutput,
+    Panels, Symbol, Term, TermId, Unique,
 };
 
 /// A tensor in a graph: the result of one node.
@@ -90,7 +90,8 @@ impl Window {
 
 /// A primitive. Broadcasting is always explicit, as a [`View`](Self::View).
 ///
-/// The planner may give a float32 product, convolution, pool or attention 16-bit floats to read.
+/// The planner may give a float32 product, convolution, pool or attention 16-bit floats to read, and
+/// an int32 product or convolution 8-bit integers.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Op {
     /// The graph's input of this index.
@@ -138,7 +139,14 @@ pub enum Op {
     },
     /// `[batch.., m, k]` times `[batch.., k, n]`.
     MatMul,
-    /// `[batch, channels, spatial..]` correlated with `[filters, channels / groups, taps..]`.
+    /// `[batch.., m, k]` times the transpose of [coded weights](crate::CodedWeights), whose parts are the
+    /// other inputs.
+    CodedMatMul(Coding),
+    /// `[.., k]` times weights of `[panels, elements]`, laid out for a CPU's vectors. Only the planner
+    /// makes one.
+    Panels(Panels),
+    /// `[batch, channels, spatial..]` correlated with `[filters, channels / groups, taps..]`. If
+    /// those are 8-bit integers, a third input may be the scalar that the padding reads as.
     Conv {
         /// The number of groups into which channels and filters are divided.
         groups: u32,
@@ -178,6 +186,20 @@ pub enum Op {
 }
 
 impl Op {
+    /// Whether it is the core of its kernel: a product, convolution, pool or attention.
+    pub fn is_core(&self) -> bool {
+        matches!(
+            self,
+            Self::MatMul
+                | Self::CodedMatMul(_)
+                | Self::Panels(_)
+                | Self::Conv { .. }
+                | Self::Winograd(_)
+                | Self::Pool { .. }
+                | Self::Attention(_)
+        )
+    }
+
     /// Whether it has kernels of its own, which take their operands whole and dense, so that nothing is
     /// fused into it.
     pub fn is_unfused(&self) -> bool {
@@ -302,6 +324,7 @@ impl Node {
             Op::Conv { windows, .. } | Op::Pool { windows, .. } | Op::Winograd(windows) => {
                 dims.extend(windows.iter().flat_map(|it| &it.pads))
             }
+            Op::Panels(it) => dims.extend(it.windows().iter().flat_map(|it| &it.pads)),
             Op::Call(call) => dims.extend(call.outputs.iter().flat_map(|output| &output.shape)),
             Op::Control(control) => match &**control {
                 Control::Case { index: dim, .. } | Control::While { condition: dim, .. } => {

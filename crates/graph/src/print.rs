@@ -11,8 +11,8 @@ use std::collections::HashMap;
 use std::fmt;
 
 use crate::{
-    Attention, BinaryOp, Control, Dim, Formula, Graph, IndexMap, Literal, Node, Op, Term, TermId,
-    Window, ZeroedRows, show_shape,
+    Attention, BinaryOp, Coding, Control, Dim, Formula, Graph, IndexMap, Literal, Node, Op, Panels,
+    Term, TermId, Window, ZeroedRows, show_shape,
 };
 
 /// A constant with more elements than this is printed without them.
@@ -85,6 +85,9 @@ fn operation(node: &Node, inputs: Vec<String>) -> String {
             with("pool", [vec![word(reduction)], windows(all)].concat())
         }
         Op::MatMul => with("matmul", vec![]),
+        Op::CodedMatMul(it) => with("coded_matmul", coding(it)),
+        Op::Panels(Panels::Codes(it)) => with("panels", coding(it)),
+        Op::Panels(it) => with("panels", windows(it.windows())),
         Op::Conv { groups: 1, windows: all } => with("conv", windows(all)),
         Op::Conv { groups, windows: all } => {
             with("conv", [vec![call("groups", [groups])], windows(all)].concat())
@@ -132,6 +135,12 @@ fn coordinates(map: &IndexMap, node: &Node) -> Vec<String> {
         terms.join(" + ")
     };
     map.start().iter().enumerate().map(coordinate).collect()
+}
+
+fn coding(coding: &Coding) -> Vec<String> {
+    let mut parts = vec![call("bits", [coding.bits]), call("block", [coding.block])];
+    parts.extend(coding.may_round.then(|| "may_round".into()));
+    parts
 }
 
 fn window(window: &Window) -> String {

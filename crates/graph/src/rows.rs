@@ -156,7 +156,12 @@ impl Rows {
                 Some(2) => axis_of(input(0)) == axis && input(1).is_none(),
                 _ => alike,
             },
-            Op::Winograd(_) | Op::Attention(_) => false,
+            Op::CodedMatMul(_) => {
+                axis_of(input(0)) == axis
+                    && axis != Some(node.shape.len() - 1)
+                    && (1..node.inputs.len()).all(|position| input(position).is_none())
+            }
+            Op::Winograd(_) | Op::Panels(_) | Op::Attention(_) => false,
             Op::Variable(_) => return Err("is a variable, which each run sees once"),
             Op::Scan(_) => alike && axis != Some(1),
             Op::Argsort { .. } | Op::Scatter(_) | Op::Call(_) | Op::Output(_) => {

@@ -97,6 +97,13 @@ fn work(problem: &Problem, dtypes: &[DType], bindings: &Bindings) -> Result<(f64
             let [q, k, v] = [&it.q, &it.k, &it.v].map(|view| dtypes[view.operand].size() as f64);
             return Ok((flops, bytes + batch * (q * m * depth + keys * (k * depth + v * n))));
         }
+        Kind::Panels(it) => {
+            for (view, sizes) in it.views(&problem.shape) {
+                bytes += moving(&sizes, &view.layout.strides)? * dtypes[view.operand].size() as f64;
+            }
+            let per_point = it.depth() * 2 + problem.formula.terms().len();
+            return Ok((points * count(&[per_point])?, bytes));
+        }
         Kind::Joined(it) => {
             let (flops, moved) = work(&it.parts, dtypes, bindings)?;
             return Ok((flops + points * problem.formula.terms().len() as f64, bytes + moved));
@@ -135,6 +142,7 @@ fn multiply_adds(problem: &Problem, bindings: &Bindings) -> Result<f64> {
     let shape = &problem.shape;
     Ok(match &problem.kind {
         Kind::Joined(it) => multiply_adds(&it.parts, bindings)?,
+        Kind::Panels(it) => count(shape)? * count(&[it.depth()])?,
         Kind::Product(_) | Kind::Stencil(Stencil { weights: Some(_), .. }) => {
             count(shape)? * count(problem.factors().0)?
         }

@@ -1,7 +1,7 @@
 //! What one kernel computes, over symbolic sizes.
 
 use streamloom_graph::{
-    DType, Dim, Formula, IndexMap, Reduction, Term, TermId, Window, ZeroedRows,
+    Coding, DType, Dim, Formula, IndexMap, Panels, Reduction, Term, TermId, Window, ZeroedRows,
 };
 
 use crate::Layout;
@@ -81,6 +81,10 @@ pub enum Core {
         /// The inner size.
         k: Dim,
     },
+    /// A product with coded weights. The space is `[batch.., m, n]`.
+    CodedMatMul(Box<CodedMatMul>),
+    /// A product with weights in panels, which only the CPU has. The space is `[.., n]`.
+    Panels(Box<PanelProduct>),
     /// A convolution. The space is `[batch, filters, spatial..]`.
     Conv {
         /// The input.
@@ -93,6 +97,8 @@ pub enum Core {
         groups: u32,
         /// One for each spatial axis.
         windows: Vec<Window>,
+        /// The scalar that the padding reads as, unless that is zero.
+        padding: Option<View>,
     },
     /// See [`Op::Winograd`](streamloom_graph::Op::Winograd). The space is `[batch, filters, height, width]`.
     Winograd {
@@ -118,6 +124,62 @@ pub enum Core {
         /// One for each spatial axis.
         windows: Vec<Window>,
     },
+}
+
+/// See [`Op::CodedMatMul`](streamloom_graph::Op::CodedMatMul).
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct CodedMatMul {
+    /// Over `[batch.., m, k]`.
+    pub a: View,
+    /// The inner size, which like `n` is a constant.
+    pub k: Dim,
+    /// What the codes stand for.
+    pub coding: Coding,
+    /// Over `[n, bytes]`.
+    pub codes: View,
+    /// Over `[n, blocks]`.
+    pub scales: View,
+    /// Over `[n, blocks]`.
+    pub zeros: Option<View>,
+}
+
+/// See [`Op::Panels`](streamloom_graph::Op::Panels).
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct PanelProduct {
+    /// What the panels hold.
+    pub panels: Panels,
+    /// The input.
+    pub x: View,
+    /// The input's shape.
+    pub input: Vec<Dim>,
+    /// Over `[panels, elements]`.
+    pub weights: View,
+    /// The further inputs that `panels` names.
+    pub further: Vec<View>,
+}
+
+impl PanelProduct {
+    /// How many products make one sum.
+    pub(crate) fn depth(&self) -> Dim {
+        self.panels.depth(&self.input[self.input.len() - 1])
+    }
+
+    /// As [`Core::views`].
+    pub(crate) fn views(&self, shape: &[Dim]) -> Vec<(&View, Vec<Dim>)> {
+        let depth = self.depth();
+        let count = shape[shape.len() - 1].ceil_div(Panels::LINES);
+        let in_panels = |line: Dim| vec![count.clone(), line * Panels::LINES];
+        let further = match self.panels {
+            Panels::Codes(coding) => in_panels(coding.blocks(&depth)),
+            _ => Vec::new(),
+        };
+        let mut views = vec![
+            (&self.x, self.input.clone()),
+            (&self.weights, in_panels(self.panels.line_len(&depth))),
+        ];
+        views.extend(self.further.iter().map(|view| (view, further.clone())));
+        views
+    }
 }
 
 /// `softmax(scores(q × k)) × v`, with float32 sums.
@@ -163,10 +225,21 @@ impl Core {
         match self {
             Self::None | Self::Rows(_) => Vec::new(),
             Self::MatMul { a, b, k } => vec![(a, matrix(sides().0, k)), (b, matrix(k, sides().1))],
-            Self::Conv { x, input, weights, groups, windows } => {
+            Self::CodedMatMul(it) => {
+                let (m, n) = sides();
+                let per_block = [&it.scales].into_iter().chain(&it.zeros);
+                let per_block =
+                    per_block.map(|view| (view, vec![n.clone(), it.coding.blocks(&it.k)]));
+                let codes = (&it.codes, vec![n.clone(), it.coding.bytes(&it.k)]);
+                [(&it.a, matrix(m, &it.k)), codes].into_iter().chain(per_block).collect()
+            }
+            Self::Panels(it) => it.views(shape),
+            Self::Conv { x, input, weights, groups, windows, padding } => {
                 let taps = windows.iter().map(|window| window.size.into());
                 let sizes = [shape[1].clone(), input[1].floor_div(*groups)].into_iter().chain(taps);
-                vec![(x, input.clone()), (weights, sizes.collect())]
+                let mut views = vec![(x, input.clone()), (weights, sizes.collect())];
+                views.extend(padding.iter().map(|view| (view, Vec::new())));
+                views
             }
             Self::Winograd { x, input, weights, .. } => {
                 vec![

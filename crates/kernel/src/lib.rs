@@ -25,7 +25,7 @@ mod uses;
 pub use builtin::Builtin;
 pub use choices::{Offer, Picks};
 pub use cost::Cost;
-pub use fused::{Attention, Core, Fused, Leaf, View};
+pub use fused::{Attention, CodedMatMul, Core, Fused, Leaf, PanelProduct, View};
 pub use layout::Layout;
 pub use lowering::{LaunchWork, Lowering, Resized, SizedLaunch};
 pub use streamloom_graph::{Error, Result};

@@ -1,4 +1,5 @@
 mod assumptions;
+mod coded;
 mod compute;
 mod dynamic;
 mod state;
@@ -9,6 +10,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+pub use self::coded::CodedWeights;
 use crate::error::ensure;
 use crate::known::{self, Known};
 use crate::signature::Origin;

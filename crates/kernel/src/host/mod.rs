@@ -42,6 +42,7 @@ pub(crate) fn build(
         Kind::Stencil(it) => return stencil::build(problem, it, epilogue, shape, threads),
         Kind::Attention(it) => return attention::build(problem, it, epilogue, shape, threads),
         Kind::Winograd(it) => return winograd::build(it, epilogue, shape, threads),
+        Kind::Panels(_) => return Err(crate::Error::Unsupported("weights in panels".into())),
         Kind::Joined(_) => unreachable!("only CUDA joins within a launch"),
         Kind::Pointwise => (shape.count(&problem.shape)?, None),
         Kind::Rows { first } => {

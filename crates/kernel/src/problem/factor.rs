@@ -1,6 +1,6 @@
 //! The operands that a product or a stencil walks along its depth.
 
-use streamloom_graph::{Dim, Window};
+use streamloom_graph::{Coding, Dim, Window};
 
 use crate::{Layout, View};
 
@@ -12,6 +12,18 @@ pub(crate) struct Factor {
     pub depth_strides: Vec<Dim>,
     /// For the last axes of the space and of the depth, in order.
     pub slides: Vec<Slide>,
+    /// The scalar that the padding reads as, unless that is zero.
+    pub padding: Option<View>,
+    /// Present if it is stored as codes. Its strides then count bytes, along the depth too.
+    pub codes: Option<Codes>,
+}
+
+/// What turns the codes of a factor into weights. The views are over `[n, blocks]`.
+#[derive(Clone, Debug)]
+pub(crate) struct Codes {
+    pub coding: Coding,
+    pub scales: View,
+    pub zeros: Option<View>,
 }
 
 /// An input axis whose coordinate is `position × stride + tap × dilation - padding`.
@@ -26,7 +38,19 @@ pub(crate) struct Slide {
 impl Factor {
     pub fn plain(view: &View, strides: Vec<Dim>, depth_strides: Vec<Dim>) -> Self {
         let layout = Layout { offset: view.layout.offset.clone(), strides };
-        Self { view: View { operand: view.operand, layout }, depth_strides, slides: Vec::new() }
+        Self {
+            view: View { operand: view.operand, layout },
+            depth_strides,
+            slides: Vec::new(),
+            padding: None,
+            codes: None,
+        }
+    }
+
+    /// Everything that it reads.
+    pub fn views(&self) -> impl Iterator<Item = &View> {
+        let per_block = self.codes.iter().flat_map(|it| [&it.scales].into_iter().chain(&it.zeros));
+        [&self.view].into_iter().chain(&self.padding).chain(per_block)
     }
 
     /// Whether some taps may fall outside the input.

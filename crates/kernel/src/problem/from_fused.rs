@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use streamloom_graph::{DType, Dim, Formula, IndexMap, Reduction, Term, Window};
 
-use super::factor::{Factor, sliding};
+use super::factor::{Codes, Factor, sliding};
 use super::nests::{Phase, Product, Stencil, Winograd, matmul};
 use super::{Kind, Problem, computed_as};
 use crate::{Attention, Core, Fused, View};
@@ -30,9 +30,24 @@ impl Problem {
                 let kind = Kind::Product(matmul(shape, a, b, k));
                 Self { kind, ..plain }
             }
-            Core::Conv { x, input, weights, groups, windows } => {
+            Core::CodedMatMul(it) => {
+                let mut b = it.codes.clone();
+                b.layout.strides.resize(shape.len(), Dim::ZERO);
+                b.layout.strides.reverse();
+                let mut product = matmul(shape, &it.a, &b, &it.k);
+                let scales = it.scales.clone();
+                let zeros = it.zeros.clone();
+                product.b.codes = Some(Codes { coding: it.coding, scales, zeros });
+                Self { kind: Kind::Product(product), ..plain }
+            }
+            Core::Panels(it) => Self { kind: Kind::Panels(it.clone()), ..plain },
+            Core::Conv { x, input, weights, groups, windows, padding } => {
                 let in_float32 = computed_as(fused.operands[x.operand]) == DType::F32;
-                plain.conv(x, input, weights, *groups, windows, in_float32)
+                let mut problem = plain.conv(x, input, weights, *groups, windows, in_float32);
+                if let Kind::Product(product) = &mut problem.kind {
+                    product.b.padding.clone_from(padding);
+                }
+                problem
             }
             Core::Winograd { x, input, weights, pads } => {
                 let x = x.clone();

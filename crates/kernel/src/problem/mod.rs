@@ -15,7 +15,7 @@ pub(crate) use self::factor::Factor;
 pub(crate) use self::nests::{Phase, Product, Stencil, Winograd, matmul};
 use crate::fused::loads;
 use crate::layout::ends_adjacent;
-use crate::{Attention, Layout, Leaf, Use, View};
+use crate::{Attention, Layout, Leaf, PanelProduct, Use, View};
 
 /// One launch's worth of work.
 #[derive(Clone, Debug)]
@@ -35,6 +35,7 @@ pub(crate) enum Kind {
         first: usize,
     },
     Product(Product),
+    Panels(Box<PanelProduct>),
     Stencil(Stencil),
     Joined(Box<Joined>),
     Attention(Box<Attention>),
@@ -149,7 +150,8 @@ impl Problem {
                 Phase::Input => vec![&it.x],
                 Phase::Output(products) => vec![products, &it.x, &it.weights],
             },
-            _ => self.factors().1.into_iter().map(|factor| &factor.view).collect(),
+            Kind::Panels(it) => it.views(&self.shape).into_iter().map(|(view, _)| view).collect(),
+            _ => self.factors().1.into_iter().flat_map(Factor::views).collect(),
         };
         if let Kind::Joined(it) = &self.kind {
             Use::of(&mut uses, it.parts.store.operand).writes = true;
@@ -186,6 +188,8 @@ impl Problem {
             Kind::Rows { .. } => "rows",
             Kind::Product(product) if product.b.slides.is_empty() => "matmul",
             Kind::Product(_) => "conv",
+            Kind::Panels(it) if it.panels.windows().is_empty() => "matmul",
+            Kind::Panels(_) => "conv",
             Kind::Stencil(Stencil { weights: None, .. }) => "pool",
             Kind::Stencil(_) => "depthwise",
             Kind::Joined(it) => it.parts.name(),

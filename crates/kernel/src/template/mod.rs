@@ -104,6 +104,7 @@ fn generate_as(is_general: bool, request: Request) -> Result<Generated> {
             window_runs::build(cx, it).unwrap_or_else(|| stencil::build(cx, it))
         }
         Kind::Stencil(it) => patches::build(cx, it).unwrap_or_else(|| stencil::build(cx, it)),
+        Kind::Panels(_) => unreachable!("only the CPU has its weights in panels"),
         Kind::Attention(attention) => attention::build(cx, attention),
         Kind::Winograd(it) => match &it.phase {
             Phase::Input => winograd::input(cx, it),

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use streamloom_graph::{BinaryOp, DType, Dim, Formula, IndexMap, Literal, Node, Op, Term, TermId};
-use streamloom_kernel::{Attention, Core, Fused, Layout, Leaf, View};
+use streamloom_kernel::{Attention, CodedMatMul, Core, Fused, Layout, Leaf, PanelProduct, View};
 
 use super::group::Group;
 use super::in_place::Reuse;
@@ -214,11 +214,30 @@ impl Writer<'_> {
 
     fn core(&mut self, node: &Node) -> Core {
         let input = self.nodes[node.inputs[0].index()].shape.clone();
+        let count = node.inputs.len();
         let mut view = |position: usize| self.view(node.inputs[position].index());
         match node.op.clone() {
             Op::Conv { groups, windows } => {
-                Core::Conv { x: view(0), input, weights: view(1), groups, windows }
+                let x = view(0);
+                let weights = view(1);
+                let padding = (count > 2).then(|| view(2));
+                Core::Conv { x, input, weights, groups, windows, padding }
             }
+            Op::CodedMatMul(coding) => Core::CodedMatMul(Box::new(CodedMatMul {
+                a: view(0),
+                k: input[input.len() - 1].clone(),
+                coding,
+                codes: view(1),
+                scales: view(2),
+                zeros: (count > 3).then(|| view(3)),
+            })),
+            Op::Panels(panels) => Core::Panels(Box::new(PanelProduct {
+                panels,
+                x: view(0),
+                input,
+                weights: view(1),
+                further: (2..count).map(view).collect(),
+            })),
             Op::Pool { reduction, windows } => Core::Pool { x: view(0), input, reduction, windows },
             Op::Winograd(windows) => {
                 let pads = [0, 1].map(|axis| windows[axis].pads[0].clone());

@@ -22,9 +22,8 @@ impl<'g> Cores<'g> {
                 Op::Map { .. } | Op::View(_) => {
                     wide.filter_map(|input| origins[input.index()]).max()
                 }
-                Op::MatMul | Op::Conv { .. } | Op::Pool { .. } | Op::Attention(_) => Some(index),
                 Op::Reduce { .. } => Some(index),
-                _ => None,
+                ref op => op.is_core().then_some(index),
             });
         }
         Self { nodes, device, origins }

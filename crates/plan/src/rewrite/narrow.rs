@@ -58,7 +58,9 @@ fn sink(
             let own = new.cast(narrow[0], DType::F32)?;
             new.copy(index, vec![own], node.dtype)
         }
-        Op::MatMul | Op::Conv { .. } | Op::Pool { .. } => new.copy(index, narrow, node.dtype),
+        Op::MatMul | Op::CodedMatMul(_) | Op::Conv { .. } | Op::Pool { .. } => {
+            new.copy(index, narrow, node.dtype)
+        }
         // The further inputs are leaves of its formula, and keep their types.
         Op::Attention(_) => new.copy(index, [&narrow[..3], &inputs[3..]].concat(), node.dtype),
         _ => return Ok(None),

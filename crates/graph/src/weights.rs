@@ -1,0 +1,89 @@
+//! The forms in which products read weights that are not a plain matrix.
+
+use crate::{DType, Dim, Window};
+
+/// How weights are stored as unsigned codes, each of which stands for `(code - zero) * scale`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Coding {
+    /// The bits of a code. The first code of a byte is in its low bits.
+    pub bits: u32,
+    /// How many neighbours along the depth share a scale and a zero.
+    pub block: u32,
+    /// Whether each block of the other factor may be rounded to 8-bit integers.
+    pub may_round: bool,
+}
+
+impl Coding {
+    /// The blocks that kernels take are multiples of this, so that each is a whole number of words.
+    pub const BLOCK_UNIT: u32 = 16;
+
+    /// Whether kernels read such codes as they are.
+    pub fn has_kernels(self) -> bool {
+        matches!(self.bits, 4 | 8) && self.block.is_multiple_of(Self::BLOCK_UNIT)
+    }
+
+    /// The zero of weights that bring none of their own.
+    pub fn middle(self) -> u32 {
+        1 << (self.bits - 1)
+    }
+
+    /// The blocks that cover `depth` weights.
+    pub fn blocks(self, depth: &Dim) -> Dim {
+        depth.ceil_div(self.block)
+    }
+
+    /// The bytes that hold those blocks.
+    pub fn bytes(self, depth: &Dim) -> Dim {
+        self.blocks(depth) * (u64::from(self.block) * u64::from(self.bits) / 8) as i64
+    }
+}
+
+/// What an [`Op::Panels`](crate::Op::Panels) multiplies by.
+///
+/// A line is the weights of one column of the result. A panel interleaves [`LINES`](Self::LINES) of
+/// them, so that one vector load serves as many columns:
+///
+/// ```text
+/// step 0 of line 0, of line 1, .. of line 15, step 1 of line 0, ..
+/// ```
+///
+/// A step is one float, or four bytes. Scales and zeros lie likewise, with a block for a step.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Panels {
+    /// float32 or float16 weights.
+    Floats,
+    /// Codes. The further inputs are their scales, and perhaps their zeros.
+    Codes(Coding),
+    /// int8 weights, for an input of uint8. With windows it is a convolution of `[batch, spatial..,
+    /// channels]`, whose lines go tap by tap, and a further input may say what its padding reads as.
+    Bytes(Vec<Window>),
+}
+
+impl Panels {
+    /// The lines in a panel.
+    pub const LINES: usize = 16;
+
+    /// The elements of `dtype` in a step of weights.
+    pub fn step(dtype: DType) -> usize {
+        if dtype.is_float() { 1 } else { 4 }
+    }
+
+    /// One for each spatial axis.
+    pub fn windows(&self) -> &[Window] {
+        if let Self::Bytes(windows) = self { windows } else { &[] }
+    }
+
+    /// How many products make one sum, if the input has this many elements along its last axis.
+    pub fn depth(&self, channels: &Dim) -> Dim {
+        self.windows().iter().fold(channels.clone(), |depth, window| depth * window.size)
+    }
+
+    /// The elements in a line of weights, padding included.
+    pub fn line_len(&self, depth: &Dim) -> Dim {
+        match self {
+            Self::Floats => depth.clone(),
+            Self::Codes(coding) => coding.bytes(depth),
+            Self::Bytes(_) => depth.ceil_div(4) * 4,
+        }
+    }
+}
