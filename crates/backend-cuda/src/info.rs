@@ -41,7 +41,7 @@ pub(crate) fn forbids_tf32() -> bool {
 fn matrix_shapes(target: (u32, u32)) -> &'static [MatrixShape] {
     match MatrixShape::SM_80 {
         _ if target < (8, 0) => &[],
-        [halves @ .., _tf32] if forbids_tf32() => halves,
+        [others @ .., _tf32] if forbids_tf32() => others,
         all => all,
     }
 }

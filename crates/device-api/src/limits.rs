@@ -113,10 +113,10 @@ impl Limits {
     }
 }
 
-/// A matrix product that tensor cores do in one instruction, with float32 sums.
+/// A matrix product that tensor cores do in one instruction, with float32 sums, or int32 ones of integers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct MatrixShape {
-    /// The type of both factors. float32 is rounded to TF32.
+    /// The type of both factors. float32 is rounded to TF32. int8 stands for any mix of int8 and uint8.
     pub factors: DType,
     /// The rows of the result.
     pub rows: u32,
@@ -131,6 +131,7 @@ impl MatrixShape {
     pub const SM_80: &[Self] = &[
         Self { factors: DType::F16, rows: 16, columns: 8, depth: 16 },
         Self { factors: DType::BF16, rows: 16, columns: 8, depth: 16 },
+        Self { factors: DType::I8, rows: 16, columns: 8, depth: 32 },
         Self { factors: DType::F32, rows: 16, columns: 8, depth: 8 },
     ];
 }

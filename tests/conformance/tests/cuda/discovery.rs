@@ -174,12 +174,12 @@ const MACHINES: &[(&str, Setup, &str)] = &[
 const ABILITIES: &[(&str, &str, &str)] = &[
     (CAPABILITY, "61", "[] at 1x, early launch: false"),
     (CAPABILITY, "75", "[] at 9x, early launch: false"),
-    (CAPABILITY, "80", "[F16, BF16, F32] at 18x, early launch: false"),
-    (CAPABILITY, "89", "[F16, BF16, F32] at 4x, early launch: false"),
-    (CAPABILITY, "90", "[F16, BF16, F32] at 11x, early launch: true"),
-    (CAPABILITY, "120", "[F16, BF16, F32] at 4x, early launch: true"),
-    (DRIVER_VERSION, "12020", "[F16, BF16, F32] at 11x, early launch: false"),
-    ("NVIDIA_TF32_OVERRIDE", "0", "[F16, BF16] at 11x, early launch: true"),
+    (CAPABILITY, "80", "[F16, BF16, I8, F32] at 18x, early launch: false"),
+    (CAPABILITY, "89", "[F16, BF16, I8, F32] at 4x, early launch: false"),
+    (CAPABILITY, "90", "[F16, BF16, I8, F32] at 11x, early launch: true"),
+    (CAPABILITY, "120", "[F16, BF16, I8, F32] at 4x, early launch: true"),
+    (DRIVER_VERSION, "12020", "[F16, BF16, I8, F32] at 11x, early launch: false"),
+    ("NVIDIA_TF32_OVERRIDE", "0", "[F16, BF16, I8] at 11x, early launch: true"),
 ];
 
 fn cublas_wheel(machine: Machine, file: &str) -> io::Result<Machine> {
