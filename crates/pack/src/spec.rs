@@ -178,8 +178,8 @@ pub(crate) fn as_text(bytes: &[u8]) -> Checked<&str> {
 
 fn dtype<'de, D: Deserializer<'de>>(deserializer: D) -> Result<DType, D::Error> {
     let name = String::deserialize(deserializer)?;
-    DType::ALL.iter().copied().find(|dtype| dtype.to_string() == name).ok_or_else(|| {
-        let names: Vec<String> = DType::ALL.iter().map(DType::to_string).collect();
+    DType::NATIVE.iter().copied().find(|dtype| dtype.to_string() == name).ok_or_else(|| {
+        let names: Vec<String> = DType::NATIVE.iter().map(DType::to_string).collect();
         de::Error::custom(format!("`{name}` is not one of {}", names.join(", ")))
     })
 }

@@ -110,7 +110,8 @@ fn numpy_agrees_on_every_type_that_it_has() {
         let bytes: Vec<u8> = (0..6 * dtype.size() as u8).collect();
         (dtype.to_string(), Tensor::from_bytes(*dtype, [2, 3], &bytes).unwrap())
     };
-    let arrays: Vec<_> = DType::ALL.iter().filter(|dtype| **dtype != DType::BF16).map(of).collect();
+    let arrays: Vec<_> =
+        DType::NATIVE.iter().filter(|dtype| **dtype != DType::BF16).map(of).collect();
     write(&folder.path().join("ours.npz"), &arrays).unwrap();
     let script = "
 ours = np.load('ours.npz')

@@ -105,7 +105,7 @@ fn inputs_of_every_type_are_made_up() {
     let names: Vec<_> = codes.map(|code| code.to_string()).collect();
     folder.write("all.onnx", model(13, &inputs, &[], &[], &names.join(" ")));
     let ran = folder.run("run all.onnx --backend cpu");
-    for dtype in DType::ALL {
+    for dtype in DType::NATIVE {
         let least = if dtype.is_float() { "-0." } else { "0 " };
         check_contains(ran.success(), &[&format!(": {dtype}[99]  min {least}")]);
     }

@@ -83,7 +83,7 @@ pub(super) fn read(reader: &mut impl Read) -> Result<Header> {
     };
     let bare = kind.strip_prefix(['<', '>', '|', '=']).unwrap_or(&kind);
     let Some(dtype) =
-        DType::ALL.iter().copied().find(|dtype| code(*dtype).as_deref() == Some(bare))
+        DType::NATIVE.iter().copied().find(|dtype| code(*dtype).as_deref() == Some(bare))
     else {
         return Err(unsupported(&match bare.chars().next() {
             // The file does not say what the two bytes mean.

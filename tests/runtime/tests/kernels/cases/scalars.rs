@@ -62,7 +62,7 @@ const EDGES: [i64; 16] =
     [0, 1, -1, 2, 7, -7, 8, 31, 33, 64, 127, -128, 32_767, -32_768, i64::MAX, i64::MIN];
 
 fn casts(x: Val) {
-    DType::ALL.iter().for_each(|to| x.cast(*to).output(&to.to_string()));
+    DType::NATIVE.iter().for_each(|to| x.cast(*to).output(&to.to_string()));
 }
 
 fn functions(x: Val) {
@@ -204,7 +204,7 @@ pub fn cases() -> Vec<Case> {
         });
         (!matches!(from, DType::Bool | DType::I64 | DType::F32)).then(|| case.slow())
     };
-    let cases = cases.into_iter().chain(DType::ALL.iter().filter_map(from));
+    let cases = cases.into_iter().chain(DType::NATIVE.iter().filter_map(from));
     let trigonometry = case("trigonometry", |t| {
         let x = t.given(&[11], &[0.0, 1e-4, 0.5, -1.0, 1.6, 3.0, -3.1, 7.0, -20.0, INF, f32::NAN]);
         map!(x => x.sin()).output("sin");

@@ -37,5 +37,9 @@ pub fn cases() -> Vec<Case> {
         });
         if matches!(dtype, DType::I8 | DType::F64) { case } else { case.slow() }
     };
-    DType::ALL.iter().filter(|dtype| !matches!(dtype, DType::Bool | DType::F32)).map(of).collect()
+    DType::NATIVE
+        .iter()
+        .filter(|dtype| !matches!(dtype, DType::Bool | DType::F32))
+        .map(of)
+        .collect()
 }
