@@ -4,8 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
 use streamloom_device_api::{Device, Memory};
-use streamloom_plan::{Resident, WeightSlot};
-use twox_hash::XxHash3_128;
+use streamloom_plan::{Fingerprint, Resident};
 
 use crate::pool::TensorMemory;
 
@@ -16,34 +15,23 @@ pub(crate) struct Slot<D: Device> {
     pub _buffer: Option<TensorMemory<D>>,
 }
 
-/// The hash and offset of each constant in a slot, taken before uploading frees them.
-pub(crate) struct Contents(Vec<(u128, u64)>);
-
-impl Contents {
-    pub fn of(slot: &WeightSlot) -> Self {
-        let hashed =
-            slot.parts.iter().map(|(offset, bytes)| (XxHash3_128::oneshot(bytes), *offset));
-        Self(hashed.collect())
-    }
-}
-
-pub(crate) struct Residents<D: Device>(HashMap<u128, (Weak<Slot<D>>, u64)>);
+pub(crate) struct Residents<D: Device>(HashMap<Fingerprint, (Weak<Slot<D>>, u64)>);
 
 impl<D: Device> Residents<D> {
     pub fn new() -> Self {
         Self(HashMap::new())
     }
 
-    pub fn add(&mut self, slot: &Arc<Slot<D>>, contents: Contents) {
+    pub fn add(&mut self, slot: &Arc<Slot<D>>, contents: Vec<(Fingerprint, u64)>) {
         self.0.retain(|_, (slot, _)| slot.strong_count() > 0);
-        for (hash, offset) in contents.0 {
-            self.0.entry(hash).or_insert_with(|| (Arc::downgrade(slot), offset));
+        for (constant, offset) in contents {
+            self.0.entry(constant).or_insert_with(|| (Arc::downgrade(slot), offset));
         }
     }
 
     /// Where `constant` lies. Its slot is numbered by its position in `held`, which gains it if need be.
-    pub fn find(&self, constant: &[u8], held: &mut Vec<Arc<Slot<D>>>) -> Option<Resident> {
-        let (slot, offset) = self.0.get(&XxHash3_128::oneshot(constant))?;
+    pub fn find(&self, constant: Fingerprint, held: &mut Vec<Arc<Slot<D>>>) -> Option<Resident> {
+        let (slot, offset) = self.0.get(&constant)?;
         let slot = slot.upgrade()?;
         let slot_bytes = slot.memory.size();
         let position = held.iter().position(|other| Arc::ptr_eq(other, &slot));

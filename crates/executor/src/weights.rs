@@ -6,6 +6,8 @@ use crate::heap::Heap;
 
 /// Weights pass through this much pinned memory at a time.
 const WINDOW: u64 = 4 << 20;
+/// What has been freed goes back to the system each time this much has been uploaded.
+const RETURN_EVERY: u64 = 2 * WINDOW;
 
 /// Puts each slot's contents on the device, freeing them as it goes, so that no weight is held twice.
 pub(crate) fn upload<D: Device>(heap: &Heap<D>, slots: Vec<WeightSlot>) -> Result<Vec<D::Memory>> {
@@ -24,6 +26,7 @@ pub(crate) fn upload_to<D: Device>(
             .entered();
     let staging = heap.allocate(MemoryKind::Upload, largest.min(WINDOW))?;
     let mut stream = heap.device.create_stream()?;
+    let mut freed = 0;
     let upload = |mut slot: WeightSlot| {
         let memory = allocate(slot.bytes)?;
         // From the end, since an allocation can only give back its tail.
@@ -49,6 +52,11 @@ pub(crate) fn upload_to<D: Device>(
                 )?;
             }
             release_from(&mut slot, start);
+            freed += end - start;
+            if freed >= RETURN_EVERY {
+                freed = 0;
+                return_freed_memory();
+            }
             stream.synchronize()?;
         }
         Ok(memory)
@@ -69,4 +77,14 @@ fn release_from(slot: &mut WeightSlot, start: u64) {
         rest.shrink_to_fit();
     }
     *bytes = rest.into();
+}
+
+/// glibc keeps freed blocks of up to 32 MiB for reuse, and a slot is too large to reuse them. Most
+/// weights would stay resident beside their copies.
+fn return_freed_memory() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: it takes the allocator's own locks, and touches only memory that is free.
+    unsafe {
+        libc::malloc_trim(0);
+    }
 }

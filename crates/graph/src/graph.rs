@@ -3,6 +3,7 @@
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
+use crate::sharing::SharedWeights;
 use crate::{Literal, Node, Op, Port, Signature, Tensor, Value};
 
 /// A finished graph, made by a [`Builder`](crate::Builder). It prints as a line for each node.
@@ -18,6 +19,8 @@ pub struct Graph {
     pub(crate) stage_starts: Vec<usize>,
     /// Whether it, or a branch or loop in it, has a guard that is only an assumption.
     pub(crate) has_assumptions: bool,
+    /// For a segment, the weights that other segments hold too.
+    pub(crate) shared_weights: SharedWeights,
     pub(crate) source: Option<Arc<dyn crate::Source>>,
 }
 

@@ -1,12 +1,14 @@
 //! Loads graphs onto a device: cuts them into segments, fuses those, and uploads the weights.
 
+use std::collections::HashMap;
+use std::mem;
 use std::sync::Arc;
 
 use parking_lot::RwLock;
-use streamloom_device_api::Device;
-use streamloom_graph::flow::Flow;
+use streamloom_device_api::{Device, DeviceInfo};
+use streamloom_graph::flow::{self, Flow};
 use streamloom_graph::{Graph, Symbol};
-use streamloom_plan::{Planner, WeightSlot};
+use streamloom_plan::{Planner, Resident, WeightSlot};
 
 use super::variants::Variants;
 use super::{Counters, Engine, Segment};
@@ -14,14 +16,45 @@ use crate::heap::Heap;
 use crate::hooks::ActiveHooks;
 use crate::kernels::{KernelCache, WinnerCache};
 use crate::pool::Pool;
-use crate::residents::Contents;
 use crate::{Config, Result, weights};
 
 /// A segment whose weights are still on the host.
 struct FusedSegment {
     planner: Planner,
-    weights: Vec<WeightSlot>,
+    /// The position of each of its slots among those of all segments.
+    slots: Vec<usize>,
     symbols: Vec<Symbol>,
+}
+
+/// Fuses each segment. Also returns the slots of all their weights, in which each is just once.
+fn fuse_segments(
+    mut cut: Vec<flow::Segment>,
+    info: &DeviceInfo,
+    config: &Config,
+) -> Result<(Vec<FusedSegment>, Vec<WeightSlot>)> {
+    Graph::mark_shared_weights(cut.iter_mut().map(|segment| &mut segment.graph));
+    let mut fused = Vec::new();
+    let mut all_slots = Vec::new();
+    let mut places = HashMap::new();
+    for segment in cut {
+        let find = &mut |constant| places.get(&constant).copied();
+        let (planner, own_slots) =
+            Planner::sharing_weights(segment.graph, info, &config.providers, find)?;
+        let mut slots = Vec::new();
+        for slot in own_slots {
+            let position = slot.resident.unwrap_or(all_slots.len());
+            slots.push(position);
+            if slot.resident.is_none() {
+                for &(constant, offset) in &slot.contents {
+                    let place = Resident { slot: position, slot_bytes: slot.bytes, offset };
+                    places.insert(constant, place);
+                }
+                all_slots.push(slot);
+            }
+        }
+        fused.push(FusedSegment { planner, slots, symbols: segment.symbols });
+    }
+    Ok((fused, all_slots))
 }
 
 impl<D: Device> Engine<D> {
@@ -40,12 +73,7 @@ impl<D: Device> Engine<D> {
         let source = graphs[0].source().cloned();
         let mut variants = source.map(|source| Variants::new(source, config.providers.clone()));
         let flows: Vec<Flow> = graphs.into_iter().map(|it| Flow::new(it, &mut cut)).collect();
-        let mut fused = Vec::new();
-        for segment in cut {
-            let (planner, weights) =
-                Planner::with_providers(segment.graph, &info, &config.providers)?;
-            fused.push(FusedSegment { planner, weights, symbols: segment.symbols });
-        }
+        let (fused, mut slots) = fuse_segments(cut, &info, config)?;
         let initial: Vec<WeightSlot> = flows[0]
             .signature
             .variables
@@ -53,26 +81,21 @@ impl<D: Device> Engine<D> {
             .map(|it| WeightSlot::of_variable(&it.initial))
             .collect();
         // Every segment is fused before anything is uploaded, so that too small a budget is refused first.
-        let fixed_bytes = fused
-            .iter()
-            .flat_map(|segment| &segment.weights)
-            .chain(&initial)
-            .map(|slot| slot.bytes)
-            .sum();
+        let fixed_bytes = slots.iter().chain(&initial).map(|slot| slot.bytes).sum();
         let options = config.options(fixed_bytes)?;
 
         let hooks = ActiveHooks::session(fused.iter().flat_map(|it| it.planner.hooks()), &info)?;
         let heap = Heap { device, allocator: config.allocator.clone() };
         let variables = weights::upload(&heap, initial)?;
+        let contents: Vec<_> = slots.iter_mut().map(|slot| mem::take(&mut slot.contents)).collect();
+        let memories = weights::upload(&heap, slots)?;
+        if let Some(variants) = &mut variants {
+            let slots = memories.iter().cloned().zip(contents);
+            slots.for_each(|(memory, contents)| variants.share(memory, contents));
+        }
         let mut segments = Vec::new();
-        for FusedSegment { planner, weights, symbols } in fused {
-            let contents = variants.is_some().then(|| weights.iter().map(Contents::of).collect());
-            let contents: Vec<Contents> = contents.unwrap_or_default();
-            let weights = weights::upload(&heap, weights)?;
-            if let Some(variants) = &mut variants {
-                let slots = weights.iter().cloned().zip(contents);
-                slots.for_each(|(memory, contents)| variants.share(memory, contents));
-            }
+        for FusedSegment { planner, slots, symbols } in fused {
+            let weights = slots.into_iter().map(|slot| memories[slot].clone()).collect();
             segments.push(Segment::new(planner, symbols, weights, &variables));
         }
         Ok(Self {

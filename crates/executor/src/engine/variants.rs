@@ -9,11 +9,11 @@ use parking_lot::Mutex;
 use streamloom_device_api::Device;
 use streamloom_graph::flow::Flow;
 use streamloom_graph::{self as graph, Bindings, Given, Graph, Signature, Source};
-use streamloom_plan::{Planner, Provider, WeightSlot};
+use streamloom_plan::{Fingerprint, Planner, Provider, WeightSlot};
 use streamloom_tasks::aside;
 
 use super::{Engine, Segment};
-use crate::residents::{Contents, Residents, Slot};
+use crate::residents::{Residents, Slot};
 use crate::{Error, ErrorKind, Result, weights};
 
 /// The most variants that a session keeps, and the most that it remembers as refusing their inputs.
@@ -54,7 +54,7 @@ impl<D: Device> Variants<D> {
     }
 
     /// Offers a slot of the first graph's weights to its variants.
-    pub fn share(&mut self, memory: D::Memory, contents: Contents) {
+    pub fn share(&mut self, memory: D::Memory, contents: Vec<(Fingerprint, u64)>) {
         let builder = self.builder.get_mut();
         let slot = Arc::new(Slot { memory, _buffer: None });
         builder.residents.add(&slot, contents);
@@ -159,10 +159,11 @@ impl<D: Device> Engine<D> {
         }
         let mut cut = Vec::new();
         let flow = Flow::new(graph, &mut cut);
+        Graph::mark_shared_weights(cut.iter_mut().map(|segment| &mut segment.graph));
         let mut held = Vec::new();
         let mut segments = Vec::new();
         for segment in cut {
-            let find = &mut |constant: &[u8]| builder.residents.find(constant, &mut held);
+            let find = &mut |constant| builder.residents.find(constant, &mut held);
             let (planner, slots) =
                 Planner::sharing_weights(segment.graph, &self.info, &variants.providers, find)?;
             if !planner.hooks().all(|hook| self.hooks.contains(&hook)) {
@@ -182,7 +183,7 @@ impl<D: Device> Engine<D> {
     }
 
     fn upload_slot(&self, slot: WeightSlot, residents: &mut Residents<D>) -> Result<Arc<Slot<D>>> {
-        let contents = Contents::of(&slot);
+        let contents = slot.contents.clone();
         let buffer = self.pool.buffer(&self.heap, slot.bytes)?;
         weights::upload_to(&self.heap, vec![slot], |_| Ok(buffer.memory.clone()))?;
         let slot = Arc::new(Slot { memory: buffer.memory.clone(), _buffer: Some(buffer) });

@@ -98,7 +98,8 @@ impl Index<Value> for Rewriter<'_> {
 
 impl<'g> Rewriter<'g> {
     fn new(old: &'g Graph, signature: Signature, moved: Moved) -> Self {
-        let graph = Graph { signature, nesting: old.nesting, ..Graph::default() };
+        let shared_weights = old.shared_weights.clone();
+        let graph = Graph { signature, nesting: old.nesting, shared_weights, ..Graph::default() };
         Self { old, builder: Builder::for_pass(graph), moved }
     }
 

@@ -1,10 +1,12 @@
 //! The graph that a pass reads, and the questions that passes ask of it.
 
+use std::collections::HashMap;
 use std::ops::Index;
 
 use smallvec::SmallVec;
 
 use super::{Moved, Rewriter};
+use crate::sharing::{Sharing, place_of_weight};
 use crate::{Dim, Graph, IndexMap, Literal, Node, Op, Result, Value};
 
 /// A graph with the users of each node. Indexing it gives a node.
@@ -35,7 +37,33 @@ impl<'g> OldGraph<'g> {
                 node.inputs.iter().for_each(|input| users[input.0].push(index));
             }
         }
-        Self { graph, users, is_root }
+        let mut old = Self { graph, users, is_root };
+        old.keep_shared_weights();
+        old
+    }
+
+    /// Makes a root of each weight that something else holds and uses in another way, so that no pass
+    /// takes it to have just the users that it sees.
+    fn keep_shared_weights(&mut self) {
+        let mut holders = HashMap::new();
+        for (index, node) in self.graph.nodes.iter().enumerate() {
+            let Some(place) = place_of_weight(node).filter(|_| self.uses(index) > 0) else {
+                continue;
+            };
+            if let Some(other) = holders.insert(place, index) {
+                self.is_root[other] = true;
+                self.is_root[index] = true;
+            }
+            self.is_root[index] |=
+                self.graph.shared_weights.get(&node.name) == Some(&Sharing::Unlike);
+        }
+    }
+
+    /// Whether another segment holds this weight too. What a pass makes of it must then follow from
+    /// how it is read alone, and not from the nodes around that, or the device would hold it twice.
+    pub fn is_shared(&self, index: usize) -> bool {
+        let node = &self[index];
+        place_of_weight(node).is_some() && self.graph.shared_weights.contains_key(&node.name)
     }
 
     /// Builds the graph anew, and [checks](Graph::check) it. `visit` sees each node that matters, in
@@ -70,7 +98,8 @@ impl<'g> OldGraph<'g> {
         &self.users[index]
     }
 
-    /// Whether it is an output or the new value of a variable, or the host acts on it.
+    /// Whether it is an output or the new value of a variable, or the host acts on it, or it is a
+    /// weight that must stay as it is for the sake of another node or segment that holds it.
     pub fn is_root(&self, index: usize) -> bool {
         self.is_root[index]
     }

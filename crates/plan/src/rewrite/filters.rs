@@ -26,7 +26,7 @@ fn prepared(
         return Ok(None);
     };
     // Weights that several nodes share stay as one copy.
-    if bytes.is_empty() || old.uses(source) > 1 {
+    if bytes.is_empty() || old.uses(source) > 1 || old.is_shared(source) {
         return Ok(None);
     }
     let x = new.value(old.input(conv, 0));

@@ -94,6 +94,7 @@ impl Branch {
         let own = weight_axes(old, product);
         let suits = old.uses(weights) == 1
             && old.uses(source) == 1
+            && !old.is_shared(source)
             && (0..own.start).all(|axis| map.step(axis).is_none())
             && old[weights].shape[own].iter().all(|size| size.constant().is_some());
         suits.then_some(())?;
