@@ -25,6 +25,8 @@ pub(crate) struct Context<'m> {
     pub has_guessed: bool,
     /// The model's version of the standard operators.
     opset: Option<i64>,
+    /// A version of ONNX Runtime's operators in which they may mean something else.
+    unknown_microsoft_version: Option<i64>,
     /// By domain and name.
     operators: HashMap<(&'static str, &'static str), &'static Operator>,
     packs: &'m [Arc<dyn AnyPack>],
@@ -48,9 +50,12 @@ pub(crate) fn import(
     let mut graph = model.graph.unwrap_or_default();
     graph.initializers.iter_mut().for_each(tensor::make_raw);
     let opset = opset::standard_version(&model.opsets);
+    let unknown_microsoft_version =
+        opset::unknown_microsoft_version(&model.opsets, &model.functions);
     let new_context = || Context {
         reader: Reader::new(path),
         opset,
+        unknown_microsoft_version,
         random: Default::default(),
         has_guessed: false,
         operators: operators::all().map(|(domain, it)| ((domain, it.name), it)).collect(),
@@ -154,6 +159,22 @@ impl<'m> Context<'m> {
         self.pack(node).map(Importer::Pack).or(operator.map(|it| Importer::Operator(it)))
     }
 
+    /// Fails if `node` is of a later form than `operator` knows.
+    fn check_form(&self, operator: &Operator, node: &proto::Node) -> Result<()> {
+        if let Some(version) = self.unknown_microsoft_version
+            && node.domain == opset::MICROSOFT
+        {
+            return Err(opset::unknown_microsoft(version));
+        }
+        let mut unknown = node.inputs.iter().enumerate().skip(operator.known_inputs);
+        match unknown.find(|(_, input)| !input.is_empty()) {
+            Some((position, input)) => {
+                unsupported!("its input {position}, `{input}`, is not supported")
+            }
+            None => Ok(()),
+        }
+    }
+
     /// Fails with a list of every needed operator that cannot be imported.
     fn check_operators(&self, graph: &proto::Graph) -> Result<()> {
         const NAMED: usize = 3;
@@ -240,6 +261,9 @@ impl Scope<'_, '_> {
             invalid!("attribute `{}` refers to `{}` outside any function", it.name, it.reference);
         }
         let importer = self.context.importer(node);
+        if let Some(Importer::Operator(operator)) = importer {
+            self.context.check_form(operator, node)?;
+        }
         let opset = match (node.opset.or(self.context.opset), &importer) {
             (Some(version), _) => opset::check(version)?,
             (None, Some(Importer::Operator(_))) if is_standard(&node.domain) => {

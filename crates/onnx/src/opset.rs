@@ -1,4 +1,4 @@
-//! Domains, and the versions of the standard one.
+//! Domains and their versions.
 
 use std::ops::RangeInclusive;
 
@@ -6,6 +6,10 @@ use crate::{Error, Result, proto, unsupported};
 
 /// A later opset may change what an operator means.
 pub(crate) const SUPPORTED: RangeInclusive<i64> = 1..=27;
+
+/// The domain of ONNX Runtime's own operators.
+pub(crate) const MICROSOFT: &str = "com.microsoft";
+const MICROSOFT_VERSION: i64 = 1;
 
 /// The standard domain has two names, of which this gives the empty one.
 pub(crate) fn domain(name: &str) -> &str {
@@ -30,6 +34,22 @@ pub(crate) fn check(version: i64) -> Result<i64> {
         );
     }
     Ok(version)
+}
+
+/// The version of [`MICROSOFT`] that a model or any of its functions imports, if it is an unknown one.
+pub(crate) fn unknown_microsoft_version(
+    model: &[proto::Opset],
+    functions: &[proto::Function],
+) -> Option<i64> {
+    let opsets = model.iter().chain(functions.iter().flat_map(|function| &function.opsets));
+    let mut versions = opsets.filter(|opset| opset.domain == MICROSOFT).map(|opset| opset.version);
+    versions.find(|version| *version != MICROSOFT_VERSION)
+}
+
+pub(crate) fn unknown_microsoft(version: i64) -> Error {
+    Error::Unsupported(format!(
+        "the model uses version {version} of `{MICROSOFT}`, and only {MICROSOFT_VERSION} is supported"
+    ))
 }
 
 /// Files list their opsets last.

@@ -1,10 +1,8 @@
 //! Activation functions.
 
-use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
-
 use streamloom_graph::{Dim, Value};
 
-use super::math::{as_real, exp_m1, sigmoid, softplus};
+use super::math::{self, as_real, exp_m1, sigmoid, softplus};
 use super::table::{Table, operator};
 use crate::node::Node;
 use crate::{Result, invalid};
@@ -45,13 +43,10 @@ fn elu(n: &mut Node) -> Result<Vec<Value>> {
     n.map(|[x]| x.less(0.0).select(exp_m1(x) * alpha, x))
 }
 
-/// The factor is halved before it meets `x`, whose double may overflow.
 fn gelu(n: &mut Node) -> Result<Vec<Value>> {
     match n.attributes.string("approximate")?.as_deref() {
-        None | Some("none") => n.map(|[x]| x * (((x * FRAC_1_SQRT_2).erf() + 1.0) * 0.5)),
-        Some("tanh") => {
-            n.map(|[x]| x * ((((x + x * x * x * 0.044715) * FRAC_2_PI.sqrt()).tanh() + 1.0) * 0.5))
-        }
+        None | Some("none") => n.map(|[x]| math::gelu(x)),
+        Some("tanh") => n.map(|[x]| math::gelu_by_tanh(x)),
         Some(other) => invalid!("there is no approximation `{other}`"),
     }
 }

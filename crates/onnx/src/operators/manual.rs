@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::linear::MAX_DETERMINANT;
-use crate::opset::SUPPORTED;
+use crate::opset::{MICROSOFT, SUPPORTED};
 
 /// What a user must know about an operator, beyond what the standard says.
 #[rustfmt::skip]
@@ -31,6 +31,12 @@ const NOTES: &[(&str, &str)] = &[
     ("Squeeze", "With no axes, a size that depends on data is kept, and a run in which it is 1 is refused"),
 ];
 
+/// The same for ONNX Runtime's operators.
+#[rustfmt::skip]
+const MICROSOFT_NOTES: &[(&str, &str)] = &[
+    ("BiasSplitGelu", "As BiasAdd, it takes any number of channels"),
+];
+
 /// The standard's other operators.
 #[rustfmt::skip]
 const MISSING: &[(&str, &[&str])] = &[
@@ -38,18 +44,33 @@ const MISSING: &[(&str, &[&str])] = &[
     ("Others", &["ImageDecoder"]),
 ];
 
+/// The operators of `com.microsoft`, in alphabetical order.
+fn microsoft_names() -> Vec<&'static str> {
+    let operators = super::all().filter(|(domain, _)| *domain == MICROSOFT);
+    let mut names: Vec<_> = operators.map(|(_, operator)| operator.name).collect();
+    names.sort_unstable();
+    names
+}
+
+/// A table's row for each initial.
+fn name_rows(names: &[&str]) -> String {
+    names
+        .chunk_by(|a, b| a[..1] == b[..1])
+        .map(|names| format!("| {} | {} |\n", &names[0][..1], names.join(", ")))
+        .collect()
+}
+
+fn note_rows(mut notes: Vec<(&str, &str)>) -> String {
+    notes.sort();
+    notes.iter().map(|(name, note)| format!("| {name} | {note} |\n")).collect()
+}
+
 fn manual() -> String {
     let names = crate::operators();
     let count = names.len();
     let (first, last) = SUPPORTED.into_inner();
-    let listed: String = names
-        .chunk_by(|a, b| a[..1] == b[..1])
-        .map(|names| format!("| {} | {} |\n", &names[0][..1], names.join(", ")))
-        .collect();
     let determinant = format!("Matrices of a constant size, up to {MAX_DETERMINANT} rows");
-    let mut notes = [NOTES, &[("Det", &determinant)]].concat();
-    notes.sort();
-    let notes: String = notes.iter().map(|(name, note)| format!("| {name} | {note} |\n")).collect();
+    let notes = note_rows([NOTES, &[("Det", &determinant)]].concat());
     let changed = super::standard().filter(|it| it.oldest > first);
     let mut oldest: Vec<String> = changed.map(|it| format!("{} {}", it.name, it.oldest)).collect();
     oldest.sort();
@@ -62,10 +83,12 @@ fn manual() -> String {
         count = count,
         first = first,
         last = last,
-        listed = listed,
+        listed = name_rows(&names),
         notes = notes,
         oldest = oldest.join(", "),
         missing = missing,
+        microsoft = name_rows(&microsoft_names()),
+        microsoft_notes = note_rows(MICROSOFT_NOTES.to_vec()),
     )
 }
 
@@ -78,6 +101,9 @@ fn the_manual_is_up_to_date() {
     let names = crate::operators();
     for (name, _) in NOTES {
         assert!(names.contains(name), "{name} has a note, but is not supported");
+    }
+    for (name, _) in MICROSOFT_NOTES {
+        assert!(microsoft_names().contains(name), "{name} has a note, but is not supported");
     }
     for name in MISSING.iter().flat_map(|(_, names)| *names) {
         assert!(!names.contains(name), "{name} is supported");

@@ -1,7 +1,7 @@
 //! Functions that the graph lacks, written so that they neither lose small arguments to
 //! cancellation nor overflow before their results do.
 
-use std::f64::consts::LN_2;
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI, LN_2};
 
 use streamloom_graph::{DType, Scalar};
 
@@ -47,6 +47,15 @@ pub(super) fn exp_m1(x: Scalar) -> Scalar {
 
 pub(super) fn sigmoid(x: Scalar) -> Scalar {
     1.0 / ((-x).exp() + 1.0)
+}
+
+/// The factor is halved before it meets `x`, whose double may overflow.
+pub(super) fn gelu(x: Scalar) -> Scalar {
+    x * (((x * FRAC_1_SQRT_2).erf() + 1.0) * 0.5)
+}
+
+pub(super) fn gelu_by_tanh(x: Scalar) -> Scalar {
+    x * ((((x + x * x * x * 0.044715) * FRAC_2_PI.sqrt()).tanh() + 1.0) * 0.5)
 }
 
 pub(super) fn softplus(x: Scalar) -> Scalar {

@@ -16,6 +16,7 @@ mod loss;
 #[cfg(test)]
 mod manual;
 mod math;
+mod microsoft;
 mod normalization;
 mod padding;
 mod pooling;
@@ -39,9 +40,10 @@ pub(crate) use self::random::Generator;
 pub(crate) use self::rules::apply;
 pub(crate) use self::table::Operator;
 use self::table::Table;
+use crate::opset::MICROSOFT;
 
 /// The tables of each domain. The standard one has the empty name.
-const DOMAINS: &[(&str, &[Table])] = &[("", STANDARD)];
+const DOMAINS: &[(&str, &[Table])] = &[("", STANDARD), (MICROSOFT, microsoft::TABLES)];
 
 const STANDARD: &[Table] = &[
     activation::TABLE,

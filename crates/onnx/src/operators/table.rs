@@ -19,6 +19,8 @@ pub(crate) struct Operator {
     pub(super) has_own_types: bool,
     /// For its first outputs. Any others are like its first input.
     pub(super) output_types: &'static [OutputType],
+    /// Any input after this many is refused.
+    pub known_inputs: usize,
     /// Before this opset it meant something else, and is refused.
     pub(super) oldest: i64,
     /// Whether, before opset 7, attributes say how its second input lines up with the first.
@@ -49,6 +51,7 @@ pub(super) const fn operator(name: &'static str, import: Import<Value>) -> Opera
         function: Function::OfTensors(import),
         has_own_types: false,
         output_types: &[],
+        known_inputs: usize::MAX,
         oldest: 1,
         is_aligned_by_attributes: false,
         has_body: |_| false,
@@ -68,6 +71,11 @@ impl Operator {
 
     pub(super) const fn output_types(self, output_types: &'static [OutputType]) -> Self {
         Self { output_types, ..self }
+    }
+
+    /// For one that may gain inputs without a new opset, as ONNX Runtime's do.
+    pub(super) const fn inputs(self, known_inputs: usize) -> Self {
+        Self { known_inputs, ..self }
     }
 
     pub(super) const fn since(self, oldest: i64) -> Self {

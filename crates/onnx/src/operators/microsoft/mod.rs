@@ -1,0 +1,13 @@
+//! ONNX Runtime's own operators, which its optimiser, its quantisers and onnxruntime-genai write.
+//!
+//! `docs/ContribOperators.md` in ONNX Runtime specifies them. Where that is silent, they do what its CPU kernels do.
+
+mod activation;
+
+use super::table::Table;
+
+/// Those of the domain `com.microsoft`.
+#[rustfmt::skip]
+pub(super) const TABLES: &[Table] = &[
+    activation::TABLE,
+];
