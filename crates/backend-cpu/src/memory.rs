@@ -105,6 +105,13 @@ impl Memory for CpuMemory {
         Some(self.0.start.expose_provenance() as u64)
     }
 
+    unsafe fn host_bytes(&self) -> Option<&[u8]> {
+        // Borrowed memory of no size may have no address.
+        let start = NonNull::new(self.0.start)?;
+        // SAFETY: the bytes are initialised and live as long as this handle, and the caller rules out writes.
+        Some(unsafe { std::slice::from_raw_parts(start.as_ptr(), self.0.size as usize) })
+    }
+
     unsafe fn write(&self, parts: &[(u64, &[u8])]) -> Result<()> {
         check::kind(self, MemoryKind::Upload, "a write")?;
         check::parts(self, parts.iter().map(|(offset, bytes)| (*offset, bytes.len())))?;

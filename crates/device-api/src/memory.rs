@@ -28,6 +28,15 @@ pub trait Memory: Clone + Send + Sync + 'static {
         None
     }
 
+    /// The whole allocation in place, on a backend whose memory is the host's.
+    ///
+    /// # Safety
+    ///
+    /// Nothing writes to this allocation while the result lives.
+    unsafe fn host_bytes(&self) -> Option<&[u8]> {
+        None
+    }
+
     /// Writes each `(offset, bytes)` part into [`MemoryKind::Upload`] memory.
     ///
     /// # Safety

@@ -8,7 +8,7 @@
 use std::fmt::Debug;
 use std::sync::Arc;
 
-use crate::{Bindings, Error, Graph, Port, Result, Signature};
+use crate::{Bindings, Error, Graph, HostWeights, Port, Result, Signature};
 
 /// The name and shape of each input of a run: the required ones, and then any optional ones, each in
 /// the signature's order.
@@ -18,7 +18,8 @@ pub type Given<'a> = [(&'a str, &'a [usize])];
 #[doc(hidden)]
 pub trait Source: Debug + Send + Sync {
     /// The graph again, built on what these inputs tell. They break none of its assumptions.
-    fn variant(&self, given: &Given) -> Result<Graph>;
+    /// It may borrow any of its weights from `held`.
+    fn variant(&self, given: &Given, held: &HostWeights) -> Result<Graph>;
 }
 
 impl Graph {
@@ -63,7 +64,7 @@ impl Graph {
         match (self.signature.bind_given(given), &self.source) {
             (Err(Error::Unforeseen(_)), Some(source)) => {
                 let explain = |error| self.signature.explain_refusal(given, error);
-                let variant = source.variant(given).map_err(explain)?;
+                let variant = source.variant(given, &HostWeights::default()).map_err(explain)?;
                 let bindings = variant.signature.bind_given(given).map_err(explain)?;
                 Ok((variant, bindings))
             }

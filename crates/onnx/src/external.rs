@@ -5,6 +5,7 @@ use std::io::{Seek, SeekFrom};
 use std::path::{Component, Path, PathBuf};
 
 use bytes::Bytes;
+use streamloom_graph::HostWeights;
 
 use crate::limits::MAX_GROWTH;
 use crate::{Error, Result, invalid, proto, source, unsupported};
@@ -13,6 +14,7 @@ use crate::{Error, Result, invalid, proto, source, unsupported};
 pub(crate) struct External<'a> {
     model: Option<&'a Path>,
     files: HashMap<PathBuf, Seen>,
+    held: HostWeights,
 }
 
 /// What has been read of one file.
@@ -25,11 +27,11 @@ struct Seen {
 
 impl<'a> External<'a> {
     /// A model that has no path has no files.
-    pub fn new(model: Option<&'a Path>) -> Self {
-        Self { model, files: HashMap::new() }
+    pub fn new(model: Option<&'a Path>, held: HostWeights) -> Self {
+        Self { model, files: HashMap::new(), held }
     }
 
-    /// The `len` bytes that `entries` locate, in an allocation of their own.
+    /// The `len` bytes that `entries` locate, borrowed or in an allocation of their own.
     pub fn read(&mut self, entries: &[proto::Entry], len: usize) -> Result<Bytes> {
         let entry = |key: &str| {
             entries.iter().find(|entry| entry.key == key).map(|entry| entry.value.as_str())
@@ -76,8 +78,9 @@ impl<'a> External<'a> {
                 "the tensors in `{location}` overlap, and need far more than its {size} bytes"
             );
         }
-        let read = file.seek(SeekFrom::Start(start)).and_then(|_| source::read_exactly(file, len));
-        Ok(seen.ranges.entry((start, len)).or_insert(read.map_err(failed)?).clone())
+        file.seek(SeekFrom::Start(start)).map_err(failed)?;
+        let bytes = source::read_or_borrow(file, len, &self.held).map_err(failed)?;
+        Ok(seen.ranges.entry((start, len)).or_insert(bytes).clone())
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
 use std::sync::Arc;
 
-use streamloom_graph::{AnyPack, Builder, Given, Graph};
+use streamloom_graph::{AnyPack, Builder, Given, Graph, HostWeights};
 
 use crate::attributes::Attributes;
 use crate::item::{Item, Names};
@@ -46,6 +46,7 @@ pub(crate) fn import(
     path: Option<&Path>,
     packs: &[Arc<dyn AnyPack>],
     given: Option<&Given>,
+    held: &HostWeights,
 ) -> Result<Graph> {
     let mut graph = model.graph.unwrap_or_default();
     graph.initializers.iter_mut().for_each(tensor::make_raw);
@@ -53,7 +54,7 @@ pub(crate) fn import(
     let unknown_microsoft_version =
         opset::unknown_microsoft_version(&model.opsets, &model.functions);
     let new_context = || Context {
-        reader: Reader::new(path),
+        reader: Reader::new(path, held.clone()),
         opset,
         unknown_microsoft_version,
         random: Default::default(),

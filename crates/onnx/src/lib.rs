@@ -25,7 +25,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use streamloom_graph::{AnyPack, Graph, Tensor};
+use streamloom_graph::{AnyPack, Graph, HostWeights, Tensor};
 
 /// A result whose error concerns an ONNX file.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -127,7 +127,8 @@ pub fn load_optional(path: &Path) -> Result<Option<Tensor>> {
 }
 
 fn read_tensor(tensor: &proto::Tensor, path: &Path) -> Result<Tensor> {
-    let (dtype, shape, bytes) = tensor::Reader::new(Some(path)).read(tensor)?;
+    let mut reader = tensor::Reader::new(Some(path), HostWeights::default());
+    let (dtype, shape, bytes) = reader.read(tensor)?;
     Ok(Tensor::from_bytes(dtype, shape, &bytes)?)
 }
 

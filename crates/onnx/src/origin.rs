@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::SystemTime;
 
 use bytes::Bytes;
-use streamloom_graph::{self as graph, AnyPack, Given, Graph};
+use streamloom_graph::{self as graph, AnyPack, Given, Graph, HostWeights};
 
 use crate::import::import;
 use crate::source::{self, Source};
@@ -17,7 +17,8 @@ use crate::{Error, Result, external, file, proto};
 pub(crate) fn load_file(path: &Path, packs: &[Arc<dyn AnyPack>]) -> Result<Graph> {
     let (file, _) = source::open(path).map_err(failed(path))?;
     let stamp = Stamp::of(file.metadata()).map_err(failed(path))?;
-    let model = decode(&file, &stamp, path)?;
+    let held = HostWeights::default();
+    let model = decode(&file, &stamp, path, &held)?;
     let absolute = std::path::absolute(path).map_err(failed(path))?;
     let weights = external::locations(&model).into_iter().map(|location| {
         let path = absolute.with_file_name(location);
@@ -31,11 +32,12 @@ pub(crate) fn load_file(path: &Path, packs: &[Arc<dyn AnyPack>]) -> Result<Graph
         stamp,
         packs: packs.to_vec(),
     };
-    Ok(import(model, Some(path), packs, None)?.with_source(origin))
+    Ok(import(model, Some(path), packs, None, &held)?.with_source(origin))
 }
 
 pub(crate) fn load_bytes(bytes: Bytes) -> Result<Graph> {
-    let graph = import(file::decode(&mut bytes.clone())?, None, &[], None)?;
+    let model = file::decode(&mut bytes.clone())?;
+    let graph = import(model, None, &[], None, &HostWeights::default())?;
     Ok(graph.with_source(InMemory(bytes)))
 }
 
@@ -43,8 +45,8 @@ fn failed(path: &Path) -> impl Fn(io::Error) -> Error {
     move |cause| Error::Io { path: path.into(), cause }
 }
 
-fn decode(file: &File, stamp: &Stamp, path: &Path) -> Result<proto::Model> {
-    let source = file.try_clone().and_then(|file| Source::new(file, stamp.len));
+fn decode(file: &File, stamp: &Stamp, path: &Path, held: &HostWeights) -> Result<proto::Model> {
+    let source = file.try_clone().and_then(|file| Source::new(file, stamp.len, held.clone()));
     file::read_from(source.map_err(failed(path))?, path, file::decode)
 }
 
@@ -73,10 +75,10 @@ struct OnDisk {
 }
 
 impl OnDisk {
-    fn import(&self, given: &Given) -> Result<Graph> {
+    fn import(&self, given: &Given, held: &HostWeights) -> Result<Graph> {
         let file = self.file.lock().unwrap_or_else(PoisonError::into_inner);
-        let graph = decode(&file, &self.stamp, &self.path)
-            .and_then(|model| import(model, Some(&self.path), &self.packs, Some(given)));
+        let graph = decode(&file, &self.stamp, &self.path, held)
+            .and_then(|model| import(model, Some(&self.path), &self.packs, Some(given), held));
         // Afterwards, so that a change during the import is seen too.
         let is_same = Stamp::of(file.metadata()).is_ok_and(|stamp| stamp == self.stamp);
         let mut weights = self.weights.iter();
@@ -92,8 +94,8 @@ impl OnDisk {
 }
 
 impl graph::Source for OnDisk {
-    fn variant(&self, given: &Given) -> graph::Result<Graph> {
-        self.import(given).map_err(as_graph_error)
+    fn variant(&self, given: &Given, held: &HostWeights) -> graph::Result<Graph> {
+        self.import(given, held).map_err(as_graph_error)
     }
 }
 
@@ -106,9 +108,9 @@ impl fmt::Debug for InMemory {
 }
 
 impl graph::Source for InMemory {
-    fn variant(&self, given: &Given) -> graph::Result<Graph> {
+    fn variant(&self, given: &Given, held: &HostWeights) -> graph::Result<Graph> {
         let model = file::decode(&mut self.0.clone());
-        model.and_then(|model| import(model, None, &[], Some(given))).map_err(as_graph_error)
+        model.and_then(|model| import(model, None, &[], Some(given), held)).map_err(as_graph_error)
     }
 }
 

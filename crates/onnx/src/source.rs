@@ -4,10 +4,14 @@
 //! the device. A mapping would keep them all resident, and would crash if the file were cut short.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, ErrorKind, Read, Seek};
+use std::io::{self, BufRead, BufReader, ErrorKind, Read, Seek, SeekFrom};
 use std::path::Path;
 
 use bytes::{Buf, Bytes};
+use streamloom_graph::{Fingerprint, HostWeights};
+
+/// A shorter field is not worth looking for among the weights that are held already.
+const SHORTEST_BORROWED: usize = 16 << 10;
 
 /// Opens a regular file, and gives its length. A device or a pipe might never end.
 pub(crate) fn open(path: &Path) -> io::Result<(File, u64)> {
@@ -31,6 +35,24 @@ pub(crate) fn read_exactly(reader: impl Read, len: usize) -> io::Result<Bytes> {
     }
 }
 
+/// As [`read_exactly`], but if `held` has those bytes already they are borrowed from there.
+pub(crate) fn read_or_borrow(
+    mut reader: impl Read + Seek,
+    len: usize,
+    held: &HostWeights,
+) -> io::Result<Bytes> {
+    if len >= SHORTEST_BORROWED && !held.is_empty() {
+        let start = reader.stream_position()?;
+        let fingerprint = Fingerprint::of_next(&mut reader, len);
+        // Reading again tells of any error.
+        if let Some(bytes) = fingerprint.ok().and_then(|it| held.get(it)) {
+            return Ok(bytes);
+        }
+        reader.seek(SeekFrom::Start(start))?;
+    }
+    read_exactly(reader, len)
+}
+
 fn shrank() -> io::Error {
     io::Error::new(ErrorKind::UnexpectedEof, "it became shorter while it was being read")
 }
@@ -40,19 +62,21 @@ pub(crate) struct Source {
     /// Its buffer is empty only at the end.
     reader: io::Result<BufReader<File>>,
     remaining: usize,
+    held: HostWeights,
 }
 
 impl Source {
     pub fn open(path: &Path) -> io::Result<Self> {
         let (file, len) = open(path)?;
-        Self::new(file, len)
+        Self::new(file, len, HostWeights::default())
     }
 
     /// The first `len` bytes of `file`.
-    pub fn new(mut file: File, len: u64) -> io::Result<Self> {
+    pub fn new(mut file: File, len: u64, held: HostWeights) -> io::Result<Self> {
         file.rewind()?;
         let remaining = len.try_into().map_err(|_| ErrorKind::FileTooLarge)?;
-        let mut source = Self { reader: Ok(BufReader::with_capacity(64 << 10, file)), remaining };
+        let reader = Ok(BufReader::with_capacity(64 << 10, file));
+        let mut source = Self { reader, remaining, held };
         source.advance(0);
         Ok(source)
     }
@@ -95,7 +119,8 @@ impl Buf for Source {
     }
 
     fn copy_to_bytes(&mut self, len: usize) -> Bytes {
-        self.pass(len, |reader| read_exactly(reader, len))
+        let held = self.held.clone();
+        self.pass(len, |reader| read_or_borrow(reader, len, &held))
     }
 }
 
@@ -105,6 +130,24 @@ mod tests {
 
     use super::*;
     use crate::proto;
+
+    #[test]
+    fn a_weight_that_is_held_is_borrowed_and_any_other_is_read() {
+        let weight = Bytes::from(vec![1; 100_000]);
+        let held = HostWeights::from_iter([(Fingerprint::of(&weight), weight.clone())]);
+        for (element, is_borrowed) in [(1, true), (2, false)] {
+            let raw = Some(vec![element; weight.len()].into());
+            let tensor = proto::Tensor { raw, location: 7, ..Default::default() };
+            let encoded = tensor.encode_to_vec();
+            let mut file = tempfile::tempfile().unwrap();
+            io::Write::write_all(&mut file, &encoded).unwrap();
+            let mut source = Source::new(file, encoded.len() as u64, held.clone()).unwrap();
+            let decoded = proto::Tensor::decode(&mut source).unwrap();
+            source.finish().unwrap();
+            assert!(decoded == tensor);
+            assert_eq!(decoded.raw.unwrap().as_ptr() == weight.as_ptr(), is_borrowed);
+        }
+    }
 
     #[test]
     fn a_file_that_shrinks_while_it_is_read_is_an_error() {

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use bytes::Bytes;
-use streamloom_graph::{DType, show_shape};
+use streamloom_graph::{DType, HostWeights, show_shape};
 
 use crate::external::External;
 use crate::limits::MAX_GROWTH;
@@ -93,9 +93,9 @@ pub(crate) struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    /// For the model at this path, if it has one.
-    pub fn new(model: Option<&'a Path>) -> Self {
-        Self { external: External::new(model), filled: 0 }
+    /// For the model at this path, if it has one. It borrows what it can from `held`.
+    pub fn new(model: Option<&'a Path>, held: HostWeights) -> Self {
+        Self { external: External::new(model, held), filled: 0 }
     }
 
     pub fn read(&mut self, tensor: &proto::Tensor) -> Result<Contents> {

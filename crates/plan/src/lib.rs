@@ -39,7 +39,7 @@ pub use streamloom_kernel::{Offer, Picks};
 pub use streamloom_pack::Hooks;
 pub use tuning::Tunable;
 pub use verify::{Culprit, Violation, verify};
-pub use weights::{FindResident, Fingerprint, Resident, WeightSlot};
+pub use weights::{FindResident, Resident, WeightSlot};
 
 #[cfg(test)]
 mod tests;

@@ -4,16 +4,11 @@ use std::collections::HashMap;
 
 use bytes::Bytes;
 use streamloom_device_api::{ByteRange, Limits, SlotId};
-use streamloom_graph::Tensor;
-use twox_hash::XxHash3_128;
+use streamloom_graph::{Fingerprint, Tensor};
 
 use crate::fuse::{BufferId, FusedGraph};
 use crate::lengths::{binding_len, check_fits};
 use crate::{Result, Staging};
-
-/// A hash of a constant's bytes, by which an equal one is found.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Fingerprint(u128);
 
 /// What one of a planner's weight slots must hold before any plan runs.
 #[derive(Clone, Debug, Default)]
@@ -71,7 +66,7 @@ pub(crate) fn pack(
         .collect();
     for id in used {
         let Some(bytes) = graph.buffers[id].constant.take() else { continue };
-        let fingerprint = Fingerprint(XxHash3_128::oneshot(&bytes));
+        let fingerprint = Fingerprint::of(&bytes);
         if let Some(place) = placed.get(&fingerprint) {
             places[id] = Some(*place);
             continue;

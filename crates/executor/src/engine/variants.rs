@@ -8,8 +8,8 @@ use lru::LruCache;
 use parking_lot::Mutex;
 use streamloom_device_api::Device;
 use streamloom_graph::flow::Flow;
-use streamloom_graph::{self as graph, Bindings, Given, Graph, Signature, Source};
-use streamloom_plan::{Fingerprint, Planner, Provider, WeightSlot};
+use streamloom_graph::{self as graph, Bindings, Fingerprint, Given, Graph, Signature, Source};
+use streamloom_plan::{Planner, Provider, WeightSlot};
 use streamloom_tasks::aside;
 
 use super::{Engine, Segment};
@@ -196,7 +196,7 @@ impl<D: Device> VariantBuilder<D> {
     fn build(&mut self, source: &dyn Source, given: &Given) -> graph::Result<(Graph, Bindings)> {
         self.refusers.iter().try_for_each(|signature| bind(signature, given).map(drop))?;
         let _span = tracing::info_span!("variant").entered();
-        let graph = source.variant(given)?;
+        let graph = source.variant(given, &self.residents.on_host())?;
         let bindings = graph.signature().bind_given(given);
         if bindings.is_err() {
             if self.refusers.len() == CAPACITY.get() {
