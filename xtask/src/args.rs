@@ -14,6 +14,8 @@ Usage: cargo xtask TASK
       Install what the tests need, and run them; --full adds the slow ones
   env
       Install what the tests need, and print their environment as shell exports
+  models [NAME...]
+      Write the models that only the slow tests need, or those named, and print their folder
   emulate -- COMMAND...
       Run a command with NVRTC and the emulated CUDA driver on its library path
   lint
@@ -22,8 +24,8 @@ Usage: cargo xtask TASK
       Check the layer rules and the layout of the repository
   bench [--models A,B] [--only SECTION,...] [--seconds S] [--save NAME] [--baseline NAME] [--profile NAME]
       Measure Streamloom and its peers in turn, and print ratios beside those of a saved run. The
-      sections are peers, replay, cpu, memory, gpu, plans, machine-code, streams, scaling,
-      executors and serve
+      sections are peers, replay, cpu, memory, quantized, gpu, plans, machine-code, streams,
+      scaling, executors and serve
   fuzz [onnx|pack|npy] [--seconds S]
       Fuzz one reader of files, or each in turn, for ten minutes unless told otherwise
   outside
@@ -42,6 +44,7 @@ pub enum Task {
     Help,
     Test { full: bool, cargo_args: Vec<OsString> },
     Env,
+    Models(Vec<String>),
     Emulate { program: OsString, args: Vec<OsString> },
     Lint,
     Tidy,
@@ -63,6 +66,7 @@ pub fn parse(args: impl Iterator<Item = OsString>) -> Result<Task> {
             "help" => Task::Help,
             "test" => Task::Test { full: false, cargo_args: std::mem::take(&mut passed_on) },
             "env" => Task::Env,
+            "models" => Task::Models(Vec::new()),
             "emulate" => {
                 let mut command = passed_on.drain(..);
                 let program = command.next().context("`emulate` needs a command after `--`")?;
@@ -88,6 +92,7 @@ pub fn parse(args: impl Iterator<Item = OsString>) -> Result<Task> {
         match (&mut task, arg) {
             (_, Short('h') | Long("help")) => return Ok(Task::Help),
             (Task::Test { full, .. }, Long("full")) => *full = true,
+            (Task::Models(names), Value(name)) => names.push(name.string()?),
             (Task::Semver { record, .. }, Long("record")) => *record = true,
             (Task::Bench(options), Long("models")) => {
                 options.set_models(&parser.value()?.string()?)?;

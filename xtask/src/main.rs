@@ -52,6 +52,7 @@ fn run(task: Task) -> Result<ExitCode> {
         Task::Help => println!("{}", args::USAGE),
         Task::Test { full, cargo_args } => test::test(&Workspace::load()?, full, &cargo_args)?,
         Task::Env => test::print_environment(&Workspace::load()?)?,
+        Task::Models(names) => test::write_models(&Workspace::load()?, &names)?,
         Task::Emulate { program, args } => {
             return test::emulate(&Workspace::load()?, &program, &args);
         }

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::environment::{Environment, link_library};
 use crate::process::{Run, command};
-use crate::tools::{EXTRA_MODELS, Tools, python_command};
+use crate::tools::{Tools, extra_model_names, python_command};
 use crate::workspace::Workspace;
 use crate::{gpu_kit, lint, outside, readme, snapshot};
 
@@ -35,7 +35,7 @@ pub fn test(workspace: &Workspace, full: bool, cargo_args: &[OsString]) -> Resul
     let mut environment = test_environment(workspace, &tools)?;
     snapshot::clear(&workspace.scratch(KERNEL_CACHE))?;
     if full {
-        tools.extra_models(workspace, EXTRA_MODELS)?;
+        tools.extra_models(workspace, &extra_model_names())?;
         environment.set("STREAMLOOM_TEST_FULL", "1");
     }
     let mut test = workspace.cargo();
@@ -107,6 +107,16 @@ pub fn print_environment(workspace: &Workspace) -> Result<()> {
     if !emulator_path(workspace)?.exists() {
         eprintln!("The CUDA emulator is not built yet: run `cargo build --package {EMULATOR}`");
     }
+    Ok(())
+}
+
+/// Writes the slow tests' models that `names` lists, or all of them, and prints their folder.
+pub fn write_models(workspace: &Workspace, names: &[String]) -> Result<()> {
+    let names = match names {
+        [] => extra_model_names(),
+        _ => names.iter().map(String::as_str).collect(),
+    };
+    println!("{}", Tools::new()?.extra_models(workspace, &names)?.display());
     Ok(())
 }
 

@@ -13,7 +13,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::environment::Environment;
 use crate::process::{Run, command};
-pub use models::EXTRA_MODELS;
+pub use models::extra_model_names;
 use store::Store;
 
 pub struct Tools {
@@ -60,22 +60,9 @@ impl Tools {
         self.wheel("webgpu", pins::WEBGPU_PLUGIN)
     }
 
-    /// A folder from which Python can import ncnn and its converter. ncnn's wheel is built for one
-    /// version of Python, so the interpreter that will import it installs it.
+    /// A folder from which Python can import ncnn and its converter.
     pub fn ncnn(&self) -> Result<PathBuf> {
-        let python = self.reference_python()?;
-        self.store.ensure(
-            "ncnn",
-            &format!("{}\n{}", python.display(), pins::NCNN.join(" ")),
-            |at| {
-                pip_install(&python)
-                    .arg("--no-deps")
-                    .args(pins::NCNN)
-                    .arg("--target")
-                    .arg(at)
-                    .run_aside()
-            },
-        )
+        self.packages("ncnn", pins::NCNN)
     }
 
     /// A folder laid out like `site-packages` that holds NVRTC 12.
@@ -104,6 +91,17 @@ impl Tools {
     pub fn nvdisasm(&self) -> Result<PathBuf> {
         require_linux("nvdisasm")?;
         Ok(self.wheel("nvdisasm", pins::NVDISASM)?.join("nvidia/cu13/bin/nvdisasm"))
+    }
+
+    /// Unpacks packages for the reference Python, without their dependencies, into a folder of their
+    /// own. A wheel may be built for one version of Python, so that interpreter installs them.
+    fn packages(&self, name: &str, requirements: &[&str]) -> Result<PathBuf> {
+        let python = self.reference_python()?;
+        let request = format!("{}\n{}", python.display(), requirements.join(" "));
+        self.store.ensure(name, &request, |at| {
+            let mut pip = pip_install(&python);
+            pip.arg("--no-deps").args(requirements).arg("--target").arg(at).run_aside()
+        })
     }
 
     /// Unpacks one wheel, without its dependencies, into a folder of its own.

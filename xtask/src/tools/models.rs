@@ -3,15 +3,78 @@
 use std::path::PathBuf;
 use std::{env, fs};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::{Tools, pins, python_command};
 use crate::process::Run;
 use crate::workspace::Workspace;
 
-/// The models that only the slow tests need.
-pub const EXTRA_MODELS: &[&str] =
-    &["minilm_quantized", "resnet50_f16", "dinov2", "whisper_encoder", "piper"];
+/// A script that writes models which only the slow tests and the benchmarks need. Each tool has a
+/// script of its own, so that an edit to one does not have the others' models written again.
+struct Script {
+    file: &'static str,
+    /// The other scripts that it imports, besides `zoo.py`.
+    imports: &'static [&'static str],
+    /// The sets of packages that it needs ahead of the reference Python's own.
+    packages: &'static [(&'static str, &'static [&'static str])],
+    models: &'static [&'static str],
+}
+
+const SCRIPTS: [Script; 5] = [
+    Script {
+        file: "zoo_extra.py",
+        imports: &[],
+        packages: &[("onnxscript", pins::ONNX_SCRIPT), ("onnx-ir", pins::ONNX_IR)],
+        models: &[
+            "minilm_quantized",
+            "resnet50_f16",
+            "dinov2",
+            "whisper_encoder",
+            "piper",
+            "large_product_f16",
+        ],
+    },
+    Script {
+        file: "zoo_converted.py",
+        imports: &[],
+        packages: &[("onnx-ir", pins::ONNX_IR)],
+        models: &["resnet18_qdq", "minilm_q4", "minilm_fused", "kokoro_quantized"],
+    },
+    Script {
+        file: "zoo_genai.py",
+        imports: &["decoder_cases.py"],
+        packages: &[("genai", pins::GENAI), ("onnx-ir", pins::ONNX_IR)],
+        models: &[
+            "smollm2_int4",
+            "smollm2_f16",
+            "smollm2_q4f16",
+            "two_layers_int4",
+            "two_layers_f16",
+            "two_layers_q4f16",
+        ],
+    },
+    Script {
+        file: "zoo_optimum.py",
+        imports: &["decoder_cases.py"],
+        packages: &[("optimum", pins::OPTIMUM), ("requests", pins::REQUESTS)],
+        models: &["smollm2", "whisper_decoder", "detr"],
+    },
+    Script {
+        file: "zoo_images.py",
+        imports: &["zoo_extra.py"],
+        packages: &[
+            ("diffusers", pins::DIFFUSERS),
+            ("optimum", pins::OPTIMUM),
+            ("requests", pins::REQUESTS),
+        ],
+        models: &["resnet50", "ssdlite", "unet"],
+    },
+];
+
+/// The models that are written only when they are asked for.
+pub fn extra_model_names() -> Vec<&'static str> {
+    SCRIPTS.iter().flat_map(|script| script.models).copied().collect()
+}
 
 impl Tools {
     /// The folder of the models that every run of the tests needs.
@@ -24,18 +87,24 @@ impl Tools {
         })
     }
 
-    /// The same folder, with these models of `zoo_extra.py` in it too.
+    /// The same folder, with these models of the other scripts in it too.
     pub fn extra_models(&self, workspace: &Workspace, names: &[&str]) -> Result<PathBuf> {
         let folder = self.models(workspace)?;
-        let script = workspace.scripts().join("zoo_extra.py");
-        let request = format!("{:?}\n{}", pins::ONNX_SCRIPT, fs::read_to_string(&script)?);
         for name in names {
+            let script = SCRIPTS.iter().find(|script| script.models.contains(name));
+            let script = script.with_context(|| {
+                format!("no model `{name}`; there are {}", extra_model_names().join(", "))
+            })?;
+            let mut request = format!("{:?}\n", script.packages);
+            for file in [script.file].iter().chain(script.imports) {
+                request += &fs::read_to_string(workspace.scripts().join(file))?;
+            }
             self.store.add(&folder, name, &request, || {
-                let packages = pins::ONNX_SCRIPT.iter().map(|(name, pin)| self.wheel(name, pin));
+                let packages = script.packages.iter().map(|(name, pins)| self.packages(name, pins));
                 let path = env::join_paths(packages.collect::<Result<Vec<_>>>()?)?;
                 let mut python = python_command(&self.reference_python()?);
-                python.env("PYTHONPATH", path).arg("-B").arg(&script).arg(&folder).arg(name);
-                python.run_aside()
+                python.env("PYTHONPATH", path).arg("-B").arg(workspace.scripts().join(script.file));
+                python.arg(&folder).arg(name).run_aside()
             })?;
         }
         Ok(folder)

@@ -21,8 +21,26 @@ pub const REFERENCE: &[&str] = &[
     "transformers==5.27.1",
 ];
 /// What PyTorch's newer exporter needs besides `REFERENCE`.
-pub const ONNX_SCRIPT: [(&str, &str); 2] =
-    [("onnxscript", "onnxscript==0.7.2"), ("onnx-ir", "onnx-ir==1.2.0")];
+pub const ONNX_SCRIPT: &[&str] = &["onnxscript==0.7.2"];
+/// That exporter, the model builder and ONNX Runtime's 4-bit quantiser all need this.
+pub const ONNX_IR: &[&str] = &["onnx-ir==1.2.0"];
+pub const GENAI: &[&str] = &["onnxruntime-genai==0.18.0"];
+/// Optimum needs older versions of some of `REFERENCE`, which these hide.
+pub const OPTIMUM: &[&str] = &[
+    "huggingface_hub==0.36.2",
+    "optimum==2.3.1",
+    "optimum-onnx==0.1.0",
+    "tokenizers==0.22.2",
+    "transformers==4.57.6",
+];
+pub const DIFFUSERS: &[&str] = &["diffusers==0.35.2", "importlib-metadata==10.2.0", "zipp==4.1.2"];
+/// What `OPTIMUM` and `DIFFUSERS` download with.
+pub const REQUESTS: &[&str] = &[
+    "certifi==2026.10.19.post1",
+    "charset-normalizer==3.5.3",
+    "requests==2.34.2",
+    "urllib3==2.8.1",
+];
 pub const WEBGPU_PLUGIN: &str = "onnxruntime-ep-webgpu==0.4.0";
 pub const NCNN: &[&str] = &["ncnn==1.0.20261020", "pnnx==20261020"];
 
