@@ -125,24 +125,30 @@ fn default_size(name: &str, axis: usize) -> usize {
 }
 
 /// `tensor` in the type of `port`, if it has the type that NumPy would have given it by default, or
-/// stands for bfloat16, which NumPy lacks. Any other difference is left for the run to refuse.
+/// stands for one that NumPy lacks. Any other difference is left for the run to refuse.
 fn convert(tensor: &Tensor, port: &Port) -> Result<Tensor> {
     let name = &port.name;
     let from = tensor.dtype();
     let to = port.dtype;
-    let converts = matches!(
-        (from, to),
-        (DType::F64, DType::F32 | DType::F16)
-            | (DType::F64 | DType::F32, DType::BF16)
-            | (DType::I32, DType::I64)
-    );
+    let converts = match to {
+        DType::F32 | DType::F16 => from == DType::F64,
+        DType::I64 => from == DType::I32,
+        DType::U4 | DType::I4 => from.is_integer(),
+        _ if to == DType::BF16 || to.is_float8() => matches!(from, DType::F64 | DType::F32),
+        _ => false,
+    };
     if !converts {
         return Ok(tensor.clone());
     }
     let given = values(tensor)?;
     let converted = of_values(to, tensor.shape().to_vec(), given.iter().copied())?;
     let mut pairs = given.iter().zip(values(&converted)?);
-    if let Some((value, _)) = pairs.find(|(given, now)| given.is_finite() && !now.is_finite()) {
+    let is_lost = |(given, now): &(&f64, f64)| match to.is_float() {
+        true => given.is_finite() && !now.is_finite(),
+        false => **given != *now,
+    };
+    if let Some((value, _)) = pairs.find(is_lost) {
+        ensure!(to.is_float(), "input `{name}` holds {value}, which the model's {to} cannot");
         bail!("input `{name}` holds {value:e}, which is too large for the model's {to}");
     }
     let _ =
@@ -190,7 +196,7 @@ fn of_values(dtype: DType, shape: Vec<usize>, values: impl Iterator<Item = f64>)
         DType::F16 => Tensor::new(shape, values.map(f16::from_f64).collect()),
         DType::BF16 => Tensor::new(shape, values.map(bf16::from_f64).collect()),
         DType::Bool => Tensor::new(shape, values.map(|value| value != 0.0).collect()),
-        other => bail!("the command line cannot make a tensor of {other}"),
+        other => Tensor::new(shape, values.collect())?.cast(other),
     )?)
 }
 
@@ -202,7 +208,7 @@ pub fn values(tensor: &Tensor) -> Result<Vec<f64>> {
         DType::F16 => tensor.as_slice::<f16>()?.iter().map(|value| value.to_f64()).collect(),
         DType::BF16 => tensor.as_slice::<bf16>()?.iter().map(|value| value.to_f64()).collect(),
         DType::Bool => tensor.as_slice::<bool>()?.iter().map(|value| f64::from(*value)).collect(),
-        other => bail!("the command line cannot read a tensor of {other}"),
+        _ => values(&tensor.cast(DType::F64)?)?,
     ))
 }
 

@@ -1,7 +1,7 @@
 //! Scalar computations, as lists of terms in which each refers to earlier ones.
 
 use crate::error::ensure;
-use crate::{DType, Dim, Result, bf16, f16};
+use crate::{DType, Dim, Float8, Result, bf16, f16};
 
 /// A constant. Floats are kept as bits, so that formulas can be hashed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -41,11 +41,14 @@ impl Literal {
             Self::Float(_) => self.as_f64() as f32,
         };
         let (least, most) = to.int_range();
-        let unused = 64 - 8 * to.size();
+        let unused = 64 - to.bits();
         match (self, to) {
             (_, DType::Bool) => Self::Int(i64::from(self.as_f64() != 0.0)),
             (_, DType::F16) => Self::float(f16::from_f32(single).into()),
             (_, DType::BF16) => Self::float(bf16::from_f32(single).into()),
+            _ if let Some(format) = Float8::of(to) => {
+                Self::float(format.decode(format.encode(single)))
+            }
             (_, DType::F32) => Self::float(single.into()),
             (_, DType::F64) => Self::float(self.as_f64()),
             (Self::Int(value), _) if to.is_signed() => Self::Int(value << unused >> unused),
@@ -64,6 +67,7 @@ impl Literal {
             DType::BF16 => Self::float(bf16::from_bits(bits as u16).into()),
             DType::F32 => Self::float(f32::from_bits(bits as u32).into()),
             DType::F64 => Self::Float(bits),
+            _ if let Some(format) = Float8::of(dtype) => Self::float(format.decode(bits as u8)),
             _ => Self::Int(bits as i64).cast(dtype),
         }
     }
@@ -75,6 +79,9 @@ impl Literal {
             DType::BF16 => out.extend(bf16::from_f32(self.as_f64() as f32).to_le_bytes()),
             DType::F32 => out.extend((self.as_f64() as f32).to_le_bytes()),
             DType::F64 => out.extend(self.as_f64().to_le_bytes()),
+            _ if let Some(format) = Float8::of(dtype) => {
+                out.push(format.encode(self.as_f64() as f32));
+            }
             _ => out.extend(&self.as_i64().to_le_bytes()[..dtype.size()]),
         }
     }
@@ -161,6 +168,7 @@ pub enum Term<L> {
     /// The second if the first is true, else the third.
     Select(TermId, TermId, TermId),
     /// A conversion. Integers wrap; floats round towards zero, saturate, and take NaN to zero.
+    /// What is too large for a narrower float becomes an infinity, or NaN if that type has none.
     Cast(TermId),
     /// A float32 as a 16-bit float. It keeps its precision until it is stored or enters a tensor core,
     /// so nothing is rounded, and nothing overflows, between the operators of one kernel.

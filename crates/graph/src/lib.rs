@@ -38,6 +38,7 @@ mod scalar;
 mod sharing;
 mod signature;
 pub mod stages;
+mod storage;
 mod tensor;
 mod variant;
 mod weights;
@@ -55,6 +56,7 @@ pub use node::{Attention, Control, Node, Op, Reduction, Value, Window, ZeroedRow
 pub use pack::{AnyPack, Initial, PackCall, PackOutput, Unique};
 pub use scalar::{IntoScalar, Scalar};
 pub use signature::{Port, Signature, Variable};
+pub use storage::Float8;
 pub use streamloom_device_api::DType;
 pub use tensor::{Element, Tensor};
 pub use variant::{Given, Source};

@@ -3,7 +3,7 @@ use std::fmt;
 use bytes::Bytes;
 
 use crate::error::ensure;
-use crate::{DType, Error, Result, show_shape};
+use crate::{DType, Error, Literal, Result, show_shape};
 
 mod sealed {
     pub trait Sealed: bytemuck::NoUninit + bytemuck::CheckedBitPattern {}
@@ -61,7 +61,8 @@ impl Tensor {
         Self { dtype: T::DTYPE, shape: Vec::new(), data: Bytes::from_owner(Owner(vec![value])) }
     }
 
-    /// Copies little-endian elements from `bytes`. For bool, any byte but zero is true.
+    /// Copies little-endian elements from `bytes`. For bool, any byte but zero is true. A 4-bit integer
+    /// is the low half of a byte of its own.
     pub fn from_bytes(dtype: DType, shape: impl Into<Vec<usize>>, bytes: &[u8]) -> Result<Self> {
         let shape = shape.into();
         Self::check_len(dtype, &shape, bytes.len())?;
@@ -84,8 +85,11 @@ impl Tensor {
         })?;
         let bytes = &mut bytemuck::cast_slice_mut::<_, u8>(&mut words)[..len];
         fill(bytes)?;
-        if dtype == DType::Bool {
-            bytes.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
+        match dtype {
+            DType::Bool => bytes.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0)),
+            DType::U4 => bytes.iter_mut().for_each(|byte| *byte &= 15),
+            DType::I4 => bytes.iter_mut().for_each(|byte| *byte = ((*byte as i8) << 4 >> 4) as u8),
+            _ => {}
         }
         Ok(Self { dtype, shape, data: Bytes::from_owner(Owner(words)).slice(..len) })
     }
@@ -118,6 +122,30 @@ impl Tensor {
         Ok(if self.data.is_empty() { &[] } else { bytemuck::checked::cast_slice(&self.data) })
     }
 
+    /// The elements converted to `dtype`, as a graph's casts do it. This is the way to make and to read
+    /// a tensor whose type is [only for storage](DType::is_storage_only).
+    pub fn cast(&self, dtype: DType) -> Result<Self> {
+        if dtype == self.dtype {
+            return Ok(self.clone());
+        }
+        Self::filled_by(dtype, self.shape(), |bytes| {
+            let elements = self.data.chunks_exact(self.dtype.size());
+            let mut converted = Vec::new();
+            for (from, to) in elements.zip(bytes.chunks_exact_mut(dtype.size())) {
+                let value = match Literal::from_bytes(self.dtype, from) {
+                    Literal::Int(bits) if self.dtype == DType::U64 && dtype.is_float() => {
+                        Literal::float(bits.cast_unsigned() as f64)
+                    }
+                    value => value,
+                };
+                converted.clear();
+                value.cast(dtype).write_bytes(dtype, &mut converted);
+                to.copy_from_slice(&converted);
+            }
+            Ok(())
+        })
+    }
+
     /// The elements as little-endian bytes.
     pub fn as_bytes(&self) -> &[u8] {
         &self.data
@@ -147,5 +175,19 @@ mod tests {
         assert_eq!(flags.as_slice::<bool>().unwrap(), [false, true, true]);
         let empty = Tensor::from_bytes(DType::I64, [0, 5], &[]).unwrap();
         assert!(empty.as_slice::<i64>().unwrap().is_empty());
+    }
+
+    #[test]
+    fn storage_types_are_made_and_read_by_casts() {
+        let through = |dtype: DType| {
+            let floats = Tensor::new([4], vec![-9.0f32, -1.1, 7.3, 300.0]).unwrap();
+            let back = floats.cast(dtype).unwrap().cast(DType::F32).unwrap();
+            back.as_slice::<f32>().unwrap().to_vec()
+        };
+        assert_eq!(through(DType::I4), [-8.0, -1.0, 7.0, 7.0]);
+        assert_eq!(through(DType::U4), [0.0, 0.0, 7.0, 15.0]);
+        assert_eq!(through(DType::F8E4M3FN), [-9.0, -1.125, 7.5, 288.0]);
+        let nibbles = Tensor::from_bytes(DType::I4, [3], &[0x0f, 0xff, 0x17]).unwrap();
+        assert_eq!(nibbles.cast(DType::I8).unwrap().as_slice::<i8>().unwrap(), [-1, -1, 7]);
     }
 }

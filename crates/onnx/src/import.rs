@@ -242,9 +242,7 @@ impl Scope<'_, '_> {
             Some(Initializer::Sparse(tensor)) => self.context.reader.read_sparse(tensor),
             None => invalid!("nothing defines `{name}`"),
         };
-        let read = contents.and_then(|(dtype, shape, bytes)| {
-            Ok(self.g.name(name).constant_bytes(dtype, &shape, bytes)?)
-        });
+        let read = contents.and_then(|contents| contents.into_constant(self.g.name(name)));
         let value = read.map_err(|error| error.within(format_args!("initializer `{name}`")))?;
         self.names.insert(name.into(), Item::Tensor(value));
         Ok(Item::Tensor(value))

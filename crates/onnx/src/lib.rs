@@ -128,8 +128,7 @@ pub fn load_optional(path: &Path) -> Result<Option<Tensor>> {
 
 fn read_tensor(tensor: &proto::Tensor, path: &Path) -> Result<Tensor> {
     let mut reader = tensor::Reader::new(Some(path), HostWeights::default());
-    let (dtype, shape, bytes) = reader.read(tensor)?;
-    Ok(Tensor::from_bytes(dtype, shape, &bytes)?)
+    reader.read(tensor)?.into_tensor()
 }
 
 /// The names of the standard operators that can be imported, in alphabetical order.

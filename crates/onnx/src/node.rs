@@ -85,8 +85,7 @@ impl Node<'_, '_> {
     }
 
     pub fn constant(&mut self, tensor: &proto::Tensor) -> Result<Value> {
-        let (dtype, shape, bytes) = self.context.reader.read(tensor)?;
-        Ok(self.g.constant_bytes(dtype, &shape, bytes)?)
+        self.context.reader.read(tensor)?.into_constant(self.g)
     }
 
     /// `value` in every element of a tensor.

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use bytes::Bytes;
-use streamloom_graph::{DType, HostWeights, show_shape};
+use streamloom_graph::{Builder, DType, HostWeights, Tensor, Value, show_shape};
 
 use crate::external::External;
 use crate::limits::MAX_GROWTH;
@@ -11,8 +11,40 @@ use crate::{Result, invalid, proto, unsupported};
 
 const EXTERNAL: i32 = 1;
 
-/// A type, a shape, and as many little-endian bytes as they need.
-pub(crate) type Contents = (DType, Vec<usize>, Bytes);
+/// A tensor as a file holds it.
+pub(crate) struct Contents {
+    dtype: DType,
+    shape: Vec<usize>,
+    /// Little-endian. 4-bit integers are two to a byte, low bits first.
+    bytes: Bytes,
+}
+
+impl Contents {
+    /// Adds a constant that shares the bytes.
+    pub fn into_constant(self, g: &mut Builder) -> Result<Value> {
+        let Self { dtype, shape, bytes } = self;
+        Ok(match is_packed(dtype) {
+            true => g.constant_nibbles(dtype, &shape, bytes)?,
+            false => g.constant_bytes(dtype, &shape, bytes)?,
+        })
+    }
+
+    pub fn into_tensor(self) -> Result<Tensor> {
+        let Self { dtype, shape, bytes } = self;
+        if !is_packed(dtype) {
+            return Ok(Tensor::from_bytes(dtype, shape, &bytes)?);
+        }
+        Tensor::filled_by(dtype, shape, |elements| {
+            let nibbles = bytes.iter().flat_map(|byte| [byte & 15, byte >> 4]);
+            elements.iter_mut().zip(nibbles).for_each(|(element, nibble)| *element = nibble);
+            Ok(())
+        })
+    }
+}
+
+fn is_packed(dtype: DType) -> bool {
+    matches!(dtype, DType::U4 | DType::I4)
+}
 
 /// The element type with this code.
 pub(crate) fn dtype(code: i64) -> Result<DType> {
@@ -37,6 +69,12 @@ pub(crate) fn dtype(code: i64) -> Result<DType> {
         12 => DType::U32,
         13 => DType::U64,
         16 => DType::BF16,
+        17 => DType::F8E4M3FN,
+        18 => DType::F8E4M3FNUZ,
+        19 => DType::F8E5M2,
+        20 => DType::F8E5M2FNUZ,
+        21 => DType::U4,
+        22 => DType::I4,
         _ => match usize::try_from(code).ok().and_then(|code| NAMES.get(code)) {
             Some(name) => unsupported!("the element type {name} is not supported"),
             None => unsupported!("the element type with code {code} is not supported"),
@@ -67,7 +105,7 @@ fn elements(tensor: &proto::Tensor, dtype: DType) -> Bytes {
         (_, DType::I64, size) => low(&tensor.int64s, size, i64::to_le_bytes),
         (_, DType::U32 | DType::U64, size) => low(&tensor.uint64s, size, u64::to_le_bytes),
         (_, DType::Bool, size) => low(&tensor.int32s, size, |value| [u8::from(value != 0)]),
-        // The narrower integers, and the bits of a 16-bit float.
+        // The narrower integers, pairs of 4-bit ones, and the bits of the narrower floats.
         (_, _, size) => low(&tensor.int32s, size, i32::to_le_bytes),
     }
 }
@@ -80,6 +118,7 @@ fn measure(dims: &[i64], dtype: DType) -> Result<(Vec<usize>, usize)> {
     };
     let sizes = if shape.contains(&0) { &[0] } else { &shape[..] };
     match sizes.iter().try_fold(dtype.size(), |len, size| len.checked_mul(*size)) {
+        Some(len) if is_packed(dtype) => Ok((shape, len.div_ceil(2))),
         Some(len) => Ok((shape, len)),
         None => invalid!("the shape {dims:?} is too large"),
     }
@@ -108,12 +147,15 @@ impl<'a> Reader<'a> {
         if bytes.len() != len {
             invalid!("{dtype}{} needs {len} bytes, not {}", show_shape(&shape), bytes.len());
         }
-        Ok((dtype, shape, bytes))
+        Ok(Contents { dtype, shape, bytes })
     }
 
     /// A sparse tensor, with zeros where it has no element.
     pub fn read_sparse(&mut self, tensor: &proto::SparseTensor) -> Result<Contents> {
-        let (dtype, _, values) = self.read(&tensor.values)?;
+        let Contents { dtype, bytes: values, .. } = self.read(&tensor.values)?;
+        if is_packed(dtype) {
+            unsupported!("a sparse tensor of {dtype} is not supported");
+        }
         let (shape, len) = measure(&tensor.dims, dtype)?;
         let count = values.len() / dtype.size();
         self.filled = self.filled.saturating_add(len.saturating_sub(values.len()));
@@ -123,7 +165,8 @@ impl<'a> Reader<'a> {
         let mut dense = vec![0; len];
         if count > 0 {
             // An index is a row-major position, or a row of coordinates.
-            let (kind, layout, indices) = self.read(&tensor.indices)?;
+            let Contents { dtype: kind, shape: layout, bytes: indices } =
+                self.read(&tensor.indices)?;
             let extents = match (kind, &layout[..]) {
                 (DType::I64, &[rows]) if rows == count => vec![len / dtype.size()],
                 (DType::I64, &[rows, rank]) if (rows, rank) == (count, shape.len()) && rank > 0 => {
@@ -143,6 +186,6 @@ impl<'a> Reader<'a> {
                 dense[position * value.len()..][..value.len()].copy_from_slice(value);
             }
         }
-        Ok((dtype, shape, dense.into()))
+        Ok(Contents { dtype, shape, bytes: dense.into() })
     }
 }

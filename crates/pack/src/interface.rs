@@ -55,6 +55,7 @@ impl Scope {
 
     pub fn operand(&mut self, name: &str, dtype: DType, shape: &[Text]) -> Checked<PackTensor> {
         self.declare(name)?;
+        ensure!(!dtype.is_storage_only(), "`{name}` cannot be {dtype}, which kernels do not take");
         let shape = shape.iter().map(|size| self.parse("shape", size)).collect::<Checked<_>>();
         Ok(PackTensor {
             name: name.into(),

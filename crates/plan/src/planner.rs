@@ -46,7 +46,7 @@ impl Planner {
             return Err(Error::Unsupported(Self::NOT_STATIC.into()));
         }
         let graph = provider::offer(graph, providers, device)?;
-        let rewritten = rewrite::rewrite(graph, device)?;
+        let rewritten = rewrite::rewrite(graph.with_native_types()?, device)?;
         let (prepared, weights) = PreparedGraph::new(rewritten, device, find)?;
         Ok((Self { prepared }, weights))
     }

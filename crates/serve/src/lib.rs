@@ -27,11 +27,12 @@ use std::io;
 use std::net::TcpListener;
 use std::sync::Arc;
 
-use streamloom::Session;
 use streamloom::queue::Queue;
+use streamloom::{Port, Session};
 use tokio::runtime::Runtime;
 
 use crate::connection::Signals;
+use crate::datatype::Datatype;
 pub use crate::machine::available_memory;
 use crate::model::Model;
 pub use crate::options::Options;
@@ -46,12 +47,22 @@ pub struct Server {
 
 impl Server {
     /// A server for `queue`, which is one of `session`'s. It catches SIGTERM and SIGINT from now on.
+    ///
+    /// It fails if the protocol has no datatype for one of the model's inputs or outputs.
     pub fn new(
         listener: TcpListener,
         session: Session,
         queue: Queue,
         options: Options,
     ) -> io::Result<Self> {
+        let inputs = session.inputs().iter().chain(session.optional_inputs());
+        if let Some(port) =
+            inputs.chain(session.outputs()).find(|it| Datatype::of(it.dtype).is_err())
+        {
+            let Port { name, dtype, .. } = port;
+            let message = format!("`{name}` is {dtype}, for which the protocol has no datatype");
+            return Err(io::Error::new(io::ErrorKind::Unsupported, message));
+        }
         // Blocking threads convert tensors, which takes a core each, and two more stop the queue.
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let runtime = tokio::runtime::Builder::new_multi_thread()

@@ -9,7 +9,7 @@ use std::path::Path;
 
 use self::error::{invalid, within};
 use self::header::Header;
-use crate::{Error, ErrorKind, Result, Tensor, bf16};
+use crate::{DType, Error, ErrorKind, Result, Tensor};
 
 /// Reads a `.npy` file, in either byte order and in C or Fortran order.
 pub fn read_npy(path: impl AsRef<Path>) -> Result<Tensor> {
@@ -43,7 +43,8 @@ pub fn read_npz(path: impl AsRef<Path>) -> Result<Vec<(String, Tensor)>> {
 
 /// Writes arrays by name to a `.npz` file. An existing file is replaced only once the new one is whole.
 ///
-/// NumPy has no bfloat16, so such a tensor is written as float32, which holds its values exactly.
+/// NumPy has no bfloat16 and no 8-bit floats, so those are written as float32, which holds their values
+/// exactly. 4-bit integers are written as 8-bit ones.
 pub fn write_npz<'a>(
     path: impl AsRef<Path>,
     arrays: impl IntoIterator<Item = (&'a str, &'a Tensor)>,
@@ -74,8 +75,8 @@ pub fn write_npz<'a>(
 
 /// The same values, in a type that NumPy has.
 fn in_numpy_type(tensor: &Tensor) -> Result<Tensor> {
-    let Ok(values) = tensor.as_slice::<bf16>() else { return Ok(tensor.clone()) };
-    Ok(Tensor::new(tensor.shape(), values.iter().map(|value| value.to_f32()).collect())?)
+    let dtype = tensor.dtype();
+    Ok(tensor.cast(if dtype == DType::BF16 { DType::F32 } else { dtype.native() })?)
 }
 
 /// Opens a file, and gives its length.

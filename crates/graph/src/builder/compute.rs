@@ -316,7 +316,7 @@ impl Builder {
 /// The type in which many elements are joined, so that only the result is rounded or wrapped.
 fn widened(dtype: DType) -> DType {
     match dtype {
-        _ if dtype.is_half() => DType::F32,
+        _ if dtype.is_half() || dtype.is_float8() => DType::F32,
         _ if dtype.size() < 4 => DType::I32,
         _ => dtype,
     }

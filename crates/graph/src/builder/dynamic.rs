@@ -97,6 +97,7 @@ impl Builder {
     pub fn argsort_items(&mut self, keys: Value, descending: bool) -> Result<Value> {
         ensure!(self.shape(keys).len() == 3, "a sort takes a tensor of rank 3");
         let shape = self.shape(keys)[..2].to_vec();
+        let keys = self.cast(keys, self.dtype(keys).native())?;
         self.add_unfused("argsort", Op::Argsort { descending }, vec![keys], DType::I32, shape)
     }
 

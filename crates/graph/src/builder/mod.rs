@@ -2,6 +2,7 @@ mod assumptions;
 mod coded;
 mod compute;
 mod dynamic;
+mod nibbles;
 mod state;
 mod views;
 
@@ -36,6 +37,8 @@ pub struct Builder {
     symbols_seen: HashMap<Arc<str>, Dim>,
     reads_seen: HashMap<Value, Vec<Dim>>,
     abbreviations: HashMap<Dim, Dim>,
+    /// For each constant of 4-bit integers, the bytes that it is unpacked from.
+    packed: HashMap<Value, Value>,
     ports_seen: HashSet<(String, bool)>,
     /// For a variant, the values that symbols have in the run for which it is built.
     hints: Option<Bindings>,
@@ -200,6 +203,11 @@ impl Builder {
     #[doc(hidden)]
     pub fn share_constant(&mut self, other: &Builder, value: Value) -> Result<Option<Value>> {
         let Node { op, dtype, shape, .. } = &other.graph.nodes[value.0];
+        if let Some(packed) = other.packed.get(&value)
+            && let Some(packed) = self.share_constant(other, *packed)?
+        {
+            return self.nibbles(packed, *dtype, shape.clone()).map(Some);
+        }
         matches!(op, Op::Constant(_))
             .then(|| self.add(op.clone(), Vec::new(), *dtype, shape.clone()))
             .transpose()
@@ -317,6 +325,9 @@ impl Builder {
 }
 
 fn are_finite(dtype: DType, elements: &[u8]) -> bool {
+    if let Some(format) = crate::Float8::of(dtype) {
+        return elements.iter().all(|bits| format.decode(*bits).is_finite());
+    }
     // The exponent's bits, which are all set in NaN and the infinities, lie in the last two bytes.
     let exponent: u16 = match dtype {
         DType::F16 => 0x7c00,

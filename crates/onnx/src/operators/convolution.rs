@@ -1,10 +1,11 @@
 //! Convolutions, of floats and of quantised integers.
 
-use streamloom_graph::{DType, Dim, Value};
+use streamloom_graph::{Dim, Value};
 
 use super::compose::{padded, sizes_of, with_unit_axes};
 use super::math::sigmoid;
 use super::normalization::per_channel;
+use super::scaled::{centred, rescaled, settled};
 use super::table::{Table, operator};
 use super::window::{declared, kernel_shape, positive, windows};
 use crate::Result;
@@ -21,7 +22,7 @@ pub(super) fn groups(n: &mut Node) -> Result<u32> {
     positive(n.attributes.int("group")?.unwrap_or(1), "`group`")
 }
 
-fn convolve(n: &mut Node, x: Value, weights: Value) -> Result<Value> {
+pub(super) fn convolve(n: &mut Node, x: Value, weights: Value) -> Result<Value> {
     let sizes = kernel_shape(n, weights)?;
     let windows = windows(n, x, &sizes)?;
     let groups = groups(n)?;
@@ -51,33 +52,24 @@ fn per_filter(n: &mut Node, position: usize, after: usize) -> Result<Value> {
 
 /// The int32 convolution. The input and the weights are each a position, and that of its zero point.
 fn integer(n: &mut Node, [x, x_zero]: [usize; 2], [weights, zero]: [usize; 2]) -> Result<Value> {
-    let mut x = n.g.cast(n.input(x)?, DType::I32)?;
-    let mut weights = n.g.cast(n.input(weights)?, DType::I32)?;
-    if n.optional(x_zero).is_some() {
-        let zero = n.required_scalar(x_zero)?;
-        x = n.g.map([x, zero], |[x, zero]| x - zero.cast(DType::I32))?;
-    }
-    if n.optional(zero).is_some() {
-        let shape = n.shape(weights);
-        let zero = per_filter(n, zero, shape.len().saturating_sub(1))?;
-        let zero = n.g.broadcast(zero, &shape)?;
-        weights = n.g.map([weights, zero], |[x, zero]| x - zero.cast(DType::I32))?;
-    }
+    let x_zero = n.scalar(x_zero)?;
+    let x = centred(n.g, n.input(x)?, x_zero)?;
+    let weights = n.input(weights)?;
+    let after = n.shape(weights).len().saturating_sub(1);
+    let zero = n.optional(zero).map(|_| per_filter(n, zero, after)).transpose()?;
+    let weights = centred(n.g, weights, zero)?;
     convolve(n, x, weights)
 }
 
-fn quantized(n: &mut Node) -> Result<Vec<Value>> {
+pub(super) fn quantized(n: &mut Node) -> Result<Vec<Value>> {
     let sums = integer(n, [0, 2], [3, 5])?;
     let rank = n.shape(sums).len();
     let sums = biased(n, 8, sums)?;
     let scales = [n.required_scalar(1)?, per_filter(n, 4, rank - 2)?, n.required_scalar(6)?];
     let scale = n.g.map(scales, |[x, weights, y]| x * weights / y)?;
-    let scale = n.g.broadcast(scale, &n.shape(sums))?;
+    let steps = rescaled(n.g, sums, scale)?;
     let zero = n.required_scalar(7)?;
-    Ok(vec![n.g.map([sums, scale, zero], |[sum, scale, zero]| {
-        let steps = (sum.cast(scale.dtype()) * scale).round();
-        (steps + zero.cast(scale.dtype())).cast(zero.dtype())
-    })?])
+    Ok(vec![settled(n.g, steps, zero)?])
 }
 
 /// A depthwise convolution over what came before, and the end of its input for the next call.

@@ -18,8 +18,7 @@ fn constant(n: &mut Node) -> Result<Vec<Value>> {
     let tensor = if let Some(tensor) = n.attributes.tensor("value")? {
         return Ok(vec![n.constant(&tensor)?]);
     } else if let Some(sparse) = n.attributes.sparse_tensor("sparse_value")? {
-        let (dtype, shape, bytes) = n.context.reader.read_sparse(&sparse)?;
-        return Ok(vec![n.g.constant_bytes(dtype, &shape, bytes)?]);
+        return Ok(vec![n.context.reader.read_sparse(&sparse)?.into_constant(n.g)?]);
     } else if let Some(value) = n.attributes.float("value_float")? {
         Tensor::scalar(value as f32)
     } else if let Some(value) = n.attributes.int("value_int")? {

@@ -3,6 +3,7 @@
 use streamloom_graph::{DType, Scalar, Value};
 
 use super::math;
+use super::scaled::saturated;
 use super::table::{Table, operator};
 use crate::attributes::required;
 use crate::node::Node;
@@ -84,16 +85,22 @@ fn cast(n: &mut Node) -> Result<Vec<Value>> {
 }
 
 fn convert(n: &mut Node, to: DType) -> Result<Vec<Value>> {
-    // Both concern only 8-bit floats.
-    n.attributes.ignore("saturate");
+    let saturates = n.attributes.flag("saturate", true)?;
+    // This concerns only float8e8m0.
     n.attributes.ignore("round_mode");
-    Ok(vec![n.g.cast(n.input(0)?, to)?])
+    Ok(vec![n.g.map([n.input(0)?], |[x]| match to {
+        _ if x.dtype() == to => x,
+        // The standard's tests have floats wrap, as integers do.
+        DType::U4 | DType::I4 => x.cast(DType::I32).cast(to),
+        _ if saturates => saturated(x, to),
+        _ => x.cast(to),
+    })?])
 }
 
 fn bit_cast(n: &mut Node) -> Result<Vec<Value>> {
     let from = n.g.dtype(n.input(0)?);
     let to = required("to", n.attributes.dtype("to")?)?;
-    if from.size() != to.size() {
+    if (from.bits() == 4) != (to.bits() == 4) || from.size() != to.size() {
         invalid!("{from} and {to} differ in width");
     }
     // A cast keeps the bits only between integers.

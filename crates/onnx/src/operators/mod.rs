@@ -27,6 +27,7 @@ mod reduction;
 mod resize;
 mod rules;
 mod sampling;
+mod scaled;
 mod scatter;
 mod selection;
 mod sequences;

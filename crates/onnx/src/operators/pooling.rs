@@ -10,7 +10,7 @@ use crate::node::Node;
 use crate::{Result, invalid};
 
 pub(super) const TABLE: Table = &[
-    operator("AveragePool", average_pool),
+    operator("AveragePool", |n| Ok(vec![window_means(n, n.input(0)?)?])),
     operator("GlobalLpPool", global_lp_pool).since(2),
     operator("LpPool", lp_pool).since(2),
     operator("MaxPool", max_pool),
@@ -112,8 +112,7 @@ fn max_unpool(n: &mut Node) -> Result<Vec<Value>> {
     Ok(vec![y])
 }
 
-fn average_pool(n: &mut Node) -> Result<Vec<Value>> {
-    let x = n.input(0)?;
+pub(super) fn window_means(n: &mut Node, x: Value) -> Result<Value> {
     let [declared, mut windows] = pool_windows(n, x)?;
     let sum = n.g.pool(x, Reduction::Sum, &windows)?;
 
@@ -129,11 +128,11 @@ fn average_pool(n: &mut Node) -> Result<Vec<Value>> {
     }
     if windows.iter().all(|window| window.pads == [0, 0]) {
         let taps = windows.iter().fold(Dim::ONE, |taps, window| taps * window.size);
-        return Ok(vec![n.g.map([sum], |[sum]| sum / &taps)?]);
+        return Ok(n.g.map([sum], |[sum]| sum / &taps)?);
     }
     let ones = n.filled(1.0, n.g.dtype(x), &counted)?;
     let count = n.g.pool(ones, Reduction::Sum, &windows)?;
-    Ok(vec![n.g.map([sum, count], |[sum, count]| sum / count)?])
+    Ok(n.g.map([sum, count], |[sum, count]| sum / count)?)
 }
 
 /// The norm of `x` that the attribute `p` names, over whatever `sum` adds up.

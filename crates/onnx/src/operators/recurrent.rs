@@ -8,6 +8,7 @@ use streamloom_graph::{Builder, DType, Dim, Scalar, Value};
 use super::compose::{counting, part, reversed, sizes_of};
 use super::loops::{TimeStep, recurrence};
 use super::math::{exp_m1, sigmoid, softplus};
+use super::scaled::{self, Scaled, fitted_to_bytes};
 use super::table::{Table, operator};
 use crate::node::Node;
 use crate::{Result, invalid, unsupported};
@@ -15,15 +16,11 @@ use crate::{Result, invalid, unsupported};
 pub(super) const TABLE: Table = &[
     operator("GRU", |n| {
         let resets_last = n.attributes.flag("linear_before_reset", false)?;
-        recurrent(n, Cell::Gru { resets_last }, &["Sigmoid", "Tanh"])
+        recurrent(n, Cell::Gru { resets_last }, Weights::Floats, &["Sigmoid", "Tanh"])
     })
     .since(7),
-    operator("LSTM", |n| {
-        let coupled = n.attributes.flag("input_forget", false)?;
-        recurrent(n, Cell::Lstm { coupled }, &["Sigmoid", "Tanh", "Tanh"])
-    })
-    .since(7),
-    operator("RNN", |n| recurrent(n, Cell::Plain, &["Tanh"])).since(7),
+    operator("LSTM", |n| lstm(n, Weights::Floats)).since(7),
+    operator("RNN", |n| recurrent(n, Cell::Plain, Weights::Floats, &["Tanh"])).since(7),
 ];
 
 #[derive(Clone, Copy, PartialEq)]
@@ -37,6 +34,16 @@ enum Cell {
     Lstm {
         coupled: bool,
     },
+}
+
+/// How inputs 1 and 2 are given.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Weights {
+    /// As `[directions, gates * units, depth]`.
+    Floats,
+    /// As 8-bit integers of `[directions, depth, gates * units]`, whose scales and zero points are inputs
+    /// 8 to 11. What they multiply is quantised too: the input as a whole, and the state at each step.
+    Quantized,
 }
 
 type Function = for<'s> fn(Scalar<'s>, f64, f64) -> Scalar<'s>;
@@ -94,24 +101,28 @@ impl Activation {
 /// What a step needs to know besides its values.
 struct Layer {
     cell: Cell,
+    form: Weights,
     units: Dim,
     /// Those of the first direction and of the last.
     activations: [Vec<Activation>; 2],
     clip: Option<f64>,
 }
 
-fn recurrent(n: &mut Node, cell: Cell, defaults: &[&str]) -> Result<Vec<Value>> {
+pub(super) fn lstm(n: &mut Node, form: Weights) -> Result<Vec<Value>> {
+    let coupled = n.attributes.flag("input_forget", false)?;
+    recurrent(n, Cell::Lstm { coupled }, form, &["Sigmoid", "Tanh", "Tanh"])
+}
+
+fn recurrent(n: &mut Node, cell: Cell, form: Weights, defaults: &[&str]) -> Result<Vec<Value>> {
     let choices: [(&str, &[bool]); 3] =
         [("forward", &[false]), ("reverse", &[true]), ("bidirectional", &[false, true])];
     let backwards = n.one_of("direction", &choices)?;
     let batch_first = n.attributes.flag("layout", false)?;
     let swapped = |g: &mut Builder, x| if batch_first { g.transpose(x, &[1, 0, 2]) } else { Ok(x) };
     let x = swapped(n.g, n.input(0)?)?;
-    let weights = n.input(1)?;
-    let recurrent = n.input(2)?;
     let [len, batch, _] = sizes_of(n.g, x, "input")?;
-    let [_, _, inputs] = sizes_of(n.g, weights, "weights")?;
-    let [_, _, mut units] = sizes_of(n.g, recurrent, "recurrent weights")?;
+    let [_, rows, columns] = sizes_of(n.g, n.input(2)?, "recurrent weights")?;
+    let mut units = if form == Weights::Floats { columns } else { rows };
     if let Some(declared) = n.attributes.int("hidden_size")? {
         units =
             n.g.require_equal(&units, &declared.into(), "`hidden_size` must suit the weights")?;
@@ -128,12 +139,16 @@ fn recurrent(n: &mut Node, cell: Cell, defaults: &[&str]) -> Result<Vec<Value>> 
     let activations =
         [0, all.len() - defaults.len()].map(|at| all[at..][..defaults.len()].to_vec());
     let layer =
-        Layer { cell, units: units.clone(), activations, clip: n.attributes.float("clip")? };
+        Layer { cell, form, units: units.clone(), activations, clip: n.attributes.float("clip")? };
 
-    let weights = n.g.reshape(weights, [&directions * &width, inputs])?;
-    let weights = n.g.transpose(weights, &[1, 0])?;
-    let mut projected = n.g.matmul(x, weights)?;
-    let mut shared = vec![n.g.reshape(recurrent, [&directions, &width, &units])?];
+    let mut projected = project(n, x, form, &directions, &width)?;
+    let mut shared = match form {
+        Weights::Floats => vec![n.g.reshape(n.input(2)?, [&directions, &width, &units])?],
+        Weights::Quantized => {
+            let Scaled { values, scale, zero } = quantized(n, [2, 10, 11], &directions, &width)?;
+            vec![values, scale, zero]
+        }
+    };
     if let Some(biases) = n.optional(3) {
         let biases = n.g.reshape(biases, [&directions, &2.into(), &width])?;
         let mut bias = part(n.g, biases, 1, 0)?;
@@ -182,6 +197,41 @@ fn recurrent(n: &mut Node, cell: Cell, defaults: &[&str]) -> Result<Vec<Value>> 
     [Ok(y)].into_iter().chain(last).collect()
 }
 
+/// `x` times the weights of all directions, which gives `[time, batch, directions * width]`.
+fn project(n: &mut Node, x: Value, form: Weights, directions: &Dim, width: &Dim) -> Result<Value> {
+    let columns = directions * width;
+    if form == Weights::Floats {
+        let [_, _, depth] = sizes_of(n.g, n.input(1)?, "weights")?;
+        let weights = n.g.reshape(n.input(1)?, [columns, depth])?;
+        let weights = n.g.transpose(weights, &[1, 0])?;
+        return Ok(n.g.matmul(x, weights)?);
+    }
+    let Scaled { values, scale, zero } = quantized(n, [1, 8, 9], directions, width)?;
+    let [values, scale, zero] = [values, scale, zero].map(|part| {
+        let part = n.g.transpose(part, &[1, 0, 2])?;
+        let rows = n.g.shape(part)[0].clone();
+        n.g.reshape(part, [&rows, &columns])
+    });
+    let x = fitted_to_bytes(n.g, x, 0)?;
+    scaled::product(n.g, x, Scaled { values: values?, scale: scale?, zero: zero? })
+}
+
+/// The weights at these positions, with a scale and a zero point of `[directions, 1, width]`.
+fn quantized(n: &mut Node, positions: [usize; 3], directions: &Dim, width: &Dim) -> Result<Scaled> {
+    let Scaled { values, scale, zero } = n.scaled(positions)?;
+    let [_, depth, _] = sizes_of(n.g, values, "weights")?;
+    let values = n.g.broadcast(values, &[directions.clone(), depth, width.clone()])?;
+    let [scale, zero] = [scale, zero].map(|parameter| {
+        // There is one for each direction, or for each of its columns.
+        let mut shape = n.g.shape(parameter).to_vec();
+        shape.resize(2, Dim::ONE);
+        shape.insert(1, Dim::ONE);
+        let parameter = n.g.reshape(parameter, shape)?;
+        n.g.broadcast(parameter, &[directions.clone(), Dim::ONE, width.clone()])
+    });
+    Ok(Scaled { values, scale: scale?, zero: zero? })
+}
+
 /// Reverses time for the directions that go backwards, in a tensor of `[time, directions, ..]`.
 fn directed(g: &mut Builder, x: Value, backwards: &[bool]) -> Result<Value> {
     let mut parts = Vec::new();
@@ -206,17 +256,18 @@ impl Layer {
         let x = step.items[0];
         let state = step.state;
         let weights = step.shared[0];
-        let extra = step.shared.get(1).copied();
+        let extra = step.shared.get(if self.form == Weights::Floats { 1 } else { 3 }).copied();
         let mut next = match self.cell {
             Cell::Plain => {
-                let product = times_transposed(g, state[0], weights)?;
+                let product = self.of_state(g, step)?;
                 vec![self.gate(g, 0, x, product)?]
             }
             Cell::Gru { resets_last } => {
                 vec![self.gru(g, [x, state[0], weights], extra, resets_last)?]
             }
             Cell::Lstm { coupled } => {
-                self.lstm(g, [x, state[0], state[1], weights], extra, coupled)?
+                let product = self.of_state(g, step)?;
+                self.lstm(g, [x, product, state[1]], extra, coupled)?
             }
         };
         let mut output = next[0];
@@ -230,6 +281,16 @@ impl Layer {
             }
         }
         Ok((next, output))
+    }
+
+    /// The state times the recurrent weights.
+    fn of_state(&self, g: &mut Builder, step: &TimeStep) -> Result<Value> {
+        let shared = step.shared;
+        if self.form == Weights::Floats {
+            return times_transposed(g, step.state[0], shared[0]);
+        }
+        let state = fitted_to_bytes(g, step.state[0], 1)?;
+        scaled::product(g, state, Scaled { values: shared[0], scale: shared[1], zero: shared[2] })
     }
 
     fn split<const N: usize>(&self, g: &mut Builder, x: Value) -> Result<[Value; N]> {
@@ -288,11 +349,10 @@ impl Layer {
     fn lstm(
         &self,
         g: &mut Builder,
-        [x, state, cell, weights]: [Value; 4],
+        [x, product, cell]: [Value; 3],
         peepholes: Option<Value>,
         coupled: bool,
     ) -> Result<Vec<Value>> {
-        let product = times_transposed(g, state, weights)?;
         let x: [Value; 4] = self.split(g, x)?;
         let h: [Value; 4] = self.split(g, product)?;
         let peepholes: Option<[Value; 3]> = peepholes.map(|it| self.split(g, it)).transpose()?;

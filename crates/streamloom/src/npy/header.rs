@@ -86,8 +86,12 @@ pub(super) fn read(reader: &mut impl Read) -> Result<Header> {
         DType::NATIVE.iter().copied().find(|dtype| code(*dtype).as_deref() == Some(bare))
     else {
         return Err(unsupported(&match bare.chars().next() {
-            // The file does not say what the two bytes mean.
+            // The file does not say what the bytes mean.
             _ if bare == "V2" => "arrays of raw bytes, which is how NumPy saves bfloat16,".into(),
+            _ if bare == "V1" || bare == "f1" => {
+                "arrays of raw bytes, which is how NumPy saves 8-bit floats and 4-bit integers,"
+                    .into()
+            }
             Some('c') => "arrays of complex numbers".into(),
             Some('O') => "arrays of Python objects".into(),
             Some('S' | 'U') => "arrays of strings".into(),

@@ -56,8 +56,8 @@ fn a_shape_is_checked_against_the_bytes_that_are_there() {
         let result = output_of(graph(&[], &[floats("w", shape, &[1.0])], &[], "w"));
         check_refused(result, Invalid, &["`w`", part]);
     }
-    let result = output_of(graph(&[], &[tensor("w", 17, &[0])], &[], "w"));
-    check_refused(result, Unsupported, &["`w`", "float8e4m3fn"]);
+    let result = output_of(graph(&[], &[tensor("w", 23, &[0])], &[], "w"));
+    check_refused(result, Unsupported, &["`w`", "float4e2m1"]);
 }
 
 /// A sparse initializer whose two values are 5 and 7.

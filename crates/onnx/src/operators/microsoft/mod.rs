@@ -3,6 +3,9 @@
 //! `docs/ContribOperators.md` in ONNX Runtime specifies them. Where that is silent, they do what its CPU kernels do.
 
 mod activation;
+mod blocks;
+mod integer_products;
+mod qlinear;
 
 use super::table::Table;
 
@@ -10,4 +13,7 @@ use super::table::Table;
 #[rustfmt::skip]
 pub(super) const TABLES: &[Table] = &[
     activation::TABLE,
+    blocks::TABLE,
+    integer_products::TABLE,
+    qlinear::TABLE,
 ];
