@@ -87,6 +87,11 @@ impl Attributes {
         Ok(attribute.map(|attribute| attribute.sparse.unwrap_or_default()))
     }
 
+    /// Adds one, for an operator that is part of another.
+    pub fn add_float(&mut self, name: &str, float: f32) {
+        self.0.push(proto::Attribute { name: name.into(), kind: 1, float, ..Default::default() });
+    }
+
     /// Accounts for an attribute that cannot change the result.
     pub fn ignore(&mut self, name: &str) {
         self.0.retain(|attribute| attribute.name != name);

@@ -1,16 +1,16 @@
 //! Attention, and the rotation of its queries and keys.
-//!
-//! Query heads that share a key head have an axis of their own, along which keys are broadcast.
 
-use streamloom_graph::{Builder, DType, Dim, Reduction, Scalar, Value};
+use streamloom_graph::{Builder, DType, Dim, Scalar, Value};
 
 use super::compose::{counting, number, padded, sizes_of, widened, with_unit_axes};
+use super::heads::{
+    as_given, by_head, capped, grouped, if_hidden, rotated, scaled, scores, weighted_values,
+    zero_hidden_rows,
+};
 use super::loops::{TimeStep, recurrence};
 use super::normalization::softmax_along;
 use super::table::OutputType::Like;
 use super::table::{Table, operator};
-use super::window::positive;
-use crate::attributes::required;
 use crate::node::Node;
 use crate::{Result, invalid};
 
@@ -19,39 +19,6 @@ pub(super) const TABLE: Table = &[
     operator("LinearAttention", linear).own_types(),
     operator("RotaryEmbedding", rotary),
 ];
-
-/// `x` as `[batch, heads, positions, features]`. If it has 3 axes, the `heads` that `attribute` counts are
-/// side by side in the last.
-fn by_head(g: &mut Builder, x: Value, attribute: &str, heads: Option<i64>) -> Result<Value> {
-    match g.shape(x).to_vec().as_slice() {
-        [_, _, _, _] => Ok(x),
-        [batch, len, width] => {
-            let heads = positive(required(attribute, heads)?, "the number of heads")?;
-            let x = g.reshape(x, [batch, len, &heads.into(), &width.floor_div(heads)])?;
-            Ok(g.transpose(x, &[0, 2, 1, 3])?)
-        }
-        shape => invalid!("its inputs must have 3 or 4 axes, not {}", shape.len()),
-    }
-}
-
-/// Undoes [`by_head`], for an input that was `like`.
-fn as_given(g: &mut Builder, y: Value, like: Value) -> Result<Value> {
-    let y = g.cast(y, g.dtype(like))?;
-    if g.shape(like).len() == 4 {
-        return Ok(y);
-    }
-    let [batch, heads, len, features] = sizes_of(g, y, "output")?;
-    let y = g.transpose(y, &[0, 2, 1, 3])?;
-    Ok(g.reshape(y, [batch, len, heads * features])?)
-}
-
-/// Splits the heads of `[batch, heads, rows, columns]` into `[groups, heads / groups]`.
-fn grouped(g: &mut Builder, x: Value, groups: &Dim) -> Result<Value> {
-    let [batch, heads, rows, columns] = sizes_of(g, x, "inputs")?;
-    let members = if heads == *groups { Dim::ONE } else { heads.floor_div(groups.maximum(1)) };
-    g.require_equal(&heads, &(&members * groups), "the key heads must divide the query heads")?;
-    Ok(g.reshape(x, [batch, groups.clone(), members, rows, columns])?)
-}
 
 /// The queries, keys and values, by head.
 fn heads(n: &mut Node) -> Result<[Value; 3]> {
@@ -64,14 +31,6 @@ fn heads(n: &mut Node) -> Result<[Value; 3]> {
     ])
 }
 
-fn scaled<'a>(x: Scalar<'a>, scale: Option<f64>, features: &Dim) -> Scalar<'a> {
-    match scale.or(features.constant().map(|size| 1.0 / (size as f64).sqrt())) {
-        Some(scale) => x * scale,
-        None => x / x.constant(features).sqrt(),
-    }
-}
-
-/// The two products, the maps between them and the softmax are what the planner makes one kernel of.
 fn attention(n: &mut Node) -> Result<Vec<Value>> {
     let [q, mut k, mut v] = heads(n)?;
     let mut past = Dim::ZERO;
@@ -94,17 +53,12 @@ fn attention(n: &mut Node) -> Result<Vec<Value>> {
     let given = n.g.dtype(q);
     let is_precise = n.attributes.int("softmax_precision")? == Some(11);
     let dtype = if is_precise || given == DType::F64 { DType::F64 } else { DType::F32 };
-    let [batch, heads, len, features] = sizes_of(n.g, q, "queries")?;
+    let [batch, heads, len, _] = sizes_of(n.g, q, "queries")?;
     let [_, groups, total, _] = sizes_of(n.g, k, "keys")?;
-    let [queries, keys, values] = [q, k, v].map(|x| {
-        let x = n.g.cast(x, dtype)?;
-        grouped(n.g, x, &groups)
-    });
+    let [queries, keys, values] = [q, k, v].map(|x| n.g.cast(x, dtype));
 
-    let keys = n.g.transpose(keys?, &[0, 1, 2, 4, 3])?;
-    let products = n.g.matmul(queries?, keys)?;
-    let scores = n.g.map([products], |[x]| scaled(x, scale, &features))?;
-    let capped = n.g.map([scores], |[x]| if cap > 0.0 { (x / cap).tanh() * cap } else { x })?;
+    let scores = scores(n.g, queries?, keys?, scale)?;
+    let capped = capped(n.g, scores, cap)?;
     let shape = [batch, heads, len, total];
     let masks = Masks::of(n, &groups, &shape, past)?;
     let masked = match &masks {
@@ -114,18 +68,10 @@ fn attention(n: &mut Node) -> Result<Vec<Value>> {
     let mut weights = softmax_along(n.g, masked, &[4])?;
     // Causality alone leaves every query a key.
     if let Some(masks) = masks.filter(|_| n.optional(3).or(n.optional(6)).is_some()) {
-        // A wholly masked query gives zeros. A key that it may see, or a NaN, makes the greatest of
-        // these something else than minus infinity.
-        let of_hidden = masks.apply(n.g, masked, |score, bias| {
-            bias.equal(f64::NEG_INFINITY).select(score, score.constant(0))
-        })?;
-        let greatest = n.g.reduce(of_hidden, Reduction::Max, &[4])?;
-        weights = n.g.map([greatest, weights], |[greatest, x]| {
-            greatest.equal(f64::NEG_INFINITY).select(x.constant(0), x)
-        })?;
+        let of_hidden = masks.apply(n.g, masked, if_hidden)?;
+        weights = zero_hidden_rows(n.g, weights, of_hidden)?;
     }
-    let y = n.g.matmul(weights, values?)?;
-    let y = n.g.reshape(y, [&shape[..3], &n.shape(y)[4..]].concat())?;
+    let y = weighted_values(n.g, weights, values?)?;
     let mut outputs = vec![as_given(n.g, y, n.input(0)?)?, k, v];
     if n.outputs > 3 {
         let shown = n.g.cast([scores, capped, masked, weights][shown], given)?;
@@ -269,37 +215,21 @@ fn rotary(n: &mut Node) -> Result<Vec<Value>> {
     let heads = n.attributes.int("num_heads")?;
     let x = by_head(n.g, n.input(0)?, "num_heads", heads)?;
     let interleaved = n.attributes.flag("interleaved", false)?;
-    let [batch, heads, len, features] = sizes_of(n.g, x, "input")?;
-    let rotated = match n.attributes.int("rotary_embedding_dim")? {
-        None | Some(0) => features.clone(),
+    let [_, _, _, features] = sizes_of(n.g, x, "input")?;
+    let turned = match n.attributes.int("rotary_embedding_dim")? {
+        None | Some(0) => features,
         Some(size) => size.into(),
     };
-    let half = rotated.floor_div(2);
     let [cos, sin] = [1, 2].map(|position| {
         let mut table = n.input(position)?;
         if let Some(positions) = n.optional(3) {
             table = n.g.gather(table, positions, 0)?;
         }
-        let [batch, len, size] = sizes_of(n.g, table, "sines and cosines, by position,")?;
-        n.g.require_equal(&size, &half, "each pair of features must have one angle")?;
-        Result::<_>::Ok(n.g.reshape(table, [batch, Dim::ONE, len, size])?)
+        let [_, _, size] = sizes_of(n.g, table, "sines and cosines, by position,")?;
+        n.g.require_equal(&turned, &(size * 2), "each pair of features must have one angle")?;
+        // The table's own size may be symbolic, where the head's is a constant.
+        n.narrow(table, 2, &Dim::ZERO, &turned.floor_div(2), 1)
     });
-    let g = &mut *n.g;
-    let outer = [batch, heads, len];
-    let parts = g.split(x, 3, &[rotated.clone(), features - &rotated])?;
-    let (pair_axis, pairs) =
-        if interleaved { (4, [half.clone(), 2.into()]) } else { (3, [2.into(), half.clone()]) };
-    let pairs = g.reshape(parts[0], [&outer[..], &pairs].concat())?;
-    let pair = g.split(pairs, pair_axis, &[Dim::ONE, Dim::ONE])?;
-    let [a, b] = [pair[0], pair[1]].map(|it| g.reshape(it, outer.iter().chain([&half])));
-    let operands = [a?, b?, cos?, sin?];
-    let turned = [
-        g.map(operands, |[a, b, cos, sin]| a * cos - b * sin)?,
-        g.map(operands, |[a, b, cos, sin]| a * sin + b * cos)?,
-    ];
-    let [a, b] = turned.map(|it| g.reshape(it, g.shape(pair[0]).to_vec()));
-    let y = g.concat(&[a?, b?], pair_axis)?;
-    let y = g.reshape(y, outer.iter().chain([&rotated]))?;
-    let y = g.concat(&[y, parts[1]], 3)?;
+    let y = rotated(n.g, x, [cos?, sin?], interleaved)?;
     Ok(vec![as_given(n.g, y, n.input(0)?)?])
 }

@@ -16,7 +16,7 @@ pub(super) const TABLE: Table = &[
 /// Each row of a determinant costs a few kernels.
 pub(super) const MAX_DETERMINANT: i64 = 64;
 
-fn gemm(n: &mut Node) -> Result<Vec<Value>> {
+pub(super) fn gemm(n: &mut Node) -> Result<Vec<Value>> {
     let mut factor = |position, transposed| {
         let x = n.input(position)?;
         if n.shape(x).len() != 2 {

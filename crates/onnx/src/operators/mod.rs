@@ -9,6 +9,7 @@ mod creation;
 mod detection;
 mod einsum;
 mod elementwise;
+mod heads;
 mod indexing;
 mod linear;
 mod loops;
@@ -44,7 +45,8 @@ use self::table::Table;
 use crate::opset::MICROSOFT;
 
 /// The tables of each domain. The standard one has the empty name.
-const DOMAINS: &[(&str, &[Table])] = &[("", STANDARD), (MICROSOFT, microsoft::TABLES)];
+const DOMAINS: &[(&str, &[Table])] =
+    &[("", STANDARD), ("", microsoft::OF_STANDARD_DOMAIN), (MICROSOFT, microsoft::TABLES)];
 
 const STANDARD: &[Table] = &[
     activation::TABLE,

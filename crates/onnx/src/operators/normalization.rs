@@ -20,7 +20,7 @@ pub(super) const TABLE: Table = &[
     operator("LpNormalization", unit_length),
     operator("LRN", local_response),
     operator("MeanVarianceNormalization", mean_variance),
-    operator("RMSNormalization", root_mean_square).output_types(&[Like(1)]),
+    operator("RMSNormalization", |n| Ok(vec![root_mean_square(n)?[0]])).output_types(&[Like(1)]),
     operator("Softmax", |n| softmax(n, false)),
 ];
 
@@ -65,11 +65,21 @@ fn epsilon(n: &mut Node) -> Result<f64> {
 }
 
 /// `x` with mean 0 and variance 1 along `axes`; its mean; and the inverse of its deviation.
+pub(super) fn standardized(
+    g: &mut Builder,
+    x: Value,
+    axes: &[usize],
+    epsilon: f64,
+) -> Result<[Value; 3]> {
+    let [centred, mean, variance] = moments(g, x, axes)?;
+    let inverse = g.map([variance], |[variance]| 1.0 / (variance + epsilon).sqrt())?;
+    Ok([g.map([centred, inverse], |[x, inverse]| x * inverse)?, mean, inverse])
+}
+
+/// As [`standardized`], with the node's `epsilon`.
 fn standardize(n: &mut Node, x: Value, axes: &[usize]) -> Result<[Value; 3]> {
-    let [centred, mean, variance] = moments(n.g, x, axes)?;
     let epsilon = epsilon(n)?;
-    let inverse = n.g.map([variance], |[variance]| 1.0 / (variance + epsilon).sqrt())?;
-    Ok([n.g.map([centred, inverse], |[x, inverse]| x * inverse)?, mean, inverse])
+    standardized(n.g, x, axes, epsilon)
 }
 
 /// The first input, at least as precise as the `stash_type`; and that type.
@@ -92,17 +102,29 @@ fn layer(n: &mut Node) -> Result<Vec<Value>> {
     Ok(vec![n.g.cast(y, dtype)?, n.g.cast(mean, stash)?, n.g.cast(inverse, stash)?])
 }
 
-fn root_mean_square(n: &mut Node) -> Result<Vec<Value>> {
-    let (x, _) = stashed(n)?;
+/// The inverse of the root mean square of `x` along `axes`.
+pub(super) fn inverse_rms(
+    g: &mut Builder,
+    x: Value,
+    axes: &[usize],
+    epsilon: f64,
+) -> Result<Value> {
+    let squares = g.map([x], |[x]| x * x)?;
+    let mean = g.mean(squares, axes)?;
+    Ok(g.map([mean], |[mean]| 1.0 / (mean + epsilon).sqrt())?)
+}
+
+/// The normalised input, and the inverse of its root mean square.
+pub(super) fn root_mean_square(n: &mut Node) -> Result<[Value; 2]> {
+    let (x, stash) = stashed(n)?;
     let scale = n.input(1)?;
     let epsilon = epsilon(n)?;
     let axes: Vec<usize> = (n.axis(-1, x)?..n.shape(x).len()).collect();
-    let squares = n.g.map([x], |[x]| x * x)?;
-    let mean = n.g.mean(squares, &axes)?;
-    let inverse = n.g.map([mean], |[mean]| 1.0 / (mean + epsilon).sqrt())?;
-    Ok(vec![n.g.map([x, inverse, scale], |[x, inverse, scale]| {
+    let inverse = inverse_rms(n.g, x, &axes, epsilon)?;
+    let y = n.g.map([x, inverse, scale], |[x, inverse, scale]| {
         (x * inverse * scale.cast(x.dtype())).cast(scale.dtype())
-    })?])
+    })?;
+    Ok([y, n.g.cast(inverse, stash)?])
 }
 
 /// The batch, the channels and the other sizes of `x`.

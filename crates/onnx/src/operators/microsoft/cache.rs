@@ -1,0 +1,103 @@
+//! The cache of GroupQueryAttention, in which each row of the batch has a length of its own.
+//!
+//! ```text
+//!            0         start        start + new             capacity
+//! present:   | the past's | the new tokens' | zeros            |
+//! ```
+//!
+//! `start` is the row's length less the number of new tokens. A row of the first prompt may be shorter than
+//! that number: it starts at 0, and its last tokens are padding.
+
+use streamloom_graph::{Builder, Dim, Value};
+
+use super::operands::{from_start, stored_like};
+use crate::Result;
+use crate::node::Node;
+use crate::operators::compose::{sizes_of, with_unit_axes};
+
+/// How far each row of the batch reaches in this step.
+pub(super) struct Lengths {
+    /// The number of new tokens.
+    pub new: Dim,
+    /// No row is longer.
+    pub total: Dim,
+    /// The position of each row's first new token, as int32 `[batch, 1]`.
+    pub starts: Value,
+    /// The position of each row's last token that is not padding, likewise.
+    pub lasts: Value,
+}
+
+impl Lengths {
+    /// From `seqlens_k` and `total_sequence_length`.
+    pub fn of(n: &mut Node, batch: &Dim, new: &Dim) -> Result<Self> {
+        let total = n.g.read_size(n.input(6)?)?;
+        n.g.require_at_most(new, &total, "the total length must include the new tokens")?;
+        let lasts = n.g.reshape(n.input(5)?, [batch, &Dim::ONE])?;
+        let lasts = from_start(n.g, lasts)?;
+        let lasts = n.g.checked_indices(lasts, &total)?;
+        let starts = n.g.map([lasts], |[last]| (last + 1 - new).max(0))?;
+        Ok(Self { new: new.clone(), total, starts, lasts })
+    }
+
+    /// The position of each new token, as int32 `[batch, new]`.
+    pub fn positions(&self, g: &mut Builder) -> Result<Value> {
+        let steps = g.iota(&self.new)?;
+        Ok(g.map([self.starts, steps], |[start, step]| start + step)?)
+    }
+
+    /// The cache after this step, given the `new` keys or values by head. It grows by the new tokens, or else
+    /// has room for the total already, and keeps its size.
+    pub fn present(&self, n: &mut Node, past: Option<Value>, new: Value) -> Result<Value> {
+        let purpose = "the total length must be that of the cache and the new tokens together, \
+                       or fit in the cache";
+        let Some(past) = past else {
+            n.g.require_equal(&self.total, &self.new, purpose)?;
+            return Ok(new);
+        };
+        let [batch, heads, _, features] = sizes_of(n.g, new, "keys and values")?;
+        let [past_batch, past_heads, held, past_features] = sizes_of(n.g, past, "cache")?;
+        for (own, wanted) in
+            [(past_batch, &batch), (past_heads, &heads), (past_features, &features)]
+        {
+            n.g.require_equal(&own, wanted, "the cache must agree with the new keys and values")?;
+        }
+        let capacity = self.total.maximum(&held);
+        let added = &capacity - &held;
+        let grows = held.is_less(&self.total);
+        n.g.require_equal(&added, &(grows * &self.new), purpose)?;
+        // A file may leave the width of a head symbolic, but an attention kernel needs the constant.
+        let past = n.narrow(past, 3, &Dim::ZERO, &features, 1)?;
+        let past = n.narrow(past, 1, &Dim::ZERO, &heads, 1)?;
+        let past = n.narrow(past, 0, &Dim::ZERO, &batch, 1)?;
+
+        let (fresh, offsets) = self.placed(n.g, new, &Dim::ZERO, &held)?;
+        let kept = n.g.map([past, fresh, offsets], |[past, fresh, offset]| {
+            offset.less(0).select(past, offset.less(&self.new).select(fresh, 0))
+        })?;
+        let (fresh, offsets) = self.placed(n.g, new, &held, &added)?;
+        let further =
+            n.g.map([fresh, offsets], |[fresh, offset]| offset.less(&self.new).select(fresh, 0))?;
+        let parts = [stored_like(n, kept, 0)?, stored_like(n, further, 0)?];
+        Ok(n.g.concat(&parts, 2)?)
+    }
+
+    /// For `len` positions of the cache, from `first` on: the nearest of the `new` tokens, and how far the
+    /// position lies after its row's start.
+    fn placed(
+        &self,
+        g: &mut Builder,
+        new: Value,
+        first: &Dim,
+        len: &Dim,
+    ) -> Result<(Value, Value)> {
+        let [batch, heads, _, features] = sizes_of(g, new, "keys and values")?;
+        let starts = with_unit_axes(g, self.starts, 0, 2)?;
+        let steps = g.iota(len)?;
+        let steps = with_unit_axes(g, steps, 0, 1)?;
+        let offsets = g.map([starts, steps], |[start, step]| step + first - start)?;
+        let last = &self.new - 1;
+        let nearest = g.map([offsets], |[offset]| offset.min(&last).max(0))?;
+        let nearest = g.broadcast(nearest, &[batch, heads, len.clone(), features])?;
+        Ok((g.gather_elements(new, nearest, 2)?, offsets))
+    }
+}
