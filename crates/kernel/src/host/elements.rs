@@ -25,6 +25,10 @@ impl Cursor {
         Self { at: self.at.wrapping_offset(elements * self.dtype.size() as isize), ..self }
     }
 
+    pub fn address(self) -> *const u8 {
+        self.at
+    }
+
     /// Fills `out` with the elements that lie `step` apart from here on.
     ///
     /// # Safety

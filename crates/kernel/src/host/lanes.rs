@@ -1,10 +1,16 @@
-//! The scalar functions, applied to whole slices. A lane of float16 is an `f32`, and one of a bool
-//! or of any integer is an `i64`, or for uint64 its bits.
+//! The scalar functions, applied to whole slices. A lane of float16 is an `f32`, and one of an integer
+//! that [fits](is_word) is an `i32`. That of a bool or of another integer is an `i64`, or for uint64 its bits.
 
 use std::mem::MaybeUninit;
 
 use rten_simd::{SimdOp, SimdUnaryOp};
 use streamloom_graph::{BinaryOp, DType, Reduction, UnaryOp, bf16, f16};
+
+/// Whether a lane of `dtype` is an `i32`.
+#[inline(always)]
+pub(super) fn is_word(dtype: DType) -> bool {
+    matches!(dtype, DType::U8 | DType::I8 | DType::U16 | DType::I16 | DType::I32)
+}
 
 #[inline(always)]
 pub(super) fn min(a: f32, b: f32) -> f32 {
@@ -87,16 +93,22 @@ pub(super) fn double_unary(op: UnaryOp, out: &mut [f64], a: &[f64]) {
     map(out, a, function)
 }
 
-#[inline(always)]
-pub(super) fn int_unary(op: UnaryOp, dtype: DType, out: &mut [i64], a: &[i64]) {
-    match op {
-        UnaryOp::Neg => map(out, a, i64::wrapping_neg),
-        UnaryOp::Abs if dtype.is_signed() => map(out, a, i64::wrapping_abs),
-        UnaryOp::Abs => out.copy_from_slice(a),
-        UnaryOp::Not => map(out, a, |a| !a),
-        _ => unreachable!("formulas are type-checked"),
-    }
+macro_rules! integer_unary {
+    ($name:ident, $type:ty) => {
+        #[inline(always)]
+        pub(super) fn $name(op: UnaryOp, dtype: DType, out: &mut [$type], a: &[$type]) {
+            match op {
+                UnaryOp::Neg => map(out, a, <$type>::wrapping_neg),
+                UnaryOp::Abs if dtype.is_signed() => map(out, a, <$type>::wrapping_abs),
+                UnaryOp::Abs => out.copy_from_slice(a),
+                UnaryOp::Not => map(out, a, |a| !a),
+                _ => unreachable!("formulas are type-checked"),
+            }
+        }
+    };
 }
+integer_unary!(word_unary, i32);
+integer_unary!(int_unary, i64);
 
 #[inline(always)]
 pub(super) fn float_binary(op: BinaryOp, out: &mut [f32], a: &[f32], b: &[f32]) {
@@ -133,6 +145,7 @@ pub(super) fn double_binary(op: BinaryOp, out: &mut [f64], a: &[f64], b: &[f64])
 
 macro_rules! integer_binary {
     ($name:ident, $type:ty) => {
+        #[inline(always)]
         pub(super) fn $name(op: BinaryOp, out: &mut [$type], a: &[$type], b: &[$type]) {
             let amount = |b: $type| u32::try_from(b).unwrap_or(u32::MAX);
             match op {
@@ -153,6 +166,7 @@ macro_rules! integer_binary {
         }
     };
 }
+integer_binary!(word_binary, i32);
 integer_binary!(signed_binary, i64);
 integer_binary!(unsigned_binary, u64);
 
@@ -192,10 +206,28 @@ pub(super) fn wrap(values: &mut [i64], dtype: DType) {
     values.iter_mut().for_each(|value| *value = (value.wrapping_sub(least) & mask) + least);
 }
 
+/// Brings results computed in 32 bits into the range of their type.
 #[inline(always)]
-pub(super) fn saturate(values: &mut [i64], dtype: DType) {
+pub(super) fn wrap_words(values: &mut [i32], dtype: DType) {
     let (least, most) = dtype.int_range();
-    values.iter_mut().for_each(|value| *value = (*value).max(least as i64).min(most as i64));
+    let mask = (most - least) as i32;
+    let least = least as i32;
+    values.iter_mut().for_each(|value| *value = (value.wrapping_sub(least) & mask) + least);
+}
+
+/// Casts floats to the integers of 8 or 16 bits of `dtype`, in a way that vectorises, which `as` does not.
+#[inline(always)]
+pub(super) fn saturate_to_words(out: &mut [i32], a: &[f32], dtype: DType) {
+    let (least, most) = dtype.int_range();
+    let least = least as i32 as f32;
+    let most = most as i32 as f32;
+    map(out, a, |a| {
+        let a = if a.is_nan() { 0.0 } else { a };
+        let a = if a > least { a } else { least };
+        let a = if a < most { a } else { most };
+        // SAFETY: it is now a number within the range of 16 bits.
+        unsafe { a.to_int_unchecked() }
+    });
 }
 
 pub(super) fn round_to_half(values: &mut [f32], dtype: DType) {
@@ -244,6 +276,17 @@ pub(super) fn float_reduce(reduction: Reduction, total: f64, values: &[f32]) -> 
 
 pub(super) fn double_reduce(reduction: Reduction, total: f64, values: &[f64]) -> f64 {
     values.iter().copied().fold(total, on_doubles(reduction.operator()))
+}
+
+#[inline(always)]
+pub(super) fn word_reduce(reduction: Reduction, total: i32, values: &[i32]) -> i32 {
+    let values = values.iter().copied();
+    match reduction.operator() {
+        BinaryOp::Add => values.fold(total, i32::wrapping_add),
+        BinaryOp::Mul => values.fold(total, i32::wrapping_mul),
+        BinaryOp::Min => values.fold(total, i32::min),
+        _ => values.fold(total, i32::max),
+    }
 }
 
 pub(super) fn int_reduce(reduction: Reduction, dtype: DType, total: i64, values: &[i64]) -> i64 {

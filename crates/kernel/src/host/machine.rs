@@ -188,6 +188,10 @@ impl<'a> Machine<'a> {
                         DType::F64 => {
                             float = lanes::double_reduce(reduction, float, self.read(pass.of))
                         }
+                        DType::I32 => {
+                            int =
+                                lanes::word_reduce(reduction, int as i32, self.read(pass.of)).into()
+                        }
                         _ => int = lanes::int_reduce(reduction, dtype, int, self.read(pass.of)),
                     }
                 }
@@ -195,6 +199,7 @@ impl<'a> Machine<'a> {
             match dtype {
                 DType::F32 => self.write(pass.into).fill(float as f32),
                 DType::F64 => self.write(pass.into).fill(float),
+                DType::I32 => self.write(pass.into).fill(int as i32),
                 _ => self.write(pass.into).fill(Literal::Int(int).cast(dtype).as_i64()),
             }
         }
@@ -235,12 +240,12 @@ impl<'a> Machine<'a> {
                     }
                     DType::F16 => self.scatter(f16::from_f32),
                     DType::BF16 => self.scatter(bf16::from_f32),
-                    dtype => match dtype.size() {
-                        8 => self.scatter(|bits: i64| bits),
-                        4 => self.scatter(|value: i64| value as i32),
-                        2 => self.scatter(|value: i64| value as i16),
-                        _ => self.scatter(|value: i64| value as u8),
-                    },
+                    DType::I32 => self.scatter(|value: i32| value),
+                    DType::U16 | DType::I16 => self.scatter(|value: i32| value as u16),
+                    DType::U8 | DType::I8 => self.scatter(|value: i32| value as u8),
+                    DType::U32 => self.scatter(|value: i64| value as u32),
+                    DType::Bool => self.scatter(|value: i64| value as u8),
+                    _ => self.scatter(|bits: i64| bits),
                 }
             }
             core = core.wrapping_add(self.len * size);
@@ -254,6 +259,12 @@ impl<'a> Machine<'a> {
         let stride = self.stride(STORE);
         let values = self.lanes[result.0].cast::<T>();
         let last = self.width(result) - 1;
+        if stride == 1 && last + 1 == self.len {
+            // SAFETY: the store's walk is inside its buffer, and the result has a lane for each point.
+            return (0..self.len).for_each(|lane| unsafe {
+                first.add(lane).write(narrow(values.add(lane).read()))
+            });
+        }
         for lane in 0..self.len {
             // SAFETY: the store's walk is inside its buffer, and the result has `last + 1` lanes.
             unsafe {
@@ -264,18 +275,18 @@ impl<'a> Machine<'a> {
         }
     }
 
-    /// Loads each lane of `id` from `extra(lane)` elements past its place on a walk.
+    /// Loads each lane of `id` from `extra(lane)` elements past its place on a walk of this `stride`.
     #[inline(always)]
     unsafe fn load(
         &mut self,
         id: TermId,
         buffer: usize,
         walk: usize,
+        stride: isize,
         extra: impl Fn(usize) -> isize,
     ) {
         let base = self.buffers[buffer].ptr;
         let start = self.positions[walk];
-        let stride = self.stride(walk);
         let at = |lane: usize| start + lane as isize * stride + extra(lane);
         macro_rules! widen {
             ($from:ty => $to:ty) => {
@@ -291,11 +302,12 @@ impl<'a> Machine<'a> {
                 DType::F16 => widen!(f16 => f32),
                 DType::BF16 => widen!(bf16 => f32),
                 DType::F64 | DType::I64 | DType::U64 => widen!(i64 => i64),
-                DType::I32 => widen!(i32 => i64),
                 DType::U32 => widen!(u32 => i64),
-                DType::I16 => widen!(i16 => i64),
-                DType::U16 => widen!(u16 => i64),
-                DType::I8 => widen!(i8 => i64),
+                DType::I32 => widen!(i32 => i32),
+                DType::I16 => widen!(i16 => i32),
+                DType::U16 => widen!(u16 => i32),
+                DType::I8 => widen!(i8 => i32),
+                DType::U8 => widen!(u8 => i32),
                 _ => widen!(u8 => i64),
             }
         }
@@ -319,32 +331,38 @@ impl<'a> Machine<'a> {
                         Cursor::new(self.buffers[buffer], *dtype).moved(self.positions[walk]);
                     first.read::<f32>(self.write(id), self.stride(walk))
                 }
-                _ if *dtype != DType::F32 => self.compute_any(id, core),
                 Term::Leaf(Input::Core) => self.lanes[id.0] = core,
-                Term::Leaf(Input::Load { buffer, walk }) if matches!(self.stride(walk), 0 | 1) => {
-                    self.lanes[id.0] = self.first::<f32>(buffer, walk).cast()
+                Term::Leaf(Input::Load { buffer, walk })
+                    if matches!(dtype, DType::F32 | DType::I32)
+                        && matches!(self.stride(walk), 0 | 1) =>
+                {
+                    self.lanes[id.0] = self.first::<u32>(buffer, walk).cast()
                 }
+                Term::Cast(a) if *dtype == DType::I32 && lanes::is_word(steps[a.0].dtype) => {
+                    self.lanes[id.0] = self.lanes[a.0]
+                }
+                _ if *dtype != DType::F32 => self.compute_any(id),
                 Term::Literal(value) => self.write(id).fill(value.as_f64() as f32),
                 Term::Unary(op, a) => lanes::float_unary(op, self.write(id), self.read(a)),
                 Term::Binary(op, a, b) => {
                     lanes::float_binary(op, self.write(id), self.read(a), self.read(b))
                 }
-                _ => self.compute_any(id, core),
+                _ => self.compute_any(id),
             }
         }
     }
 
     /// Computes any term. It is kept apart so that the loops for float32 arithmetic stay small.
-    unsafe fn compute_any(&mut self, id: TermId, core: *const u8) {
+    unsafe fn compute_any(&mut self, id: TermId) {
         vectorized(
             #[inline(always)]
             // SAFETY: the caller's promise.
-            || unsafe { self.compute_here(id, core) },
+            || unsafe { self.compute_here(id) },
         )
     }
 
     #[inline(always)]
-    unsafe fn compute_here(&mut self, id: TermId, core: *const u8) {
+    unsafe fn compute_here(&mut self, id: TermId) {
         let steps = &self.epilogue.steps;
         let Instruction { term, dtype, .. } = &steps[id.0];
         let of = |id: &TermId| steps[id.0].dtype;
@@ -353,15 +371,18 @@ impl<'a> Machine<'a> {
         // SAFETY: as in `compute`.
         unsafe {
             match term {
-                Term::Leaf(Input::Reduced) => {}
-                Term::Leaf(Input::Core) if dtype == DType::I32 => {
-                    let sums = slice::from_raw_parts(core.cast::<i32>(), self.len);
-                    lanes::map(self.write(id), sums, i64::from)
-                }
-                Term::Leaf(Input::Core) => self.lanes[id.0] = core,
-                &Term::Leaf(Input::Load { buffer, walk }) => self.load(id, buffer, walk, |_| 0),
+                &Term::Leaf(Input::Load { buffer, walk }) => match self.stride(walk) {
+                    // A constant stride lets the compiler use vector loads.
+                    1 => self.load(id, buffer, walk, 1, |_| 0),
+                    stride => self.load(id, buffer, walk, stride, |_| 0),
+                },
                 &Term::Leaf(Input::Gather { buffer, walk, index, extent, stride, status }) => {
-                    let indices = self.read::<i64>(index);
+                    let is_word = lanes::is_word(of(&index));
+                    let indices = self.lanes[index.0];
+                    let index_at = |lane: usize| match is_word {
+                        true => indices.cast::<i32>().add(lane).read().into(),
+                        false => indices.cast::<i64>().add(lane).read(),
+                    };
                     let words = self.buffers[status.buffer].ptr.cast::<u32>();
                     let word = AtomicU32::from_ptr(words.add(status.word));
                     let moved = |index: i64| {
@@ -374,25 +395,31 @@ impl<'a> Machine<'a> {
                         );
                         0
                     };
-                    match indices {
-                        &[index] => {
-                            let moved = moved(index);
-                            self.load(id, buffer, walk, |_| moved);
+                    let along = self.stride(walk);
+                    match self.width(index) {
+                        1 => {
+                            let moved = moved(index_at(0));
+                            self.load(id, buffer, walk, along, |_| moved);
                         }
-                        _ => self.load(id, buffer, walk, |lane| moved(indices[lane])),
+                        _ => self.load(id, buffer, walk, along, |lane| moved(index_at(lane))),
                     }
                 }
                 &Term::Leaf(Input::Position { walk }) => {
-                    let start = self.positions[walk] as i64;
-                    let stride = self.stride(walk) as i64;
+                    let start = self.positions[walk] as i32;
+                    let stride = self.stride(walk) as i32;
                     (0..).zip(self.write(id)).for_each(|(lane, out)| *out = start + lane * stride);
                 }
                 Term::Literal(value) if is_single(dtype) => {
                     self.write(id).fill(value.as_f64() as f32)
                 }
                 Term::Literal(value) if dtype.is_float() => self.write(id).fill(value.as_f64()),
+                Term::Literal(value) if lanes::is_word(dtype) => {
+                    self.write(id).fill(value.as_i64() as i32)
+                }
                 Term::Literal(value) => self.write(id).fill(value.as_i64()),
-                Term::StoreAs(_) => unreachable!("it shares the lanes of its operand"),
+                Term::Leaf(Input::Reduced | Input::Core) | Term::StoreAs(_) => {
+                    unreachable!("its lanes need no computing")
+                }
                 Term::Dim(_) => unreachable!("sizes became literals"),
                 Term::Unary(UnaryOp::IsNan, a) => match is_single(of(a)) {
                     true => {
@@ -407,6 +434,9 @@ impl<'a> Machine<'a> {
                         lanes::float_unary(*op, self.write(id), self.read(*a))
                     }
                     DType::F64 => lanes::double_unary(*op, self.write(id), self.read(*a)),
+                    _ if lanes::is_word(dtype) => {
+                        lanes::word_unary(*op, dtype, self.write(id), self.read(*a))
+                    }
                     _ => lanes::int_unary(*op, dtype, self.write(id), self.read(*a)),
                 },
                 &Term::Binary(op, a, b) if op.compares() => match of(&a) {
@@ -418,6 +448,9 @@ impl<'a> Machine<'a> {
                     }
                     DType::U64 => {
                         lanes::compare::<u64>(op, self.write(id), self.read(a), self.read(b))
+                    }
+                    dtype if lanes::is_word(dtype) => {
+                        lanes::compare::<i32>(op, self.write(id), self.read(a), self.read(b))
                     }
                     _ => lanes::compare::<i64>(op, self.write(id), self.read(a), self.read(b)),
                 },
@@ -431,10 +464,13 @@ impl<'a> Machine<'a> {
                     DType::U64 => {
                         lanes::unsigned_binary(op, self.write(id), self.read(a), self.read(b))
                     }
+                    _ if lanes::is_word(dtype) => {
+                        lanes::word_binary(op, self.write(id), self.read(a), self.read(b))
+                    }
                     _ => lanes::signed_binary(op, self.write(id), self.read(a), self.read(b)),
                 },
-                &Term::Select(a, b, c) => match is_single(dtype) {
-                    true => lanes::select::<f32>(
+                &Term::Select(a, b, c) => match is_single(dtype) || lanes::is_word(dtype) {
+                    true => lanes::select::<u32>(
                         self.write(id),
                         self.read(a),
                         self.read(b),
@@ -447,39 +483,70 @@ impl<'a> Machine<'a> {
                         self.read(c),
                     ),
                 },
-                Term::Cast(a) => {
-                    macro_rules! cast {
-                        ($from:ty) => {{
-                            let from = self.read::<$from>(*a);
-                            match dtype {
-                                DType::F16 | DType::BF16 | DType::F32 => {
-                                    lanes::map(self.write(id), from, |a| a as f32)
-                                }
-                                DType::F64 => lanes::map(self.write(id), from, |a| a as f64),
-                                DType::Bool => {
-                                    lanes::map(self.write(id), from, |a| i64::from(a != 0 as $from))
-                                }
-                                DType::U64 => lanes::map(self.write(id), from, |a| a as u64),
-                                _ => lanes::map(self.write(id), from, |a| a as i64),
-                            }
-                        }};
-                    }
-                    match of(a) {
-                        DType::F16 | DType::BF16 | DType::F32 => cast!(f32),
-                        DType::F64 => cast!(f64),
-                        DType::U64 => cast!(u64),
-                        _ => cast!(i64),
-                    }
-                    if of(a).is_float() && dtype.is_integer() && dtype.size() < 8 {
-                        lanes::saturate(self.write(id), dtype);
-                    }
-                }
+                Term::Cast(a) => return self.cast(id, *a),
             }
+            if matches!(term, Term::Unary(..) | Term::Binary(..)) {
+                self.fit(id);
+            }
+        }
+    }
+
+    /// Rounds or wraps the lanes that a step has just computed, if they are wider than its type.
+    #[inline(always)]
+    unsafe fn fit(&mut self, id: TermId) {
+        let dtype = self.epilogue.steps[id.0].dtype;
+        // SAFETY: as in `compute`.
+        unsafe {
             match dtype {
-                _ if !matches!(term, Term::Unary(..) | Term::Binary(..) | Term::Cast(_)) => {}
                 DType::F16 | DType::BF16 => lanes::round_to_half(self.write(id), dtype),
-                _ if dtype.is_float() || dtype.size() == 8 => {}
-                _ => lanes::wrap(self.write(id), dtype),
+                DType::Bool | DType::U32 => lanes::wrap(self.write(id), dtype),
+                _ if dtype.size() < 4 => lanes::wrap_words(self.write(id), dtype),
+                _ => {}
+            }
+        }
+    }
+
+    /// Computes step `id`, which is a cast of `a`.
+    #[inline(always)]
+    unsafe fn cast(&mut self, id: TermId, a: TermId) {
+        let from = self.epilogue.steps[a.0].dtype;
+        let to = self.epilogue.steps[id.0].dtype;
+        macro_rules! convert {
+            ($lane:ty) => {{
+                let values = self.read::<$lane>(a);
+                match to {
+                    DType::F16 | DType::BF16 | DType::F32 => {
+                        lanes::map(self.write(id), values, |a| a as f32)
+                    }
+                    DType::F64 => lanes::map(self.write(id), values, |a| a as f64),
+                    DType::Bool => {
+                        lanes::map(self.write(id), values, |a| i64::from(a != 0 as $lane))
+                    }
+                    DType::U64 => lanes::map(self.write(id), values, |a| a as u64),
+                    DType::I64 => lanes::map(self.write(id), values, |a| a as i64),
+                    DType::U32 => lanes::map(self.write(id), values, |a| i64::from(a as u32)),
+                    DType::I32 => lanes::map(self.write(id), values, |a| a as i32),
+                    DType::U16 => lanes::map(self.write(id), values, |a| i32::from(a as u16)),
+                    DType::I16 => lanes::map(self.write(id), values, |a| i32::from(a as i16)),
+                    DType::I8 => lanes::map(self.write(id), values, |a| i32::from(a as i8)),
+                    _ => lanes::map(self.write(id), values, |a| i32::from(a as u8)),
+                }
+            }};
+        }
+        // SAFETY: as in `compute`.
+        unsafe {
+            match from {
+                DType::F16 | DType::BF16 | DType::F32 if to.is_integer() && to.size() < 4 => {
+                    lanes::saturate_to_words(self.write(id), self.read(a), to)
+                }
+                DType::F16 | DType::BF16 | DType::F32 => convert!(f32),
+                DType::F64 => convert!(f64),
+                DType::U64 => convert!(u64),
+                _ if lanes::is_word(from) => convert!(i32),
+                _ => convert!(i64),
+            }
+            if to.is_half() {
+                lanes::round_to_half(self.write(id), to);
             }
         }
     }

@@ -6,16 +6,19 @@ mod epilogue;
 mod lanes;
 mod machine;
 mod matrix;
+mod panels;
+mod pixels;
 mod product;
 mod stencil;
 mod winograd;
 
 use std::cell::RefCell;
+use std::ops::Range;
 use std::sync::Arc;
 
 use rten_simd::{Isa, SimdOp};
 use streamloom_device_api::{Code, HostBuffer, HostKernel, Kernel};
-use streamloom_graph::{Bindings, DType, Dim};
+use streamloom_graph::{Bindings, DType, Dim, Window};
 
 use crate::problem::{Factor, Kind, Problem};
 use crate::uses::TypedBuffer;
@@ -39,10 +42,15 @@ pub(crate) fn build(
     let epilogue = Epilogue::new(problem, shape)?;
     let (len, row) = match &problem.kind {
         Kind::Product(it) => return product::build(problem, it, epilogue, shape, threads),
-        Kind::Stencil(it) => return stencil::build(problem, it, epilogue, shape, threads),
+        Kind::Stencil(it) => {
+            return match pixels::build(problem, it, shape, threads)? {
+                Some(built) => Ok(built),
+                None => stencil::build(problem, it, epilogue, shape, threads),
+            };
+        }
         Kind::Attention(it) => return attention::build(problem, it, epilogue, shape, threads),
         Kind::Winograd(it) => return winograd::build(it, epilogue, shape, threads),
-        Kind::Panels(_) => return Err(crate::Error::Unsupported("weights in panels".into())),
+        Kind::Panels(it) => return panels::build(problem, it, epilogue, shape, threads),
         Kind::Joined(_) => unreachable!("only CUDA joins within a launch"),
         Kind::Pointwise => (shape.count(&problem.shape)?, None),
         Kind::Rows { first } => {
@@ -127,6 +135,20 @@ struct Sliding {
     pitch: isize,
 }
 
+impl Sliding {
+    /// The taps that miss the padding, for a window that starts this far into the padded axis.
+    #[inline(always)]
+    fn taps_inside(&self, start: usize) -> Range<usize> {
+        let end = self.pad + self.size;
+        if start >= self.pad && start + (self.taps - 1) * self.dilation < end {
+            return 0..self.taps;
+        }
+        let before =
+            |edge: usize| edge.saturating_sub(start).div_ceil(self.dilation).min(self.taps);
+        before(self.pad)..before(end)
+    }
+}
+
 impl Shape<'_> {
     fn signed(self, dim: &Dim) -> Result<isize> {
         Ok(dim.eval(self.bindings)? as isize)
@@ -160,16 +182,22 @@ impl Shape<'_> {
         self.buffers[self.buffer(operand)].dtype
     }
 
+    /// `window` over an axis of `size` elements that lie `pitch` apart.
+    fn sliding(self, window: &Window, size: usize, pitch: isize) -> Result<Sliding> {
+        Ok(Sliding {
+            taps: window.size as usize,
+            stride: window.stride as usize,
+            dilation: window.dilation as usize,
+            pad: self.signed(&window.pads[0])? as usize,
+            size,
+            pitch,
+        })
+    }
+
     fn source(self, factor: &Factor) -> Result<Source> {
         let slides = factor.slides.iter().map(|slide| {
-            Ok(Sliding {
-                taps: slide.window.size as usize,
-                stride: slide.window.stride as usize,
-                dilation: slide.window.dilation as usize,
-                pad: self.signed(&slide.window.pads[0])? as usize,
-                size: self.signed(&slide.size)? as usize,
-                pitch: self.signed(&slide.pitch)?,
-            })
+            let size = self.signed(&slide.size)? as usize;
+            self.sliding(&slide.window, size, self.signed(&slide.pitch)?)
         });
         Ok(Source {
             buffer: self.buffer(factor.view.operand),
@@ -194,6 +222,16 @@ fn distance(mut position: usize, sizes: &[usize], strides: &[isize]) -> isize {
     sum
 }
 
+/// The one stride that steps through all of the axes, if there is one.
+fn even_stride(sizes: &[usize], strides: &[isize]) -> Option<isize> {
+    let mut axes = sizes.iter().zip(strides).rev().filter(|(size, _)| **size > 1);
+    let Some((&size, &first)) = axes.next() else { return Some(1) };
+    axes.try_fold(size as isize * first, |next, (size, stride)| {
+        (*stride == next).then(|| next * *size as isize)
+    })?;
+    Some(first)
+}
+
 /// Working memory that a thread keeps between blocks, so that a warm run allocates nothing. Its
 /// size follows the tiles, not the tensors, and it carries nothing from one block to the next.
 #[derive(Default)]
@@ -203,6 +241,7 @@ struct Scratch {
     packed: [Room; 2],
     widened: [Room; 2],
     runs: Vec<product::Run>,
+    taps: Vec<pixels::Tap>,
     buffers: Vec<HostBuffer>,
 }
 

@@ -10,7 +10,7 @@ use streamloom_graph::DType;
 use super::elements::Cursor;
 use super::epilogue::Epilogue;
 use super::matrix::{Matrix, Number};
-use super::{Room, SCRATCH, Scratch, Shape, Source, Strided, distance, vectorized};
+use super::{Room, SCRATCH, Scratch, Shape, Source, Strided, distance, even_stride, vectorized};
 use crate::Result;
 use crate::problem::{Problem, Product};
 
@@ -139,16 +139,6 @@ fn choose_tile([batch, m, n, k]: [usize; 4], copies: bool, threads: usize) -> [u
         (down, across) = best;
     }
     [m.div_ceil(down), columns(across)]
-}
-
-/// The one stride that steps through all of the axes, if there is one.
-fn even_stride(sizes: &[usize], strides: &[isize]) -> Option<isize> {
-    let mut axes = sizes.iter().zip(strides).rev().filter(|(size, _)| **size > 1);
-    let Some((&size, &first)) = axes.next() else { return Some(1) };
-    axes.try_fold(size as isize * first, |next, (size, stride)| {
-        (*stride == next).then(|| next * *size as isize)
-    })?;
-    Some(first)
 }
 
 impl Kernel {

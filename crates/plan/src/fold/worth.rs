@@ -36,7 +36,7 @@ pub(crate) fn foldable(nodes: &[Node]) -> Vec<bool> {
     let mut work = WORK + 32 * STEP * held;
     for node in nodes {
         let inputs = behind_inputs(node, &behind);
-        let len = Dim::product(&node.shape).constant().filter(|_| is_static(node));
+        let len = Dim::product(&node.shape).constant().filter(|_| is_static(node, nodes));
         behind.push(len.zip(inputs).and_then(|(len, inputs)| {
             let bytes = len * node.dtype.size() as i64;
             match node.op {
@@ -85,7 +85,13 @@ fn pads(node: &Node, nodes: &[Node]) -> bool {
     matches!(node.op, Op::Concat(_)) && node.inputs.iter().any(|it| is_filling(&nodes[it.index()]))
 }
 
-fn is_static(node: &Node) -> bool {
+fn is_static(node: &Node, nodes: &[Node]) -> bool {
+    // The host multiplies by codes and by 8-bit integers only once a pass has put them in panels.
+    if node.op.is_core()
+        && nodes[node.inputs[node.inputs.len().min(2) - 1].index()].dtype.size() == 1
+    {
+        return false;
+    }
     let mut symbolic = false;
     node.for_each_symbol(&mut |_| symbolic = true);
     !symbolic && !node.op.is_opaque()

@@ -1,4 +1,5 @@
-//! Keeps the channels of an image side by side in memory, wherever tensor cores convolve it.
+//! Keeps the channels of an image side by side in memory, wherever tensor cores or a CPU's integer dot
+//! products convolve it.
 //!
 //! A node is stored row-major, so a stretch of the graph is rebuilt with the shape `[batch, spatial..,
 //! channels]`, and each old node becomes a transposed view of its new one. Within the stretch those views
@@ -6,12 +7,12 @@
 
 use std::collections::hash_map::{Entry, HashMap};
 
-use streamloom_device_api::DeviceInfo;
+use streamloom_device_api::{DeviceClass, DeviceInfo};
 use streamloom_graph::rewrite::{OldGraph, Rewriter};
 use streamloom_graph::{Graph, Op, Result, Value};
 use streamloom_kernel::Layout;
 
-use super::{is_tiled, per_copy, tensor_core_factors};
+use super::{convolves_bytes, copied, is_tiled, per_copy, tensor_core_factors};
 
 pub(super) fn turn(graph: &Graph, device: &DeviceInfo) -> Result<Graph> {
     let old = OldGraph::new(graph);
@@ -21,13 +22,18 @@ pub(super) fn turn(graph: &Graph, device: &DeviceInfo) -> Result<Graph> {
     old.rewrite(|new, index| {
         let node = &old[index];
         let follows = node.inputs.iter().any(|input| is_turned[input.index()]);
-        let factors = tensor_core_factors(node, old.nodes(), device).filter(|_| is_tiled(node));
+        // How many channels a convolution reads at once, if it wants them last.
+        let unit = match device.class {
+            DeviceClass::Cpu => convolves_bytes(node, old.nodes()).then_some(1),
+            _ => tensor_core_factors(node, old.nodes(), device)
+                .filter(|_| is_tiled(node))
+                .map(per_copy),
+        };
         let mut inputs = new.inputs(index);
-        let value = match (&node.op, factors) {
-            (Op::Conv { groups, .. }, Some(factors)) => {
+        let value = match (&node.op, unit) {
+            (Op::Conv { groups, .. }, Some(unit)) => {
                 let channels = new[inputs[0]].shape[1].floor_div(*groups).constant();
                 // Channels that do not fill whole copies gain nothing by lying last.
-                let unit = per_copy(factors);
                 if channels.is_some_and(|it| it % unit == 0) && !has_channels_last(new, inputs[0]) {
                     inputs[0] = match entries.entry(old.input(index, 0)) {
                         Entry::Occupied(known) => *known.get(),
@@ -69,11 +75,11 @@ pub(super) fn turn(graph: &Graph, device: &DeviceInfo) -> Result<Graph> {
     })
 }
 
-fn channels_to_end(rank: usize) -> Vec<usize> {
+pub(super) fn channels_to_end(rank: usize) -> Vec<usize> {
     [0].into_iter().chain(2..rank).chain([1]).collect()
 }
 
-fn turned_back(new: &mut Rewriter, turned: Value) -> Result<Value> {
+pub(super) fn turned_back(new: &mut Rewriter, turned: Value) -> Result<Value> {
     let last = new[turned].shape.len() - 1;
     new.transpose(turned, &[0, last].into_iter().chain(1..last).collect::<Vec<_>>())
 }
@@ -82,7 +88,7 @@ fn turned_back(new: &mut Rewriter, turned: Value) -> Result<Value> {
 fn stored_turned(new: &mut Rewriter, x: Value) -> Result<Value> {
     let order = channels_to_end(new[x].shape.len());
     let seen = new.transpose(x, &order)?;
-    let turned = new.formula(vec![seen], |_, leaves| leaves[0]);
+    let turned = copied(new, seen);
     turned_back(new, turned)
 }
 

@@ -13,13 +13,16 @@ mod filters;
 mod heads;
 mod narrow;
 mod packing;
+mod panels;
+mod quantized;
 mod rounding;
 mod siblings;
 #[cfg(test)]
 mod tests;
 
 use streamloom_device_api::{DeviceClass, DeviceInfo};
-use streamloom_graph::{DType, Graph, Node, Op};
+use streamloom_graph::rewrite::{OldGraph, Rewriter};
+use streamloom_graph::{DType, Dim, Graph, Literal, Node, Op, Value};
 use streamloom_kernel::tensor_core_type;
 
 use crate::Result;
@@ -34,8 +37,12 @@ pub(crate) fn rewrite(mut graph: Graph, device: &DeviceInfo) -> Result<Graph> {
     if graph.nodes().iter().any(|node| node.dtype.is_half()) {
         graph = narrow::keep_narrow(&graph)?;
     }
+    if graph.nodes().iter().any(|node| matches!(node.dtype, DType::U8 | DType::I8)) {
+        graph = quantized::keep_quantized(&graph, device)?;
+    }
     graph = fold(graph)?;
-    let has_products = graph.nodes().iter().any(|node| node.op == Op::MatMul);
+    let has_products =
+        graph.nodes().iter().any(|node| matches!(node.op, Op::MatMul | Op::CodedMatMul(_)));
     let has_convolutions = graph.nodes().iter().any(|node| matches!(node.op, Op::Conv { .. }));
     if has_products {
         graph = attention::fuse(&graph, device)?;
@@ -43,8 +50,15 @@ pub(crate) fn rewrite(mut graph: Graph, device: &DeviceInfo) -> Result<Graph> {
     if has_convolutions {
         graph = filters::prepare(&graph, device)?;
     }
-    if device.class == DeviceClass::Cpu || !(has_products || has_convolutions) {
+    if !(has_products || has_convolutions) {
         return Ok(graph);
+    }
+    if device.class == DeviceClass::Cpu {
+        if graph.nodes().iter().any(|node| convolves_bytes(node, graph.nodes())) {
+            graph = channels_last::turn(&graph, device)?;
+        }
+        graph = panels::lay_out(&graph)?;
+        return fold(graph);
     }
     let may_turn = has_convolutions && !device.limits.matrix_shapes.is_empty();
     if device.class == DeviceClass::Gpu {
@@ -63,6 +77,44 @@ pub(crate) fn rewrite(mut graph: Graph, device: &DeviceInfo) -> Result<Graph> {
         graph = channels_last::turn(&graph, device)?;
     }
     fold(graph)
+}
+
+/// If the second factor `index` of a product is one whole matrix, the same throughout the batch: that
+/// node, and its axis that runs along the result's columns.
+fn matrix_behind(old: &OldGraph, index: usize) -> Option<(usize, usize)> {
+    let (source, map) = old.behind_view(index);
+    let shape = &old[index].shape;
+    let batch = shape.len() - 2;
+    let inner = |axis: usize| {
+        let (inner, step) = map.step(axis)?;
+        (*step == 1 && old[source].shape[*inner] == shape[axis]).then_some(*inner)
+    };
+    let depth = inner(batch)?;
+    let columns = inner(batch + 1)?;
+    let is_whole = map.start() == [Dim::ZERO; 2] && depth != columns;
+    (is_whole && (0..batch).all(|axis| map.step(axis).is_none())).then_some((source, columns))
+}
+
+/// `x` by way of a map that changes nothing, so that it is stored row-major.
+fn copied(new: &mut Rewriter, x: Value) -> Value {
+    new.formula(vec![x], |_, leaves| leaves[0])
+}
+
+/// `x` with zeros after it along `axis`, up to `len`.
+fn padded(new: &mut Rewriter, x: Value, axis: usize, len: Dim) -> streamloom_graph::Result<Value> {
+    let mut rest = new[x].shape.clone();
+    rest[axis] = len - &rest[axis];
+    if rest[axis] == 0 {
+        return Ok(x);
+    }
+    let dtype = new[x].dtype;
+    let zeros = new.filled(Literal::Int(0), dtype, &rest)?;
+    new.concat(&[x, zeros], axis)
+}
+
+/// Whether `node` is a convolution of 8-bit integers.
+fn convolves_bytes(node: &Node, nodes: &[Node]) -> bool {
+    matches!(node.op, Op::Conv { .. }) && nodes[node.inputs[0].index()].dtype.size() == 1
 }
 
 /// The elements of a float32 constant.
