@@ -36,6 +36,7 @@ PRODUCTS = [
     Product("float16", "fp16", b_by_column=False, tile=(64, 64, 32), warps=4, stages=3),
     Product("bfloat16", "bf16", b_by_column=True, tile=(32, 64, 32), warps=2, stages=4),
     Product("tf32", "fp32", b_by_column=True, tile=(64, 32, 16), warps=4, stages=3),
+    Product("int8", "i8", b_by_column=True, tile=(64, 64, 64), warps=4, stages=3),
 ]
 
 
@@ -52,19 +53,20 @@ def product(
     tile_n: tl.constexpr,
     tile_k: tl.constexpr,
 ) -> None:
-    """`c = a @ b` in float32, where `a` has `m` rows of `k`, and `c` has `m` rows of `n`."""
+    """`c = a @ b` as float32, where `a` has `m` rows of `k`, and `c` has `m` rows of `n`."""
     rows = tl.program_id(0) * tile_m + tl.arange(0, tile_m)[:, None]
     columns = tl.program_id(1) * tile_n + tl.arange(0, tile_n)[None, :]
-    sums = tl.zeros((tile_m, tile_n), tl.float32)
+    sum_type: tl.constexpr = tl.int32 if a.dtype.element_ty == tl.int8 else tl.float32
+    sums = tl.zeros((tile_m, tile_n), sum_type)
     for step in range(tl.cdiv(k, tile_k)):
         depths = step * tile_k + tl.arange(0, tile_k)
         across = depths[None, :]
         down = depths[:, None]
         b_offsets = columns * k + down if b_by_column else down * n + columns
-        left = tl.load(a + rows * k + across, mask=(rows < m) & (across < k), other=0.0)
-        right = tl.load(b + b_offsets, mask=(down < k) & (columns < n), other=0.0)
-        sums = tl.dot(left, right, sums, input_precision="tf32")
-    tl.store(c + rows * n + columns, sums, mask=(rows < m) & (columns < n))
+        left = tl.load(a + rows * k + across, mask=(rows < m) & (across < k), other=0)
+        right = tl.load(b + b_offsets, mask=(down < k) & (columns < n), other=0)
+        sums = tl.dot(left, right, sums, input_precision="tf32", out_dtype=sum_type)
+    tl.store(c + rows * n + columns, sums.to(tl.float32), mask=(rows < m) & (columns < n))
 
 
 def compile_product(case: Product) -> triton.compiler.CompiledKernel:

@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::async_copy::AsyncCopy;
+use super::byte_matrix::MultiplyBytes;
 use super::float::Float;
 use super::lanes::{Compute, Register, SINK, lanes, lanewise};
 use super::matrix::{self, Matrix};
@@ -88,6 +89,9 @@ pub fn decode(text: &str, operands: &[Operand], known: &Known) -> Option<Operati
             _ => return None,
         },
         "cp" => Operation::AsyncCopy(AsyncCopy::decode(opcode, operands, known)?),
+        "mma" if opcode.suffixes().contains(&"s32") => {
+            Operation::Matrix(Matrix::MultiplyBytes(MultiplyBytes::decode(opcode, operands)?))
+        }
         "mma" => Operation::Matrix(Matrix::Multiply(matrix::Multiply::decode(opcode, operands)?)),
         "ldmatrix" => Operation::Matrix(Matrix::Load(matrix::Load::decode(opcode, operands)?)),
         "ret" | "exit" => Operation::Exit,

@@ -35,6 +35,13 @@ pub fn decode(opcode: &mut Opcode, ty: Type, r: &[Register]) -> Option<Compute> 
         "and" => lanewise(r, |[a, b]| a & b),
         "or" => lanewise(r, |[a, b]| a | b),
         "xor" => lanewise(r, |[a, b]| a ^ b),
+        // Bit `4a + 2b + c` of the table is the result for those bits of the operands.
+        "lop3" => lanewise(r, |[a, b, c, table]| {
+            let pick = |by: u64, zero: u64, one: u64| zero & !by | one & by;
+            let entry = |index: u32| (table >> index & 1).wrapping_neg();
+            let pair = |first| pick(c, entry(first), entry(first + 1));
+            pick(a, pick(b, pair(0), pair(2)), pick(b, pair(4), pair(6)))
+        }),
         "not" => lanewise(r, |[a]| !a),
         "shl" => lanewise(r, |[a, n]| a.unbounded_shl(n as u32)),
         "shr" if signed => {

@@ -14,6 +14,7 @@
 //! that row in its first two registers, and of the row 8 below in the other two.
 
 use super::access::{Spaces, shared_offset};
+use super::byte_matrix::MultiplyBytes;
 use super::decode::{Operand, space};
 use super::lanes::{Register, Registers, WARP};
 use super::narrow::{TF32_BITS, widen_bfloat16, widen_float16};
@@ -29,21 +30,21 @@ const COLUMNS: usize = 8;
 /// An instruction that needs all 32 lanes at once.
 pub enum Matrix {
     Multiply(Multiply),
+    MultiplyBytes(MultiplyBytes),
     Load(Load),
 }
 
 impl Matrix {
     pub fn run(&self, file: &mut Registers, warp: usize, spaces: &mut Spaces) -> Result<(), Fault> {
         match self {
-            Self::Load(load) => load.run(file, warp, spaces),
-            Self::Multiply(multiply) => {
-                if let Some(counts) = &mut spaces.counts {
-                    counts.matrix_products += 1;
-                }
-                multiply.run(file);
-                Ok(())
-            }
+            Self::Load(load) => return load.run(file, warp, spaces),
+            Self::Multiply(multiply) => multiply.run(file),
+            Self::MultiplyBytes(multiply) => multiply.run(file),
         }
+        if let Some(counts) = &mut spaces.counts {
+            counts.matrix_products += 1;
+        }
+        Ok(())
     }
 }
 

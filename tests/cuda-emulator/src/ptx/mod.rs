@@ -7,6 +7,7 @@
 mod access;
 mod async_copy;
 mod body;
+mod byte_matrix;
 mod convert;
 mod count;
 mod decode;

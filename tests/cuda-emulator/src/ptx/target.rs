@@ -7,7 +7,7 @@ pub fn oldest_with(opcode: &str) -> u32 {
     match name {
         "griddepcontrol" => 90,
         "cp" => 80,
-        "mma" if has(&["m16n8k16", "bf16", "tf32"]) => 80,
+        "mma" if has(&["m16n8k16", "m16n8k32", "bf16", "tf32"]) => 80,
         "cvt" if has(&["f16x2", "bf16", "bf16x2", "tf32"]) => 80,
         "min" | "max" if has(&["NaN"]) => 80,
         "mma" | "ldmatrix" | "tanh" => 75,

@@ -10,6 +10,8 @@ use crate::cuda::*;
 pub fn cases() -> Vec<Case> {
     vec![
         case!(products),
+        case!(products_of_bytes),
+        case!(logic_by_table),
         case!(product_of_half_a_warp).reports("need all 32 lanes"),
         case!(loads),
         case!(load_conflicts),
@@ -79,6 +81,57 @@ fn products() {
         assert_eq!(download::<f32>(stream, sums, 128), sums_to(depth), "{name}");
         assert_eq!(counts[0].matrix_products, 1);
     }
+}
+
+fn products_of_bytes() {
+    let [stream] = start();
+    let mut random = fastrand::Rng::with_seed(7);
+    let [a, b] = [(); 2].map(|()| [[(); 32]; 32].map(|row| row.map(|()| random.u8(..))));
+    // Sums that start near a limit must wrap there, or stop.
+    let starts = [0, -70, i32::MAX - 9, i32::MIN + 9];
+    let c = [[(); 8]; 16].map(|row| row.map(|()| starts[random.usize(..4)]));
+    for (name, depth) in [
+        ("u8_u8_k32", 32),
+        ("u8_s8_k32", 32),
+        ("s8_u8_k32", 32),
+        ("s8_s8_k32_saturated", 32),
+        ("u8_s8_k16", 16),
+    ] {
+        let word = |tile: usize, place: usize, at_depth: &dyn Fn(usize) -> u8| {
+            u32::from_le_bytes([0, 1, 2, 3].map(|byte| at_depth(16 * tile + 4 * place + byte)))
+        };
+        let on_a = upload(&registers(|i, group, place| {
+            word(i / 2, place, &|k| a[group + 8 * (i % 2)][k])
+        }));
+        let on_b = upload(&registers(|i, group, place| word(i % 2, place, &|k| b[k][group])));
+        let value = |factor: usize, byte: u8| match &name[3 * factor..][..2] {
+            "s8" => i32::from(byte as i8),
+            _ => i32::from(byte),
+        };
+        let add = if name.ends_with("saturated") { i32::saturating_add } else { i32::wrapping_add };
+        let sums_to = |depth: usize| {
+            registers(|i, group, place| {
+                let row = group + 8 * (i / 2);
+                let column = 2 * place + i % 2;
+                let products = (0..depth).map(|k| value(0, a[row][k]) * value(1, b[k][column]));
+                add(c[row][column], products.sum())
+            })
+        };
+        let sums = upload(&sums_to(0));
+        let (status, counts) = emulator().count(|| run(stream, name, 1, 32, &[on_a, on_b, sums]));
+        assert_eq!(status, CUDA_SUCCESS);
+        assert_eq!(download::<i32>(stream, sums, 128), sums_to(depth), "{name}");
+        assert_eq!(counts[0].matrix_products, 1);
+    }
+}
+
+fn logic_by_table() {
+    let [stream] = start();
+    let [a, b, c] = [0xf0f0_1234_u32, 0xcccc_9e37, 0xaaaa_79b9];
+    let out = allocate(20);
+    assert_eq!(run(stream, "tables", 1, 1, &[upload(&[a, b, c]), out]), CUDA_SUCCESS);
+    let expected = [a & b & c, a | b | c, a & b & !c, (a & b | c) ^ a, a & b | c];
+    assert_eq!(download::<u32>(stream, out, 5), expected);
 }
 
 fn product_of_half_a_warp() {

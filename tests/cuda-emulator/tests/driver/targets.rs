@@ -12,7 +12,7 @@ pub fn cases() -> Vec<Case> {
 const TARGETS: [u32; 4] = [70, 75, 80, 90];
 
 /// Each instruction, and the oldest of those targets that has it.
-const INSTRUCTIONS: [(&str, u32); 15] = [
+const INSTRUCTIONS: [(&str, u32); 17] = [
     ("cvt.rn.f16.f32 h, f", 70),
     ("tanh.approx.f32 f, f", 75),
     ("ldmatrix.sync.aligned.m8n8.x1.shared.b16 {r}, [r]", 75),
@@ -23,6 +23,8 @@ const INSTRUCTIONS: [(&str, u32); 15] = [
         "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {f,f,f,f}, {r,r,r,r}, {r,r}, {f,f,f,f}",
         80,
     ),
+    ("mma.sync.aligned.m16n8k16.row.col.s32.s8.s8.s32 {r,r,r,r}, {r,r}, {r}, {r,r,r,r}", 80),
+    ("mma.sync.aligned.m16n8k32.row.col.s32.u8.s8.s32 {r,r,r,r}, {r,r,r,r}, {r,r}, {r,r,r,r}", 80),
     ("cp.async.cg.shared.global [r], [d], 16", 80),
     ("cp.async.wait_all", 80),
     ("cvt.rn.f16x2.f32 r, f, f", 80),

@@ -10,7 +10,7 @@ use crate::Case;
 use crate::cuda::*;
 
 pub fn cases() -> Vec<Case> {
-    vec![case!(float16), case!(bfloat16), case!(tf32)]
+    vec![case!(float16), case!(bfloat16), case!(tf32), case!(int8)]
 }
 
 /// Writes each product's PTX, and `products.json`.
@@ -43,6 +43,10 @@ fn bfloat16() {
 
 fn tf32() {
     check("tf32", &["m16n8k8.row.col.f32.tf32", "ldmatrix"], f32::to_bits);
+}
+
+fn int8() {
+    check("int8", &["m16n8k32.row.col.satfinite.s32.s8.s8", "ldmatrix"], |x| x as i8);
 }
 
 fn check<T: bytemuck::Pod>(name: &str, instructions: &[&str], encode: fn(f32) -> T) {

@@ -16,6 +16,28 @@ PRODUCT(bf16_k8, "m16n8k8", "bf16", SHALLOW)
 PRODUCT(tf32_k8, "m16n8k8", "tf32", DEEP)
 PRODUCT(tf32_k4, "m16n8k4", "tf32", SHALLOW)
 
+// The same for 8-bit integers. `types` ends with those of the factors.
+#define BYTES(name, shape, types, factors)                                                    \
+    extern "C" __global__ void name(const unsigned* a, const unsigned* b, int* sums) {        \
+        a += threadIdx.x, b += threadIdx.x, sums += threadIdx.x;                              \
+        asm volatile("mma.sync.aligned." shape ".row.col." types ".s32 {%0,%1,%2,%3}, "       \
+                     factors ", {%0,%1,%2,%3};"                                               \
+                     : "+r"(sums[0]), "+r"(sums[32]), "+r"(sums[64]), "+r"(sums[96])          \
+                     : "r"(a[0]), "r"(a[32]), "r"(a[64]), "r"(a[96]), "r"(b[0]), "r"(b[32])); \
+    }
+BYTES(u8_u8_k32, "m16n8k32", "s32.u8.u8", DEEP)
+BYTES(u8_s8_k32, "m16n8k32", "s32.u8.s8", DEEP)
+BYTES(s8_u8_k32, "m16n8k32", "s32.s8.u8", DEEP)
+BYTES(s8_s8_k32_saturated, "m16n8k32", "satfinite.s32.s8.s8", DEEP)
+BYTES(u8_s8_k16, "m16n8k16", "s32.u8.s8", SHALLOW)
+
+// The manual's examples of tables, and the one that turns a code into a float.
+#define TABLE(index, table) \
+    asm("lop3.b32 %0, %1, %2, %3, " #table ";" : "=r"(out[index]) : "r"(in[0]), "r"(in[1]), "r"(in[2]));
+extern "C" __global__ void tables(const unsigned* in, unsigned* out) {
+    TABLE(0, 0x80) TABLE(1, 0xfe) TABLE(2, 0x40) TABLE(3, 0x1a) TABLE(4, 0xea)
+}
+
 // Each 16-bit element of shared memory holds its own index. `rows` gives each lane's byte offset.
 #define LOAD(name, suffixes, registers)                                                          \
     extern "C" __global__ void name(const unsigned* rows, unsigned* out, unsigned synchronize) { \
