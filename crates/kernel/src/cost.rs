@@ -6,6 +6,9 @@ use streamloom_graph::{Bindings, DType, Dim};
 use crate::problem::{Kind, Phase, Problem, Stencil};
 use crate::{Leaf, Result, View, tensor_core_type};
 
+/// The operations that turn a code into a weight: a mask, a subtraction and a product.
+const DECODING_FLOPS: f64 = 3.0;
+
 /// The size of a launch, for a cost model.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Cost {
@@ -19,7 +22,8 @@ pub struct Cost {
     pub threads: f64,
     /// The multiply-adds of products, convolutions and attention, each of which is two of the `flops`.
     pub multiply_adds: f64,
-    /// If tensor cores do those, the type of their factors. float32 stands for TF32.
+    /// If tensor cores do those, the type of their factors. float32 stands for TF32, and int8 for
+    /// any mix of 8-bit integers.
     pub tensor_cores: Option<DType>,
 }
 
@@ -121,7 +125,18 @@ fn work(problem: &Problem, dtypes: &[DType], bindings: &Bindings) -> Result<(f64
         _ => {}
     }
     let (depth, factors) = problem.factors();
+    let mut decoding = 0.0;
     for factor in &factors {
+        if let Some(codes) = &factor.codes {
+            let weights = bytes_of(&factor.view)? * count(depth)?;
+            decoding += weights * DECODING_FLOPS;
+            bytes += weights * f64::from(codes.coding.bits) / 8.0;
+            for per_block in codes.per_block() {
+                let blocks = moving(&[codes.coding.blocks(&depth[0])], &per_block.depth_strides)?;
+                bytes += bytes_of(&per_block.view)? * blocks;
+            }
+            continue;
+        }
         // Overlapping windows read the same elements again.
         let fixed = depth.len() - factor.slides.len();
         let skipped =
@@ -133,7 +148,7 @@ fn work(problem: &Problem, dtypes: &[DType], bindings: &Bindings) -> Result<(f64
     // A stencil has no register tile, so its loads, not its arithmetic, set its pace.
     let per_tap = if matches!(problem.kind, Kind::Stencil(_)) { 6 } else { factors.len() };
     let per_point = Dim::product(depth) * per_tap + problem.formula.terms().len();
-    Ok((points * per_point.eval(bindings)? as f64, bytes))
+    Ok((points * per_point.eval(bindings)? as f64 + decoding, bytes))
 }
 
 /// The multiply-adds of a product, convolution or attention.

@@ -18,6 +18,7 @@ mod lowering;
 mod print;
 mod problem;
 mod sizes;
+mod streaming;
 mod template;
 mod tiling;
 mod uses;

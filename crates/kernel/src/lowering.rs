@@ -192,9 +192,9 @@ impl Lowering {
         sizes: &Sizes,
     ) -> Result<GeneratedLaunch> {
         match launch {
-            AbstractLaunch::Library(call) => Ok(GeneratedLaunch::Library(call)),
+            AbstractLaunch::Library(call) => Ok(GeneratedLaunch::Library(*call)),
             AbstractLaunch::Kernel(problem) if self.device.dialect == Dialect::Host => {
-                Ok(GeneratedLaunch::Host(problem))
+                Ok(GeneratedLaunch::Host(*problem))
             }
             AbstractLaunch::Kernel(problem) => {
                 let buffers = TypedBuffer::of(&self.uses(&problem, pages), dtypes);
@@ -205,7 +205,7 @@ impl Lowering {
                     device: &self.device,
                     sizes,
                 })?;
-                Ok(GeneratedLaunch::Source(problem, generated))
+                Ok(GeneratedLaunch::Source(*problem, generated))
             }
         }
     }

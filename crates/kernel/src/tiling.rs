@@ -6,10 +6,11 @@ use streamloom_graph::{DType, Dim};
 use crate::sizes::Sizes;
 
 /// The type in which `device`'s tensor cores take factors that lie in memory as `stored`, if they may
-/// take them at all. float32 stands for TF32.
+/// take them at all. float32 stands for TF32, and int8 for any mix of 8-bit integers.
 pub fn tensor_core_type(device: &DeviceInfo, stored: &[DType]) -> Option<DType> {
     let first = *stored.first()?;
     let factors = match device.precision {
+        _ if stored.iter().all(|dtype| matches!(dtype, DType::U8 | DType::I8)) => DType::I8,
         _ if stored.iter().any(|dtype| *dtype != DType::F32 && !dtype.is_half()) => return None,
         _ if first.is_half() && stored.iter().all(|dtype| *dtype == first) => first,
         Precision::Tf32 => DType::F32,

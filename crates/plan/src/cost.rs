@@ -42,7 +42,8 @@ pub(crate) fn kernel(device: &DeviceInfo, cost: &Cost) -> Estimate {
 fn arithmetic_us(rates: &Rates, cost: &Cost) -> f64 {
     let Some(factors) = cost.tensor_cores else { return cost.flops / rates.flops_per_us };
     let matrix_flops = 2.0 * cost.multiply_adds;
-    let matrix_rate = rates.matrix_flops_per_us / if factors.is_half() { 1.0 } else { 2.0 };
+    // The rate is that of 16-bit factors, and an instruction takes the same bytes of any type.
+    let matrix_rate = rates.matrix_flops_per_us * 2.0 / factors.size() as f64;
     matrix_flops / matrix_rate + (cost.flops - matrix_flops).max(0.0) / rates.flops_per_us
 }
 

@@ -172,7 +172,7 @@ impl Builder {
         self.0.borrow().function.arrays[array.0].element
     }
 
-    /// Loads 1 element, or 4 floats from an index that is a multiple of 4.
+    /// Loads 1 element, or 4 floats or bytes from an index that is a multiple of 4.
     pub fn load<'b>(
         &'b self,
         array: ArrayId,
@@ -180,9 +180,26 @@ impl Builder {
         width: u32,
         when: Option<Val<'b>>,
     ) -> Vec<Val<'b>> {
+        let packed = self.0.borrow().function.arrays[array.0].packed;
+        if let (4, Some(dtype @ (DType::U8 | DType::I8))) = (width, packed) {
+            return self.load_words(array, index, 1, when)[0].split_bytes(dtype).into();
+        }
+        self.load_paged(array, index, when, |array, index, when| {
+            self.load_from(array, index, width, when)
+        })
+    }
+
+    /// What `load` gives from whichever of an array's pages holds `index`.
+    pub(super) fn load_paged<'b>(
+        &'b self,
+        array: ArrayId,
+        index: Val<'b>,
+        when: Option<Val<'b>>,
+        load: impl Fn(ArrayId, Val<'b>, Option<Val<'b>>) -> Vec<Val<'b>>,
+    ) -> Vec<Val<'b>> {
         let mut lanes: Vec<Val> = Vec::new();
         for (array, index, here) in self.pages(array, index) {
-            let mut loaded = self.load_from(array, index, width, Val::both(when, here));
+            let mut loaded = load(array, index, Val::both(when, here));
             if let Some(here) = here {
                 loaded
                     .iter_mut()

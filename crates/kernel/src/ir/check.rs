@@ -75,8 +75,8 @@ impl Checker<'_> {
             Stmt::Cuda(CudaStmt::StartCopy { offset, index, bytes, .. }) => {
                 all(Type::U32, [offset.varying, index.varying, bytes])
             }
-            Stmt::Cuda(CudaStmt::StoreWords { offset, words }) => {
-                all(Type::U32, words.into_iter().chain([offset.varying]))
+            Stmt::Cuda(CudaStmt::StoreWords { offset, ref words }) => {
+                all(Type::U32, words.iter().copied().chain([offset.varying]))
             }
             Stmt::Break | Stmt::Barrier | Stmt::Cuda(_) => Vec::new(),
         }
@@ -108,9 +108,18 @@ impl Checker<'_> {
                 | CudaExpr::RoundToTf32(a) => all(ty, [a]),
                 CudaExpr::MaxNumber(a, b) | CudaExpr::QuickDiv(a, b) => all(Type::F32, [a, b]),
                 CudaExpr::Pack(_, ref values) => all(Type::F32, values.clone()),
-                CudaExpr::LoadMatrices { offset, .. } => all(Type::U32, [offset.varying]),
+                CudaExpr::LoadMatrices { offset, .. } | CudaExpr::LoadStaged { offset, .. } => {
+                    all(Type::U32, [offset.varying])
+                }
+                CudaExpr::MaskedFloat { word, .. } | CudaExpr::AsFloat(word) => {
+                    all(Type::U32, [word])
+                }
+                CudaExpr::DotBytes { words, sum, .. } => {
+                    [all(Type::U32, words), all(Type::I32, [sum])].concat()
+                }
                 CudaExpr::MatrixMulAdd { a, b, sums, .. } => {
-                    [all(Type::U32, a), all(Type::U32, b), all(Type::F32, sums)].concat()
+                    let sum = if ty == Type::I32x4 { Type::I32 } else { Type::F32 };
+                    [all(Type::U32, a), all(Type::U32, b), all(sum, sums)].concat()
                 }
                 CudaExpr::IsLastBlock { index, count, .. } => all(Type::U32, [index, count]),
             },

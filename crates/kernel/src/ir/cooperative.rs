@@ -31,7 +31,23 @@ impl Val<'_> {
         self.builder.pure(Expr::Cuda(CudaExpr::RoundToTf32(self.id)), Type::U32)
     }
 
-    fn lanes(self, ty: Type) -> [Self; 4] {
+    pub fn as_float(self) -> Self {
+        self.builder.pure(Expr::Cuda(CudaExpr::AsFloat(self.id)), Type::F32)
+    }
+
+    /// See [`CudaExpr::MaskedFloat`].
+    pub fn masked_float(self, mask: u32, others: u32) -> Self {
+        let masked = CudaExpr::MaskedFloat { word: self.id, mask, others };
+        self.builder.pure(Expr::Cuda(masked), Type::F32)
+    }
+
+    /// See [`CudaExpr::DotBytes`].
+    pub fn add_byte_products(self, factors: [DType; 2], words: [Self; 2]) -> Self {
+        let dot = CudaExpr::DotBytes { factors, words: words.map(|it| it.id), sum: self.id };
+        self.builder.pure(Expr::Cuda(dot), Type::I32)
+    }
+
+    pub(super) fn lanes(self, ty: Type) -> [Self; 4] {
         from_fn(|lane| self.builder.pure(Expr::Lane(self.id, lane), ty))
     }
 }
@@ -80,11 +96,18 @@ impl Builder {
     }
 
     /// See [`CudaStmt::StoreWords`].
-    pub fn store_words(&self, offset: Offset<Val>, words: [Val; 4]) {
+    pub fn store_words(&self, offset: Offset<Val>, words: &[Val]) {
         self.push(Stmt::Cuda(CudaStmt::StoreWords {
             offset: offset.into(),
-            words: words.map(|it| it.id),
+            words: words.iter().map(|it| it.id).collect(),
         }));
+    }
+
+    /// See [`CudaExpr::LoadStaged`].
+    pub fn load_staged<'b>(&'b self, offset: Offset<Val>, count: u32) -> Vec<Val<'b>> {
+        let load = CudaExpr::LoadStaged { offset: offset.into(), count };
+        let words = self.fresh(Expr::Cuda(load), Type::U32x4);
+        (0..count as usize).map(|lane| self.pure(Expr::Lane(words.id, lane), Type::U32)).collect()
     }
 
     /// See [`CudaExpr::Pack`].
@@ -102,7 +125,7 @@ impl Builder {
     /// See [`CudaExpr::MatrixMulAdd`].
     pub fn matrix_mul_add<'b>(
         &'b self,
-        factors: DType,
+        factors: [DType; 2],
         a: [Val<'b>; 4],
         b: [Val<'b>; 2],
         sums: [Val<'b>; 4],
@@ -110,7 +133,9 @@ impl Builder {
         let id = |value: Val| value.id;
         let product =
             CudaExpr::MatrixMulAdd { factors, a: a.map(id), b: b.map(id), sums: sums.map(id) };
-        self.fresh(Expr::Cuda(product), Type::F32x4).lanes(Type::F32)
+        let sum = sums[0].ty();
+        let four = if sum == Type::I32 { Type::I32x4 } else { Type::F32x4 };
+        self.fresh(Expr::Cuda(product), four).lanes(sum)
     }
 
     /// See [`CudaExpr::IsLastBlock`]. All of the block's threads must take part.

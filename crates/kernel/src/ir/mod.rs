@@ -7,6 +7,7 @@ mod builder;
 mod check;
 mod cooperative;
 mod value;
+mod words;
 
 use streamloom_graph::{BinaryOp, DType, Dim, Literal, UnaryOp};
 
@@ -26,6 +27,8 @@ pub(crate) enum Type {
     F32x4,
     /// Four words of packed factors, likewise.
     U32x4,
+    /// Four sums of a tensor core, likewise.
+    I32x4,
 }
 
 impl Type {
@@ -80,7 +83,8 @@ pub(crate) enum Expr {
     RoundToHalf(DType, Id),
     /// The bits of a float, as a signed integer.
     Bits(Id),
-    /// Zero where `when` is false, in which case the index may be anything.
+    /// Zero where `when` is false, in which case the index may be anything. From an array of bytes, a
+    /// `U32` or a `U32x4` is the aligned words that start there.
     Load {
         array: ArrayId,
         index: Id,
@@ -105,13 +109,21 @@ pub(crate) enum CudaExpr {
     MaxNumber(Id, Id),
     /// `F32`s rounded into one word of a tensor core's factor: two for a 16-bit type, one for float32.
     Pack(DType, Vec<Id>),
+    /// The `F32` that a word holds.
+    AsFloat(Id),
     /// A word that holds a float32, rounded to TF32.
     RoundToTf32(Id),
     /// Four 8x8 matrices of 16-bit elements from the staging memory. Each thread of the warp gives the
     /// offset of one row, and gets a word of each matrix.
     LoadMatrices { offset: Offset, transposed: bool },
+    /// One or two words from the staging memory, in the first lanes of a `U32x4`.
+    LoadStaged { offset: Offset, count: u32 },
+    /// The `F32` whose bits are `word & mask | others`, in one instruction.
+    MaskedFloat { word: Id, mask: u32, others: u32 },
+    /// `sum` plus the products of two words' bytes, which are of these types.
+    DotBytes { factors: [DType; 2], words: [Id; 2], sum: Id },
     /// `a × b + sums` by the warp's tensor cores, on this thread's fragments of each.
-    MatrixMulAdd { factors: DType, a: [Id; 4], b: [Id; 2], sums: [Id; 4] },
+    MatrixMulAdd { factors: [DType; 2], a: [Id; 4], b: [Id; 2], sums: [Id; 4] },
     /// Counts this block's arrival at a counter that starts as zero, and tells all its threads whether
     /// it is the last of `count`. The last sees all that the others have stored, and leaves zero again.
     IsLastBlock { counters: ArrayId, index: Id, count: Id },
@@ -143,8 +155,8 @@ pub(crate) enum CudaStmt {
     CommitCopies,
     /// Waits until at most this many of the thread's groups are unfinished.
     AwaitCopies(u32),
-    /// Writes four words to the staging memory.
-    StoreWords { offset: Offset, words: [Id; 4] },
+    /// Writes two or four words to the staging memory.
+    StoreWords { offset: Offset, words: Vec<Id> },
     /// Waits for the launches before this one, and then lets the next one start.
     AwaitEarlierLaunches,
 }

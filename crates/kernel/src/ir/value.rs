@@ -65,6 +65,7 @@ impl<'b> Val<'b> {
             (BinaryOp::Min, Some(a), Some(b)) => builder.index(a.min(b)),
             (BinaryOp::Add, Some(0), _) | (BinaryOp::Mul, Some(1), _) => other,
             (BinaryOp::Add | BinaryOp::Sub | BinaryOp::Xor, _, Some(0))
+            | (BinaryOp::ShiftLeft | BinaryOp::ShiftRight, _, Some(0))
             | (BinaryOp::Mul, Some(0), _) => self,
             (BinaryOp::Mul | BinaryOp::Div, _, Some(1)) | (BinaryOp::Div, Some(0), _) => self,
             // Only code that never runs divides by a size of zero, but compilers reject it.
@@ -143,20 +144,14 @@ impl<'b, T: IntoVal<'b>> ops::Rem<T> for Val<'b> {
 }
 
 macro_rules! operators {
-    ($($trait:ident $method:ident),*) => {$(
+    ($($trait:ident $method:ident $op:ident),*) => {$(
         impl<'b, T: IntoVal<'b>> ops::$trait<T> for Val<'b> {
             type Output = Self;
             fn $method(self, other: T) -> Self {
-                self.binary(BinaryOp::$trait, other)
+                self.binary(BinaryOp::$op, other)
             }
         }
     )*};
 }
-operators!(Add add, Sub sub, Mul mul, Div div);
-
-impl<'b, T: IntoVal<'b>> ops::BitXor<T> for Val<'b> {
-    type Output = Self;
-    fn bitxor(self, other: T) -> Self {
-        self.binary(BinaryOp::Xor, other)
-    }
-}
+operators!(Add add Add, Sub sub Sub, Mul mul Mul, Div div Div);
+operators!(BitXor bitxor Xor, Shl shl ShiftLeft, Shr shr ShiftRight);

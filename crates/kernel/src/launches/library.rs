@@ -146,14 +146,15 @@ fn call(
         true => store.operand,
         false => launches.buffer(result_type, Dim::product(&problem.shape)),
     };
-    launches.all.push(AbstractLaunch::Library(LibraryCall {
+    let call = LibraryCall {
         operands: [product.a.view.operand, product.b.view.operand, c, workspace],
         extents: product.extents(&problem.shape),
         factors,
         factor_type,
         result_type,
         precision: precision(launches, factor_type),
-    }));
+    };
+    launches.all.push(AbstractLaunch::Library(call.into()));
     if !fits || !problem.only_rounds_core() {
         let sums = View { operand: c, layout };
         launches.push_kernel(problem.loading_core(&sums, result_type, Kind::Pointwise));

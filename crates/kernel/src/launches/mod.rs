@@ -5,6 +5,7 @@ mod library;
 mod long_rows;
 mod normalized;
 mod parts;
+mod streamed;
 mod tensor_cores;
 mod winograd;
 
@@ -19,8 +20,8 @@ use crate::{Layout, Leaf, View};
 
 /// What one launch computes, before any code exists for it.
 pub(crate) enum AbstractLaunch {
-    Kernel(Problem),
-    Library(LibraryCall),
+    Kernel(Box<Problem>),
+    Library(Box<LibraryCall>),
 }
 
 /// The launches of a problem.
@@ -54,6 +55,7 @@ impl<'a> Launches<'a> {
                 return normalized::add(self, problem, product);
             }
             Kind::Product(product) => library::add(self, problem, product)
+                .or_else(|| streamed::add(self, problem, product))
                 .or_else(|| tensor_cores::add(self, problem, product))
                 .or_else(|| parts::add(self, problem, product)),
             Kind::Attention(it) => attention::add(self, problem, it),
@@ -70,7 +72,7 @@ impl<'a> Launches<'a> {
 
     /// Adds `problem` as one kernel, which is not split further.
     fn push_kernel(&mut self, problem: Problem) {
-        self.all.push(AbstractLaunch::Kernel(problem));
+        self.all.push(AbstractLaunch::Kernel(problem.into()));
     }
 
     /// A new scratch buffer, as an operand.
@@ -88,6 +90,14 @@ impl<'a> Launches<'a> {
     /// The types in which the factors of `product` lie in memory.
     fn factor_types(&self, product: &Product) -> [DType; 2] {
         [&product.a, &product.b].map(|factor| self.dtypes[factor.view.operand])
+    }
+
+    /// The type in which `product` is summed.
+    fn sum_type(&self, product: &Product) -> DType {
+        match self.factor_types(product)[0] {
+            DType::U8 | DType::I8 => DType::I32,
+            dtype => computed_as(dtype),
+        }
     }
 
     /// The problem that stores its core to scratch, unchanged unless the scratch holds 16-bit floats.

@@ -3,8 +3,6 @@
 //! With small tiles it is one launch, in which the last block to finish a band of rows normalises them.
 //! With large ones that block would work long and alone, so the rows get a launch of their own.
 
-use streamloom_graph::DType;
-
 use super::{Launches, parts, tensor_cores};
 use crate::problem::{Kind, Problem, Product};
 use crate::template::band_is_held;
@@ -19,7 +17,7 @@ pub(super) fn add(launches: &mut Launches, problem: &Problem, product: &Product)
     if in_one_launch(launches, problem, product).is_some() {
         return;
     }
-    let stored = problem.core_storage().unwrap_or(DType::F32);
+    let stored = problem.core_storage().unwrap_or_else(|| launches.sum_type(product));
     let sums = launches.dense(stored, &problem.shape);
     launches.add(&launches.plain(
         problem.shape.clone(),

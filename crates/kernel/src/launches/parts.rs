@@ -6,7 +6,7 @@ use streamloom_device_api::{DeviceClass, Dialect};
 use streamloom_graph::{BinaryOp, DType, Dim, IndexMap, Reduction, Term};
 
 use super::Launches;
-use crate::problem::{Joined, Kind, Problem, Product, computed_as};
+use crate::problem::{Joined, Kind, Problem, Product};
 use crate::template::{Thin, tile_count};
 use crate::{Layout, Leaf, View};
 
@@ -21,11 +21,11 @@ const COUNTS: [u32; 10] = [32, 24, 16, 12, 8, 6, 5, 4, 3, 2];
 const SMALLEST_TILE: u32 = 16;
 
 pub(super) fn add(launches: &mut Launches, problem: &Problem, product: &Product) -> Option<()> {
-    let dtype = sum_type(launches, product);
+    let dtype = launches.sum_type(product);
     let parts = count(launches, problem, product).filter(|parts| *parts > 1)?;
     let whole = &product.depth[0];
-    let each = whole.floor_div(parts);
-    let has_rest = !launches.sizes.multiple_of(whole, parts);
+    let each = part_depth(product, parts);
+    let has_rest = !launches.sizes.multiple_of(whole, parts * product.b.cut_unit());
     let is_tiled = || Thin::of(product, &problem.shape, launches.sizes).is_none();
     // WGSL has no way for one block to see what another has stored.
     if launches.device.dialect == Dialect::Cuda && !has_rest && is_tiled() {
@@ -39,8 +39,9 @@ pub(super) fn add(launches: &mut Launches, problem: &Problem, product: &Product)
         let mut rest = product.clone();
         rest.depth[0] = whole - &each * parts;
         for factor in [&mut rest.a, &mut rest.b] {
-            let layout = &mut factor.view.layout;
-            layout.offset = &layout.offset + &factor.depth_strides[0] * &each * parts;
+            factor.for_each_shift(&(&each * parts), &|layout, distance| {
+                layout.offset = &layout.offset + distance;
+            });
         }
         let mut store = sums.clone();
         store.layout.offset = &sums.layout.strides[0] * parts;
@@ -59,7 +60,7 @@ pub(super) fn join_in_launch(
 ) {
     let shape = &problem.shape;
     let len = Dim::product(shape);
-    let operand = launches.buffer(sum_type(launches, product), &len * parts);
+    let operand = launches.buffer(launches.sum_type(product), &len * parts);
     // The sums lie as the result does, so that both are accessed along a tile's rows.
     let [rows, columns] = product.sides(problem).map(|(_, axes)| axes.clone());
     let order: Vec<usize> = (0..product.m.start).chain(rows).chain(columns).collect();
@@ -84,8 +85,15 @@ pub(super) fn join_in_launch(
     }));
 }
 
-fn sum_type(launches: &Launches, product: &Product) -> DType {
-    computed_as(launches.factor_types(product)[0])
+/// The first axis of the depth, in each of `parts` equal parts of `product`.
+fn part_depth(product: &Product, parts: u32) -> Dim {
+    let whole = &product.depth[0];
+    let unit = product.b.cut_unit();
+    if parts == 1 {
+        whole.clone()
+    } else {
+        whole.floor_div(i64::from(parts) * i64::from(unit)) * unit
+    }
 }
 
 /// The problem that stores `parts` equal parts of `product` to `sums`. They are the first axis of its batch.
@@ -97,10 +105,10 @@ fn partial(
     parts: u32,
 ) -> Problem {
     let mut partial = product.clone();
-    partial.depth[0] = product.depth[0].floor_div(parts);
+    partial.depth[0] = part_depth(product, parts);
     for factor in [&mut partial.a, &mut partial.b] {
-        let step = &factor.depth_strides[0] * &partial.depth[0] * i64::from(parts > 1);
-        factor.view.layout.strides.insert(0, step);
+        let step = &partial.depth[0] * i64::from(parts > 1);
+        factor.for_each_shift(&step, &|layout, distance| layout.strides.insert(0, distance));
     }
     for axes in [&mut partial.m, &mut partial.n] {
         *axes = axes.start + 1..axes.end + 1;
@@ -125,10 +133,11 @@ fn count(launches: &Launches, problem: &Problem, product: &Product) -> Option<u3
     let limits = &launches.device.limits;
     let sizes = launches.sizes;
     let [batch, m, n, k] = product.extents(&problem.shape);
+    let cut_unit = product.b.cut_unit();
     if let Some(trips) = limits.max_loop_trips.filter(|trips| sizes.less(trips / 2, &k)) {
         let mut counts = (1..=16).map(|power| 1 << power);
         let parts = counts.find(|parts| !sizes.less(Dim::from(trips / 2) * *parts, &k));
-        return parts.filter(|parts| !sizes.less(&product.depth[0], *parts));
+        return parts.filter(|parts| !sizes.less(&product.depth[0], Dim::from(*parts) * cut_unit));
     }
     let units = limits.units_per_kernel;
     let is_gpu = launches.device.class == DeviceClass::Gpu;
@@ -157,7 +166,8 @@ fn count(launches: &Launches, problem: &Problem, product: &Product) -> Option<u3
     // Parts that are no less aligned than the whole keep their 16-byte loads.
     let divides = |parts: &u32| {
         let unit = if is_gpu && sizes.multiple_of(&product.depth[0], 4) { 4 } else { 1 };
-        is_deep(i64::from(least * parts)) && sizes.multiple_of(&product.depth[0], parts * unit)
+        let whole = parts.saturating_mul(cut_unit.max(unit));
+        is_deep(i64::from(least * parts)) && sizes.multiple_of(&product.depth[0], whole)
     };
     let default = blocks.and_then(|blocks| {
         // A symbolic number of blocks would otherwise make a variant of each count.

@@ -26,7 +26,10 @@ pub(super) fn add(launches: &mut Launches, problem: &Problem, product: &Product)
 
 /// `product` with its tiling, if it suits tensor cores. A thin one is as fast as memory without them.
 pub(super) fn tiled(launches: &Launches, problem: &Problem, product: &Product) -> Option<Product> {
-    let factors = tensor_core_type(launches.device, &launches.factor_types(product))?;
+    // Coded weights stand for floats of their scales' type.
+    let b = product.b.codes.as_ref().map_or(&product.b, |codes| &codes.scales);
+    let stored = [&product.a, b].map(|factor| launches.dtypes[factor.view.operand]);
+    let factors = tensor_core_type(launches.device, &stored)?;
     if Thin::of(product, &problem.shape, launches.sizes).is_some() {
         return None;
     }
@@ -48,10 +51,16 @@ pub(super) fn part_count(
     let sizes = launches.sizes;
     let units = launches.device.limits.units_per_kernel;
     let blocks = tile.blocks(result_sizes(problem, product).each_ref());
+    let unit = match product.b.cut_unit() {
+        1 => PART_UNIT,
+        // Two blocks of codes are always whole copies.
+        block if block.is_multiple_of(2 * PART_UNIT) => block,
+        block => block.saturating_mul(2),
+    };
     let suits = |count: u32, depth: u32, room: u32| {
         count <= most
             && !sizes.less(Dim::product(&product.depth), depth * count)
-            && sizes.multiple_of(&product.depth[0], count * PART_UNIT)
+            && sizes.multiple_of(&product.depth[0], count.saturating_mul(unit))
             && !sizes.less(room, &blocks * count)
     };
     // Each count that a symbolic number of blocks may ask for is another variant.

@@ -26,7 +26,7 @@ pub(super) fn add(launches: &mut Launches, problem: &Problem, winograd: &Winogra
     };
     let a = factor(&winograd.weights, 2);
     let b = factor(&transform.store, 1);
-    let product = Product { m: 1..2, n: 2..3, depth: vec![channels.clone()], a, b, tiling: None };
+    let product = Product::new(1..2, 2..3, vec![channels.clone()], a, b);
     let products = plain(filters, Kind::Product(product));
 
     launches.push_kernel(transform);

@@ -18,6 +18,7 @@ fn type_name(ty: Type) -> &'static str {
         Type::F64 => "double",
         Type::F32x4 => "float4",
         Type::U32x4 => "uint4",
+        Type::I32x4 => "int4",
     }
 }
 
@@ -99,7 +100,7 @@ fn cast(a: &str, from: Type, to: Type) -> String {
     }
 }
 
-/// A load of one element or four, which gives zeros unless `when` holds.
+/// A load of one element or four, or of whole words of bytes, which gives zeros unless `when` holds.
 fn load(array: &Array, element: &str, ty: Type, when: Option<String>) -> String {
     let guarded = |load: String, zero: &str| match &when {
         Some(when) => format!("{when} ? {load} : {zero}"),
@@ -114,6 +115,10 @@ fn load(array: &Array, element: &str, ty: Type, when: Option<String>) -> String 
             guarded(format!("shared_vector(&{element})"), "float4{}")
         }
         (Type::F32x4, None) => guarded(format!("*(const float4*)&{element}"), "float4{}"),
+        (Type::U32x4, None) => guarded(format!("*(const uint4*)&{element}"), "uint4{}"),
+        (Type::U32, None) if array.packed.is_some() => {
+            guarded(format!("*(const unsigned*)&{element}"), "0u")
+        }
         (_, None) => guarded(element.into(), &format!("({})0", type_name(ty))),
     }
 }
@@ -125,6 +130,15 @@ fn list(printer: &Printer<Cuda>, ids: &[Id]) -> String {
 /// The start of a call whose first argument is a place in the staging memory.
 fn staging_call(printer: &Printer<Cuda>, function: &str, offset: &Offset) -> String {
     format!("{function}<{}>(staging + {}", offset.constant, printer.name(offset.varying))
+}
+
+/// What the library calls the types of a product's factors.
+fn factors_name(factors: [DType; 2]) -> String {
+    match factors[0] {
+        DType::F32 => "tf32".into(),
+        half if half.is_half() => half_name(half).into(),
+        _ => factors.map(|it| if it.is_signed() { "s8" } else { "u8" }).join("_"),
+    }
 }
 
 fn cuda_expr(printer: &Printer<Cuda>, expr: &CudaExpr) -> String {
@@ -140,15 +154,26 @@ fn cuda_expr(printer: &Printer<Cuda>, expr: &CudaExpr) -> String {
         CudaExpr::MaxNumber(a, b) => format!("fmaxf({})", list(&[*a, *b])),
         CudaExpr::Pack(DType::F32, value) => format!("__float_as_uint({})", list(value)),
         CudaExpr::Pack(dtype, values) => format!("pack_{}({})", half_name(*dtype), list(values)),
+        CudaExpr::AsFloat(a) => format!("__uint_as_float({})", name(a)),
         CudaExpr::RoundToTf32(a) => format!("to_tf32({})", name(a)),
         CudaExpr::LoadMatrices { offset, transposed } => {
             let function = if *transposed { "load_transposed" } else { "load_matrices" };
             format!("{})", staging_call(printer, function, offset))
         }
+        CudaExpr::LoadStaged { offset, count } => {
+            let function = if *count == 1 { "load_staged_word" } else { "load_staged_pair" };
+            format!("{})", staging_call(printer, function, offset))
+        }
+        CudaExpr::MaskedFloat { word, mask, others } => {
+            format!("masked_float({}, {mask:#x}u, {others:#x}u)", name(word))
+        }
+        CudaExpr::DotBytes { factors, words, sum } => {
+            format!("dot_{}({}, {})", factors_name(*factors), list(words), name(sum))
+        }
         CudaExpr::MatrixMulAdd { factors, a, b, sums } => {
-            let factors = if factors.is_half() { half_name(*factors) } else { "tf32" };
+            let four = if factors[0].is_float() { "float4" } else { "int4" };
             let [a, b, sums] = [&a[..], b, sums].map(list);
-            format!("mma_{factors}(uint4{{{a}}}, uint2{{{b}}}, float4{{{sums}}})")
+            format!("mma_{}(uint4{{{a}}}, uint2{{{b}}}, {four}{{{sums}}})", factors_name(*factors))
         }
         CudaExpr::IsLastBlock { counters, index, count } => {
             format!("is_last_block(&{}[{}], {})", array_name(*counters), name(index), name(count))
@@ -273,8 +298,9 @@ impl Syntax for Cuda {
                 fenced(&format!("cp.async.wait_group {unfinished}"))
             }
             CudaStmt::StoreWords { offset, words } => {
-                let call = staging_call(printer, "stage_words", offset);
-                format!("{call}, uint4{{{}}});", list(printer, words))
+                let function = if words.len() == 2 { "stage_pair" } else { "stage_words" };
+                let call = staging_call(printer, function, offset);
+                format!("{call}, uint{}{{{}}});", words.len(), list(printer, words))
             }
             CudaStmt::AwaitEarlierLaunches => {
                 ["griddepcontrol.wait", "griddepcontrol.launch_dependents"].map(fenced).join(" ")

@@ -1,16 +1,28 @@
 //! The functions of a CUDA kernel that would otherwise need a header, or are single PTX instructions.
 
-/// A function that is one `mma.sync`, for this shape and type of factors.
+/// A function that is one `mma.sync`, for this shape and these types of sums and factors. C holds the
+/// sums as `$sums`, in registers of the class `$class`.
 #[rustfmt::skip]
 macro_rules! mma {
-    ($name:literal, $shape:literal, $factors:literal) => {
+    ($name:literal, $shape:literal, $types:literal, $sums:literal, $class:literal) => {
         ($name, concat!(
-            "__device__ inline float4 ", $name, "(uint4 a, uint2 b, float4 c) {\n",
-            "  asm volatile(\"mma.sync.aligned.", $shape, ".row.col.f32.", $factors, ".", $factors, ".f32 ",
+            "__device__ inline ", $sums, " ", $name, "(uint4 a, uint2 b, ", $sums, " c) {\n",
+            "  asm volatile(\"mma.sync.aligned.", $shape, ".row.col.", $types, " ",
             "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};\"\n",
-            "      : \"+f\"(c.x), \"+f\"(c.y), \"+f\"(c.z), \"+f\"(c.w)\n",
+            "      : \"+", $class, "\"(c.x), \"+", $class, "\"(c.y), \"+", $class, "\"(c.z), \"+", $class, "\"(c.w)\n",
             "      : \"r\"(a.x), \"r\"(a.y), \"r\"(a.z), \"r\"(a.w), \"r\"(b.x), \"r\"(b.y));\n",
             "  return c;\n}",
+        ))
+    };
+}
+
+/// A function that is one `dp4a`, whose types say how each word's bytes are extended.
+#[rustfmt::skip]
+macro_rules! dp4a {
+    ($name:literal, $types:literal) => {
+        ($name, concat!(
+            "__device__ inline int ", $name, "(unsigned a, unsigned b, int c) { ",
+            "asm(\"dp4a.", $types, " %0, %1, %2, %0;\" : \"+r\"(c) : \"r\"(a), \"r\"(b)); return c; }",
         ))
     };
 }
@@ -95,11 +107,32 @@ pub(super) const FUNCTIONS: &[(&str, &str)] = &[
     ("stage_words", r#"template <unsigned MORE> __device__ inline void stage_words(unsigned to, uint4 w) {
   asm volatile("st.shared.v4.b32 [%0+%1], {%2, %3, %4, %5};" :: "r"(to), "n"(MORE), "r"(w.x), "r"(w.y), "r"(w.z), "r"(w.w) : "memory");
 }"#),
+    ("stage_pair", r#"template <unsigned MORE> __device__ inline void stage_pair(unsigned to, uint2 w) {
+  asm volatile("st.shared.v2.b32 [%0+%1], {%2, %3};" :: "r"(to), "n"(MORE), "r"(w.x), "r"(w.y) : "memory");
+}"#),
+    ("load_staged_word", r#"template <unsigned MORE> __device__ inline uint4 load_staged_word(unsigned at) {
+  uint4 w{}; asm volatile("ld.shared.b32 %0, [%1+%2];" : "=r"(w.x) : "r"(at), "n"(MORE) : "memory"); return w;
+}"#),
+    ("load_staged_pair", r#"template <unsigned MORE> __device__ inline uint4 load_staged_pair(unsigned at) {
+  uint4 w{}; asm volatile("ld.shared.v2.b32 {%0, %1}, [%2+%3];" : "=r"(w.x), "=r"(w.y) : "r"(at), "n"(MORE) : "memory"); return w;
+}"#),
     ldmatrix!("load_matrices", ""),
     ldmatrix!("load_transposed", ".trans"),
-    mma!("mma_half", "m16n8k16", "f16"),
-    mma!("mma_bfloat", "m16n8k16", "bf16"),
-    mma!("mma_tf32", "m16n8k8", "tf32"),
+    mma!("mma_half", "m16n8k16", "f32.f16.f16.f32", "float4", "f"),
+    mma!("mma_bfloat", "m16n8k16", "f32.bf16.bf16.f32", "float4", "f"),
+    mma!("mma_tf32", "m16n8k8", "f32.tf32.tf32.f32", "float4", "f"),
+    mma!("mma_u8_u8", "m16n8k32", "s32.u8.u8.s32", "int4", "r"),
+    mma!("mma_u8_s8", "m16n8k32", "s32.u8.s8.s32", "int4", "r"),
+    mma!("mma_s8_u8", "m16n8k32", "s32.s8.u8.s32", "int4", "r"),
+    mma!("mma_s8_s8", "m16n8k32", "s32.s8.s8.s32", "int4", "r"),
+    dp4a!("dot_u8_u8", "u32.u32"),
+    dp4a!("dot_u8_s8", "u32.s32"),
+    dp4a!("dot_s8_u8", "s32.u32"),
+    dp4a!("dot_s8_s8", "s32.s32"),
+    // An instruction takes one constant, so a compiler would make two of this. 0xea is the table of `a & b | c`.
+    ("masked_float", r#"__device__ inline float masked_float(unsigned word, unsigned mask, unsigned others) {
+  unsigned bits; asm("lop3.b32 %0, %1, %2, %3, 0xea;" : "=r"(bits) : "r"(word), "r"(mask), "r"(others)); return __uint_as_float(bits);
+}"#),
     // The first fence publishes each thread's stores before the count, and the second keeps the last
     // block's loads after it. The count wraps to zero at the last arrival.
     ("is_last_block", "__device__ inline bool is_last_block(unsigned* counter, unsigned count) {

@@ -18,6 +18,7 @@ fn type_name(ty: Type) -> &'static str {
         Type::F64 => "f64",
         Type::F32x4 => "vec4<f32>",
         Type::U32x4 => "vec4<u32>",
+        Type::I32x4 => "vec4<i32>",
     }
 }
 
@@ -116,12 +117,16 @@ fn packed_place(dtype: DType, name: &str, index: &str) -> (String, String, u32) 
 }
 
 fn load(array: &Array, name: &str, index: &str, ty: Type) -> String {
+    // Of a packed array whose words hold `1 << shift` elements, the word that is `next` after the index's.
+    let word = |shift: u32, next: u32| {
+        let word = format!("{name}[({index} >> {shift}u) + {next}u]");
+        if array.written { format!("atomicLoad(&{word})") } else { word }
+    };
     match (ty, array.packed) {
+        (Type::U32, Some(_)) => word(2, 0),
+        (Type::U32x4, _) => format!("vec4({})", [0, 1, 2, 3].map(|next| word(2, next)).join(", ")),
         (Type::F32x4, Some(dtype)) => {
-            let [low, high] = [0, 1].map(|next| {
-                let word = format!("{name}[({index} >> 1u) + {next}u]");
-                if array.written { format!("atomicLoad(&{word})") } else { word }
-            });
+            let [low, high] = [0, 1].map(|next| word(1, next));
             format!("unpack_{}({low}, {high})", half_name(dtype))
         }
         (Type::F32x4, _) if holds_vectors(array) => format!("{name}[{index} >> 2u]"),

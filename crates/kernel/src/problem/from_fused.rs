@@ -35,9 +35,7 @@ impl Problem {
                 b.layout.strides.resize(shape.len(), Dim::ZERO);
                 b.layout.strides.reverse();
                 let mut product = matmul(shape, &it.a, &b, &it.k);
-                let scales = it.scales.clone();
-                let zeros = it.zeros.clone();
-                product.b.codes = Some(Codes { coding: it.coding, scales, zeros });
+                product.b.codes = Some(Codes::of(it, shape.len()).into());
                 Self { kind: Kind::Product(product), ..plain }
             }
             Core::Panels(it) => Self { kind: Kind::Panels(it.clone()), ..plain },
@@ -104,7 +102,7 @@ impl Problem {
             Some(..FEWEST_TILED_FILTERS) if in_float32 => {
                 Kind::Stencil(Stencil { reduction: Reduction::Sum, depth, x: b, weights: Some(a) })
             }
-            _ => Kind::Product(Product { m: 1..2, n: 2..shape.len(), depth, a, b, tiling: None }),
+            _ => Kind::Product(Product::new(1..2, 2..shape.len(), depth, a, b)),
         };
         self.over(shape, &map, kind)
     }

@@ -11,7 +11,7 @@ use std::ops::Range;
 
 use streamloom_graph::{DType, Dim, Formula, IndexMap, Term, TermId};
 
-pub(crate) use self::factor::Factor;
+pub(crate) use self::factor::{Codes, Factor};
 pub(crate) use self::nests::{Phase, Product, Stencil, Winograd, matmul};
 use crate::fused::loads;
 use crate::layout::ends_adjacent;

@@ -7,6 +7,7 @@ use streamloom_graph::{Dim, Reduction};
 use super::factor::Factor;
 use crate::View;
 use crate::layout::collapse;
+use crate::streaming::Streaming;
 use crate::tiling::Tiling;
 
 /// The sum over `depth` of `a × b`. The space's axes are the batch, then `m`, then `n`; `a` does not
@@ -20,9 +21,15 @@ pub(crate) struct Product {
     pub b: Factor,
     /// Present once it has been given to tensor cores.
     pub tiling: Option<Tiling>,
+    /// Present once its coded weights are to be streamed past a few rows.
+    pub streaming: Option<Streaming>,
 }
 
 impl Product {
+    pub fn new(m: Range<usize>, n: Range<usize>, depth: Vec<Dim>, a: Factor, b: Factor) -> Self {
+        Self { m, n, depth, a, b, tiling: None, streaming: None }
+    }
+
     /// The sizes of the whole batch, of `m`, of `n` and of the depth.
     pub fn extents(&self, shape: &[Dim]) -> [Dim; 4] {
         [&shape[..self.m.start], &shape[self.m.clone()], &shape[self.n.clone()], &self.depth]
@@ -44,14 +51,9 @@ pub(crate) fn matmul(shape: &[Dim], a: &View, b: &View, k: &Dim) -> Product {
     let joins =
         |axis: &usize| of_b[*axis] == 0 && collapse(&shape[*axis..n], &of_a[*axis..n]).len() <= 1;
     let first = (0..m).rev().take_while(joins).last().unwrap_or(m);
-    Product {
-        m: first..n,
-        n: n..n + 1,
-        depth: vec![k.clone()],
-        a: Factor::plain(a, of_a, vec![a_depth]),
-        b: Factor::plain(b, of_b, vec![b_depth]),
-        tiling: None,
-    }
+    let a = Factor::plain(a, of_a, vec![a_depth]);
+    let b = Factor::plain(b, of_b, vec![b_depth]);
+    Product::new(first..n, n..n + 1, vec![k.clone()], a, b)
 }
 
 /// A reduction over `depth` of `x`, or of `x × weights`. The sliding axes come last in the space and

@@ -69,6 +69,15 @@ impl<'b> Context<'b> {
         computed_as(self.stored_type(view)) == DType::F32
     }
 
+    pub fn holds_bytes(self, view: &View) -> bool {
+        matches!(self.stored_type(view), DType::U8 | DType::I8)
+    }
+
+    /// Whether no launch ever writes anything that `factor` reads.
+    pub fn is_constant(self, factor: &Factor) -> bool {
+        factor.views().all(|view| self.constants.contains(&view.operand))
+    }
+
     /// Where launches overlap, nothing but constants may be touched before this.
     pub fn await_earlier_launches(self) {
         if self.device.overlaps_launches {
@@ -107,6 +116,6 @@ pub(super) fn below<'b>(index: Val<'b>, end: &Dim, tile: u32) -> Option<Val<'b>>
 
 /// Whether the steps of the depth are neighbouring elements of `factor`, and not taps of a window.
 pub(super) fn runs_along(factor: &Factor, depth: &[Dim]) -> bool {
-    factor.slides.iter().all(|slide| slide.window.size == 1)
-        && ends_adjacent(depth, &factor.depth_strides)
+    let has_no_taps = factor.slides.iter().all(|slide| slide.window.size == 1);
+    factor.codes.is_some() || (has_no_taps && ends_adjacent(depth, &factor.depth_strides))
 }

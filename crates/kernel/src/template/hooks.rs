@@ -109,10 +109,21 @@ impl<'b> Context<'b> {
         strides: &[Dim],
         others: impl IntoIterator<Item = &'a Dim>,
     ) -> bool {
+        self.holds_floats(view) && self.is_aligned(view, sizes, strides, others, 4)
+    }
+
+    /// The same for `count` steps, whatever the elements' type.
+    pub(super) fn is_aligned<'a>(
+        self,
+        view: &View,
+        sizes: &[Dim],
+        strides: &[Dim],
+        others: impl IntoIterator<Item = &'a Dim>,
+        count: u32,
+    ) -> bool {
         let mut runs = collapse(sizes, strides);
-        let aligned = |size: &Dim| self.sizes.multiple_of(size, 4);
-        self.holds_floats(view)
-            && runs.pop().is_some_and(|run| run.stride == 1 && aligned(&run.size))
+        let aligned = |size: &Dim| self.sizes.multiple_of(size, count);
+        runs.pop().is_some_and(|run| run.stride == 1 && aligned(&run.size))
             && runs.iter().all(|run| aligned(&run.stride))
             && others.into_iter().all(aligned)
             && aligned(&view.layout.offset)

@@ -15,7 +15,7 @@
 
 use std::ops::Range;
 
-use streamloom_graph::{BinaryOp, Dim};
+use streamloom_graph::{BinaryOp, DType, Dim};
 
 use super::context::{Context, Geometry, SECTOR, THREADS, WARP, below, runs_along};
 use super::hooks::{Given, Point};
@@ -23,9 +23,14 @@ use super::join::Teams;
 use crate::ir::{Val, Var};
 use crate::problem::{Factor, Product};
 use crate::sizes::Sizes;
+use crate::tensor_core_type;
 
 /// The most vectors, each of which takes a register for every line.
 const MOST_VECTORS: u32 = 8;
+/// The most codes that a thread takes from a line at once: a word of the narrowest.
+const MOST_CODES: u32 = 8;
+/// The steps in a load of 8-bit integers that are multiplied four at a time.
+const DOTTED_STEPS: u32 = 16;
 
 /// A factor, with the axes of the space along which only it moves.
 struct Side<'a> {
@@ -77,6 +82,25 @@ impl<'a> Thin<'a> {
         Some(Self { matrix, vectors, count, lines, along_depth })
     }
 
+    /// If the matrix is coded weights, no fewer than there are vectors.
+    pub fn rows_by_codes(&self) -> Option<u32> {
+        self.matrix.factor.codes.as_ref().map(|_| self.count)
+    }
+
+    /// Whether both factors are 8-bit integers whose words `dp4a` can take as they lie. Every GPU whose
+    /// tensor cores take such integers has it.
+    fn dots_bytes(&self, cx: Context, depth: &[Dim]) -> bool {
+        let factors = [self.matrix.factor, self.vectors.factor];
+        let is_aligned = |it: &Factor| {
+            let others = &it.view.layout.strides;
+            !it.is_padded()
+                && cx.is_aligned(&it.view, depth, &it.depth_strides, others, DOTTED_STEPS)
+        };
+        tensor_core_type(cx.device, &factors.map(|it| cx.stored_type(&it.view))) == Some(DType::I8)
+            && self.along_depth
+            && factors.into_iter().all(is_aligned)
+    }
+
     /// The most blocks that it can make without wasting any of what is fetched.
     pub fn most_blocks(&self) -> Dim {
         self.lines.ceil_div(if self.along_depth { 1 } else { SECTOR })
@@ -116,12 +140,11 @@ pub(super) fn build<'b>(cx: Context<'b>, product: &Product, thin: &Thin) -> Geom
     let Side { factor: matrix, axes: many, extent: lines } = &thin.matrix;
     let Side { factor: vectors, axes: few, extent: count } = &thin.vectors;
     let k = Dim::product(depth);
-    let is_deep = |it: &Factor| {
-        !it.is_padded() && cx.is_wide(&it.view, depth, &it.depth_strides, &it.view.layout.strides)
-    };
+    let dots_bytes = thin.dots_bytes(cx, depth);
     // The steps and the lines in one load from the matrix.
     let (steps, width) = match thin.along_depth {
-        true if is_deep(matrix) => (4, 1),
+        true if dots_bytes => (DOTTED_STEPS, 1),
+        true => (cx.steps_at_once(matrix, depth, MOST_CODES), 1),
         false
             if !matrix.is_padded()
                 && cx.is_wide_along(&matrix.view, many, &matrix.depth_strides) =>
@@ -149,19 +172,34 @@ pub(super) fn build<'b>(cx: Context<'b>, product: &Product, thin: &Thin) -> Geom
         };
         let vector = |vector: u32| (few.clone(), b.index(vector));
 
-        let zero = b.zero(cx.element(&matrix.view));
+        let zero = b.zero(cx.element(&product.a.view));
         let sums: Vec<Var> = (0..thin.count * width).map(|_| b.var(zero)).collect();
         b.repeat(seat * steps, &k, size * steps, |step| {
+            let at = |group| Point::new([batch.clone(), group]);
+            if dots_bytes {
+                let load = |factor: &Factor, group, valid| {
+                    let (address, _) = cx.locate(factor, &at(group), depth, step);
+                    b.load_words(cx.array(factor.view.operand), address, 4, valid)
+                };
+                let types = [matrix, vectors].map(|it| cx.stored_type(&it.view));
+                let words = load(matrix, line.clone(), valid);
+                for (index, sum) in (0..).zip(&sums) {
+                    for (word, other) in
+                        words.iter().zip(load(vectors, vector(index), exists(index)))
+                    {
+                        sum.set(sum.get().add_byte_products(types, [*word, other]));
+                    }
+                }
+                return;
+            }
             let load = |factor: &Factor, group, step, width, valid| {
-                let point = Point::new([batch.clone(), group]);
-                let (address, inside) = cx.locate(factor, &point, depth, step);
-                b.load(cx.array(factor.view.operand), address, width, Val::both(valid, inside))
+                cx.load_factor(factor, &at(group), depth, step, width, valid)
             };
             let elements = load(matrix, line.clone(), step, steps * width, valid);
             for (index, sums) in (0..).zip(sums.chunks(width as usize)) {
-                let at_once = if steps == 4 && is_deep(vectors) { 4 } else { 1 };
+                let at_once = if steps >= 4 { cx.steps_at_once(vectors, depth, 4) } else { 1 };
                 let part = |part| load(vectors, vector(index), step + part, at_once, exists(index));
-                let factors = (0..steps / at_once).flat_map(part);
+                let factors = (0..steps).step_by(at_once as usize).flat_map(part);
                 for (factor, elements) in factors.zip(elements.chunks(width as usize)) {
                     sums.iter()
                         .zip(elements)

@@ -1,10 +1,13 @@
 //! Kernels, each written once as a function that builds IR.
 //!
 //! A template decides how the work is spread over threads. What is loaded and stored at each point
-//! comes from the hooks in [`hooks`], through which views, bias and activations are fused.
+//! comes from the hooks in [`hooks`] and [`factors`], through which views, bias, activations and
+//! dequantisation are fused.
 
 mod attention;
+mod codes;
 mod context;
+mod factors;
 mod hooks;
 mod join;
 mod joined;
@@ -18,6 +21,7 @@ mod scalars;
 mod shared_tiles;
 mod slack;
 mod stencil;
+mod streamed;
 mod tensor_cores;
 mod tiled_product;
 mod tiles;
@@ -95,8 +99,8 @@ fn generate_as(is_general: bool, request: Request) -> Result<Generated> {
         Kind::Pointwise => pointwise::build(cx),
         Kind::Rows { first } => rows::build(cx, *first),
         Kind::Product(product) if cx.is_gpu() => match Thin::of(product, &problem.shape, sizes) {
-            Some(thin) => matvec::build(cx, product, &thin),
-            None => tiled_product::build(cx, product, &|_| {}),
+            Some(thin) if product.streaming.is_none() => matvec::build(cx, product, &thin),
+            _ => tiled_product::build(cx, product, &|_| {}),
         },
         Kind::Joined(it) => joined::build(cx, it),
         Kind::Product(product) => register_tiles::build(cx, product),
@@ -118,7 +122,7 @@ fn generate_as(is_general: bool, request: Request) -> Result<Generated> {
 /// Whether its template waits for earlier launches by itself, once it has asked for its weights.
 fn fetches_early(problem: &Problem) -> bool {
     match &problem.kind {
-        Kind::Product(product) => product.tiling.is_some(),
+        Kind::Product(product) => product.tiling.is_some() || product.streaming.is_some(),
         Kind::Joined(it) => fetches_early(&it.parts),
         _ => false,
     }

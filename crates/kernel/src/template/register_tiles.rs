@@ -33,6 +33,8 @@ const ROWS: u32 = 16;
 const COLUMNS: u32 = 4;
 /// The steps in a trip: the first of these that divides the channels.
 const STEPS: [u32; 4] = [4, 3, 5, 2];
+/// The most of them if the weights are codes: a word of the narrowest.
+const CODED_STEPS: u32 = 8;
 
 pub(super) fn build<'b>(cx: Context<'b>, product: &'b Product) -> Geometry {
     let b = cx.b;
@@ -45,11 +47,16 @@ pub(super) fn build<'b>(cx: Context<'b>, product: &'b Product) -> Geometry {
         Some(channels) => channels % i64::from(*steps) == 0,
         None => *steps == 4 && cx.sizes.multiple_of(channels, 4),
     };
-    let steps = STEPS.into_iter().find(divides).unwrap_or(1);
+    let is_coded = product.b.codes.is_some();
+    let steps = match is_coded {
+        true => cx.steps_at_once(&product.b, &product.depth, CODED_STEPS),
+        false => STEPS.into_iter().find(divides).unwrap_or(1),
+    };
     // One load of `a` gives four steps of a row, or one step of four rows, or one element.
     let others = a.view.layout.strides.iter().chain(&a.depth_strides[1..]);
-    let along_steps =
-        steps == 4 && cx.is_wide(&a.view, &product.depth[..1], &a.depth_strides[..1], others);
+    let along_steps = steps.is_multiple_of(4)
+        && (cx.holds_floats(&a.view) || cx.holds_bytes(&a.view))
+        && cx.is_aligned(&a.view, &product.depth[..1], &a.depth_strides[..1], others, 4);
     let run =
         if !along_steps && cx.is_wide_along(&a.view, &product.m, &a.depth_strides) { 4 } else { 1 };
     // Tiles are as few sizes as can be, since each is another kernel to compile.
@@ -102,17 +109,23 @@ pub(super) fn build<'b>(cx: Context<'b>, product: &'b Product) -> Geometry {
                     let (address, inside) = places[index as usize];
                     let stride = &factor.depth_strides[0];
                     let address = address + channel * stride + b.size(stride) * step;
-                    b.load(cx.array(factor.view.operand), address, width, inside)
+                    cx.load_located(factor, (address, inside), width, None)
                 };
                 let of_a = |row: u32, step: u32| match along_steps {
-                    true => load(0, row, 0, 4)[step as usize],
+                    true => load(0, row, step / 4 * 4, 4)[(step % 4) as usize],
                     false => load(0, row / run, step, run)[(row % run) as usize],
+                };
+                let decode =
+                    |point| cx.load_factor(&product.b, point, &product.depth, channel, steps, None);
+                let decoded: Option<Vec<_>> = is_coded.then(|| of_b.iter().map(decode).collect());
+                let of_b = |column: u32, step: u32| match &decoded {
+                    Some(decoded) => decoded[column as usize][step as usize],
+                    None => load(1, column, step, 1)[0],
                 };
                 for (index, sum) in (0..).zip(&sums) {
                     let row = index / columns;
                     let column = index % columns;
-                    let terms =
-                        (0..steps).map(|step| (load(1, column, step, 1)[0], of_a(row, step)));
+                    let terms = (0..steps).map(|step| (of_b(column, step), of_a(row, step)));
                     let terms: Vec<_> = terms.collect();
                     sum.set(terms.into_iter().fold(sum.get(), |sum, (b, a)| b.mul_add(a, sum)));
                 }

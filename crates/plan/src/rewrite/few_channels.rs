@@ -8,8 +8,9 @@ use streamloom_graph::{Dim, Graph, IndexMap, Literal, Op, Result, Term, Value};
 
 use super::{is_tiled, per_copy, tensor_core_factors};
 
-/// The most times that padding may multiply the work.
+/// The most times that padding may multiply the work, unless the image has a photograph's channels.
 const MOST_GROWTH: i64 = 4;
+const PHOTOGRAPH: i64 = 3;
 
 pub(super) fn pad(graph: &Graph, device: &DeviceInfo) -> Result<Graph> {
     let old = OldGraph::new(graph);
@@ -24,7 +25,9 @@ pub(super) fn pad(graph: &Graph, device: &DeviceInfo) -> Result<Graph> {
         let zeros = new.filled(Literal::Int(0), dtype, &added)?;
         let weights = new.concat(&[weights, zeros], 1)?;
         let image = padded_image(&old, new, old.input(index, 0), channels, padded)?;
-        Ok(Some(new.copy(index, vec![image, weights], old[index].dtype)))
+        let mut inputs = new.inputs(index);
+        inputs[..2].copy_from_slice(&[image, weights]);
+        Ok(Some(new.copy(index, inputs, old[index].dtype)))
     })
 }
 
@@ -42,7 +45,7 @@ fn padding(old: &OldGraph, index: usize, device: &DeviceInfo) -> Option<Padding>
     let weights = old.input(index, 1);
     let channels = old[weights].shape[1].constant()?;
     let gains = is_tiled(node)
-        && (padded / MOST_GROWTH..padded).contains(&channels)
+        && (PHOTOGRAPH.min(padded / MOST_GROWTH)..padded).contains(&channels)
         && windows.iter().any(|window| window.size > 1);
     let has_own_weights = old.uses(weights) == 1 && old.constant_view(weights).is_some();
     (gains && has_own_weights).then_some(Padding { channels, padded })

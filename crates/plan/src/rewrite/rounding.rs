@@ -15,6 +15,7 @@ pub(super) fn round_factors(graph: &Graph) -> Result<Graph> {
     for index in (0..old.nodes().len()).rev() {
         let multiplies = |user: &usize| match old[*user].op {
             Op::Attention(_) => old[*user].inputs[3..].iter().all(|extra| extra.index() != index),
+            Op::CodedMatMul(_) => old[*user].inputs[1..].iter().all(|part| part.index() != index),
             _ if only_moves(*user) => is_only_factor[*user],
             _ => is_tiled(&old[*user]),
         };

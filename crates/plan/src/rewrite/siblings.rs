@@ -10,6 +10,7 @@
 //! Each product brings its epilogue along. Where those differ, the column picks among them.
 
 use std::collections::HashSet;
+use std::ops::Range;
 
 use streamloom_device_api::DeviceInfo;
 use streamloom_graph::rewrite::{OldGraph, Rewriter};
@@ -70,15 +71,34 @@ pub(super) fn merge(graph: &Graph, device: &DeviceInfo) -> Result<Graph> {
 fn column_axis(old: &OldGraph, index: usize) -> Option<[usize; 2]> {
     match old[index].op {
         Op::MatMul => Some([old[index].shape.len() - 1; 2]),
+        Op::CodedMatMul(_) => Some([old[index].shape.len() - 1, 0]),
         Op::Conv { groups: 1, .. } => Some([1, 0]),
         _ => None,
     }
 }
 
+/// The positions of the inputs that hold a product's weights: one, or the parts of coded ones.
+fn weight_positions(old: &OldGraph, product: usize) -> Range<usize> {
+    1..if matches!(old[product].op, Op::CodedMatMul(_)) { old[product].inputs.len() } else { 2 }
+}
+
 /// The axes of a product's weights along which they are not just repeated.
-fn weight_axes(old: &OldGraph, product: usize) -> std::ops::Range<usize> {
-    let rank = old[product].shape.len();
+fn weight_axes(old: &OldGraph, product: usize) -> Range<usize> {
+    let rank = old[old.input(product, 1)].shape.len();
     if old[product].op == Op::MatMul { rank - 2..rank } else { 0..rank }
+}
+
+/// Whether the weights at `position` are a constant that serves nothing else.
+fn has_own_weights(old: &OldGraph, product: usize, position: usize) -> bool {
+    let weights = old.input(product, position);
+    let own = weight_axes(old, product);
+    old.constant_view(weights).is_some_and(|(source, map)| {
+        old.uses(weights) == 1
+            && old.uses(source) == 1
+            && !old.is_shared(source)
+            && (0..own.start).all(|axis| map.step(axis).is_none())
+            && old[weights].shape[own].iter().all(|size| size.constant().is_some())
+    })
 }
 
 impl Branch {
@@ -86,18 +106,11 @@ impl Branch {
         let node = &old[product];
         let [axis, _] = column_axis(old, product).filter(|_| old.input(product, 0) == input)?;
         // Only where the channels lie last is a slice of the filters as good as a tensor of its own.
-        (node.op == Op::MatMul || tensor_core_factors(node, old.nodes(), device).is_some())
+        let is_convolution = matches!(node.op, Op::Conv { .. });
+        (!is_convolution || tensor_core_factors(node, old.nodes(), device).is_some())
             .then_some(())?;
-        let weights = old.input(product, 1);
-        let (source, map) = old.constant_view(weights)?;
         let columns = node.shape[axis].constant().filter(|it| *it > 0 && it % ALIGNMENT == 0)?;
-        let own = weight_axes(old, product);
-        let suits = old.uses(weights) == 1
-            && old.uses(source) == 1
-            && !old.is_shared(source)
-            && (0..own.start).all(|axis| map.step(axis).is_none())
-            && old[weights].shape[own].iter().all(|size| size.constant().is_some());
-        suits.then_some(())?;
+        weight_positions(old, product).all(|it| has_own_weights(old, product, it)).then_some(())?;
 
         let mut epilogue = Formula::default();
         let result = epilogue.push(Term::Leaf(0), node.dtype);
@@ -142,11 +155,20 @@ impl Branch {
     }
 
     fn is_like(&self, other: &Self, old: &OldGraph) -> bool {
-        let types = |it: &Self| [old[old.input(it.product, 1)].dtype, old[it.last].dtype];
+        let types = |it: &Self| {
+            let inputs = old[it.product].inputs.iter().map(|input| input.index());
+            inputs.chain([it.last]).map(|index| old[index].dtype).collect::<Vec<_>>()
+        };
+        // What follows the weights is what a convolution's padding reads as.
+        let padding = |it: &Self| {
+            let input = old[it.product].inputs.get(weight_positions(old, it.product).end)?.index();
+            Some(old.literal(input).ok_or(input))
+        };
         let vector_types_agree =
             self.vectors.iter().zip(&other.vectors).all(|(a, b)| old[*a].dtype == old[*b].dtype);
         old[self.product].op == old[other.product].op
             && types(self) == types(other)
+            && padding(self) == padding(other)
             && vector_types_agree
     }
 }
@@ -158,9 +180,8 @@ fn is_stored_anyway(old: &OldGraph, index: usize) -> bool {
     let (views, direct): (Vec<usize>, Vec<usize>) =
         old.users(index).iter().copied().partition(is_view);
     let readers = || direct.iter().chain(views.iter().flat_map(|view| old.users(*view)));
-    let addresses = |user: &usize| {
-        matches!(old[*user].op, Op::MatMul | Op::Conv { .. } | Op::Pool { .. } | Op::Attention(_))
-    };
+    let addresses =
+        |user: &usize| old[*user].op.is_core() && !matches!(old[*user].op, Op::Winograd(_));
     let needs_dense = |user: &usize| old[*user].op == Op::Reshape || old[*user].op.is_unfused();
     let is_root = old.is_root(index) || views.iter().any(|view| old.is_root(*view));
     let ways_seen = views.len() + usize::from(!direct.is_empty());
@@ -175,16 +196,19 @@ fn merge_family(old: &OldGraph, new: &mut Rewriter, family: &[Branch]) -> Result
     shape[axis] = total.into();
 
     let own = weight_axes(old, first);
-    let parts = family.iter().map(|branch| {
-        let weights = new.value(old.input(branch.product, 1));
-        new.pick_axes(weights, &own.clone().collect::<Vec<_>>())
-    });
-    let parts = parts.collect::<Result<Vec<_>>>()?;
-    let joined = new.concat(&parts, weight_axis - own.start)?;
-    let mut repeated = old[old.input(first, 1)].shape.clone();
-    repeated[weight_axis] = total.into();
-    let map = IndexMap::along(&repeated, own.len(), |axis| axis.checked_sub(own.start));
-    let factors = vec![new.value(old.input(first, 0)), new.view(joined, map, repeated)?];
+    let mut factors = new.inputs(first);
+    for position in weight_positions(old, first) {
+        let parts = family.iter().map(|branch| {
+            let weights = new.value(old.input(branch.product, position));
+            new.pick_axes(weights, &own.clone().collect::<Vec<_>>())
+        });
+        let parts = parts.collect::<Result<Vec<_>>>()?;
+        let joined = new.concat(&parts, weight_axis - own.start)?;
+        let mut repeated = old[old.input(first, position)].shape.clone();
+        repeated[weight_axis] = total.into();
+        let map = IndexMap::along(&repeated, own.len(), |axis| axis.checked_sub(own.start));
+        factors[position] = new.view(joined, map, repeated)?;
+    }
     let mut inputs =
         vec![new.primitive(old[first].op.clone(), factors, old[first].dtype, shape.clone())];
 

@@ -154,7 +154,7 @@ impl<'b> AttentionBlock<'b> {
         let Heads { cx, it, m, .. } = self.heads;
         let Tile { strips, keys, width, .. } = self.tile;
         let b = cx.b;
-        let sums = Sums::new(b, self.factors, [strips * STRIP, width]);
+        let sums = Sums::new(b, [self.factors; 2], [strips * STRIP, width]);
         let fresh =
             |_| Query { greatest: b.var(b.float(f32::NEG_INFINITY)), total: b.var(b.float(0.0)) };
         let queries: Vec<[Query; 2]> = (0..strips).map(|_| from_fn(fresh)).collect();
@@ -222,7 +222,7 @@ impl<'b> AttentionBlock<'b> {
         let slot = self.slot(first);
         let step_depth = fragments::step_depth(self.factors);
 
-        let products = Sums::new(b, self.factors, [strips * STRIP, keys]);
+        let products = Sums::new(b, [self.factors; 2], [strips * STRIP, keys]);
         let of_keys = if self.factors.is_half() { Role::Right } else { Role::RightSpread };
         for step in 0..depth / step_depth {
             let left =

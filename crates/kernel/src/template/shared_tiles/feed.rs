@@ -76,11 +76,12 @@ impl<'b> Feed<'b> {
     ) -> Self {
         let view = &factor.view;
         let along_depth = runs_along(factor, depth);
-        let wide = !factor.is_padded()
-            && match along_depth {
-                true => cx.is_wide(view, depth, &factor.depth_strides, &view.layout.strides),
-                false => cx.is_wide_along(view, &edge.axes, &factor.depth_strides),
-            };
+        let wide = match along_depth {
+            true => cx.steps_at_once(factor, depth, 4) == 4,
+            false => {
+                !factor.is_padded() && cx.is_wide_along(view, &edge.axes, &factor.depth_strides)
+            }
+        };
         let width = if wide { 4 } else { 1 };
         let thread = cx.b.thread();
         let count = tile.side * tile.depth / (width * tile.threads());
@@ -129,20 +130,20 @@ impl<'b> Feed<'b> {
     pub fn fetch(&self, start: Val<'b>) -> Vec<Val<'b>> {
         let Self { cx, factor, depth, .. } = *self;
         let load = |Load { point, step: first, more_steps: more, .. }: &Load<'b>| {
-            let mut step = start + *first;
-            let (address, inside) = if self.by_channels {
-                let four = step / 4;
-                let taps = Dim::product(&depth[1..]);
-                let (address, inside) = cx.locate(factor, point, &depth[1..], four % &taps);
-                let channel = four / &taps * 4 + step % 4;
-                let stride = &factor.depth_strides[0];
-                (address + channel * stride + cx.b.size(stride) * *more, inside)
-            } else {
-                step = step + *more;
-                cx.locate(factor, point, depth, step)
-            };
-            let exists = Val::both(point.valid, Some(step.less(&Dim::product(depth))));
-            cx.b.load(cx.array(factor.view.operand), address, self.width, Val::both(exists, inside))
+            let step = start + *first;
+            let exists =
+                |step: Val<'b>| Val::both(point.valid, Some(step.less(&Dim::product(depth))));
+            if !self.by_channels {
+                let step = step + *more;
+                return cx.load_factor(factor, point, depth, step, self.width, exists(step));
+            }
+            let four = step / 4;
+            let taps = Dim::product(&depth[1..]);
+            let (address, inside) = cx.locate(factor, point, &depth[1..], four % &taps);
+            let channel = four / &taps * 4 + step % 4;
+            let stride = &factor.depth_strides[0];
+            let address = address + channel * stride + cx.b.size(stride) * *more;
+            cx.load_located(factor, (address, inside), self.width, exists(step))
         };
         self.loads.iter().flat_map(load).collect()
     }

@@ -1,12 +1,10 @@
 //! Moves slices of one factor from device memory to shared memory, and from there into fragments.
 //!
 //! A line is a row of the left factor or a column of the right one. Depth past the end, and a
-//! convolution's padding, are zeros. Lines past the end are zeros or repeat others, since their sums are
-//! never stored.
+//! convolution's padding, are zeros, unless the factor names another value for both. Lines past the end
+//! are zeros or repeat others, since their sums are never stored.
 
-use std::array::from_fn;
-
-use streamloom_graph::Dim;
+use streamloom_graph::{DType, Dim, UnaryOp};
 
 use super::fragments::{Fragment, HALF_STRIP, Role, STRIP, paired_line};
 use super::source::{Item, Route, Source};
@@ -27,9 +25,9 @@ pub(in crate::template) struct Slices {
 }
 
 pub(in crate::template) struct Feed<'b> {
-    source: Source<'b>,
+    pub(super) source: Source<'b>,
     /// The block's place in the batch.
-    item: Item<'b>,
+    pub(super) item: Item<'b>,
     slices: Slices,
     swizzle: Swizzle,
     /// Where its slices start in the staging memory.
@@ -75,8 +73,9 @@ impl<'b> Feed<'b> {
         self.is_paired
     }
 
-    pub fn is_constant(&self) -> bool {
-        self.source.cx.constants.contains(&self.source.factor.view.operand)
+    /// The line that a row of shared memory holds, counted from the slice's first.
+    pub(super) fn line_in(&self, row: Val<'b>) -> Val<'b> {
+        if self.is_paired { paired_line(row) } else { row }
     }
 
     /// The offset in the staging memory of a place in this slot.
@@ -137,32 +136,44 @@ impl<'b> Feed<'b> {
             // Its line and its step, but for the rows that it lies further on.
             let [line, step] = match source.route {
                 Route::Transposed => [first_line + share.piece * unit, first_step + share.row],
-                _ if self.is_paired => {
-                    [first_line + paired_line(share.row), first_step + share.piece * unit]
-                }
-                _ => [first_line + share.row, first_step + share.piece * unit],
+                _ => [first_line + self.line_in(share.row), first_step + share.piece * unit],
             };
             if let Route::Registers { width, .. } = source.route {
                 let line = self.clamped(line + share.more_rows, 1);
                 let load = |lane: u32| {
                     let address = source.address(&self.item, line, step + lane);
                     let test = source.test(&self.item, line, step + lane);
-                    b.load(array, address, width, Val::both(share.exists, Some(test)))
+                    source.cx.load_located(
+                        &source.factor,
+                        (address, Some(test)),
+                        width,
+                        share.exists,
+                    )
                 };
                 let values = (0..unit).step_by(width as usize).flat_map(load).collect();
                 pieces.push((share, values));
                 continue;
             }
             let (index, test) = self.copy_source(line, step, share.more_rows);
-            let bytes = test.select(self.bytes_from(step), b.index(0));
             let target = self.target(slot, &share);
+            // A copy can fill only with zeros, so any other padding is stored.
+            if let Some(padding) = source.cx.padding(&source.factor) {
+                let words = [Val::join_bytes(&[padding; 4]); 4];
+                let bytes = self.bytes_from(step);
+                let copies = Val::both(share.exists, Some(test));
+                let fills = Val::both(share.exists, Some(test.unary(UnaryOp::Not)));
+                b.when(copies, || b.start_copy(target, array, index, bytes, caching));
+                b.when(fills, || b.store_words(target, &words));
+                continue;
+            }
+            let bytes = test.select(self.bytes_from(step), b.index(0));
             b.when(share.exists, || b.start_copy(target, array, index, bytes, caching));
         }
         Fetched { feed: self, slot, pieces }
     }
 
     /// The first of `count` lines from `line` on, moved back if they would pass the end.
-    fn clamped(&self, line: Val<'b>, count: u32) -> Val<'b> {
+    pub(super) fn clamped(&self, line: Val<'b>, count: u32) -> Val<'b> {
         let extent = self.source.lines();
         if always_multiple_of(&extent, self.slices.lines) {
             line
@@ -254,7 +265,22 @@ impl<'b> Feed<'b> {
         let offset = self.offset(slot, self.swizzle.place(row, piece + permuted), further);
         let words = b.load_matrices(offset, is_transposed);
         // A tensor core would cut off the low bits of a float32, which biases the sums.
-        if self.source.factors.is_half() { words } else { words.map(Val::round_to_tf32) }
+        if self.source.factors == DType::F32 { words.map(Val::round_to_tf32) } else { words }
+    }
+
+    /// Loads `count` words for this thread alone, from `byte` of a row on. They lie within one piece, and
+    /// the row's constant is whole half strips.
+    pub(super) fn words(
+        &self,
+        slot: Val<'b>,
+        row: Offset<Val<'b>>,
+        byte: Offset<Val<'b>>,
+        count: u32,
+    ) -> Vec<Val<'b>> {
+        let b = self.source.cx.b;
+        let place = self.swizzle.place(row.varying, b.index(byte.constant / PIECE)) + byte.varying;
+        let further = row.constant * self.swizzle.pieces * PIECE + byte.constant % PIECE;
+        b.load_staged(self.offset(slot, place, further), count)
     }
 }
 
@@ -262,10 +288,13 @@ impl Fetched<'_, '_> {
     pub fn finish(self) {
         let Source { cx, factors, .. } = &self.feed.source;
         for (share, values) in self.pieces {
-            let per_word = values.len() / 4;
-            let words = from_fn(|word| cx.b.pack(*factors, &values[word * per_word..][..per_word]));
+            let word = |values: &[_]| match factors.is_float() {
+                true => cx.b.pack(*factors, values),
+                false => Val::join_bytes(values),
+            };
+            let words: Vec<Val> = values.chunks(values.len() / 4).map(word).collect();
             let offset = self.feed.target(self.slot, &share);
-            cx.b.when(share.exists, || cx.b.store_words(offset, words));
+            cx.b.when(share.exists, || cx.b.store_words(offset, &words));
         }
     }
 }

@@ -54,7 +54,8 @@ pub(super) fn paired_line(place: Val<'_>) -> Val<'_> {
 /// A warp's sums.
 pub(in crate::template) struct Sums<'b> {
     b: &'b Builder,
-    factors: DType,
+    /// The types of the left factor and of the right one.
+    factors: [DType; 2],
     /// For each strip of rows, and each half strip of columns.
     vars: Vec<Vec<[Var<'b>; 4]>>,
 }
@@ -70,8 +71,8 @@ pub(in crate::template) struct Run<'b> {
 
 impl<'b> Sums<'b> {
     /// Zeros, for whole strips of rows and of columns.
-    pub fn new(b: &'b Builder, factors: DType, [rows, columns]: [u32; 2]) -> Self {
-        let zeros = |_| from_fn(|_| b.var(b.float(0.0)));
+    pub fn new(b: &'b Builder, factors: [DType; 2], [rows, columns]: [u32; 2]) -> Self {
+        let zeros = |_| from_fn(|_| b.var(b.zero(factors[0].into())));
         let strip = |_| (0..columns / HALF_STRIP).map(zeros).collect();
         Self { b, factors, vars: (0..rows / STRIP).map(strip).collect() }
     }

@@ -12,18 +12,22 @@
 //! step's, across the end of a slice too, so the one barrier of a trip stands before its last step.
 //!
 //! A convolution is the same product. Its [feed] copies each window's taps from where they lie,
-//! and zeros for the padding, so nothing is unfolded.
+//! and zeros for the padding, so nothing is unfolded. Coded weights stay packed until a
+//! [decoder] makes fragments of them.
 
+mod decoder;
 pub(super) mod feed;
 pub(super) mod fragments;
 pub(super) mod source;
+mod supply;
 mod swizzle;
 
 use streamloom_graph::{DType, Dim};
 
-use self::feed::{Feed, Slices};
+use self::feed::Slices;
 use self::fragments::{Fragment, Role, STRIP, Sums};
 use self::source::Source;
+use self::supply::Supply;
 use super::context::{Context, Geometry, WARP};
 use super::hooks::Given;
 use super::tiles::{self, Region, Sequel};
@@ -36,35 +40,38 @@ const STEPS: u32 = 4;
 
 pub(super) fn product<'b>(
     cx: Context<'b>,
-    product: &Product,
+    product: &'b Product,
     Tiling { factors, tile }: Tiling,
     then: Sequel<'_, 'b>,
 ) -> Geometry {
-    let sources = product.sides(cx.problem).map(|(factor, axes)| {
-        Source::new(cx, factor.clone(), axes.clone(), product.depth.clone(), factors)
-    });
+    let sides = product.sides(cx.problem);
+    let sources = sides
+        .map(|(factor, axes)| supply::source(cx, factor, axes.clone(), &product.depth, factors));
     let depth = STEPS * fragments::step_depth(factors);
     let total_depth = Dim::product(&product.depth);
-    let tile = adapted(tile, &sources, total_depth.ceil_div(depth).constant());
+    let decodes_columns = sides[1].0.codes.is_some();
+    let tile = adapted(tile, &sources, decodes_columns, total_depth.ceil_div(depth).constant());
     let Tile { rows, columns, warps: [down, across], slots } = tile;
     let warps = down * across;
     // The summary is for readers of CUDA, who know the slots of the ring as stages.
     cx.b.summarize(format!("tile {rows}x{columns}x{depth}, {warps} warps, {slots} stages"));
 
     tiles::cover(cx, product, [rows, columns], warps * WARP, |region| {
-        let mut feeds = [0, 1].map(|side| {
+        let mut supplies = [0, 1].map(|side| {
             let lines = region.edges[side].len;
             let slices = Slices { lines, depth, slots, threads: region.threads };
-            Feed::new(sources[side].clone(), region.item.clone(), slices)
+            let source = sources[side].clone();
+            Supply::new(sides[side].0, source, &product.depth, factors, region.item.clone(), slices)
         });
         let is_wide = cx.sizes.multiple_of(&region.edges[1].extent, 4);
         if is_wide {
-            feeds[1].pair_lines();
+            supplies[1].feed.pair_lines();
         }
         let warp = cx.b.thread() / WARP;
         let lens = [rows / down, columns / across];
         let corner = [warp / across * lens[0], warp % across * lens[1]];
-        let block = ProductBlock { cx, factors, slots, depth, region, feeds, corner, lens };
+        let factors = sides.map(|(factor, _)| supply::taken_as(cx, factor, factors));
+        let block = ProductBlock { cx, factors, slots, depth, region, supplies, corner, lens };
         let sums = block.multiply(&total_depth);
         block.store(&sums, is_wide);
         then(&block.region);
@@ -72,7 +79,17 @@ pub(super) fn product<'b>(
 }
 
 /// `tile` as it suits these sources, and a depth of so many slices.
-fn adapted(mut tile: Tile, sources: &[Source; 2], slices: Option<i64>) -> Tile {
+fn adapted(
+    mut tile: Tile,
+    sources: &[Source; 2],
+    decodes_columns: bool,
+    slices: Option<i64>,
+) -> Tile {
+    let warps = tile.warps[0] * tile.warps[1];
+    if decodes_columns && tile.rows <= 64 && tile.columns >= warps * STRIP {
+        // Warps that lay one above the other would decode the same columns.
+        tile.warps = [1, warps];
+    }
     if sources.iter().any(Source::passes_through_registers) {
         // Registers hold only one slice on its way, and a tall tile needs more threads to hold it.
         tile.slots = 2;
@@ -87,13 +104,14 @@ fn adapted(mut tile: Tile, sources: &[Source; 2], slices: Option<i64>) -> Tile {
 /// One block's work.
 struct ProductBlock<'b> {
     cx: Context<'b>,
-    factors: DType,
+    /// The types of the rows' fragments and of the columns'.
+    factors: [DType; 2],
     slots: u32,
     /// The depth of a slice.
     depth: u32,
     region: Region<'b>,
-    /// For the rows and for the columns: the feed, the first that this warp has, and how many.
-    feeds: [Feed<'b>; 2],
+    /// For the rows and for the columns: the supply, the first that this warp has, and how many.
+    supplies: [Supply<'b>; 2],
     corner: [Val<'b>; 2],
     lens: [u32; 2],
 }
@@ -105,13 +123,19 @@ impl<'b> ProductBlock<'b> {
     /// Asks for all the slices but one, and waits for the first.
     fn fill_ring(&self) {
         let b = self.cx.b;
-        let fill = |side: usize, slot: u32| {
+        // What passes through registers is stored last, so that no load waits for an earlier one.
+        let mut pending = Vec::new();
+        let mut fill = |side: usize, slot: u32| {
             let first_line = self.region.edges[side].origin;
-            self.feeds[side].fetch(b.index(slot), first_line, b.index(slot * self.depth)).finish();
+            pending.push(self.supplies[side].fetch(
+                b.index(slot),
+                first_line,
+                b.index(slot * self.depth),
+            ));
         };
         // Weights do not depend on earlier launches, so they can be on their way while those still run.
         let (early, late): (Vec<usize>, Vec<usize>) = (0..2)
-            .partition(|side| self.cx.device.overlaps_launches && self.feeds[*side].is_constant());
+            .partition(|side| self.cx.device.overlaps_launches && self.supplies[*side].is_constant);
         for side in early {
             (0..self.slots - 1).for_each(|slot| fill(side, slot));
         }
@@ -120,17 +144,18 @@ impl<'b> ProductBlock<'b> {
             late.iter().for_each(|side| fill(*side, slot));
             b.commit_copies();
         }
+        pending.into_iter().for_each(|it| it.finish());
         b.await_copies(self.slots - 2);
         b.barrier();
     }
 
     fn load_rows(&self, slot: Val<'b>, step: u32) -> Vec<Fragment<'b>> {
-        let load = |line| self.feeds[0].fragment(slot, self.corner[0], line, step, Role::Left);
+        let load = |line| self.supplies[0].fragment(slot, self.corner[0], line, step, Role::Left);
         (0..self.lens[0]).step_by(STRIP as usize).map(load).collect()
     }
 
     fn load_columns(&self, slot: Val<'b>, step: u32, strip: u32) -> Fragment<'b> {
-        self.feeds[1].fragment(slot, self.corner[1], strip * STRIP, step, Role::Right)
+        self.supplies[1].fragment(slot, self.corner[1], strip * STRIP, step, Role::Right)
     }
 
     /// Multiplies the `present` fragments, and loads those of a later step. Each strip of columns is
@@ -167,7 +192,7 @@ impl<'b> ProductBlock<'b> {
             let ahead = start + (self.slots - 1) * self.depth;
             let free = filling.get();
             let fetched = [0, 1]
-                .map(|side| self.feeds[side].fetch(free, self.region.edges[side].origin, ahead));
+                .map(|side| self.supplies[side].fetch(free, self.region.edges[side].origin, ahead));
 
             let mut present = first.clone();
             let words = present.iter_mut().flatten().flatten();
@@ -196,7 +221,7 @@ impl<'b> ProductBlock<'b> {
     fn store(&self, sums: &Sums<'b>, is_wide: bool) {
         for strip in 0..self.lens[0] / STRIP {
             let runs = match is_wide {
-                true if self.feeds[1].is_paired() => sums.paired_fours(strip),
+                true if self.supplies[1].feed.is_paired() => sums.paired_fours(strip),
                 true => sums.fours(strip),
                 false => sums.singles(strip),
             };

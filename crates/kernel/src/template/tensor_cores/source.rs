@@ -33,7 +33,7 @@ pub(in crate::template) struct Source<'b> {
     /// The axes of the space along which its lines follow each other.
     axes: Range<usize>,
     pub(super) depth: Vec<Dim>,
-    /// The type that tensor cores take.
+    /// The type in which it lies in shared memory.
     pub(super) factors: DType,
     pub(super) route: Route,
 }
@@ -88,7 +88,7 @@ impl<'b> Source<'b> {
         u32::try_from(pitch?.constant()?).ok().filter(|pitch| *pitch < 1 << 20)
     }
 
-    fn point(&self, item: &Item<'b>, line: Val<'b>) -> Point<'b> {
+    pub(super) fn point(&self, item: &Item<'b>, line: Val<'b>) -> Point<'b> {
         Point::new([item.clone(), (self.axes.clone(), line)])
     }
 

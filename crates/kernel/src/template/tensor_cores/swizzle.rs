@@ -22,7 +22,7 @@ const CYCLE: u32 = 8;
 pub(super) struct Swizzle {
     /// A multiple of [`CYCLE`].
     pub rows: u32,
-    /// In each row. It is even.
+    /// In each row. It is even, or 1.
     pub pieces: u32,
 }
 
