@@ -95,7 +95,7 @@ fn the_summary_of_a_diamond() {
         device   NVIDIA H100 (described)
         kernels  4
         streams  2, with 2 waits
-        memory   49.2 kB of arena (49.2 kB alive at most on one stream), 49.2 kB of weights
+        memory   49.2 kB of arena (49.2 kB alive at most on one stream), 16.4 kB of weights
         time     15 µs (17 µs on one stream, 14 µs at best), modelled"#]]
     .assert_eq(&plan(diamond(), Streams::AtMost(2)).summary().to_string());
 }

@@ -6,6 +6,7 @@ mod models;
 mod resident;
 mod selection;
 mod variables;
+mod weights;
 
 use streamloom::graph::{Builder, Graph, Value};
 use streamloom::{Backend, DType, Element, Session, Streams, Tensor};
@@ -14,8 +15,14 @@ use streamloom_runtime_tests::{Outcome, on_every_backend};
 type Test = (&'static str, fn(Backend) -> Outcome);
 
 fn main() -> std::process::ExitCode {
-    let tests =
-        [control::TESTS, memory::TESTS, resident::TESTS, selection::TESTS, variables::TESTS];
+    let tests = [
+        control::TESTS,
+        memory::TESTS,
+        resident::TESTS,
+        selection::TESTS,
+        variables::TESTS,
+        weights::TESTS,
+    ];
     let trials = tests.into_iter().flatten().flat_map(|(name, test)| on_every_backend(name, *test));
     streamloom_runtime_tests::run(
         trials.chain(memory::trials()).chain(models::trials()).chain(resident::trials()).collect(),

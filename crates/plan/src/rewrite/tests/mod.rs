@@ -1,6 +1,7 @@
 //! Each pass, as text in and text out. `UPDATE_EXPECT=1` writes the expected text.
 
 mod cuts;
+mod folding;
 mod passes;
 mod syntax;
 mod text;
