@@ -7,6 +7,7 @@ mod gpu;
 mod half;
 mod machine_code;
 mod peers;
+mod quantized;
 mod rounds;
 mod runner;
 mod sass;
@@ -24,34 +25,33 @@ use runner::Runner;
 use saved::{Figures, Shelf};
 use table::Table;
 
-const MODELS: [&str; 10] = [
-    "minilm",
-    "resnet18",
-    "googlenet",
-    "inception_v3",
-    "cellnet",
-    "chain1000",
-    WIDE,
-    LONG,
-    MINILM_F16,
-    RESNET50_F16,
-];
+/// The models that most sections measure.
+const GENERAL: [&str; 6] =
+    ["minilm", "resnet18", "googlenet", "inception_v3", "cellnet", "chain1000"];
 /// A model that is only planned, whose branches each fill the device.
 const WIDE: &str = "wide_products";
 /// A model that attends over 1,500 positions, of which only the arena is measured.
 const LONG: &str = "whisper_encoder";
-/// The float16 models, which are only planned.
+/// The float16 models.
 const MINILM_F16: &str = "minilm_f16";
 const RESNET50_F16: &str = "resnet50_f16";
+
+/// Every model that some section measures.
+fn all_models() -> Vec<&'static str> {
+    let mut models = [&GENERAL[..], &[WIDE, LONG, RESNET50_F16]].concat();
+    models.extend(quantized::models());
+    models
+}
 
 /// Measures those of the given models that it has rows for.
 type Section = fn(&Runner, &[&str]) -> Vec<Table>;
 
-const SECTIONS: [(&str, Section); 11] = [
+const SECTIONS: [(&str, Section); 12] = [
     ("peers", peers::on_lavapipe),
     ("replay", sections::replay),
     ("cpu", peers::on_the_cpu),
     ("memory", sections::memory),
+    ("quantized", quantized::on_the_cpu),
     ("gpu", gpu::on_a_gpu),
     ("plans", sections::plans),
     ("machine-code", machine_code::against_triton),
@@ -76,7 +76,7 @@ pub struct Options {
 impl Default for Options {
     fn default() -> Self {
         Self {
-            models: MODELS.into(),
+            models: all_models(),
             sections: SECTIONS.map(|(name, _)| name).into(),
             seconds: 0.5,
             profile: "release".into(),
@@ -97,7 +97,7 @@ fn choose(what: &str, known: &[&'static str], list: &str) -> Result<Vec<&'static
 
 impl Options {
     pub fn set_models(&mut self, list: &str) -> Result<()> {
-        self.models = choose("model", &MODELS, list)?;
+        self.models = choose("model", &all_models(), list)?;
         Ok(())
     }
 

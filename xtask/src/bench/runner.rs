@@ -16,6 +16,9 @@ use crate::workspace::Workspace;
 /// What a process gets for loading, compiling and warming up, beyond the time that it is timed for.
 const ALLOWANCE: Duration = Duration::from_secs(300);
 
+/// The relative L2 error that an output may have, unless a model says otherwise.
+pub const FLOAT32_TOLERANCE: f64 = 1e-4;
+
 const EXAMPLES: [&str; 5] =
     ["bench_pipeline", "bench_queue", "bench_serve", "bench_streams", "scaling"];
 
@@ -37,9 +40,19 @@ pub const VULKAN: Contender = Contender::Streamloom("vulkan", &[]);
 pub struct Model<'a> {
     pub name: &'a str,
     folder: PathBuf,
+    tolerance: f64,
 }
 
-impl Model<'_> {
+impl<'a> Model<'a> {
+    fn new(name: &'a str, folder: PathBuf) -> Self {
+        Self { name, folder, tolerance: FLOAT32_TOLERANCE }
+    }
+
+    /// Allows Streamloom's outputs this relative L2 error.
+    pub fn within(self, tolerance: f64) -> Self {
+        Self { tolerance, ..self }
+    }
+
     pub fn file(&self, extension: &str) -> PathBuf {
         self.folder.join(format!("{}.{extension}", self.name))
     }
@@ -91,12 +104,12 @@ impl<'w> Runner<'w> {
 
     /// One of the models that the tests use.
     pub fn model<'a>(&self, name: &'a str) -> Model<'a> {
-        Model { name, folder: self.models.clone() }
+        Model::new(name, self.models.clone())
     }
 
     /// One of the models that are written only when they are asked for.
     pub fn extra_model<'a>(&self, name: &'a str) -> Result<Model<'a>> {
-        Ok(Model { name, folder: self.tools.extra_models(self.workspace, &[name])? })
+        Ok(Model::new(name, self.tools.extra_models(self.workspace, &[name])?))
     }
 
     /// Whether the `python3` on the path can time CUDA graphs. The installed one has no CUDA.
@@ -106,7 +119,7 @@ impl<'w> Runner<'w> {
 
     /// The GPU kit's model of this name, which PyTorch can run too.
     pub fn export_from_torch<'a>(&self, name: &'a str) -> Result<Model<'a>> {
-        let model = Model { name, folder: self.scratch("torch")? };
+        let model = Model::new(name, self.scratch("torch")?);
         let mut export = self.kit_script("export.py", &model);
         self.environment(Contender::TorchGraph)?.apply(&mut export)?.read_within(ALLOWANCE)?;
         Ok(model)
@@ -146,8 +159,9 @@ impl<'w> Runner<'w> {
         let mut run = self.streamloom("run", model);
         run.args(["--backend", backend]).args(options).arg("--output").arg(&output);
         self.environment(contender)?.apply(&mut run)?.read_within(ALLOWANCE)?;
-        let compared =
-            self.script("compare.py").arg(&output).arg(model.file("expected.npz")).read();
+        let mut compare = self.script("compare.py");
+        compare.arg(&output).arg(model.file("expected.npz"));
+        let compared = compare.arg(format!("--tolerance={}", model.tolerance)).read();
         compared.map(drop).with_context(|| format!("wrong outputs on {backend}"))
     }
 

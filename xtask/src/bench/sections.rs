@@ -10,7 +10,7 @@ use super::runner::Contender::Streamloom;
 use super::runner::{Report, Runner, VULKAN};
 use super::table::Table;
 use super::table::Target::{AtLeast, AtMost, Below};
-use super::{LONG, MINILM_F16, RESNET50_F16, WIDE, half};
+use super::{GENERAL, LONG, WIDE, half};
 
 pub const MODELLED: &str = "Planned for a described H100. Nothing ran: these are modelled figures.";
 const MIB: f64 = (1 << 20) as f64;
@@ -67,7 +67,7 @@ pub fn plans(runner: &Runner, models: &[&str]) -> Vec<Table> {
     let mut gain = table("plans: predicted gain from 4 streams", ["serial us", "makespan us"]);
     let mut arena1 = table("plans: memory on 1 stream", ["arena MiB", "peak live MiB"]);
     let mut arena4 = table("plans: memory on 4 streams", ["arena MiB", "peak live MiB"]);
-    for &model in models.iter().filter(|model| ![LONG, MINILM_F16, RESNET50_F16].contains(model)) {
+    for &model in models.iter().filter(|model| GENERAL.contains(model) || **model == WIDE) {
         eprintln!("Planning {model}");
         let plan = |streams| {
             runner.plan(&runner.model(model), &["--target", "h100", "--streams", streams])
@@ -137,8 +137,7 @@ pub fn streams(runner: &Runner, models: &[&str]) -> Vec<Table> {
         ("streams: auto against 1 stream, with the default threads", None),
     ] {
         let mut table = table(title, ["auto ms", "1 stream ms"]);
-        let untimed = [WIDE, LONG, MINILM_F16, RESNET50_F16];
-        for &model in models.iter().filter(|model| !untimed.contains(model)) {
+        for &model in models.iter().filter(|model| GENERAL.contains(model)) {
             table.row(model, race_streams(model, ["auto", "1"], threads), Some(AtMost(1.05)));
         }
         tables.push(table);
