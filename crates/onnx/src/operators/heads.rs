@@ -37,17 +37,34 @@ pub(super) fn split_heads(g: &mut Builder, x: Value, heads: &Dim) -> Result<Valu
     Ok(g.transpose(x, &[0, 2, 1, 3])?)
 }
 
-/// Undoes [`split_heads`].
+/// The parts of a shape that is by head, whose heads may be [`grouped`]: the batch, the heads, the positions and
+/// the features.
+fn head_sizes(g: &Builder, y: Value) -> Result<[Dim; 4]> {
+    match g.shape(y) {
+        [batch, heads @ .., len, features] => {
+            Ok([batch.clone(), Dim::product(heads), len.clone(), features.clone()])
+        }
+        shape => invalid!("its output cannot have {} axes", shape.len()),
+    }
+}
+
+/// Undoes [`split_heads`], and any [`grouped`] with it. As one reshape, that needs no copy.
 pub(super) fn join_heads(g: &mut Builder, y: Value) -> Result<Value> {
-    let [batch, heads, len, features] = sizes_of(g, y, "output")?;
-    let y = g.transpose(y, &[0, 2, 1, 3])?;
+    let [batch, heads, len, features] = head_sizes(g, y)?;
+    let rank = g.shape(y).len();
+    let mut order: Vec<usize> = (0..rank).collect();
+    order[1..rank - 1].rotate_right(1);
+    let y = g.transpose(y, &order)?;
     Ok(g.reshape(y, [batch, len, heads * features])?)
 }
 
-/// Undoes [`by_head`], for an input that was `like`.
+/// Undoes [`by_head`] and any [`grouped`], for an input that was `like`.
 pub(super) fn as_given(g: &mut Builder, y: Value, like: Value) -> Result<Value> {
     let y = g.cast(y, g.dtype(like))?;
-    if g.shape(like).len() == 4 { Ok(y) } else { join_heads(g, y) }
+    if g.shape(like).len() == 4 {
+        return Ok(g.reshape(y, head_sizes(g, y)?)?);
+    }
+    join_heads(g, y)
 }
 
 /// Splits the heads of `[batch, heads, rows, columns]` into `[groups, heads / groups]`.
@@ -95,13 +112,11 @@ pub(super) fn zero_hidden_rows(g: &mut Builder, weights: Value, of_hidden: Value
     })?)
 }
 
-/// The sums of values by `weights`, which have the shape of [`scores`], as `[batch, heads, queries, features]`.
+/// The sums of values by `weights`, which have the shape of [`scores`]. Their heads are [`grouped`].
 pub(super) fn weighted_values(g: &mut Builder, weights: Value, v: Value) -> Result<Value> {
     let [_, groups, _, _, _] = sizes_of(g, weights, "scores")?;
     let values = grouped(g, v, &groups)?;
-    let y = g.matmul(weights, values)?;
-    let [batch, groups, members, len, features] = sizes_of(g, y, "output")?;
-    Ok(g.reshape(y, [batch, groups * members, len, features])?)
+    Ok(g.matmul(weights, values)?)
 }
 
 /// Turns pairs of the first features of `x`, which is by head. `angles` are the cosines and the sines, each

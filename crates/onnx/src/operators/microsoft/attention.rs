@@ -6,9 +6,7 @@ use super::mask::Mask;
 use super::operands::{count, pair, refuse_flag, score_scale, stored_like, with_any_bias};
 use crate::node::Node;
 use crate::operators::compose::{part, sizes_of, with_unit_axes};
-use crate::operators::heads::{
-    if_hidden, join_heads, scores, split_heads, weighted_values, zero_hidden_rows,
-};
+use crate::operators::heads::{join_heads, scores, split_heads, weighted_values};
 use crate::operators::normalization::softmax_along;
 use crate::operators::table::{Table, operator};
 use crate::{Result, invalid};
@@ -19,6 +17,14 @@ pub(super) const TABLE: Table = &[
 ];
 
 fn attention(n: &mut Node) -> Result<Vec<Value>> {
+    after_projection(n, |n| Ok(n.g.matmul(n.input(0)?, n.input(1)?)?))
+}
+
+/// Attention, where `project` gives the product of the first two inputs.
+pub(super) fn after_projection(
+    n: &mut Node,
+    project: impl FnOnce(&mut Node) -> Result<Value>,
+) -> Result<Vec<Value>> {
     refuse_flag(n, "past_present_share_buffer")?;
     refuse_flag(n, "do_rotary")?;
     // It only matters with `do_rotary`.
@@ -31,7 +37,7 @@ fn attention(n: &mut Node) -> Result<Vec<Value>> {
         Some(widths @ [_, _, _]) => widths.iter().copied().map(Dim::from).collect(),
         Some(widths) => invalid!("`qkv_hidden_sizes` must have 3 values, not {}", widths.len()),
     };
-    let projected = n.g.matmul(n.input(0)?, n.input(1)?)?;
+    let projected = project(n)?;
     let projected = with_any_bias(n, projected, 2)?;
     let projected = stored_like(n, projected, 0)?;
     let parts = n.g.split(projected, 2, &widths)?;
@@ -131,12 +137,8 @@ fn attend(n: &mut Node, [q, k, v]: [Value; 3], mask: usize, is_causal: bool) -> 
     let mask = Mask::of(n, mask, is_causal, &[batch, heads, len, total])?;
     let scale = score_scale(n)?;
     let scores = scores(n.g, q, k, scale)?;
-    let masked = mask.apply(n.g, scores, |score, bias| score + bias)?;
-    let mut weights = softmax_along(n.g, masked, &[4])?;
-    if mask.may_hide_all {
-        let of_hidden = mask.apply(n.g, masked, if_hidden)?;
-        weights = zero_hidden_rows(n.g, weights, of_hidden)?;
-    }
+    let masked = mask.apply(n.g, scores)?;
+    let weights = softmax_along(n.g, masked, &[4])?;
     let y = weighted_values(n.g, weights, v)?;
     join_heads(n.g, y)
 }

@@ -13,7 +13,7 @@ use streamloom_graph::{Builder, Dim, Value};
 use super::operands::{from_start, stored_like};
 use crate::Result;
 use crate::node::Node;
-use crate::operators::compose::{sizes_of, with_unit_axes};
+use crate::operators::compose::{counting, sizes_of, with_unit_axes};
 
 /// How far each row of the batch reaches in this step.
 pub(super) struct Lengths {
@@ -31,6 +31,7 @@ impl Lengths {
     /// From `seqlens_k` and `total_sequence_length`.
     pub fn of(n: &mut Node, batch: &Dim, new: &Dim) -> Result<Self> {
         let total = n.g.read_size(n.input(6)?)?;
+        n.g.require_at_most(&Dim::ONE, new, "a step must have a token")?;
         n.g.require_at_most(new, &total, "the total length must include the new tokens")?;
         let lasts = n.g.reshape(n.input(5)?, [batch, &Dim::ONE])?;
         let lasts = from_start(n.g, lasts)?;
@@ -70,34 +71,49 @@ impl Lengths {
         let past = n.narrow(past, 1, &Dim::ZERO, &heads, 1)?;
         let past = n.narrow(past, 0, &Dim::ZERO, &batch, 1)?;
 
-        let (fresh, offsets) = self.placed(n.g, new, &Dim::ZERO, &held)?;
-        let kept = n.g.map([past, fresh, offsets], |[past, fresh, offset]| {
-            offset.less(0).select(past, offset.less(&self.new).select(fresh, 0))
-        })?;
-        let (fresh, offsets) = self.placed(n.g, new, &held, &added)?;
-        let further =
-            n.g.map([fresh, offsets], |[fresh, offset]| offset.less(&self.new).select(fresh, 0))?;
-        let parts = [stored_like(n, kept, 0)?, stored_like(n, further, 0)?];
-        Ok(n.g.concat(&parts, 2)?)
+        // A single new token needs no gather, which would be most of the cost of a step with a long cache.
+        // So the cache's positions go to one of two parts, and the other is empty.
+        let for_one = self.new.is_equal(1) * &held;
+        let for_several = &held - &for_one;
+        let only = n.narrow(new, 2, &Dim::ZERO, &Dim::ONE, 1)?;
+        let offsets = self.offsets(n.g, &Dim::ZERO, &for_one)?;
+        let old = n.narrow(past, 2, &Dim::ZERO, &for_one, 1)?;
+        let after_one = self.merged(n, old, only, offsets)?;
+
+        let offsets = self.offsets(n.g, &for_one, &for_several)?;
+        let old = n.narrow(past, 2, &for_one, &for_several, 1)?;
+        let nearest = self.nearest(n.g, new, offsets)?;
+        let after_several = self.merged(n, old, nearest, offsets)?;
+
+        // No row starts beyond the cache, so nothing here is old.
+        let offsets = self.offsets(n.g, &held, &added)?;
+        let nearest = self.nearest(n.g, new, offsets)?;
+        let further = self.merged(n, nearest, nearest, offsets)?;
+        Ok(n.g.concat(&[after_one, after_several, further], 2)?)
     }
 
-    /// For `len` positions of the cache, from `first` on: the nearest of the `new` tokens, and how far the
-    /// position lies after its row's start.
-    fn placed(
-        &self,
-        g: &mut Builder,
-        new: Value,
-        first: &Dim,
-        len: &Dim,
-    ) -> Result<(Value, Value)> {
-        let [batch, heads, _, features] = sizes_of(g, new, "keys and values")?;
+    /// How far each of `len` positions, from `first` on, lies after its row's start: `[batch, 1, len, 1]`.
+    fn offsets(&self, g: &mut Builder, first: &Dim, len: &Dim) -> Result<Value> {
         let starts = with_unit_axes(g, self.starts, 0, 2)?;
-        let steps = g.iota(len)?;
-        let steps = with_unit_axes(g, steps, 0, 1)?;
-        let offsets = g.map([starts, steps], |[start, step]| step + first - start)?;
+        let steps = counting(g, len, 1)?;
+        Ok(g.map([starts, steps], |[start, step]| step + first - start)?)
+    }
+
+    /// The `new` token at each of the `offsets`, or else the nearest to it.
+    fn nearest(&self, g: &mut Builder, new: Value, offsets: Value) -> Result<Value> {
+        let [batch, heads, _, features] = sizes_of(g, new, "keys and values")?;
+        let [_, _, len, _] = sizes_of(g, offsets, "positions")?;
         let last = &self.new - 1;
-        let nearest = g.map([offsets], |[offset]| offset.min(&last).max(0))?;
-        let nearest = g.broadcast(nearest, &[batch, heads, len.clone(), features])?;
-        Ok((g.gather_elements(new, nearest, 2)?, offsets))
+        let indices = g.map([offsets], |[offset]| offset.min(&last).max(0))?;
+        let indices = g.broadcast(indices, &[batch, heads, len, features])?;
+        Ok(g.gather_elements(new, indices, 2)?)
+    }
+
+    /// A stretch of the cache after this step, from what is `old` and what is `new` at each of its `offsets`.
+    fn merged(&self, n: &mut Node, old: Value, new: Value, offsets: Value) -> Result<Value> {
+        let merged = n.g.map([old, new, offsets], |[old, new, offset]| {
+            offset.less(0).select(old, offset.less(&self.new).select(new, 0))
+        })?;
+        stored_like(n, merged, 0)
     }
 }

@@ -129,7 +129,7 @@ fn given_positions(n: &mut Node, given: Value, lengths: &Lengths) -> Result<Valu
     })?)
 }
 
-/// The answers to the queries, by head, given the whole cache.
+/// The answers to the queries, by group and head, given the whole cache.
 fn attend(n: &mut Node, [q, keys, values]: [Value; 3], lengths: &Lengths) -> Result<Value> {
     let [batch, heads, len, _] = sizes_of(n.g, q, "queries")?;
     let [_, groups, _, _] = sizes_of(n.g, keys, "keys")?;

@@ -1,6 +1,6 @@
 //! The masks of Attention and MultiHeadAttention, which come down to a bias that is added to the scores.
 
-use streamloom_graph::{Builder, DType, Dim, Scalar, Value};
+use streamloom_graph::{Builder, DType, Dim, Value};
 
 use super::operands::score_bias;
 use crate::node::Node;
@@ -17,8 +17,6 @@ pub(super) struct Mask {
     padding: Option<Value>,
     bias: Option<Value>,
     causal: Option<Causal>,
-    /// Whether the bias may be minus infinity for every key of a query.
-    pub may_hide_all: bool,
 }
 
 struct Causal {
@@ -54,17 +52,11 @@ impl Mask {
             past: total - len,
             penalty: if may_tie { LOWEST } else { f64::NEG_INFINITY },
         };
-        let may_hide_all = bias.is_some() || (padding.is_some() && filter == f64::NEG_INFINITY);
-        Ok(Self { padding, bias, causal: is_causal.then_some(causal), may_hide_all })
+        Ok(Self { padding, bias, causal: is_causal.then_some(causal) })
     }
 
-    /// Maps each score with its bias, which is worked out on the spot and never stored.
-    pub fn apply(
-        &self,
-        g: &mut Builder,
-        scores: Value,
-        function: impl for<'a> FnOnce(Scalar<'a>, Scalar<'a>) -> Scalar<'a>,
-    ) -> Result<Value> {
+    /// The scores plus their bias, which is worked out on the spot and never stored.
+    pub fn apply(&self, g: &mut Builder, scores: Value) -> Result<Value> {
         if self.padding.or(self.bias).is_none() && self.causal.is_none() {
             return Ok(scores);
         }
@@ -79,7 +71,7 @@ impl Mask {
             if let Some(causal) = &self.causal {
                 sum = key.less_or_equal(query + &causal.past).select(sum, causal.penalty);
             }
-            function(score, if self.bias.is_some() { sum + bias } else { sum })
+            score + if self.bias.is_some() { sum + bias } else { sum }
         })?)
     }
 }
