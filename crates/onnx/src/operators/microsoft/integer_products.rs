@@ -2,6 +2,8 @@
 
 use streamloom_graph::{Dim, Value};
 
+use super::attention::after_projection;
+use super::qlinear::in_either_layout;
 use crate::node::Node;
 use crate::operators::convolution;
 use crate::operators::recurrent::{self, Weights};
@@ -10,12 +12,11 @@ use crate::operators::table::OutputType::Like;
 use crate::operators::table::{Table, operator};
 use crate::{Result, invalid};
 
-use super::qlinear::in_either_layout;
-
 pub(super) const TABLE: Table = &[
     operator("DynamicQuantizeLSTM", |n| recurrent::lstm(n, Weights::Quantized)).inputs(12),
     operator("DynamicQuantizeMatMul", dynamic_product).inputs(5),
     operator("MatMulIntegerToFloat", product_as_floats).output_types(&[Like(2)]).inputs(7),
+    operator("QAttention", attention).output_types(&[Like(2), Like(2)]).inputs(9),
     operator("QGemm", gemm).inputs(9),
     operator("QLinearConv", |n| in_either_layout(n, convolution::quantized)).inputs(9),
 ];
@@ -38,6 +39,14 @@ fn biased_product(n: &mut Node, a: Scaled, b: Scaled, bias: usize) -> Result<Vec
     let Some(bias) = n.optional(bias) else { return Ok(vec![y]) };
     let bias = n.g.broadcast(bias, &n.shape(y))?;
     Ok(vec![n.g.map([y, bias], |[y, bias]| y + bias)?])
+}
+
+fn attention(n: &mut Node) -> Result<Vec<Value>> {
+    let x = n.scaled([0, 3, 6])?;
+    let weights = n.scaled([1, 4, 7])?;
+    // The input, the weights, the bias, the mask and the past go where Attention has them.
+    n.inputs = [0, 1, 2, 5, 8].map(|position| n.optional(position)).into();
+    after_projection(n, |n| scaled::product(n.g, x, weights))
 }
 
 fn gemm(n: &mut Node) -> Result<Vec<Value>> {
