@@ -9,6 +9,7 @@ mod mutations;
 mod operators;
 mod positions;
 mod refusals;
+mod storage_types;
 mod tensors;
 mod variants;
 #[allow(dead_code, reason = "it is shared with the tests of the command line")]
