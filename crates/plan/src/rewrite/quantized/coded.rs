@@ -74,8 +74,19 @@ fn coding(old: &OldGraph, weights: &Weights, depth: &Dim) -> Option<Coding> {
     Some(Coding { bits, block, may_round: false }).filter(|it| it.has_kernels() && has_plain_scales)
 }
 
-fn has_four_bits(_: &OldGraph, _: usize) -> bool {
-    false
+/// Whether the bytes of node `index` have only 4 bits, by the formula that a cast to such a type becomes.
+fn has_four_bits(old: &OldGraph, index: usize) -> bool {
+    let (formula, result) = match &old[index].op {
+        Op::View(_) | Op::Reshape => return has_four_bits(old, old.input(index, 0)),
+        Op::Map { formula, result } => (formula, result),
+        _ => return false,
+    };
+    let is = |id: TermId, value| formula.terms()[id.0].0 == Term::Literal(Literal::Int(value));
+    match formula.terms()[result.0] {
+        (Term::Binary(BinaryOp::And, _, mask), DType::U8) => is(mask, 15),
+        (Term::Binary(BinaryOp::ShiftRight, _, amount), DType::I8) => is(amount, 4),
+        _ => false,
+    }
 }
 
 /// If matrix `index` repeats each entry of a table along `axis`, the table and how many times.

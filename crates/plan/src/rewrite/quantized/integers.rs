@@ -14,6 +14,7 @@ use streamloom_graph::{DType, Dim, IndexMap, Literal, Node, Op, Reduction, Resul
 
 use super::Weights;
 use super::scaled::{Scaled, varies_only_along};
+use crate::rewrite::copied;
 
 /// Up to this depth an int32 holds any sum, so it can stand in for a float.
 const LONGEST_EXACT: i64 = i32::MAX as i64 / (255 * 255);
@@ -41,7 +42,9 @@ pub(super) fn multiply(
     let product = Product { node, x: seen, x_zero: x.zero };
 
     let (_, map) = old.behind_view(old.input(index, 1));
-    let seen = new.view(w.codes, map, old[old.input(index, 1)].shape.clone())?;
+    // Kernels take the weights as one whole tensor, and not as a view of one of another shape.
+    let whole = if let Op::View(_) = new[w.codes].op { copied(new, w.codes) } else { w.codes };
+    let seen = new.view(whole, map, old[old.input(index, 1)].shape.clone())?;
     let mut sums = product.times(new, seen, node.shape.clone())?;
     if let Some(zero) = w.zero {
         let row_sums = product.row_sums(new, seen)?;
