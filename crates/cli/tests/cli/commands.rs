@@ -250,6 +250,30 @@ fn bfloat16_passes_through_files_as_float32() {
 }
 
 #[test]
+fn nibbles_and_8_bit_floats_pass_through_files_as_wider_types() {
+    let folder = Folder::new();
+    let inputs = [input("a", 22, "2"), input("b", 17, "2")];
+    folder.write("echo.onnx", model(21, &inputs, &[], &[], "a b"));
+    check_contains(folder.run("run echo.onnx --backend cpu").success(), &["a: int4[2]"]);
+    let run = |a: [i8; 2], b: [f32; 2]| {
+        let arrays = [
+            ("a", Tensor::new([2], a.into()).unwrap()),
+            ("b", Tensor::new([2], b.into()).unwrap()),
+        ];
+        folder.save("x.npz", &arrays);
+        folder.run("run echo.onnx --backend cpu --inputs x.npz --output y.npz")
+    };
+    check_contains(run([-8, 7], [1.1, -448.0]).success(), &["b: float8e4m3fn[2]", "min -448.0"]);
+    let written = npy::read_npz(folder.path("y.npz")).unwrap();
+    assert_eq!(written[0].1.as_slice::<i8>().unwrap(), [-8, 7]);
+    assert_eq!(written[1].1.as_slice::<f32>().unwrap(), [1.125, -448.0]);
+    run([8, 0], [0.0; 2]).check_failure(1, &["`a` holds 8", "int4"]);
+    let ran = run([0; 2], [500.0, 0.0]);
+    assert_eq!(ran.status, Some(1));
+    check_contains(&ran.err, &["too large for the model's float8e4m3fn"]);
+}
+
+#[test]
 fn bench_reports_its_figures() {
     let folder = Folder::new();
     for (options, replays) in [("--clients 2", true), ("--no-replay", false)] {

@@ -203,8 +203,11 @@ fn a_server_that_cannot_start_says_why() {
     let inputs = [writer::input("x", FLOAT, "n")];
     let nodes = [node("Softmax", "x", "y")];
     folder.write("whole.onnx", model(13, &inputs, &[], &nodes, "y"));
+    let to_int4 = [node("Cast", "x", "y").with("to", 22)];
+    folder.write("int4.onnx", model(21, &inputs, &[], &to_int4, "y"));
     for (options, status, part) in [
         ("lost.onnx", 1, "`lost.onnx`"),
+        ("int4.onnx", 1, "`y` is int4, for which the protocol has no datatype"),
         ("whole.onnx --max-batch 2", 1, "cannot be batched"),
         ("model.onnx --batch-delay 1", 2, "--max-batch"),
         ("model.onnx --name a/b", 2, "--name"),
