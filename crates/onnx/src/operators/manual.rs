@@ -25,6 +25,7 @@ const NOTES: &[(&str, &str)] = &[
     ("Gemm", "With integers, `alpha` and `beta` must be whole"),
     ("Pad", "Negative pads crop first. Reflecting and wrapping may go further than the axis is long"),
     ("Pow", "An integer to a float power needs float64, unless that is a small whole constant"),
+    ("QLinearMatMul", "8-bit floats are refused"),
     ("Range", "`stash_type` must be float32"),
     ("ScatterElements", "Updates of one element are applied in order, so without a reduction the last wins"),
     ("ScatterND", "As ScatterElements. The last size of the indices cannot depend on data"),
@@ -34,7 +35,16 @@ const NOTES: &[(&str, &str)] = &[
 /// The same for ONNX Runtime's operators.
 #[rustfmt::skip]
 const MICROSOFT_NOTES: &[(&str, &str)] = &[
-    ("BiasSplitGelu", "As BiasAdd, it takes any number of channels"),
+    ("Attention", "`do_rotary`, `past_present_share_buffer` and masks of 4 axes are refused"),
+    ("DynamicQuantizeLSTM", "At each step, one scale covers the states of the whole batch. ONNX Runtime's results can differ by that rounding if it splits the batch among threads, or if lengths differ"),
+    ("FusedConv", "As FusedGemm, it takes the standard's activations that ONNX Runtime fuses. Only FusedConv takes Clip"),
+    ("GatherBlockQuantized", "As in ONNX Runtime, an index out of range gives zeros"),
+    ("GroupNorm", "ONNX Runtime has no CPU kernel for it, nor for SkipGroupNorm, BiasAdd, BiasSplitGelu and NhwcConv. They follow its specification"),
+    ("GroupQueryAttention", "The cache [grows by the new tokens, or keeps its size](onnx.md#decoders-from-onnxruntime-genai). A quantised cache, `sliding_window_cache`, `query_seqlens`, `qk_output` and a step with no new keys are refused"),
+    ("MatMulNBits", "It takes 2, 4 or 8 bits. Only `accuracy_level` 4 lets activations be rounded. With `g_idx`, each run dequantises the weights, and packed zero points count, though ONNX Runtime's CPU kernel overlooks them. `weight_prepacked` and empty weights are refused"),
+    ("MultiHeadAttention", "`past_sequence_length`, `cache_indirection` and the output `qk` are refused. `unidirectional` needs a new key for each query, or a single query"),
+    ("QAttention", "As Attention"),
+    ("RotaryEmbedding", "`is_packed_batching` is refused. As in ONNX Runtime, `scale` has no effect"),
 ];
 
 /// The standard's other operators.
