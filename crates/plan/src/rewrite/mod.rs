@@ -19,6 +19,7 @@ mod rounding;
 mod siblings;
 #[cfg(test)]
 mod tests;
+mod ties;
 
 use streamloom_device_api::{DeviceClass, DeviceInfo};
 use streamloom_graph::rewrite::{OldGraph, Rewriter};
@@ -33,7 +34,8 @@ const FEWEST_TILED_FILTERS: i64 = 4;
 
 /// Folds constants, and runs each pass that the graph has something for.
 pub(crate) fn rewrite(mut graph: Graph, device: &DeviceInfo) -> Result<Graph> {
-    // This comes first, or folding would widen the weights.
+    graph = ties::tie(graph)?;
+    // This comes before folding, or that would widen the weights.
     if graph.nodes().iter().any(|node| node.dtype.is_half()) {
         graph = narrow::keep_narrow(&graph)?;
     }

@@ -1,10 +1,11 @@
-//! What folding computes, and what it leaves so that no weight grows or is held twice.
+//! What folding computes, and how no weight comes to grow or to be held twice.
 
 use expect_test::expect;
-use streamloom_graph::{Graph, Op};
+use streamloom_graph::{Builder, DType, Graph, Node, Op, Tensor};
 
 use super::{check, check_unchanged, h100, text};
 use crate::fold::fold;
+use crate::rewrite::ties;
 use crate::{Planner, Result};
 
 fn folded(graph: &Graph) -> Result<Graph> {
@@ -115,5 +116,34 @@ fn a_tied_weight_is_held_once() {
         ));
         let (_, slots) = Planner::new(graph, &h100()).unwrap();
         assert_eq!(slots.iter().map(|slot| slot.bytes).sum::<u64>(), 64 * 64 * 2, "{tie}");
+    }
+}
+
+#[test]
+fn a_copy_of_an_embedding_becomes_a_view_of_it() {
+    // The sizes are no multiples of the squares in which matrices are compared.
+    let [rows, columns] = [70, 40];
+    let held_bytes = |is_transposed: bool, last_change: f32| {
+        let mut g = Builder::new();
+        let table: Vec<f32> = (0..rows * columns).map(|at| at as f32).collect();
+        let place = |at: usize| if is_transposed { at % rows * columns + at / rows } else { at };
+        let mut copy: Vec<f32> = (0..table.len()).map(|at| table[place(at)]).collect();
+        copy[table.len() - 1] += last_change;
+        let shape = if is_transposed { [columns, rows] } else { [rows, columns] };
+        let copy = g.constant(Tensor::new(shape, copy).unwrap()).unwrap();
+        let table = g.constant(Tensor::new([rows, columns], table).unwrap()).unwrap();
+        let ids = g.input("ids", DType::I64, [3]).unwrap();
+        let embedded = g.gather(table, ids, 0).unwrap();
+        let weights = if is_transposed { copy } else { g.transpose(copy, &[1, 0]).unwrap() };
+        let logits = g.matmul(embedded, weights).unwrap();
+        g.output("logits", logits).unwrap();
+        let tied = ties::tie(g.finish()).unwrap();
+        let len = |node: &Node| if let Op::Constant(bytes) = &node.op { bytes.len() } else { 0 };
+        tied.nodes().iter().map(len).sum::<usize>()
+    };
+    let once = rows * columns * size_of::<f32>();
+    for is_transposed in [false, true] {
+        assert_eq!(held_bytes(is_transposed, 0.0), once);
+        assert_eq!(held_bytes(is_transposed, 1.0), 2 * once);
     }
 }
