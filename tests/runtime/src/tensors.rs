@@ -1,6 +1,6 @@
 //! Making tensors up, and comparing them.
 
-use streamloom::{DType, Tensor};
+use streamloom::{DType, Tensor, f16};
 
 use crate::Outcome;
 
@@ -20,6 +20,7 @@ pub fn values(tensor: &Tensor) -> Vec<f64> {
         DType::Bool => each::<bool>(tensor, f64::from),
         DType::I32 => each::<i32>(tensor, f64::from),
         DType::I64 => each::<i64>(tensor, |value| value as f64),
+        DType::F16 => each::<f16>(tensor, f64::from),
         _ => each::<f32>(tensor, f64::from),
     }
 }

@@ -4,6 +4,7 @@ mod compilers;
 mod extra;
 mod generated;
 mod halves;
+mod published;
 
 use std::process::ExitCode;
 
@@ -17,6 +18,7 @@ fn main() -> ExitCode {
     trials.extend(extra::trials());
     trials.extend(generated::trials());
     trials.extend(halves::trials());
+    trials.extend(published::trials());
     for backend in [Backend::Cpu, Backend::Wgpu] {
         for (model, streams) in MODELS.into_iter().flat_map(|model| [(model, 1), (model, 4)]) {
             let name = format!("{model}, streams {streams}");
