@@ -80,7 +80,7 @@ class Case:
     tolerances: Mapping[str, float] = field(
         default_factory=lambda: {"float32": 1e-5, "float16": 2e-3}
     )
-    # By how much an integer may be off, where a rounding decides it.
+    # By how much a few integers may be off, where a rounding at a tie decides them.
     integer_tolerance: int = 0
     # If set, the first run's plans for a CPU and an H100 have arenas of fewer bytes than this, and
     # hold no more weights than the file does.

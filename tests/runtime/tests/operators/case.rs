@@ -8,6 +8,8 @@ use streamloom::{Backend, DType, DeviceInfo, Session, Tensor, npy, onnx};
 
 /// What alignment may add to a few weights.
 const WEIGHT_PADDING: u64 = 1024;
+/// Of this many integers, one may have been rounded from so near a tie that it is off.
+const INTEGERS_PER_TIE: usize = 500;
 
 pub fn check(backend: Backend, folder: &Path) -> Result<()> {
     let description: Value = serde_json::from_slice(&std::fs::read(folder.join("case.json"))?)?;
@@ -70,7 +72,8 @@ fn compare(actual: &Tensor, expected: &Tensor, description: &Value) -> Result<()
         true => (number("tolerance")?, number("tolerance")? * root_mean_square(expected)),
         false => (0.0, number("integer_tolerance")?),
     };
-    for (index, (ours, theirs)) in actual.as_slice::<f64>()?.iter().zip(expected).enumerate() {
+    let actual: &[f64] = actual.as_slice()?;
+    for (index, (ours, theirs)) in actual.iter().zip(expected).enumerate() {
         let is_same = ours == theirs || (ours.is_nan() && theirs.is_nan());
         let is_close =
             theirs.is_finite() && (ours - theirs).abs() <= absolute + relative * theirs.abs();
@@ -78,6 +81,9 @@ fn compare(actual: &Tensor, expected: &Tensor, description: &Value) -> Result<()
             bail!("element {index} is {ours}, not {theirs}");
         }
     }
+    let off = actual.iter().zip(expected).filter(|(ours, theirs)| ours != theirs).count();
+    let ties = expected.len().div_ceil(INTEGERS_PER_TIE);
+    ensure!(is_float || off <= ties, "{off} of {} integers are off", expected.len());
     Ok(())
 }
 
