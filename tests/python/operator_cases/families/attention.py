@@ -94,7 +94,12 @@ def fused(long_case: Case) -> Case:
 PAST = noise("2 batch 2 held 8")
 ATTENTION = [
     attention("plain", {}),
-    attention("no_bias", {2: weight(noise("48", 0))}, scale=0.1),
+    attention("scale", {}, scale=0.1),
+    replace(
+        attention("no_bias", {2: None}),
+        stand_in="""width = Constant<value_ints = [48]>() zeros = ConstantOfShape(width)
+        y0 = com.microsoft.Attention<num_heads = 2>(x0, x1, zeros)""",
+    ),
     *(attention(f"mask_of_{name}", {3: mask}) for name, mask in MASKS.items()),
     attention("mask_of_bounds", {3: derived("twice", bounds)}),
     attention("mask_of_one_key", {3: integers("batch 1", 1, 2)}),

@@ -24,7 +24,7 @@ CHUNK = step(4, 5, [9])
 # In these the cache has room for more, and keeps its size.
 ROOMY = [step(3, 12, [3, 2], 3), step(1, 12, [8, 5], 8), step(4, 12, [9], 9), step(1, 12, [12], 12)]
 STEPS = [UNEVEN_TOKEN, PROMPT, PADDED_PROMPT, TOKEN, CHUNK, step(1, 0, [1]), *ROOMY]
-# What a window shows to a query that is padding is not specified, and ONNX Runtime's kernels differ.
+# What a window shows to a padded query is not specified, and ONNX Runtime's kernels differ.
 UNPADDED = [sizes for sizes in STEPS if min(sizes["lengths"]) >= sizes["new"]]
 
 CACHE = noise("batch 2 held width")
