@@ -12,7 +12,7 @@ use streamloom_kernel::Layout;
 
 use crate::Result;
 use crate::fuse::fuse;
-pub(crate) use worth::foldable;
+pub(crate) use worth::{SMALL, foldable};
 
 /// Turns the last constant node on each path to a result into an [`Op::Constant`].
 ///

@@ -4,7 +4,7 @@ use streamloom_graph::{Dim, Node, Op};
 
 /// A result may have this many elements, or twice as many as its inputs. Beyond that, computing it
 /// inside a kernel is cheaper than storing and reading it.
-const SMALL: i64 = 1 << 16;
+pub(crate) const SMALL: i64 = 1 << 16;
 /// A constant of at most this many bytes is no weight, and so what follows from it may be larger: a
 /// mask, say, or a table of positions.
 const TINY_BYTES: i64 = 2048;
@@ -50,9 +50,10 @@ pub(crate) fn foldable(nodes: &[Node]) -> Vec<bool> {
                         return None;
                     }
                     work -= cost;
-                    let allowed =
-                        inputs.bytes.saturating_mul(if pads(node, nodes) { 2 } else { 1 });
-                    let is_folded = bytes <= allowed || inputs.largest <= TINY_BYTES;
+                    let is_padding =
+                        pads(node, nodes) && (len <= SMALL || bytes / 2 <= inputs.bytes);
+                    let is_folded =
+                        bytes <= inputs.bytes || is_padding || inputs.largest <= TINY_BYTES;
                     let bytes = if is_folded { bytes } else { inputs.bytes };
                     Some(Behind { elements: len, bytes, largest: inputs.largest, is_folded })
                 }

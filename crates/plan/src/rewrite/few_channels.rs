@@ -7,8 +7,9 @@ use streamloom_graph::rewrite::{OldGraph, Rewriter};
 use streamloom_graph::{Dim, Graph, IndexMap, Literal, Op, Result, Term, Value};
 
 use super::{is_tiled, per_copy, tensor_core_factors};
+use crate::fold::SMALL;
 
-/// The most times that padding may multiply the work, unless the image has a photograph's channels.
+/// The most times that padding may multiply the work. A photograph may grow more, if its weights stay small.
 const MOST_GROWTH: i64 = 4;
 const PHOTOGRAPH: i64 = 3;
 
@@ -44,8 +45,11 @@ fn padding(old: &OldGraph, index: usize, device: &DeviceInfo) -> Option<Padding>
     let padded = per_copy(tensor_core_factors(node, old.nodes(), device)?);
     let weights = old.input(index, 1);
     let channels = old[weights].shape[1].constant()?;
+    let len = Dim::product(&old[weights].shape).constant()?;
+    let is_small_photograph = channels == PHOTOGRAPH && len / channels * padded <= SMALL;
     let gains = is_tiled(node)
-        && (PHOTOGRAPH.min(padded / MOST_GROWTH)..padded).contains(&channels)
+        && channels < padded
+        && (channels >= padded / MOST_GROWTH || is_small_photograph)
         && windows.iter().any(|window| window.size > 1);
     let has_own_weights = old.uses(weights) == 1 && old.constant_view(weights).is_some();
     (gains && has_own_weights).then_some(Padding { channels, padded })
