@@ -140,8 +140,9 @@ fn late_upload(backend: Backend) -> Outcome {
 
 fn scratch(backend: Backend) -> Outcome {
     let mut g = Builder::new();
-    let x = g.input("x", DType::F32, [1, 4096])?;
-    let y = layer(&mut g, "deep", x);
+    let x = g.input("x", DType::F32, [4096, 1])?;
+    // As the second factor, the weights would go into panels on the CPU, whose depth is never cut.
+    let y = mirrored_layer(&mut g, "deep", x);
     g.output("y", y)?;
     // The parts of the product wait in scratch memory for the second kernel.
     let rig = Rig { before_kernel: slow_kernel(1), ..Rig::default() };
