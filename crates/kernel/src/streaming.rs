@@ -10,6 +10,9 @@ pub(crate) const SUMS_AT_ONCE: u32 = 16;
 /// Every block reads the rows again. With this many lines, a row of float32 is a twentieth of what it reads.
 const AMPLE_LINES: u32 = 128;
 
+/// The blocks that a multiprocessor needs, so that one computes while another waits for memory.
+pub(crate) const BLOCKS_PER_UNIT: u32 = 2;
+
 /// The shape of a block's work.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Streaming {

@@ -172,7 +172,7 @@ impl Builder {
         self.0.borrow().function.arrays[array.0].element
     }
 
-    /// Loads 1 element, or 4 floats or bytes from an index that is a multiple of 4.
+    /// Loads 1 element, or 4 from an index that is a multiple of 4. Those are floats, bytes, or on CUDA int32.
     pub fn load<'b>(
         &'b self,
         array: ArrayId,
@@ -220,15 +220,13 @@ impl Builder {
     ) -> Vec<Val<'b>> {
         let shared = self.touch(array, width as usize, false);
         let expr = Expr::Load { array, index: index.id, when: when.map(|when| when.id) };
-        let ty = if width == 1 { self.element(array) } else { Type::F32x4 };
+        let element = self.element(array);
+        let ty = if width == 1 { element } else { element.four() };
         let loaded = if shared { self.fresh(expr, ty) } else { self.pure(expr, ty) };
-        match width {
-            1 => vec![loaded],
-            _ => (0..4).map(|lane| self.pure(Expr::Lane(loaded.id, lane), Type::F32)).collect(),
-        }
+        if width == 1 { vec![loaded] } else { loaded.lanes(element).into() }
     }
 
-    /// Stores 1 element, or 4 floats at an index that is a multiple of 4.
+    /// Stores 1 element, or 4 such as [`load`](Self::load) takes.
     pub fn store<'b>(&'b self, array: ArrayId, index: Val<'b>, values: &[Val<'b>]) {
         for (array, index, here) in self.pages(array, index) {
             self.touch(array, values.len(), true);
@@ -374,6 +372,7 @@ fn array(element: Type, shared: Option<u32>) -> Array {
         written: false,
         atomic: false,
         between_blocks: false,
+        loads_early: false,
         narrow: false,
         wide: false,
     }

@@ -134,8 +134,7 @@ impl Builder {
         let product =
             CudaExpr::MatrixMulAdd { factors, a: a.map(id), b: b.map(id), sums: sums.map(id) };
         let sum = sums[0].ty();
-        let four = if sum == Type::I32 { Type::I32x4 } else { Type::F32x4 };
-        self.fresh(Expr::Cuda(product), four).lanes(sum)
+        self.fresh(Expr::Cuda(product), sum.four()).lanes(sum)
     }
 
     /// See [`CudaExpr::IsLastBlock`]. All of the block's threads must take part.
@@ -147,6 +146,16 @@ impl Builder {
         self.touch(counters, 1, true);
         let arrival = CudaExpr::IsLastBlock { counters, index: index.id, count: count.id };
         self.fresh(Expr::Cuda(arrival), Type::Bool)
+    }
+
+    /// See [`Array::loads_early`](super::Array::loads_early).
+    pub fn load_early(&self, array: ArrayId) {
+        self.edit(|function| function.arrays[array.0].loads_early = true);
+    }
+
+    /// See [`Function::resident_blocks`](super::Function::resident_blocks).
+    pub fn fit_blocks(&self, count: u32) {
+        self.edit(|function| function.resident_blocks = Some(count));
     }
 
     /// Makes this a kernel that may start early. Whatever it has touched so far counts as read early.

@@ -27,13 +27,23 @@ pub(crate) enum Type {
     F32x4,
     /// Four words of packed factors, likewise.
     U32x4,
-    /// Four sums of a tensor core, likewise.
+    /// Four `I32`s, likewise. Only CUDA has these.
     I32x4,
 }
 
 impl Type {
     pub fn is_float(self) -> bool {
         matches!(self, Self::F32 | Self::F64)
+    }
+
+    /// The vector of four of these.
+    fn four(self) -> Self {
+        match self {
+            Self::F32 => Self::F32x4,
+            Self::U32 => Self::U32x4,
+            Self::I32 => Self::I32x4,
+            other => unreachable!("there is no vector of {other:?}"),
+        }
     }
 }
 
@@ -166,7 +176,7 @@ pub(crate) enum Stmt {
     Let(Id),
     Declare(Id, Id),
     Assign(Id, Id),
-    /// One value, or four `F32`s at an index that is a multiple of 4.
+    /// One value, or four at an index that is a multiple of 4.
     Store {
         array: ArrayId,
         index: Id,
@@ -203,6 +213,8 @@ pub(crate) struct Array {
     pub atomic: bool,
     /// Whether a block reads what others of its launch have written.
     pub between_blocks: bool,
+    /// Whether a compiler must not move its loads past a barrier, closer to where they are used.
+    pub loads_early: bool,
     /// Whether it is ever accessed one element at a time, and ever four at a time.
     pub narrow: bool,
     pub wide: bool,
@@ -218,6 +230,8 @@ impl Array {
 #[derive(Debug, Default)]
 pub(crate) struct Function {
     pub threads: u32,
+    /// The blocks whose registers must fit a multiprocessor together, if that is more than one.
+    pub resident_blocks: Option<u32>,
     /// A line that tells a reader of the source which variant this is.
     pub summary: Option<String>,
     /// The bytes of the staging memory: shared memory that holds the factors of tensor cores.

@@ -5,12 +5,10 @@ use streamloom_graph::Dim;
 
 use super::{Launches, parts};
 use crate::problem::{Kind, Problem, Product};
-use crate::streaming::{CHUNK, Streaming};
+use crate::streaming::{BLOCKS_PER_UNIT, CHUNK, Streaming};
 use crate::template::Thin;
 
 const MOST_PARTS: u32 = 16;
-/// The blocks that a multiprocessor needs, so that one computes while another waits for memory.
-const BLOCKS_PER_UNIT: u32 = 2;
 
 pub(super) fn add(launches: &mut Launches, problem: &Problem, product: &Product) -> Option<()> {
     let coding = product.b.codes.as_ref()?.coding;

@@ -115,7 +115,10 @@ fn load(array: &Array, element: &str, ty: Type, when: Option<String>) -> String 
             guarded(format!("shared_vector(&{element})"), "float4{}")
         }
         (Type::F32x4, None) => guarded(format!("*(const float4*)&{element}"), "float4{}"),
-        (Type::U32x4, None) => guarded(format!("*(const uint4*)&{element}"), "uint4{}"),
+        (Type::U32x4 | Type::I32x4, None) => {
+            let four = type_name(ty);
+            guarded(format!("*(const {four}*)&{element}"), &format!("{four}{{}}"))
+        }
         (Type::U32, None) if array.packed.is_some() => {
             guarded(format!("*(const unsigned*)&{element}"), "0u")
         }
@@ -165,7 +168,7 @@ fn cuda_expr(printer: &Printer<Cuda>, expr: &CudaExpr) -> String {
             format!("{})", staging_call(printer, function, offset))
         }
         CudaExpr::MaskedFloat { word, mask, others } => {
-            format!("masked_float({}, {mask:#x}u, {others:#x}u)", name(word))
+            format!("masked_float<{mask:#x}u, {others:#x}u>({})", name(word))
         }
         CudaExpr::DotBytes { factors, words, sum } => {
             format!("dot_{}({}, {})", factors_name(*factors), list(words), name(sum))
@@ -198,10 +201,11 @@ impl Syntax for Cuda {
             let name = array_name(ArrayId(index));
             let element = stored_name(array);
             // The compiler may move a load through a `__restrict__` pointer above a wait for the launch,
-            // or the block, that writes there.
+            // or the block, that writes there. It may also move one below a barrier.
             let is_awaited =
                 function.early_reads.as_ref().is_some_and(|it| !it.contains(&ArrayId(index)));
-            let pointer = if is_awaited || array.between_blocks { "*" } else { "* __restrict__" };
+            let stays = is_awaited || array.between_blocks || array.loads_early;
+            let pointer = if stays { "*" } else { "* __restrict__" };
             match array.shared {
                 Some(len) => {
                     shared += &format!("  __shared__ __align__(16) {element} {name}[{len}];\n")
@@ -219,7 +223,8 @@ impl Syntax for Cuda {
         let threads = function.threads;
         let parameters = parameters.join(", ");
         // Unless it is told that one block is enough, ptxas spills a tile's registers to fit in more.
-        let bounds = if shared.is_empty() { threads.to_string() } else { format!("{threads}, 1") };
+        let blocks = function.resident_blocks.or((!shared.is_empty()).then_some(1));
+        let bounds = blocks.map_or(threads.to_string(), |blocks| format!("{threads}, {blocks}"));
         format!(
             "extern \"C\" __global__ void __launch_bounds__({bounds}) {name}({parameters}) {{\n{shared}"
         )
@@ -270,14 +275,21 @@ impl Syntax for Cuda {
 
     fn store(printer: &Printer<Self>, array: ArrayId, index: &str, values: &[String]) -> String {
         let element = format!("{}[{index}]", array_name(array));
-        match (values, printer.function.arrays[array.0].half().map(half_name)) {
+        let array = &printer.function.arrays[array.0];
+        match (values, array.half().map(half_name)) {
             ([value], Some(half)) => format!("{element} = to_{half}({value});"),
             ([value], None) => format!("{element} = {value};"),
             (_, Some(half)) => {
                 let [low, high] = [&values[..2], &values[2..]].map(|pair| pair.join(", "));
                 format!("*(uint2*)&{element} = uint2{{pack_{half}({low}), pack_{half}({high})}};")
             }
-            (_, None) => format!("*(float4*)&{element} = float4{{{}}};", values.join(", ")),
+            (_, None) if array.packed.is_some() => {
+                format!("*(unsigned*)&{element} = pack_bytes({});", values.join(", "))
+            }
+            (_, None) => {
+                let four = format!("{}4", type_name(array.element));
+                format!("*({four}*)&{element} = {four}{{{}}};", values.join(", "))
+            }
         }
     }
 

@@ -80,6 +80,7 @@ pub(super) const FUNCTIONS: &[(&str, &str)] = &[
   return to_bfloat(low) | (unsigned)to_bfloat(high) << 16;
 #endif
 }"#),
+    ("pack_bytes", "__device__ inline unsigned pack_bytes(unsigned a, unsigned b, unsigned c, unsigned d) { return a & 255u | (b & 255u) << 8 | (c & 255u) << 16 | d << 24; }"),
     ("unpack_half", "__device__ inline float4 unpack_half(uint2 w) { return float4{from_half(w.x), from_half(w.x >> 16), from_half(w.y), from_half(w.y >> 16)}; }"),
     ("unpack_bfloat", "__device__ inline float4 unpack_bfloat(uint2 w) { return float4{from_bfloat(w.x), from_bfloat(w.x >> 16), from_bfloat(w.y), from_bfloat(w.y >> 16)}; }"),
     ("to_tf32", r#"__device__ inline unsigned to_tf32(unsigned x) { unsigned w; asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(w) : "f"(__uint_as_float(x))); return w; }"#),
@@ -129,9 +130,9 @@ pub(super) const FUNCTIONS: &[(&str, &str)] = &[
     dp4a!("dot_u8_s8", "u32.s32"),
     dp4a!("dot_s8_u8", "s32.u32"),
     dp4a!("dot_s8_s8", "s32.s32"),
-    // An instruction takes one constant, so a compiler would make two of this. 0xea is the table of `a & b | c`.
-    ("masked_float", r#"__device__ inline float masked_float(unsigned word, unsigned mask, unsigned others) {
-  unsigned bits; asm("lop3.b32 %0, %1, %2, %3, 0xea;" : "=r"(bits) : "r"(word), "r"(mask), "r"(others)); return __uint_as_float(bits);
+    // 0xea is the table of `a & b | c`. Written so, it would become an instruction for each constant.
+    ("masked_float", r#"template <unsigned MASK, unsigned OTHERS> __device__ inline float masked_float(unsigned word) {
+  float x; asm("lop3.b32 %0, %1, %2, %3, 0xea;" : "=f"(x) : "r"(word), "n"(MASK), "n"(OTHERS)); return x;
 }"#),
     // The first fence publishes each thread's stores before the count, and the second keeps the last
     // block's loads after it. The count wraps to zero at the last arrival.

@@ -259,6 +259,15 @@ impl Syntax for Wgsl {
                 )
             }
             ([value], None) => format!("{name}[{index}] = {value};"),
+            // Four bytes are a whole word.
+            (_, Some(DType::U8 | DType::I8)) => {
+                let byte =
+                    |at: usize| format!("((u32(same_i32({})) & 255u) << {}u)", values[at], 8 * at);
+                format!(
+                    "atomicStore(&{name}[{index} >> 2u], {});",
+                    [0, 1, 2, 3].map(byte).join(" | ")
+                )
+            }
             // Four 16-bit floats are two whole words.
             (_, Some(dtype)) => {
                 let half = half_name(dtype);

@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use streamloom_graph::{BinaryOp, Dim, Literal, Term, TermId, UnaryOp};
+use streamloom_device_api::Dialect;
+use streamloom_graph::{BinaryOp, DType, Dim, Literal, Term, TermId, UnaryOp};
 
 use super::context::Context;
 use super::power::power;
@@ -100,7 +101,7 @@ impl<'b> Context<'b> {
         })
     }
 
-    /// Whether four steps through axes of these sizes and strides are four adjacent, aligned elements,
+    /// Whether four steps through axes of these sizes and strides are four adjacent, aligned floats,
     /// wherever the `others` lead.
     pub(super) fn is_wide<'a>(
         self,
@@ -129,24 +130,38 @@ impl<'b> Context<'b> {
             && aligned(&view.layout.offset)
     }
 
-    /// Whether `view` can be accessed four elements at a time along `axes` of the space.
+    /// Whether `view` can be accessed four floats at a time along `axes` of the space.
     pub(super) fn is_wide_along(
         self,
         view: &View,
         axes: &Range<usize>,
         depth_strides: &[Dim],
     ) -> bool {
+        self.holds_floats(view) && self.is_aligned_along(view, axes, depth_strides)
+    }
+
+    /// Whether the result can be stored four floats or bytes at a time along `axes`.
+    pub(super) fn stores_fours_along(self, axes: &Range<usize>) -> bool {
+        let view = &self.problem.store;
+        (self.holds_floats(view) || self.holds_bytes(view))
+            && self.is_aligned_along(view, axes, &[])
+    }
+
+    /// As [`is_wide_along`](Self::is_wide_along), whatever the elements' type.
+    fn is_aligned_along(self, view: &View, axes: &Range<usize>, depth_strides: &[Dim]) -> bool {
         let shape = &self.problem.shape;
         let strides = &view.layout.strides;
         let [before, after] = [0..axes.start, axes.end..shape.len()]
             .map(|axes| collapse(&shape[axes.clone()], &strides[axes]));
         let others = before.iter().chain(&after).map(|run| &run.stride).chain(depth_strides);
-        self.is_wide(view, &shape[axes.clone()], &strides[axes.clone()], others)
+        self.is_aligned(view, &shape[axes.clone()], &strides[axes.clone()], others, 4)
     }
 
     fn is_wide_at(self, view: &View, point: &Point<'b>) -> bool {
+        let is_int4 = self.device.dialect == Dialect::Cuda && self.stored_type(view) == DType::I32;
         point.width == 4
-            && point.groups.last().is_some_and(|(axes, _)| self.is_wide_along(view, axes, &[]))
+            && (self.holds_floats(view) || self.holds_bytes(view) || is_int4)
+            && point.groups.last().is_some_and(|(axes, _)| self.is_aligned_along(view, axes, &[]))
     }
 
     /// The address for each lane. Lanes that cannot differ share one, and so share their load.

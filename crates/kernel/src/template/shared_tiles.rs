@@ -49,7 +49,7 @@ pub(super) fn build<'b>(cx: Context<'b>, product: &'b Product, then: Sequel<'_, 
         let feeds = Feed::pair(cx, tile, &region, product);
         let block = TileBlock { cx, tile, ty, region };
 
-        let wide = cx.is_wide_along(&cx.problem.store, &block.region.edges[1].axes, &[]);
+        let wide = cx.stores_fours_along(&block.region.edges[1].axes);
         let direct = wide && tile.teams == 1;
         let panels = if direct { 0 } else { tile.teams * tile.panel() * tile.panel() };
         let shared = b.shared(ty, feeds[1].end().max(panels));

@@ -14,7 +14,7 @@
 //! the chunks of all its lines before it uses any. Those meet the same elements of the rows, which the
 //! block reads once and shares. A block of codes is scaled after it is summed.
 
-use streamloom_graph::Dim;
+use streamloom_graph::{BinaryOp, Dim};
 
 use super::codes::BlockScale;
 use super::context::{Context, Geometry, WARP};
@@ -22,7 +22,10 @@ use super::hooks::{Given, Point};
 use super::tiles::{self, Edge, Region, Sequel};
 use crate::ir::{ArrayId, Type, Val, Var};
 use crate::problem::{Codes, Product};
-use crate::streaming::{CHUNK, SUMS_AT_ONCE, Streaming, THREADS};
+use crate::streaming::{BLOCKS_PER_UNIT, CHUNK, SUMS_AT_ONCE, Streaming, THREADS};
+
+/// The values that a thread can hold besides its addresses, where [`BLOCKS_PER_UNIT`] share the registers.
+const SHARED_REGISTERS: u32 = 84;
 
 /// One block's work.
 struct StreamBlock<'b> {
@@ -62,6 +65,13 @@ pub(super) fn build<'b>(
     let sides = if product.is_turned(cx.problem) { [1, 0] } else { [0, 1] };
     let lens = sides.map(|side| [rows, streaming.lines()][side]);
     b.summarize(format!("codes streamed by {} lines of {slice}", streaming.lines()));
+    product.b.views().for_each(|view| b.load_early(cx.array(view.operand)));
+    // Left alone, a compiler takes all the registers, to decode far ahead. A line needs its chunk with
+    // its scales and two sums for each row, and a row needs four elements.
+    let scales = per_chunk / codes.run_within(per_chunk) * codes.per_block().count() as u32;
+    if lines_per_team * (4 + scales + 2 * rows) + 4 * rows <= SHARED_REGISTERS {
+        b.fit_blocks(BLOCKS_PER_UNIT);
+    }
 
     // Weights do not depend on earlier launches, so they can be on their way while those still run.
     let is_one_slice = depth.constant().is_some_and(|depth| depth <= slice.into());
@@ -77,6 +87,9 @@ pub(super) fn build<'b>(
             StreamBlock { cx, product, codes, streaming, region, sides, per_chunk, end, shared };
         let sums: Vec<Var> = (0..rows * lines_per_team).map(|_| b.var(b.float(0.0))).collect();
         b.repeat(b.index(0), depth, slice, |start| {
+            if streaming.short_part.is_some() && !is_one_slice {
+                b.leave_if(end.binary(BinaryOp::LessOrEqual, start));
+            }
             let chunks: Vec<Chunk> = (0..lines_per_team).map(|it| block.fetch(start, it)).collect();
             if fetches_early {
                 cx.await_earlier_launches();
@@ -226,16 +239,24 @@ impl<'b> StreamBlock<'b> {
             });
             b.barrier();
             let results = sums.len() as u32 * streaming.teams();
-            b.repeat(b.thread(), &results.into(), THREADS, |result| {
-                // Threads whose sums start in the same bank each begin with a different seat.
-                let turn = result % WARP / (WARP >> seats.trailing_zeros());
-                let of =
-                    |seat: u32| b.load(shared, result * seats + (turn + seat) % seats, 1, None)[0];
-                let total = (1..seats).fold(of(0), |total, seat| total + of(seat));
-                let places = [result / lines + round * rows_at_once, result % lines];
-                let point = self.region.point(self.sides.map(|side| places[side]));
-                cx.store(&point, Given { core: &[total], ..Given::default() });
-            });
+            for done in (0..results).step_by(THREADS as usize) {
+                let result = b.thread() + done;
+                b.when((done + THREADS > results).then(|| result.less(results)), || {
+                    let places = [result / lines + round * rows_at_once, result % lines];
+                    let point = self.region.point(self.sides.map(|side| places[side]));
+                    cx.store(&point, Given { core: &[self.total(result)], ..Given::default() });
+                });
+            }
         }
+    }
+
+    /// The sum of what a team has left in shared memory for its `result`.
+    fn total(&self, result: Val<'b>) -> Val<'b> {
+        let seats = self.streaming.seats;
+        // Threads whose sums start in the same bank each take the seats in another order.
+        let turn = result % WARP / (WARP >> seats.trailing_zeros());
+        let of =
+            |seat: u32| self.cx.b.load(self.shared, result * seats + (turn ^ seat), 1, None)[0];
+        (1..seats).fold(of(0), |total, seat| total + of(seat))
     }
 }
