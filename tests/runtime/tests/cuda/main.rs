@@ -12,6 +12,8 @@ mod log;
 mod order;
 mod overlap;
 mod precision;
+mod quantized_counts;
+mod quantized_graphs;
 #[path = "../../../../crates/plan/src/tests/random.rs"]
 mod random;
 #[path = "../streams/rig.rs"]
@@ -63,6 +65,9 @@ const SCENARIOS: &[(&str, Scenario)] = scenarios![
     tensor_counts::every_tile,
     tensor_counts::every_route,
     tensor_counts::attention,
+    quantized_counts::a_vector_reads_little_but_its_weights,
+    quantized_counts::codes_on_tensor_cores,
+    quantized_counts::integers,
     precision::factors_are_rounded_only_when_asked,
     precision::what_cannot_give_it_says_why,
     failures::each_call_fails,

@@ -2,6 +2,7 @@
 
 use streamloom::graph::Reduction;
 use streamloom::{DType, Element, Tensor, bf16, f16};
+use streamloom_graph::Coding;
 
 use crate::number::{Lane, Number};
 
@@ -244,6 +245,28 @@ impl Array {
         }
         let data = c.into_iter().map(Number::Float).collect();
         Self { dtype: self.dtype, shape: [&batch[..], &[m, n]].concat(), data }
+    }
+
+    /// The weights that these lines of codes stand for, as `[depth, lines]`.
+    pub fn decode(
+        &self,
+        coding: Coding,
+        depth: usize,
+        scales: &Self,
+        zeros: Option<&Self>,
+    ) -> Self {
+        let bits = coding.bits as usize;
+        Self::build(DType::F64, &[depth, self.shape[0]], |at| {
+            let byte = i64::of(self.at(&[at[1], at[0] * bits / 8]));
+            let code = (byte >> (at[0] * bits % 8)) % (1 << bits);
+            let of_block = |it: &Self| {
+                f64::of(
+                    it.at(&[at[1], at[0] / coding.block as usize]).converted(it.dtype, DType::F64),
+                )
+            };
+            let zero = zeros.map_or(f64::from(1 << (bits - 1)), of_block);
+            Number::Float((code as f64 - zero) * of_block(scales))
+        })
     }
 
     /// A vector counts as a row on the left and as a column on the right, and that axis is dropped.

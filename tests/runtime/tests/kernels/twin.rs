@@ -6,6 +6,7 @@ use std::rc::Rc;
 
 use streamloom::graph::{self, Builder, Dim, Graph, Reduction, Scalar, Value, Window};
 use streamloom::{DType, Element, Tensor};
+use streamloom_graph::{CodedWeights, Coding};
 use streamloom_runtime_tests::seeded;
 
 use crate::array::{Array, Slide, broadcast_shape};
@@ -313,6 +314,21 @@ impl Val<'_> {
 
     pub fn matmul(&self, other: &Self) -> Self {
         self.twin.add(self.array.matmul(&other.array), |g| g.matmul(self.value, other.value))
+    }
+
+    /// Its product with the transpose of the weights that `codes`, `scales` and `zeros` stand for.
+    pub fn coded_matmul(
+        &self,
+        coding: Coding,
+        [codes, scales]: [&Self; 2],
+        zeros: Option<&Self>,
+    ) -> Self {
+        let depth = self.shape()[self.shape().len() - 1];
+        let per_block = zeros.map(|it| &*it.array);
+        let decoded = codes.array.decode(coding, depth, &scales.array, per_block);
+        let zeros = zeros.map(|it| it.value);
+        let weights = CodedWeights { codes: codes.value, scales: scales.value, zeros };
+        self.twin.add(self.array.matmul(&decoded), |g| g.coded_matmul(self.value, weights, coding))
     }
 
     pub fn pool(&self, reduction: Reduction, slides: &[Slide]) -> Self {

@@ -1,16 +1,23 @@
 //! Every kernel that the models need on an H100, through NVIDIA's own compilers.
 
+#[path = "../cuda/quantized_graphs.rs"]
+mod quantized_graphs;
+
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::process::Command;
 use std::sync::{Arc, LazyLock};
 
 use libtest_mimic::Trial;
+use streamloom::graph::Error;
 use streamloom::plan::Plan;
-use streamloom::{Backend, DeviceInfo, Precision, Session};
+use streamloom::{Backend, DType, DeviceInfo, Precision, Session};
 use streamloom_backend_cuda::Compiler;
 use streamloom_runtime_tests::{MODELS, Outcome, is_full, is_present, path_from, when};
 
+use self::quantized_graphs::{
+    EIGHT_BITS, FOUR_BITS, Product, SHORT_BLOCKS, coded, convolution, of_bytes,
+};
 use crate::halves::plan_at;
 use crate::plan_for;
 
@@ -54,7 +61,44 @@ fn subjects() -> Vec<Subject> {
             all.push(Subject { name, plan, target, is_compiled: is_quick, is_assembled: is_quick });
         }
     }
+    all.extend(quantized_subjects());
     all
+}
+
+/// Products of coded weights and of 8-bit integers, in the shapes that take the most registers.
+fn quantized_subjects() -> Vec<Subject> {
+    type Make = fn() -> Result<Product, Error>;
+    const F16: DType = DType::F16;
+    const F32: DType = DType::F32;
+    const LARGE: [usize; 3] = [2048, 512, 2048];
+    let quick: [(&str, Make); 3] = [
+        ("a 4-bit matrix-vector product", || coded(FOUR_BITS, F32, false, [1, 4096, 512])),
+        ("a 4-bit product of short lines", || coded(FOUR_BITS, F16, false, [1, 576, 512])),
+        ("4-bit codes on tensor cores", || coded(FOUR_BITS, F16, false, LARGE)),
+    ];
+    let slow: [(&str, Make); 11] = [
+        ("the longest lines of one slice", || coded(SHORT_BLOCKS, F32, true, [1, 992, 512])),
+        ("short lines with zeros", || coded(FOUR_BITS, F32, true, [1, 576, 512])),
+        ("two rows by codes", || coded(FOUR_BITS, F32, false, [2, 4096, 512])),
+        ("four rows by codes", || coded(SHORT_BLOCKS, F16, true, [4, 4096, 512])),
+        ("eight rows by codes", || coded(SHORT_BLOCKS, F32, true, [8, 4096, 512])),
+        ("codes in shared tiles", || coded(FOUR_BITS, F32, true, [4096, 512, 2048])),
+        ("short blocks on tensor cores", || coded(SHORT_BLOCKS, F16, true, LARGE)),
+        ("8-bit codes on tensor cores", || coded(EIGHT_BITS, DType::BF16, true, LARGE)),
+        ("a product of bytes", || of_bytes(LARGE)),
+        ("a product of bytes that are not aligned", || of_bytes([2048, 100, 2048])),
+        ("a convolution of bytes", || convolution(224, 64, 128)),
+    ];
+    let products = quick.map(|it| (it, true)).into_iter().chain(slow.map(|it| (it, false)));
+    let subject = |((name, make), is_quick): ((&str, Make), bool), target| {
+        let plan = Box::new(move || {
+            let Product { graph, input } = make()?;
+            Ok(Session::builder().plan_for(&DeviceInfo::h100(), graph, [("x", input.shape())])?)
+        });
+        let is_quick = is_quick && target == (9, 0);
+        Subject { name: name.into(), plan, target, is_compiled: is_quick, is_assembled: is_quick }
+    };
+    products.flat_map(|it| WITH_TENSOR_CORES.map(|target| subject(it, target))).collect()
 }
 
 pub fn trials() -> Vec<Trial> {

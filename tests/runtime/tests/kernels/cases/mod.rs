@@ -1,4 +1,6 @@
 mod attention;
+mod bytes;
+mod coded;
 mod edges;
 mod exact;
 mod filters;
@@ -35,6 +37,8 @@ pub fn all() -> Vec<Case> {
         ("halves", halves::cases()),
         ("tensor cores", tensor_cores::cases()),
         ("tensor attention", tensor_attention::cases()),
+        ("coded", coded::cases()),
+        ("bytes", bytes::cases()),
         ("edges", edges::cases()),
         ("symbols", symbols::cases()),
         ("sizes", sizes::cases()),
