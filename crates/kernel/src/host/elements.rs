@@ -77,7 +77,7 @@ impl Cursor {
 /// # Safety
 ///
 /// `out.len()` elements, `step` apart, can be read from `from`.
-unsafe fn widen<H: Copy + Default>(out: &mut [f32], from: *const H, step: isize)
+pub(super) unsafe fn widen<H: Copy + Default>(out: &mut [f32], from: *const H, step: isize)
 where
     [H]: HalfFloatSliceExt,
 {

@@ -4,7 +4,6 @@ mod attention;
 mod elements;
 mod epilogue;
 mod lanes;
-mod machine;
 mod matrix;
 mod panels;
 mod pixels;
@@ -23,8 +22,7 @@ use streamloom_graph::{Bindings, DType, Dim, Window};
 use crate::problem::{Factor, Kind, Problem};
 use crate::uses::TypedBuffer;
 use crate::{Layout, Result};
-use epilogue::Epilogue;
-use machine::Registers;
+use epilogue::{Epilogue, Registers};
 
 /// The least work, in elements visited, that is worth handing to another thread.
 const GRAIN: usize = 16 << 10;

@@ -8,7 +8,7 @@ use streamloom_device_api::{HostBuffer, HostKernel};
 use streamloom_graph::DType;
 
 use super::elements::Cursor;
-use super::epilogue::Epilogue;
+use super::epilogue::{Epilogue, Lines};
 use super::matrix::{Matrix, Number};
 use super::{Room, SCRATCH, Scratch, Shape, Source, Strided, distance, even_stride, vectorized};
 use crate::Result;
@@ -287,15 +287,15 @@ impl Kernel {
         if self.direct.is_some() {
             return;
         }
-        // Whole rows follow each other in the space, so they are one stretch of points.
-        let step = if columns.len() == n { rows.len() } else { 1 };
-        for row in rows.step_by(step) {
-            let first = (item * m + row) * n + left;
-            // SAFETY: the caller's promise; the tile holds these points, and no other block has them.
-            unsafe {
-                let core = out.add((row - top) * columns.len());
-                self.epilogue.points(first..first + step * columns.len(), core, buffers, registers)
-            };
-        }
+        let first = (item * m + top) * n + left;
+        let lines = Lines {
+            first: first..first + columns.len(),
+            count: rows.len(),
+            pitch: n,
+            core: out,
+            core_pitch: columns.len(),
+        };
+        // SAFETY: the caller's promise; the tile holds these points, and no other block has them.
+        unsafe { self.epilogue.lines(lines, buffers, registers) };
     }
 }

@@ -34,7 +34,8 @@ pub(crate) fn foldable(nodes: &[Node]) -> Vec<bool> {
     let constants = nodes.iter().filter(|node| matches!(node.op, Op::Constant(_)));
     let held: i64 = constants.filter_map(|node| Dim::product(&node.shape).constant()).sum();
     let mut work = WORK + 32 * STEP * held;
-    for node in nodes {
+    let is_per_block = scales_and_zeros(nodes);
+    for (index, node) in nodes.iter().enumerate() {
         let inputs = behind_inputs(node, &behind);
         let len = Dim::product(&node.shape).constant().filter(|_| is_static(node, nodes));
         behind.push(len.zip(inputs).and_then(|(len, inputs)| {
@@ -52,8 +53,9 @@ pub(crate) fn foldable(nodes: &[Node]) -> Vec<bool> {
                     work -= cost;
                     let is_padding =
                         pads(node, nodes) && (len <= SMALL || bytes / 2 <= inputs.bytes);
-                    let is_folded =
-                        bytes <= inputs.bytes || is_padding || inputs.largest <= TINY_BYTES;
+                    let is_slight =
+                        is_padding || is_per_block[index] || inputs.largest <= TINY_BYTES;
+                    let is_folded = bytes <= inputs.bytes || is_slight;
                     let bytes = if is_folded { bytes } else { inputs.bytes };
                     Some(Behind { elements: len, bytes, largest: inputs.largest, is_folded })
                 }
@@ -61,6 +63,19 @@ pub(crate) fn foldable(nodes: &[Node]) -> Vec<bool> {
         }));
     }
     behind.iter().map(|it| it.is_some_and(|it| it.is_folded)).collect()
+}
+
+/// Whether each node holds the scales or the zeros of coded weights, which are few beside those.
+fn scales_and_zeros(nodes: &[Node]) -> Vec<bool> {
+    let mut found = vec![false; nodes.len()];
+    for (index, node) in nodes.iter().enumerate().rev() {
+        match node.op {
+            Op::CodedMatMul(_) => node.inputs[2..].iter().for_each(|it| found[it.index()] = true),
+            Op::View(_) if found[index] => found[node.inputs[0].index()] = true,
+            _ => {}
+        }
+    }
+    found
 }
 
 /// What stands behind all the inputs of `node` together, each counted once.

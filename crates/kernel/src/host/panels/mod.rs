@@ -26,7 +26,7 @@ use self::integers::{Bytes, Rounded};
 use self::tiles::{Patch, Strips};
 use self::vectors::{Instructions, LANES};
 use super::elements::Cursor;
-use super::epilogue::Epilogue;
+use super::epilogue::{Epilogue, Lines};
 use super::{Room, SCRATCH, Scratch, Shape, Strided, vectorized};
 use crate::problem::Problem;
 use crate::{Error, PanelProduct, Result, View};
@@ -187,17 +187,16 @@ impl HostKernel for Kernel {
                 // SAFETY: the rows were just collected, the panels exist, and the sums are this thread's.
                 unsafe { self.multiply(patch, collected.blocks, panel, buffers, slice) };
 
-                let width = pitch.min(self.columns - panel * LANES);
-                // Whole rows with no padding between them are one stretch of points.
-                let together = if width == self.columns && width == pitch { rows.len() } else { 1 };
-                for row in (0..rows.len()).step_by(together) {
-                    let first = (top + row) * self.columns + panel * LANES;
-                    let points = first..first + together * width;
-                    // SAFETY: the patch holds these points, and no other block has them.
-                    unsafe {
-                        self.epilogue.points(points, sums.add(row * pitch), buffers, registers)
-                    };
-                }
+                let first = top * self.columns + panel * LANES;
+                let lines = Lines {
+                    first: first..first + pitch.min(self.columns - panel * LANES),
+                    count: rows.len(),
+                    pitch: self.columns,
+                    core: sums,
+                    core_pitch: pitch,
+                };
+                // SAFETY: the patch holds these points, and no other block has them.
+                unsafe { self.epilogue.lines(lines, buffers, registers) };
             }
         });
     }

@@ -50,7 +50,9 @@ pub(super) fn multiply(
         _ if scaled.has_zero(old, middle - shift) => {}
         Some(zero) => {
             let zeros = parameter(new, zero)?;
-            inputs.push(packed(new, zeros, shift, 8)?);
+            // The zero of signed 4-bit codes may lie further below 0 than they are shifted.
+            let dtype = if shift > 0 && coding.bits == 4 { DType::F16 } else { DType::U8 };
+            inputs.push(new.map([zeros], |[zero]| (zero.cast(DType::I32) + shift).cast(dtype))?);
         }
         None => inputs.push(new.filled(Literal::Int(shift), DType::U8, &per_block)?),
     }
@@ -68,25 +70,9 @@ fn coding(old: &OldGraph, weights: &Weights, depth: &Dim) -> Option<Coding> {
     }
     let whole = depth.next_multiple_of(LINE_UNIT);
     let block = block.map_or(whole, |block| block.min(whole));
-    let bits =
-        if depth.is_multiple_of(2) && has_four_bits(old, weights.scaled.codes) { 4 } else { 8 };
+    let bits = if depth.is_multiple_of(2) && weights.scaled.has_four_bits(old) { 4 } else { 8 };
     let has_plain_scales = old[weights.scaled.scale?].dtype != DType::F64;
     Some(Coding { bits, block, may_round: false }).filter(|it| it.has_kernels() && has_plain_scales)
-}
-
-/// Whether the bytes of node `index` have only 4 bits, by the formula that a cast to such a type becomes.
-fn has_four_bits(old: &OldGraph, index: usize) -> bool {
-    let (formula, result) = match &old[index].op {
-        Op::View(_) | Op::Reshape => return has_four_bits(old, old.input(index, 0)),
-        Op::Map { formula, result } => (formula, result),
-        _ => return false,
-    };
-    let is = |id: TermId, value| formula.terms()[id.0].0 == Term::Literal(Literal::Int(value));
-    match formula.terms()[result.0] {
-        (Term::Binary(BinaryOp::And, _, mask), DType::U8) => is(mask, 15),
-        (Term::Binary(BinaryOp::ShiftRight, _, amount), DType::I8) => is(amount, 4),
-        _ => false,
-    }
 }
 
 /// If matrix `index` repeats each entry of a table along `axis`, the table and how many times.

@@ -70,6 +70,8 @@ fn suits(old: &OldGraph, node: &Node, input: &Scaled, weights: &Weights) -> bool
     let scales = [input.scale, weights.scaled.scale].map(|scale| scale.is_some());
     let is_whole = match node.dtype {
         DType::I32 => scales == [false; 2],
+        // Weights of 4 bits would take twice the room as bytes.
+        DType::F32 if weights.scaled.has_four_bits(old) => false,
         DType::F32 => scales == [true; 2] && depth.constant() <= Some(LONGEST_EXACT),
         _ => false,
     };

@@ -48,6 +48,21 @@ impl Scaled {
         self.zero.into_iter().chain(self.scale)
     }
 
+    /// Whether the codes are cut to 4 bits, as those of a 4-bit type are.
+    pub fn has_four_bits(&self, old: &OldGraph) -> bool {
+        let mut node = &old[self.codes];
+        while let Op::View(_) | Op::Reshape = node.op {
+            node = &old[node.inputs[0].index()];
+        }
+        let Op::Map { formula, result } = &node.op else { return false };
+        let Term::Binary(op, _, by) = formula.terms()[result.0].0 else { return false };
+        let Term::Literal(Literal::Int(by)) = formula.terms()[by.0].0 else { return false };
+        matches!(
+            (node.dtype, op, by),
+            (DType::U8, BinaryOp::And, 15) | (DType::I8, BinaryOp::ShiftRight, 4)
+        )
+    }
+
     /// Whether the zero is known to be `value` everywhere.
     pub fn has_zero(&self, old: &OldGraph, value: i64) -> bool {
         let Some(zero) = self.zero else { return value == 0 };
