@@ -125,6 +125,13 @@ class Rehearsal(unittest.TestCase):
             self.assertGreater(rows(found, "Against PyTorch")[case]["times faster"], 0)
         self.assertIn("not GPU speeds", found["facts"]["cuda"])
 
+    def test_packed(self) -> None:
+        found = self.run_part("packed", "--backends cuda")
+        products = rows(found, "4-bit matrix-vector products")
+        self.assertEqual(len(products), 6)
+        self.assertEqual(products["256 x 256, half, auto"]["MB"], 0.036864)
+        self.assertGreater(products["256 x 256, f32, auto"]["of the card's bandwidth"], 0)
+
     def test_tuning(self) -> None:
         found = self.run_part("tuning", "--backends cuda --models encoder")
         self.assertGreater(rows(found, "Tuning")["encoder, half, batch 1"]["gain"], 0)

@@ -5,31 +5,10 @@ from __future__ import annotations
 import argparse
 import shutil
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-# From onnx.proto: the numbers of the types, and the tags of a TensorProto's fields.
-DATA_TYPES = {"float32": 1, "int64": 7}
-DIMS_TAG = b"\x08"
-DATA_TYPE_TAG = b"\x10"
-RAW_DATA_TAG = b"\x4a"
-
-
-def varint(value: int) -> bytes:
-    """Seven bits in each byte, the lowest first. The top bit says that more follow."""
-    if value < 0x80:
-        return bytes([value])
-    return bytes([value & 0x7F | 0x80]) + varint(value >> 7)
-
-
-def tensor_proto(array: NDArray[Any]) -> bytes:
-    """Written here, since the machine may lack the `onnx` package."""
-    fields = [DIMS_TAG + varint(size) for size in array.shape]
-    fields.append(DATA_TYPE_TAG + varint(DATA_TYPES[array.dtype.name]))
-    fields.append(RAW_DATA_TAG + varint(array.nbytes) + array.tobytes())
-    return b"".join(fields)
+from messages import tensor_proto
 
 
 def main() -> None:

@@ -20,6 +20,8 @@ from visit import Visit
 # A thousand tiny kernels in a row, whose time is all overhead.
 CHAIN = Case("chain1000", "f32", 1)
 
+BANDWIDTH = "copy on the device, GB/s"
+
 CARD = Table("The card", "Measured here. A copy counts the bytes that it reads and writes.")
 TOTALS = Table(
     "Whole runs",
@@ -59,7 +61,8 @@ def run(visit: Visit) -> None:
         visit.one_by_one(lambda it: add_counters(visit, ncu, it, launches[it]), launches)
 
 
-def measure_card(visit: Visit) -> Ceilings | None:
+def card_figures(visit: Visit) -> dict[str, float]:
+    """What PyTorch measures of the card, or nothing if it could not measure all."""
     outcome = visit.runner.run("measure the card", visit.script("card.py"), share=0.2)
     if not outcome.passed:
         outcome.verdict = UNFINISHED
@@ -68,7 +71,11 @@ def measure_card(visit: Visit) -> Ceilings | None:
     for message in outcome.messages():
         figures[message["what"]] = message["value"]
         visit.report.row(CARD, message["what"], {"value": message["value"], "by": message["by"]})
+    return figures if outcome.passed else {}
 
+
+def measure_card(visit: Visit) -> Ceilings | None:
+    figures = card_figures(visit)
     device = visit.devices[0]
     for variant in launch_variants(device):
         chain = Contestant(CHAIN, device, variant)
@@ -80,11 +87,11 @@ def measure_card(visit: Visit) -> Ceilings | None:
             visit.report.row(CARD, what, {"value": figures[what], "by": by})
 
     node_costs = [value for what, value in figures.items() if what.startswith("graph node")]
-    if not (outcome.passed and node_costs):
+    if not (BANDWIDTH in figures and node_costs):
         return None
     return Ceilings(
         flops_per_us=figures["float16 product, TFLOP/s"] * 1e6,
-        bytes_per_us=figures["copy on the device, GB/s"] * 1e3,
+        bytes_per_us=figures[BANDWIDTH] * 1e3,
         node_us=min(node_costs),
     )
 
