@@ -162,6 +162,14 @@ fn shapes() -> Vec<Case> {
         })
         .posing(short_loops)
         .slow(),
+        case("codes in several bindings", move |t| {
+            USUAL.products(t, f32, &[[2, 128, 96], [9, 128, 96]])
+        })
+        .posing(|info| info.limits.max_binding = 4096)
+        .only(|target, form| {
+            matches!(target, Target::Wgpu | Target::WgpuFloor) && form == Form::Plain
+        })
+        .slow(),
         case("the largest tile", move |t| USUAL.products(t, f32, &[[131, 72, 140]]))
             .posing(one_unit)
             .only(on_gpus)
