@@ -2,11 +2,11 @@
 
 use std::slice;
 
-use half::slice::HalfFloatSliceExt;
 use streamloom_device_api::HostBuffer;
 use streamloom_graph::{DType, bf16, f16};
 
 use super::Room;
+use super::halves::Half;
 use super::matrix::Matrix;
 
 /// A place in a buffer. It may lie outside until it is read.
@@ -14,15 +14,18 @@ use super::matrix::Matrix;
 pub(super) struct Cursor {
     at: *const u8,
     dtype: DType,
+    /// The bytes in an element.
+    size: isize,
 }
 
 impl Cursor {
     pub fn new(buffer: HostBuffer, dtype: DType) -> Self {
-        Self { at: buffer.ptr, dtype }
+        Self { at: buffer.ptr, dtype, size: dtype.size() as isize }
     }
 
+    #[inline(always)]
     pub fn moved(self, elements: isize) -> Self {
-        Self { at: self.at.wrapping_offset(elements * self.dtype.size() as isize), ..self }
+        Self { at: self.at.wrapping_offset(elements * self.size), ..self }
     }
 
     pub fn address(self) -> *const u8 {
@@ -77,13 +80,10 @@ impl Cursor {
 /// # Safety
 ///
 /// `out.len()` elements, `step` apart, can be read from `from`.
-pub(super) unsafe fn widen<H: Copy + Default>(out: &mut [f32], from: *const H, step: isize)
-where
-    [H]: HalfFloatSliceExt,
-{
+pub(super) unsafe fn widen<H: Half>(out: &mut [f32], from: *const H, step: isize) {
     if step == 1 && !out.is_empty() {
         // SAFETY: the caller's promise.
-        return unsafe { slice::from_raw_parts(from, out.len()) }.convert_to_f32_slice(out);
+        return H::widen(unsafe { slice::from_raw_parts(from, out.len()) }, out);
     }
     // Vector conversions take adjacent elements, so scattered ones are collected first.
     let mut collected = [H::default(); 64];
@@ -91,7 +91,7 @@ where
         let collected = &mut collected[..out.len()];
         // SAFETY: the caller's promise.
         unsafe { read_run(collected, from.offset(done * step), step) };
-        collected.convert_to_f32_slice(out);
+        H::widen(collected, out);
     }
 }
 

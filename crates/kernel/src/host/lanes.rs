@@ -33,8 +33,10 @@ pub(super) fn reduce_floats(reduction: Reduction, total: f64, values: &[f32]) ->
     match reduction.operator() {
         BinaryOp::Add => total + f64::from(fold(values, 0.0, |a, b| a + b)),
         BinaryOp::Mul => total * f64::from(fold(values, 1.0, |a, b| a * b)),
-        BinaryOp::Min => f64::from(min(total as f32, -greatest(values, |value| -value))),
-        _ => f64::from(max(total as f32, greatest(values, |value| value))),
+        // NaN is looked for apart, so that joining two lanes is one instruction.
+        _ if values.iter().fold(total.is_nan(), |found, value| found | value.is_nan()) => f64::NAN,
+        BinaryOp::Min => f64::from(fold(values, total as f32, |a, b| if a < b { a } else { b })),
+        _ => f64::from(fold(values, total as f32, |a, b| if a > b { a } else { b })),
     }
 }
 
@@ -49,16 +51,4 @@ fn fold(values: &[f32], identity: f32, join: impl Fn(f32, f32) -> f32) -> f32 {
         (0..half).for_each(|lane| parts[lane] = join(parts[lane], parts[lane + half]));
     }
     rest.iter().fold(parts[0], |total, value| join(total, *value))
-}
-
-/// The greatest `key` of the values, or NaN if any is.
-///
-/// It compares integers that are in the order of the floats, since the compiler may join those in any order.
-#[inline(always)]
-fn greatest(values: &[f32], key: impl Fn(f32) -> f32) -> f32 {
-    // This is its own inverse: it turns the order of the negative numbers round.
-    let ordered = |bits: i32| bits ^ ((bits >> 31) & i32::MAX);
-    let rank = |value: f32| if value.is_nan() { i32::MAX } else { ordered(value.to_bits() as i32) };
-    let top = values.iter().fold(rank(f32::NEG_INFINITY), |top, value| top.max(rank(key(*value))));
-    f32::from_bits(ordered(top) as u32)
 }

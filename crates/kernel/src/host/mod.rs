@@ -3,6 +3,7 @@
 mod attention;
 mod elements;
 mod epilogue;
+mod halves;
 mod lanes;
 mod matrix;
 mod panels;
@@ -134,16 +135,18 @@ struct Sliding {
 }
 
 impl Sliding {
+    /// How far into the padded axis a window may start, and have no tap in the padding.
+    #[inline(always)]
+    fn clear_starts(&self) -> Range<usize> {
+        self.pad..(self.pad + self.size).saturating_sub((self.taps - 1) * self.dilation)
+    }
+
     /// The taps that miss the padding, for a window that starts this far into the padded axis.
     #[inline(always)]
     fn taps_inside(&self, start: usize) -> Range<usize> {
-        let end = self.pad + self.size;
-        if start >= self.pad && start + (self.taps - 1) * self.dilation < end {
-            return 0..self.taps;
-        }
         let before =
             |edge: usize| edge.saturating_sub(start).div_ceil(self.dilation).min(self.taps);
-        before(self.pad)..before(end)
+        before(self.pad)..before(self.pad + self.size)
     }
 }
 

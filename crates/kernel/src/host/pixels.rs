@@ -23,6 +23,7 @@ const STRETCH: usize = 8 << 10;
 struct Kernel {
     epilogue: Epilogue,
     reduction: Reduction,
+    identity: f32,
     x: Source,
     weights: Option<Source>,
     /// The axis of the space that holds the channels, and their number.
@@ -76,6 +77,7 @@ pub(super) fn build(
     let kernel = Kernel {
         epilogue: Epilogue::new(&turned, numbers)?,
         reduction: stencil.reduction,
+        identity: stencil.reduction.identity(DType::F32).as_f64() as f32,
         x,
         weights: stencil.weights.as_ref().map(|weights| numbers.source(weights)).transpose()?,
         axis,
@@ -89,8 +91,21 @@ pub(super) fn build(
 }
 
 impl Kernel {
-    /// Lists the taps of the window at row-major `place` that are not in the padding.
+    /// Where the window at row-major `place` starts, and whether it is clear of the padding.
     #[inline(always)]
+    fn corner(&self, mut place: usize) -> (isize, bool) {
+        let mut corner = 0;
+        let mut is_clear = true;
+        for (slide, count) in self.x.slides.iter().zip(&self.counts).rev() {
+            let start = place % count * slide.stride;
+            place /= count;
+            corner += start as isize * slide.pitch;
+            is_clear &= slide.clear_starts().contains(&start);
+        }
+        (corner, is_clear)
+    }
+
+    /// Lists the taps of that window that are not in the padding, counted from its corner.
     fn find_taps(&self, mut place: usize, taps: &mut Vec<Tap>) {
         taps.clear();
         taps.push(Tap { in_input: 0, in_weights: 0 });
@@ -101,7 +116,7 @@ impl Kernel {
             place /= count;
             let inner = taps.len();
             for tap in slide.taps_inside(start) {
-                let moved = (start + tap * dilation) as isize * pitch;
+                let moved = (tap * dilation) as isize * pitch;
                 for index in 0..inner {
                     let in_input = taps[index].in_input + moved;
                     let in_weights = taps[index].in_weights + tap * weights_pitch;
@@ -120,7 +135,7 @@ impl Kernel {
     /// Every channel of each tap can be read from `image`.
     #[inline(always)]
     unsafe fn pixel(&self, out: &mut [f32], image: *const f32, taps: &[Tap], weights: &[f32]) {
-        let window = Window { image, taps, weights, reduction: self.reduction };
+        let window = Window { image, taps, weights, identity: self.identity };
         // SAFETY: the caller's promise.
         unsafe {
             match self.reduction.operator() {
@@ -138,7 +153,7 @@ struct Window<'a> {
     image: *const f32,
     taps: &'a [Tap],
     weights: &'a [f32],
-    reduction: Reduction,
+    identity: f32,
 }
 
 impl Window<'_> {
@@ -153,7 +168,8 @@ impl Window<'_> {
     ) {
         // SAFETY: the caller's promise.
         unsafe {
-            let done = self.vectors::<32, IS_WEIGHTED>(out, 0, &join);
+            let done = self.vectors::<64, IS_WEIGHTED>(out, 0, &join);
+            let done = self.vectors::<16, IS_WEIGHTED>(out, done, &join);
             let done = self.vectors::<8, IS_WEIGHTED>(out, done, &join);
             self.vectors::<1, IS_WEIGHTED>(out, done, &join);
         }
@@ -171,9 +187,8 @@ impl Window<'_> {
         mut first: usize,
         join: &impl Fn(f32, f32) -> f32,
     ) -> usize {
-        let identity = self.reduction.identity(DType::F32).as_f64() as f32;
         for out in out[first..].as_chunks_mut::<N>().0 {
-            let mut totals = [identity; N];
+            let mut totals = [self.identity; N];
             for tap in self.taps {
                 let x = self.image.wrapping_offset(tap.in_input).wrapping_add(first);
                 // SAFETY: the caller's promise.
@@ -225,14 +240,22 @@ impl HostKernel for Kernel {
                     let count =
                         STRETCH.div_ceil(self.channels).min(end - pixel).min(per_image - place);
                     let out = tile.take::<f32>(count * self.channels);
-                    let x = origin(&self.x, image).address().cast();
+                    let x = origin(&self.x, image).address().cast::<f32>();
                     vectorized(
                         #[inline(always)]
                         || {
+                            // Windows that are clear of the padding all have the same taps.
+                            let mut was_clear = false;
                             for (place, out) in (place..).zip(out.chunks_exact_mut(self.channels)) {
-                                self.find_taps(place, taps);
+                                let (corner, is_clear) = self.corner(place);
+                                if !(is_clear && was_clear) {
+                                    self.find_taps(place, taps);
+                                }
+                                was_clear = is_clear;
                                 // SAFETY: the taps leave out the padding, so they lie in the input.
-                                unsafe { self.pixel(out, x, taps, weights) };
+                                unsafe {
+                                    self.pixel(out, x.wrapping_offset(corner), taps, weights)
+                                };
                             }
                         },
                     );

@@ -8,6 +8,8 @@ pub(crate) const SMALL: i64 = 1 << 16;
 /// A constant of at most this many bytes is no weight, and so what follows from it may be larger: a
 /// mask, say, or a table of positions.
 const TINY_BYTES: i64 = 2048;
+/// How many times larger padding may make a weight. The most that a pass asks is 8 channels for 2.
+const MOST_PADDING: i64 = 4;
 /// The multiply-adds that all nodes may spend while a model loads, besides a share for each constant element.
 const WORK: i64 = 1 << 32;
 /// What an element of any other primitive costs, in multiply-adds.
@@ -52,7 +54,7 @@ pub(crate) fn foldable(nodes: &[Node]) -> Vec<bool> {
                     }
                     work -= cost;
                     let is_padding =
-                        pads(node, nodes) && (len <= SMALL || bytes / 2 <= inputs.bytes);
+                        pads(node, nodes) && (len <= SMALL || bytes / MOST_PADDING <= inputs.bytes);
                     let is_slight =
                         is_padding || is_per_block[index] || inputs.largest <= TINY_BYTES;
                     let is_folded = bytes <= inputs.bytes || is_slight;

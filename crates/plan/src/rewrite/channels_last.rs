@@ -9,10 +9,13 @@ use std::collections::hash_map::{Entry, HashMap};
 
 use streamloom_device_api::{DeviceClass, DeviceInfo};
 use streamloom_graph::rewrite::{OldGraph, Rewriter};
-use streamloom_graph::{Graph, Op, Result, Value};
+use streamloom_graph::{DType, Dim, Graph, Op, Result, Value, Window};
 use streamloom_kernel::Layout;
 
 use super::{convolves_bytes, copied, is_tiled, per_copy, tensor_core_factors};
+
+/// A pool sums in float32 from start to end, which is accurate for this many pixels.
+const MOST_POOLED: i64 = 1024;
 
 pub(super) fn turn(graph: &Graph, device: &DeviceInfo) -> Result<Graph> {
     let old = OldGraph::new(graph);
@@ -48,6 +51,14 @@ pub(super) fn turn(graph: &Graph, device: &DeviceInfo) -> Result<Graph> {
                 let result = new.copy(index, inputs, node.dtype);
                 stored_turned(new, result)?
             }
+            // A CPU reduces rows one at a time, but a pool takes a vector of channels.
+            (Op::Reduce { reduction, .. }, _)
+                if device.class == DeviceClass::Cpu
+                    && let Some(windows) = whole_image(&old, index) =>
+            {
+                let result = new.pool(inputs[0], *reduction, &windows)?;
+                stored_turned(new, result)?
+            }
             (Op::Map { .. } | Op::Concat(_), _) => {
                 let order = channels_to_end(node.shape.len());
                 let inputs = inputs.into_iter().map(|input| new.transpose(input, &order));
@@ -73,6 +84,21 @@ pub(super) fn turn(graph: &Graph, device: &DeviceInfo) -> Result<Graph> {
         is_turned[index] = true;
         Ok(Some(value))
     })
+}
+
+/// The windows that do what the reduction `index` does, if it is of each channel of a small image.
+fn whole_image(old: &OldGraph, index: usize) -> Option<Vec<Window>> {
+    let node = &old[index];
+    let (channels, image) = old[old.input(index, 0)].shape.split_at(2);
+    let suits = node.dtype == DType::F32
+        && node.shape[..2] == *channels
+        && node.shape[2..].iter().all(|size| *size == 1)
+        && (1..=MOST_POOLED).contains(&Dim::product(image).constant()?);
+    let window = |size: &Dim| {
+        let size = size.constant()? as u32;
+        Some(Window { size, stride: 1, dilation: 1, pads: [Dim::ZERO; 2] })
+    };
+    suits.then(|| image.iter().map(window).collect())?
 }
 
 pub(super) fn channels_to_end(rank: usize) -> Vec<usize> {

@@ -39,12 +39,35 @@ fn zip<A: Pod, T: Pod>(
 
 /// An operand of length 1 stands for that value in every lane.
 #[inline(always)]
-fn zip_lanes<A: Copy, T>(out: &mut [T], a: &[A], b: &[A], f: impl Fn(A, A) -> T) {
+fn zip_lanes<A: Copy, B: Copy, T>(out: &mut [T], a: &[A], b: &[B], f: impl Fn(A, B) -> T) {
     match (a, b) {
         (_, &[b]) => map_lanes(out, a, |a| f(a, b)),
         (&[a], _) => map_lanes(out, b, |b| f(a, b)),
         _ => out.iter_mut().zip(a).zip(b).for_each(|((out, a), b)| *out = f(*a, *b)),
     }
+}
+
+fn zip3<A: Pod, B: Pod, C: Pod, T: Pod>(
+    out: Register,
+    [a, b, c]: [Register; 3],
+    f: impl Fn(A, B, C) -> T + Shared,
+) -> Routine {
+    routine(
+        #[inline(always)]
+        move |segment| {
+            let out = segment.write(out);
+            match (segment.read(a), segment.read(b), segment.read(c)) {
+                (a, &[b], &[c]) => map_lanes(out, a, |a| f(a, b, c)),
+                (&[a], b, c) => zip_lanes(out, b, c, |b, c| f(a, b, c)),
+                (a, &[b], c) => zip_lanes(out, a, c, |a, c| f(a, b, c)),
+                (a, b, &[c]) => zip_lanes(out, a, b, |a, b| f(a, b, c)),
+                (a, b, c) => {
+                    let lanes = a.iter().zip(b).zip(c);
+                    out.iter_mut().zip(lanes).for_each(|(out, ((a, b), c))| *out = f(*a, *b, *c));
+                }
+            }
+        },
+    )
 }
 
 /// Changes the lanes that `out` has just been given.
@@ -236,43 +259,10 @@ integer_binary!(binary_of_i32, i32);
 integer_binary!(binary_of_i64, i64);
 integer_binary!(binary_of_u64, u64);
 
-pub(super) fn select(out: Register, condition: Register, choices: [Register; 2]) -> Routine {
+pub(super) fn select(out: Register, operands: [Register; 3]) -> Routine {
     match out.lane().size() {
-        4 => select_as::<u32>(out, condition, choices),
-        _ => select_as::<u64>(out, condition, choices),
-    }
-}
-
-fn select_as<T: Pod>(out: Register, condition: Register, [a, b]: [Register; 2]) -> Routine {
-    routine(
-        #[inline(always)]
-        move |segment| {
-            select_lanes::<T>(
-                segment.write(out),
-                segment.read(condition),
-                segment.read(a),
-                segment.read(b),
-            )
-        },
-    )
-}
-
-#[inline(always)]
-fn select_lanes<T: Copy>(out: &mut [T], flags: &[i64], a: &[T], b: &[T]) {
-    if let &[flag] = flags {
-        return match if flag != 0 { a } else { b } {
-            &[value] => out.fill(value),
-            values => out.copy_from_slice(values),
-        };
-    }
-    let pick =
-        |((out, flag), (a, b)): ((&mut T, &i64), (T, T))| *out = if *flag != 0 { a } else { b };
-    let lanes = out.iter_mut().zip(flags);
-    match (a, b) {
-        (&[a], &[b]) => lanes.for_each(|lane| pick((lane, (a, b)))),
-        (&[a], _) => lanes.zip(b.iter().map(|b| (a, *b))).for_each(pick),
-        (_, &[b]) => lanes.zip(a.iter().map(|a| (*a, b))).for_each(pick),
-        _ => lanes.zip(a.iter().copied().zip(b.iter().copied())).for_each(pick),
+        4 => zip3(out, operands, |flag: i64, a: u32, b| if flag != 0 { a } else { b }),
+        _ => zip3(out, operands, |flag: i64, a: u64, b| if flag != 0 { a } else { b }),
     }
 }
 
@@ -296,7 +286,9 @@ pub(super) fn cast(out: Register, a: Register) -> Routine {
         };
     }
     match a.lane() {
-        Lane::F32 if out.dtype.is_integer() && out.dtype.size() < 4 => saturate(out, a),
+        Lane::F32 if out.dtype.is_integer() && out.dtype.size() < 4 => {
+            map(out, a, saturating(out.dtype))
+        }
         Lane::F32 => from!(f32),
         Lane::F64 => from!(f64),
         Lane::I32 => from!(i32),
@@ -306,17 +298,28 @@ pub(super) fn cast(out: Register, a: Register) -> Routine {
 }
 
 /// Casts floats to integers of 8 or 16 bits in a way that vectorises, which `as` does not.
-fn saturate(out: Register, a: Register) -> Routine {
-    let (least, most) = out.dtype.int_range();
+fn saturating(dtype: DType) -> impl Fn(f32) -> i32 + Shared {
+    let (least, most) = dtype.int_range();
     let least = least as f32;
     let most = most as f32;
-    map(out, a, move |a: f32| {
+    move |a| {
         let a = if a.is_nan() { 0.0 } else { a };
         let a = if a > least { a } else { least };
         let a = if a < most { a } else { most };
         // SAFETY: it is now a number within the range of 16 bits.
-        unsafe { a.to_int_unchecked::<i32>() }
+        unsafe { a.to_int_unchecked() }
+    }
+}
+
+pub(super) fn quantize(out: Register, operands: [Register; 3]) -> Routine {
+    let saturate = saturating(out.dtype);
+    zip3(out, operands, move |x: f32, scale: f32, zero: f32| {
+        saturate((x / scale).round_ties_even() + zero)
     })
+}
+
+pub(super) fn dequantize(out: Register, operands: [Register; 3]) -> Routine {
+    zip3(out, operands, |code: i32, zero: i32, scale: f32| code.wrapping_sub(zero) as f32 * scale)
 }
 
 /// Begins the reduction of a row.

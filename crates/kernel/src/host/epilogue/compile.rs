@@ -1,13 +1,14 @@
 //! Gives each term of a formula its lanes and its routines, and decides how often those run.
 
-use streamloom_graph::{DType, Formula, Literal, Term, TermId};
+use streamloom_graph::{DType, Literal, Term, TermId};
 
 use super::super::Shape;
 use super::memory::{self, Gather, Place};
 use super::routine::{Lane, Register, Routine};
 use super::space::Space;
+use super::steps::{Step, last_uses, needed};
 use super::{Epilogue, Pass, arithmetic};
-use crate::fused::{needed, reductions};
+use crate::fused::reductions;
 use crate::problem::Problem;
 use crate::{Leaf, Result};
 
@@ -33,12 +34,13 @@ pub(super) fn compile(problem: &Problem, space: Space, shape: Shape) -> Result<E
         walks: 0,
         rooms: Rooms::default(),
     };
-    let last_uses = last_uses(formula, problem.result);
-    for (id, (term, dtype)) in formula.terms().iter().enumerate() {
-        compiler.add(term, *dtype)?;
+    let steps = Step::all(formula);
+    let last_uses = last_uses(&steps, problem.result);
+    for (id, step) in steps.iter().enumerate() {
+        compiler.add(*step, formula.dtype(TermId(id)))?;
         // A later pass may read any term again.
         if reductions.is_empty() {
-            compiler.release(term, |operand| last_uses[operand] == id);
+            compiler.release(*step, |operand| last_uses[operand] == id);
         }
     }
     let Compiler { terms, rooms, .. } = compiler;
@@ -48,9 +50,9 @@ pub(super) fn compile(problem: &Problem, space: Space, shape: Shape) -> Result<E
     let mut is_kept = vec![false; terms.len()];
     let mut routines_for = |target: TermId| {
         let mut routines = Vec::new();
-        for id in needed(formula, target) {
-            let Compiled { register, routines: own, repeats } = &terms[id.0];
-            if std::mem::replace(&mut is_kept[id.0], *repeats || space.has_whole_rows) {
+        for (id, is_needed) in needed(&steps, target).into_iter().enumerate() {
+            let Compiled { register, routines: own, repeats } = &terms[id];
+            if !is_needed || std::mem::replace(&mut is_kept[id], *repeats || space.has_whole_rows) {
                 continue;
             }
             match (repeats, register.is_uniform) {
@@ -84,35 +86,6 @@ pub(super) fn compile(problem: &Problem, space: Space, shape: Shape) -> Result<E
         terms: terms.len(),
         storage: rooms.len,
     })
-}
-
-/// The terms that `term` reads at the same point.
-fn operands(term: &Term<Leaf>) -> impl Iterator<Item = TermId> {
-    let index = if let Term::Leaf(Leaf::Gather { index, .. }) = term { Some(*index) } else { None };
-    term.operands().chain(index)
-}
-
-/// If `term`, which is of `dtype`, has the very lanes of another, that one.
-fn renamed(term: &Term<Leaf>, dtype: DType, dtype_of: impl Fn(TermId) -> DType) -> Option<TermId> {
-    match *term {
-        Term::StoreAs(a) => Some(a),
-        Term::Cast(a) if matches!(dtype, DType::F32 | DType::I32) => {
-            (Lane::of(dtype_of(a)) == Lane::of(dtype)).then_some(a)
-        }
-        _ => None,
-    }
-}
-
-/// For each term, the last that reads its lanes, under any name.
-fn last_uses(formula: &Formula<Leaf>, result: TermId) -> Vec<usize> {
-    let mut last_uses = vec![0; formula.terms().len()];
-    last_uses[result.0] = usize::MAX;
-    for (id, (term, dtype)) in formula.terms().iter().enumerate().rev() {
-        let is_renaming = renamed(term, *dtype, |a| formula.dtype(a)).is_some();
-        let until = if is_renaming { last_uses[id] } else { id };
-        operands(term).for_each(|a| last_uses[a.0] = last_uses[a.0].max(until));
-    }
-    last_uses
 }
 
 /// The storage. A room is used again once its term is done with, so that few are in the cache at once.
@@ -158,22 +131,22 @@ impl Compiler<'_> {
         (lanes * Lane::of(dtype).size()).next_multiple_of(CACHE_LINE)
     }
 
-    fn add(&mut self, term: &Term<Leaf>, dtype: DType) -> Result<()> {
-        if let Some(a) = renamed(term, dtype, |a| self.register(a).dtype) {
+    fn add(&mut self, step: Step, dtype: DType) -> Result<()> {
+        if let Step::Renamed(a) = step {
             let register = Register { dtype, ..self.register(a) };
             let repeats = self.terms[a.0].repeats;
             self.terms.push(Compiled { register, routines: Vec::new(), repeats });
             return Ok(());
         }
-        let mut is_uniform = operands(term).all(|a| self.register(a).is_uniform);
-        let mut repeats = self.hoists && operands(term).all(|a| self.terms[a.0].repeats);
-        match term {
-            Term::Leaf(Leaf::Core) => {
+        let mut is_uniform = step.operands().all(|a| self.register(a).is_uniform);
+        let mut repeats = self.hoists && step.operands().all(|a| self.terms[a.0].repeats);
+        match step {
+            Step::Plain(Term::Leaf(Leaf::Core)) => {
                 is_uniform = false;
                 repeats = false;
             }
-            Term::Leaf(Leaf::Reduce(..)) => repeats = false,
-            Term::Leaf(_) => {
+            Step::Plain(Term::Leaf(Leaf::Reduce(..))) => repeats = false,
+            Step::Plain(Term::Leaf(_)) => {
                 self.walks += 1;
                 let walk = self.space.walk(self.walks);
                 is_uniform &= walk.along == 0 && walk.down == 0;
@@ -184,14 +157,23 @@ impl Compiler<'_> {
         let size = self.room_size(dtype, is_uniform);
         let offset = if repeats { self.rooms.add(size) } else { self.rooms.reuse(size) };
         let register = Register { term: self.terms.len(), dtype, offset, is_uniform };
-        let routines = self.routines(term, register)?;
+        let routines = match step {
+            Step::Plain(term) => self.routines(term, register)?,
+            Step::Quantize(all) => {
+                vec![arithmetic::quantize(register, all.map(|a| self.register(a)))]
+            }
+            Step::Dequantize(all) => {
+                vec![arithmetic::dequantize(register, all.map(|a| self.register(a)))]
+            }
+            Step::Renamed(_) => Vec::new(),
+        };
         self.terms.push(Compiled { register, routines, repeats });
         Ok(())
     }
 
-    /// Frees the rooms of those operands of `term` whose lanes nothing else will read.
-    fn release(&mut self, term: &Term<Leaf>, is_done: impl Fn(usize) -> bool) {
-        for operand in operands(term) {
+    /// Frees the rooms of those operands of `step` whose lanes nothing else will read.
+    fn release(&mut self, step: Step, is_done: impl Fn(usize) -> bool) {
+        for operand in step.operands() {
             let Compiled { register, repeats, .. } = &self.terms[self.register(operand).term];
             let room = [register.offset, self.room_size(register.dtype, register.is_uniform)];
             if is_done(register.term) && !repeats && !self.rooms.free.contains(&room) {
@@ -210,7 +192,7 @@ impl Compiler<'_> {
             }
             Term::Unary(op, a) => arithmetic::unary(*op, out, of(a)),
             Term::Binary(op, a, b) => arithmetic::binary(*op, out, [a, b].map(of)),
-            Term::Select(condition, a, b) => arithmetic::select(out, of(condition), [a, b].map(of)),
+            Term::Select(condition, a, b) => arithmetic::select(out, [condition, a, b].map(of)),
             Term::Cast(a) => arithmetic::cast(out, of(a)),
             Term::StoreAs(_) => unreachable!("it has the lanes of its operand"),
         };

@@ -3,10 +3,10 @@
 use std::slice;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use half::slice::HalfFloatSliceExt;
 use streamloom_graph::{DType, bf16, f16};
 
 use super::super::elements::widen;
+use super::super::halves::{Half, narrow};
 use super::routine::{Lane, Register, Routine, Segment, routine};
 use super::space::Walk;
 
@@ -43,10 +43,7 @@ pub(super) fn load(out: Register, from: Place) -> Routine {
     }
 }
 
-fn load_halves<H: Copy + Default>(out: Register, from: Place) -> Routine
-where
-    [H]: HalfFloatSliceExt,
-{
+fn load_halves<H: Half>(out: Register, from: Place) -> Routine {
     // SAFETY: `load_runs` gives runs that lie in the buffer.
     load_runs(out, from, |out, first, step| unsafe { widen::<H>(out, first, step) })
 }
@@ -177,7 +174,7 @@ pub(super) fn store(result: Register, to: Place) -> Routine {
         DType::F16 if to.walk.along == 1 && !result.is_uniform => {
             store_runs(result, to, |first: *mut f16, lanes, len| {
                 // SAFETY: `store_runs` gives runs that lie in the buffer, and are this thread's.
-                unsafe { slice::from_raw_parts_mut(first, len) }.convert_from_f32_slice(lanes)
+                narrow(lanes, unsafe { slice::from_raw_parts_mut(first, len) })
             })
         }
         DType::F16 => store_as(result, to, f16::from_f32),

@@ -20,6 +20,7 @@ mod compile;
 mod memory;
 mod routine;
 mod space;
+mod steps;
 
 use std::ops::Range;
 

@@ -81,12 +81,17 @@ impl PerBlock {
 /// What codes stand for.
 #[derive(Clone, Copy)]
 pub(super) struct Scaling {
-    pub coding: Coding,
-    pub scales: PerBlock,
-    pub zeros: Option<PerBlock>,
+    pub block: usize,
+    scales: PerBlock,
+    zeros: Option<PerBlock>,
+    middle: f32,
 }
 
 impl Scaling {
+    pub fn new(coding: Coding, scales: PerBlock, zeros: Option<PerBlock>) -> Self {
+        Self { block: coding.block as usize, scales, zeros, middle: coding.middle() as f32 }
+    }
+
     /// The scales and the zeros of one block of a panel.
     ///
     /// # Safety
@@ -98,7 +103,7 @@ impl Scaling {
         unsafe {
             let zeros = match self.zeros {
                 Some(zeros) => zeros.read(v, panel, block),
-                None => v.splat(self.coding.middle() as f32),
+                None => v.splat(self.middle),
             };
             [self.scales.read(v, panel, block), zeros]
         }
@@ -122,7 +127,7 @@ impl<const BITS: u32> Decode for Codes<'_, BITS> {
         mut visit: impl FnMut(usize, [V::Floats; P]),
     ) {
         let per_word = (32 / BITS) as usize;
-        let block_len = self.scaling.coding.block as usize;
+        let block_len = self.scaling.block;
         let panels = self.words.skip(first_panel);
         for block in steps.start / block_len..steps.end.div_ceil(block_len) {
             let mut scaling = [[v.splat(0.0); 2]; P];

@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use super::decode::{Decode, Floats};
-use super::tiles::{Patch, Strips, Tiles, cover};
+use super::tiles::{Corner, Patch, Strips, Tiles, cover};
 use super::vectors::{Job, LANES, Vectors};
 
 /// The most rows that decode the weights for themselves.
@@ -25,12 +25,9 @@ struct Stretch<D> {
 
 impl<D: Decode> Tiles for Stretch<D> {
     #[inline(always)]
-    unsafe fn tile<V: Vectors, const R: usize, const P: usize>(
-        &self,
-        v: V,
-        row: usize,
-        panel: usize,
-    ) {
+    unsafe fn tile<V: Vectors, const R: usize, const P: usize>(&self, v: V, corner: Corner) {
+        let Corner { row, panel, upcoming } = corner;
+        let upcoming = upcoming.over(self.patch.depth);
         let rows = self.patch.rows.skip(row);
         let out = self.patch.sums_from(row, panel);
         let mut sums = [[v.splat(0.0); P]; R];
@@ -45,6 +42,9 @@ impl<D: Decode> Tiles for Stretch<D> {
                 0..self.patch.depth,
                 #[inline(always)]
                 |step, weights| {
+                    if R > FEW_ROWS {
+                        upcoming.prefetch(step);
+                    }
                     for (row, sums) in sums.iter_mut().enumerate() {
                         let x = v.splat(rows.read(row, step));
                         for (sum, weights) in sums.iter_mut().zip(weights) {
@@ -106,10 +106,13 @@ impl<D: Decode> Job for Decoded<'_, D> {
                 }
             };
         }
+        let slices = patch.depth.div_ceil(SLICE_DEPTH);
         for panel in (0..patch.panel_count).step_by(SLICE_PANELS) {
             let panels = panel..patch.panel_count.min(panel + SLICE_PANELS);
             for step in (0..patch.depth).step_by(SLICE_DEPTH) {
                 let steps = step..patch.depth.min(step + SLICE_DEPTH);
+                let following = patch.weights.skip(panels.end).span(SLICE_PANELS);
+                let upcoming = following.share(step / SLICE_DEPTH..step / SLICE_DEPTH + 1, slices);
                 // SAFETY: the caller's promise, and the slice is a part of the patch.
                 unsafe {
                     let part = Patch {
@@ -119,6 +122,7 @@ impl<D: Decode> Job for Decoded<'_, D> {
                         panel_count: panels.len(),
                         depth: steps.len(),
                         sums: patch.sums_from(0, panel),
+                        upcoming: Some(upcoming),
                     };
                     multiply(v, part, step == 0);
                 }

@@ -6,7 +6,7 @@ use streamloom_device_api::HostBuffer;
 use streamloom_graph::{DType, Window};
 
 use super::super::elements::Cursor;
-use super::super::{Room, Shape, Sliding, distance, even_stride, vectorized};
+use super::super::{Room, Shape, Sliding, distance, even_stride};
 use super::tiles::Strips;
 use crate::{PanelProduct, Result};
 
@@ -88,61 +88,116 @@ impl Input {
             let all = Strips { first: origin.address(), pitch: pitch * size_of::<T>() as isize };
             return all.skip(rows.start);
         }
-        let taps: usize = self.slides.iter().map(|(slide, _)| slide.taps).product();
-        let windows: usize = self.slides.iter().map(|(_, count)| count).product();
         let copies = room.take::<T>(rows.len() * self.depth);
-        vectorized(
-            #[inline(always)]
-            || {
-                for (row, copy) in rows.zip(copies.chunks_exact_mut(self.depth)) {
-                    let (window, beyond) = copy.split_at_mut(taps * self.channels);
-                    let image =
-                        origin.moved(distance(row / windows, &self.outer, &self.outer_strides));
-                    // SAFETY: the caller's promise.
-                    unsafe { self.copy_window(image, row % windows, padding, window) };
-                    beyond.iter_mut().for_each(|it| *it = T::zeroed());
+        let taps: usize = self.slides.iter().map(|(slide, _)| slide.taps).product();
+        let len = taps * self.channels;
+        if len < self.depth {
+            copies.chunks_exact_mut(self.depth).for_each(|copy| copy[len..].fill(T::zeroed()));
+        }
+        let windows: usize = self.slides.iter().map(|(_, count)| count).product();
+        let across = self.slides.last().map_or(1, |(_, count)| *count);
+        let mut row = rows.start;
+        while row < rows.end {
+            let image = origin.moved(distance(row / windows, &self.outer, &self.outer_strides));
+            let count = (across - row % across).min(rows.end - row);
+            let out = &mut copies[(row - rows.start) * self.depth..][..count * self.depth];
+            // SAFETY: the caller's promise.
+            unsafe {
+                match self.slides.is_empty() {
+                    true => self.copy(image, &mut out[..len]),
+                    false => self.copy_windows(image, row % windows, padding, out),
                 }
-            },
-        );
+            }
+            row += count;
+        }
         Strips::dense(copies.as_ptr(), self.depth)
     }
 
-    /// Copies the window at row-major `place` in `image`, a line of taps at a time.
+    /// Fills `out` with the channels from `from` on.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Cursor::read`].
+    #[inline(always)]
+    unsafe fn copy<T: bytemuck::Pod>(&self, from: Cursor, out: &mut [T]) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self.channel_stride {
+                1 if size_of::<T>() == 1 => copy_bytes(
+                    std::slice::from_raw_parts(from.address(), out.len()),
+                    bytemuck::cast_slice_mut(out),
+                ),
+                stride => from.read(out, stride),
+            }
+        }
+    }
+
+    /// Copies neighbouring windows along the last axis, from row-major `place` in `image` on, to the rows
+    /// of `out`. It does one line of taps for all of them, and then the next.
     ///
     /// # Safety
     ///
     /// As for [`rows`](Self::rows).
-    #[inline(always)]
-    unsafe fn copy_window<T: bytemuck::Pod>(
+    unsafe fn copy_windows<T: bytemuck::Pod>(
         &self,
         image: Cursor,
         place: usize,
         padding: T,
         out: &mut [T],
     ) {
-        let Some(((last, count), others)) = self.slides.split_last() else {
-            // SAFETY: the caller's promise.
-            return unsafe { image.read(out, self.channel_stride) };
-        };
-        let start = place % count * last.stride;
-        let inside = last.taps_inside(start);
-        let first_inside = (start + inside.start * last.dilation) as isize - last.pad as isize;
+        let Some(((last, across), others)) = self.slides.split_last() else { return };
+        let line_len = last.taps * self.channels;
         let tap_stride = last.dilation as isize * last.pitch;
         let is_one_run = tap_stride == self.channels as isize * self.channel_stride;
-        for (line, out) in out.chunks_exact_mut(last.taps * self.channels).enumerate() {
-            let from = locate(others, place / count, line);
-            if from.is_none() || inside.len() < last.taps {
-                out.fill(padding);
-            }
-            let Some(from) = from else { continue };
-            let from = image.moved(from + first_inside * last.pitch);
-            let out = &mut out[inside.start * self.channels..inside.end * self.channels];
-            let run = if is_one_run { out.len().max(1) } else { self.channels };
-            for (tap, out) in (0..).zip(out.chunks_mut(run)) {
+        let first = place % across;
+        let clear = last.clear_starts();
+        for line in 0..others.iter().map(|(slide, _)| slide.taps).product() {
+            let from = locate(others, place / across, line).map(|offset| image.moved(offset));
+            let plain = from.filter(|_| is_one_run);
+            for (window, row) in (first..).zip(out.chunks_exact_mut(self.depth)) {
+                let out = &mut row[line * line_len..][..line_len];
+                let start = window * last.stride;
+                if let Some(from) = plain.filter(|_| clear.contains(&start)) {
+                    // SAFETY: no tap is in the padding, so they lie in the input.
+                    unsafe { self.copy(from.moved((start - last.pad) as isize * last.pitch), out) };
+                    continue;
+                }
+                let inside = last.taps_inside(start);
+                if from.is_none() || inside.len() < last.taps {
+                    out.fill(padding);
+                }
+                let Some(from) = from.filter(|_| !inside.is_empty()) else { continue };
+                let from = from
+                    .moved((start + inside.start * last.dilation - last.pad) as isize * last.pitch);
+                let out = &mut out[inside.start * self.channels..inside.end * self.channels];
                 // SAFETY: these taps are not in the padding, so they lie in the input.
-                unsafe { from.moved(tap * tap_stride).read(out, self.channel_stride) };
+                unsafe {
+                    if is_one_run {
+                        self.copy(from, out);
+                        continue;
+                    }
+                    for (tap, out) in (0..).zip(out.chunks_exact_mut(self.channels)) {
+                        self.copy(from.moved(tap * tap_stride), out);
+                    }
+                }
             }
         }
+    }
+}
+
+/// `copy_from_slice`, but a line of an image's few channels is two overlapping moves and not a call.
+#[inline(always)]
+fn copy_bytes(from: &[u8], out: &mut [u8]) {
+    #[inline(always)]
+    fn both_ends<const N: usize>(from: &[u8], out: &mut [u8]) {
+        let last = out.len() - N;
+        out[..N].copy_from_slice(&from[..N]);
+        out[last..].copy_from_slice(&from[last..][..N]);
+    }
+    match out.len() {
+        8..16 => both_ends::<8>(from, out),
+        16..=32 => both_ends::<16>(from, out),
+        _ => out.copy_from_slice(from),
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::decode::Scaling;
 use super::rounding::RoundedBlock;
-use super::tiles::{Patch, Strips, Tiles, cover};
+use super::tiles::{Corner, Patch, Strips, Tiles, cover};
 use super::vectors::{Job, Vectors};
 
 /// Rows of uint8 times panels of int8, with exact int32 sums. To run it, its strips must be valid.
@@ -22,19 +22,19 @@ impl Job for Bytes {
 
 impl Tiles for Bytes {
     #[inline(always)]
-    unsafe fn tile<V: Vectors, const R: usize, const P: usize>(
-        &self,
-        v: V,
-        row: usize,
-        panel: usize,
-    ) {
+    unsafe fn tile<V: Vectors, const R: usize, const P: usize>(&self, v: V, corner: Corner) {
+        let Corner { row, panel, upcoming } = corner;
         let Self(patch) = self;
+        let upcoming = upcoming.over(patch.depth / 4);
         let rows = patch.rows.skip(row);
         let panels = patch.weights.skip(panel);
         let mut sums = [[v.splat_word(0); P]; R];
         // SAFETY: the caller's promise covers these rows, panels and sums.
         unsafe {
             for word in 0..patch.depth / 4 {
+                if R > 2 {
+                    upcoming.prefetch(word);
+                }
                 let mut weights = [v.splat_word(0); P];
                 for (panel, weights) in weights.iter_mut().enumerate() {
                     *weights = panels.read(panel, word);
@@ -81,13 +81,9 @@ impl<const BITS: u32> Job for Rounded<'_, BITS> {
 
 impl<const BITS: u32> Tiles for Rounded<'_, BITS> {
     #[inline(always)]
-    unsafe fn tile<V: Vectors, const R: usize, const P: usize>(
-        &self,
-        v: V,
-        first_row: usize,
-        first_panel: usize,
-    ) {
-        let block_len = self.scaling.coding.block as usize;
+    unsafe fn tile<V: Vectors, const R: usize, const P: usize>(&self, v: V, corner: Corner) {
+        let Corner { row: first_row, panel: first_panel, .. } = corner;
+        let block_len = self.scaling.block;
         let blocks = self.blocks.skip(first_row);
         let mut sums = [[v.splat(0.0); P]; R];
         // SAFETY: the caller's promise covers these rows, panels and sums.
@@ -128,7 +124,7 @@ impl<const BITS: u32> Rounded<'_, BITS> {
     ) -> [[V::Words; P]; R] {
         let rows = self.patch.rows.skip(row);
         let panels = self.patch.weights.skip(panel);
-        let words = (self.scaling.coding.block / (32 / BITS)) as usize;
+        let words = self.scaling.block / (32 / BITS) as usize;
         let per_byte = (8 / BITS) as usize;
         let mut dots = [[v.splat_word(0); P]; R];
         for word in block * words..(block + 1) * words {
@@ -137,6 +133,9 @@ impl<const BITS: u32> Rounded<'_, BITS> {
                 for (panel, codes) in codes.iter_mut().enumerate() {
                     // SAFETY: the caller's promise.
                     let packed = unsafe { panels.read(panel, word) };
+                    if R == 1 && place == 0 {
+                        panels.prefetch_beyond::<V::Words>(panel, word);
+                    }
                     *codes = v.field(packed, place as u32 * BITS, 0x0101_0101 * ((1 << BITS) - 1));
                 }
                 for (row, dots) in dots.iter_mut().enumerate() {

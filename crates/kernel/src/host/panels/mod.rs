@@ -38,7 +38,7 @@ const ROWS_PER_LOAD: usize = 12;
 /// What collecting a row costs, in panels that it is multiplied by.
 const PANELS_PER_COPY: usize = 2;
 /// The bytes of a block's rows, and the sums in a patch, so that both stay in the cache.
-const ROW_BYTES: usize = 384 << 10;
+const ROW_BYTES: usize = 1 << 20;
 const PATCH_SUMS: usize = 32 << 10;
 /// Blocks and patches are cut at multiples of the largest register tile.
 const TILE_ROWS: usize = 6;
@@ -181,6 +181,7 @@ impl HostKernel for Kernel {
                     row_count: rows.len(),
                     weights: self.weights.panels(panel, buffers),
                     panel_count,
+                    upcoming: None,
                     depth: self.input.depth,
                     sums: Strips::dense(sums, pitch),
                 };
@@ -263,7 +264,7 @@ impl Kernel {
                 Panels::Codes(coding) => {
                     let scales = per_block(&self.further[0]);
                     let zeros = self.further.get(1).map(per_block);
-                    let scaling = &Scaling { coding, scales, zeros };
+                    let scaling = &Scaling::new(coding, scales, zeros);
                     match (blocks, coding.bits) {
                         (Some(blocks), 4) => {
                             instructions.run(Rounded::<4> { patch, blocks, scaling })

@@ -65,6 +65,7 @@ fn check<Sum: Default + Copy + Into<f64>, X: Copy + Into<f64>, W: Copy + Into<f6
                 weights: panels_of(stored),
                 panel_count: PANELS,
                 depth: DEPTH,
+                upcoming: None,
                 sums: Strips::dense(sums.as_mut_ptr(), LINES),
             };
             multiply(instructions, patch);
@@ -118,11 +119,9 @@ fn check_codes<const BITS: u32>() {
     let zeros = interleaved(&zeros, 1);
     let scales: Vec<f16> = interleaved(&scales, 1).into_iter().map(f16::from_f32).collect();
     let coding = Coding { bits: BITS, block: BLOCK as u32, may_round: true };
-    let scaling = &Scaling {
-        coding,
-        scales: PerBlock { panels: panels_of(&scales), dtype: DType::F16 },
-        zeros: Some(PerBlock { panels: panels_of(&zeros), dtype: DType::U8 }),
-    };
+    let scales = PerBlock { panels: panels_of(&scales), dtype: DType::F16 };
+    let zeros = PerBlock { panels: panels_of(&zeros), dtype: DType::U8 };
+    let scaling = &Scaling::new(coding, scales, Some(zeros));
     // With 127 in each block, rounding changes nothing.
     let mut rows = whole_floats(9 * DEPTH, 127);
     rows.chunks_mut(BLOCK).for_each(|block| block[5] = -127.0);

@@ -11,7 +11,13 @@
 //! Each step loads one vector from each panel, and spreads one value of each row over a vector. A sum
 //! is made in the same order in a tile of any shape, so a row's result does not depend on its neighbours.
 
-use super::vectors::{LANES, Vectors};
+use std::ops::Range;
+
+use super::vectors::{LANES, Vectors, prefetch};
+
+const CACHE_LINE: usize = 64;
+/// How far ahead of its loads a single row asks for the weights, in bytes of each panel.
+const LOOKAHEAD: usize = 1024;
 
 /// Stretches of memory that lie `pitch` bytes apart: rows, or panels.
 #[derive(Clone, Copy)]
@@ -38,6 +44,17 @@ impl Strips {
         Self { first: self.first.wrapping_add(index * size_of::<T>()), ..self }
     }
 
+    /// Asks for what will be read some way after the `T` of this index.
+    #[inline(always)]
+    pub fn prefetch_beyond<T>(self, strip: usize, index: usize) {
+        prefetch(self.skip(strip).past::<T>(index).first.wrapping_add(LOOKAHEAD));
+    }
+
+    /// The memory of `count` strips, if they follow each other.
+    pub fn span(self, count: usize) -> Span {
+        Span { first: self.first, len: count * self.pitch.unsigned_abs() }
+    }
+
     /// # Safety
     ///
     /// The strip holds a `T` of this index.
@@ -58,6 +75,41 @@ impl Strips {
     }
 }
 
+/// Memory that is only asked for ahead of its use, and so need not be valid.
+#[derive(Clone, Copy)]
+pub(super) struct Span {
+    first: *const u8,
+    len: usize,
+}
+
+impl Span {
+    /// These parts of it, were it cut into `whole` equal ones.
+    pub fn share(self, parts: Range<usize>, whole: usize) -> Self {
+        let each = self.len.div_ceil(whole);
+        Self { first: self.first.wrapping_add(parts.start * each), len: parts.len() * each }
+    }
+
+    /// It, spread over the `steps` of a tile's loop.
+    #[inline(always)]
+    pub fn over(self, steps: usize) -> Trickle {
+        Trickle { first: self.first, pace: self.len.div_ceil(steps).min(CACHE_LINE) }
+    }
+}
+
+/// Prefetches, at most one for each step of a loop. Many at once would stall it.
+#[derive(Clone, Copy)]
+pub(super) struct Trickle {
+    first: *const u8,
+    pace: usize,
+}
+
+impl Trickle {
+    #[inline(always)]
+    pub fn prefetch(self, step: usize) {
+        prefetch(self.first.wrapping_add(step * self.pace));
+    }
+}
+
 /// Some rows of the input times some panels.
 #[derive(Clone, Copy)]
 pub(super) struct Patch {
@@ -70,6 +122,8 @@ pub(super) struct Patch {
     pub depth: usize,
     /// For each row, a vector of sums for each panel.
     pub sums: Strips,
+    /// The weights that are needed next, unless those are simply the following panels.
+    pub upcoming: Option<Span>,
 }
 
 impl Patch {
@@ -80,19 +134,23 @@ impl Patch {
     }
 }
 
+/// Where a tile starts in its patch.
+#[derive(Clone, Copy)]
+pub(super) struct Corner {
+    pub row: usize,
+    pub panel: usize,
+    /// Its share of the weights that are needed next.
+    pub upcoming: Span,
+}
+
 /// A way to compute the sums of a [`Patch`].
 pub(super) trait Tiles {
-    /// Stores the sums of `R` rows and `P` panels, from these on. It must be `#[inline(always)]`.
+    /// Stores the sums of `R` rows and `P` panels, from `corner` on. It must be `#[inline(always)]`.
     ///
     /// # Safety
     ///
     /// They lie in the patch, all of whose strips are valid.
-    unsafe fn tile<V: Vectors, const R: usize, const P: usize>(
-        &self,
-        v: V,
-        row: usize,
-        panel: usize,
-    );
+    unsafe fn tile<V: Vectors, const R: usize, const P: usize>(&self, v: V, corner: Corner);
 }
 
 /// Covers `patch` with tiles of `R` rows by `P` panels, and what is left with smaller ones.
@@ -109,15 +167,16 @@ pub(super) unsafe fn cover<V: Vectors, const R: usize, const P: usize>(
     // SAFETY: the caller's promise, and the panels lie in the patch.
     unsafe {
         for panel in (0..whole).step_by(P) {
-            column::<V, R, P>(v, tiles, patch.row_count, panel);
+            column::<V, R, P>(v, tiles, patch, panel);
         }
         for panel in whole..patch.panel_count {
-            column::<V, R, 1>(v, tiles, patch.row_count, panel);
+            column::<V, R, 1>(v, tiles, patch, panel);
         }
     }
 }
 
-/// Every row passes over the same panels in turn, so those stay in the cache.
+/// Every row passes over the same panels in turn, so those stay in the cache. Meanwhile the next
+/// weights are fetched, a share for each tile.
 ///
 /// # Safety
 ///
@@ -125,17 +184,24 @@ pub(super) unsafe fn cover<V: Vectors, const R: usize, const P: usize>(
 unsafe fn column<V: Vectors, const R: usize, const P: usize>(
     v: V,
     tiles: &impl Tiles,
-    rows: usize,
+    patch: &Patch,
     panel: usize,
 ) {
+    let rows = patch.row_count;
+    let upcoming = match patch.upcoming {
+        Some(all) => all.share(panel..panel + P, patch.panel_count),
+        None => patch.weights.skip(panel + P).span(P),
+    };
     let mut row = 0;
     while row < rows {
+        let upcoming = upcoming.share(row..rows.min(row + R), rows);
+        let corner = Corner { row, panel, upcoming };
         // SAFETY: the caller's promise, and no tile has more rows than are left.
         row += unsafe {
             match rows - row {
-                left if left >= R => tile::<V, R, P>(v, tiles, row, panel),
-                1 => tile::<V, 1, P>(v, tiles, row, panel),
-                _ => tile::<V, 2, P>(v, tiles, row, panel),
+                left if left >= R => tile::<V, R, P>(v, tiles, corner),
+                1 => tile::<V, 1, P>(v, tiles, corner),
+                _ => tile::<V, 2, P>(v, tiles, corner),
             }
         };
     }
@@ -149,13 +215,12 @@ unsafe fn column<V: Vectors, const R: usize, const P: usize>(
 unsafe fn tile<V: Vectors, const R: usize, const P: usize>(
     v: V,
     tiles: &impl Tiles,
-    row: usize,
-    panel: usize,
+    corner: Corner,
 ) -> usize {
     v.enable(
         #[inline(always)]
         // SAFETY: the caller's promise.
-        || unsafe { tiles.tile::<V, R, P>(v, row, panel) },
+        || unsafe { tiles.tile::<V, R, P>(v, corner) },
     );
     R
 }
