@@ -19,7 +19,7 @@ const NOTES: &[(&str, &str)] = &[
     ("Resize", "With `align_corners` and scales, the far corner is that of the size before rounding, as in the standard's tests. ONNX Runtime rounds first"),
     ("Scan", "In opset 8, the batch must be at most 64, and `sequence_lens` is refused"),
     ("Dropout", "In training mode it is [random](#random-numbers)"),
-    ("DynamicQuantizeLinear", "An input of zeros gets the scale 1"),
+    ("DynamicQuantizeLinear", "An input of zeros gets the scale 1. A NaN is left out of the range, and becomes the byte 0"),
     ("Einsum", "Operands are multiplied from left to right, except that outer products come last"),
     ("GatherND", "The last size of the indices cannot depend on data"),
     ("Gemm", "With integers, `alpha` and `beta` must be whole"),

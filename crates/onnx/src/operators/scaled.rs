@@ -57,10 +57,13 @@ pub(super) fn saturated(x: Scalar<'_>, to: DType) -> Scalar<'_> {
 
 /// `x` as uint8, in steps that just cover its values and 0. Each position in the first `apart` axes has
 /// steps of its own.
+///
+/// A NaN has no part in the range, or it would cost every other element its value.
 pub(super) fn fitted_to_bytes(g: &mut Builder, x: Value, apart: usize) -> Result<Scaled> {
     let axes: Vec<usize> = (apart..g.shape(x).len()).collect();
     let mut extreme = |reduction| {
-        let extreme = g.reduce(x, reduction, &axes)?;
+        let numbers = g.map([x], |[x]| x.is_nan().select(x.constant(0), x))?;
+        let extreme = g.reduce(numbers, reduction, &axes)?;
         if apart == 0 { g.reshape(extreme, [0; 0]) } else { Ok(extreme) }
     };
     let low = extreme(Reduction::Min)?;

@@ -4,7 +4,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from operator_cases.case import Case, Input, Refusal, derived, integers, noise, weight
+import numpy as np
+
+from operator_cases.case import Case, Input, Refusal, derived, given, integers, noise, weight
 from operator_cases.quantized import (
     BYTES,
     ONLY_FLOAT32,
@@ -131,6 +133,15 @@ def attention(
     return replace(it, outputs=(0, 1) if has_past else (0,))
 
 
+def with_nan(name: str, values: list[float]) -> Case:
+    """ONNX Runtime overlooks a NaN in most positions but not in all, so it is given a zero."""
+    stand_in = """nan = IsNaN(x0) zero = Constant<value = float {0}>() x = Where(nan, zero, x0)
+        y, y1, y2 = DynamicQuantizeLinear(x)
+        byte = Constant<value = uint8 {0}>() y0 = Where(nan, byte, y)"""
+    it = case(f"nan_{name}", "DynamicQuantizeLinear", [given(values)])
+    return replace(it, domain="", outputs=(0, 1, 2), runs=[{}], stand_in=stand_in)
+
+
 CASES = [
     *(
         replace(it, name=f"{it.name}_{left}_{right}_{name}")
@@ -153,6 +164,9 @@ CASES = [
         "DynamicQuantizeMatMul",
         [noise("rows 8", 0), safe_weights("8 4", "int8"), scales(""), None, weight(noise("4"))],
     ),
+    with_nan("first", [np.nan, -0.7, 0.2, 1.9]),
+    with_nan("last_of_many", [*np.linspace(-3, 0.4, 999), np.nan]),
+    with_nan("alone", [np.nan]),
     replace(
         case(
             "gemm_with_half_an_output",
