@@ -8,12 +8,19 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
 from huggingface_hub import hf_hub_download
 from onnxruntime import quantization
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 from onnxruntime.transformers import optimizer
 
 from zoo import Arrays, Recipe, main
+
+# Operators that turn a difference in the last bit of their first input into a whole step.
+CUT_BEFORE = {"DynamicQuantizeLinear", "DynamicQuantizeLSTM", "Floor", "Round"}
+# Those whose rounding errors Kokoro magnifies. It takes the phase of bins that hold only such
+# errors, and the sine of resized angles in the thousands. An LSTM quantises its own state.
+CUT_AFTER = {"STFT", "Resize", "DynamicQuantizeLSTM"}
 
 
 def inputs_of(model: Path) -> Arrays:
@@ -72,11 +79,38 @@ def kokoro_quantized(path: Path) -> Arrays:
     }
 
 
+def kokoro_stretches(path: Path) -> Arrays:
+    """The same nodes, cut wherever noise is magnified, so that each stretch can be compared.
+
+    A value that is cut becomes an output. Its readers get ONNX Runtime's, from a new input.
+    """
+    inputs = kokoro_quantized(path)
+    model = onnx.load(path)
+    graph = model.graph
+    wanted = {node.input[0] for node in graph.node if node.op_type in CUT_BEFORE}
+    wanted |= {node.output[0] for node in graph.node if node.op_type in CUT_AFTER}
+    cuts = [name for node in graph.node for name in node.output if name in wanted]
+    graph.output.extend(onnx.ValueInfoProto(name=name) for name in cuts)
+    session = onnxruntime.InferenceSession(model.SerializeToString())
+    del graph.output[-len(cuts) :]
+
+    for name, value in zip(cuts, session.run(cuts, inputs), strict=True):
+        dtype = onnx.helper.np_dtype_to_tensor_dtype(value.dtype)
+        graph.output.append(onnx.helper.make_tensor_value_info(name, dtype, value.shape))
+        graph.input.append(onnx.helper.make_tensor_value_info(f"{name}.given", dtype, value.shape))
+        inputs[f"{name}.given"] = value
+    for node in graph.node:
+        node.input[:] = [f"{name}.given" if name in cuts else name for name in node.input]
+    onnx.save(model, path)
+    return inputs
+
+
 RECIPES: dict[str, Recipe] = {
     "resnet18_qdq": resnet18_qdq,
     "minilm_q4": minilm_q4,
     "minilm_fused": minilm_fused,
     "kokoro_quantized": kokoro_quantized,
+    "kokoro_stretches": kokoro_stretches,
 }
 
 if __name__ == "__main__":

@@ -38,7 +38,13 @@ const SCRIPTS: [Script; 5] = [
         file: "zoo_converted.py",
         imports: &[],
         packages: &[("onnx-ir", pins::ONNX_IR)],
-        models: &["resnet18_qdq", "minilm_q4", "minilm_fused", "kokoro_quantized"],
+        models: &[
+            "resnet18_qdq",
+            "minilm_q4",
+            "minilm_fused",
+            "kokoro_quantized",
+            "kokoro_stretches",
+        ],
     },
     Script {
         file: "zoo_genai.py",

@@ -2,7 +2,9 @@
 
 use libtest_mimic::Trial;
 use streamloom::{Backend, Session};
-use streamloom_runtime_tests::{BACKENDS, Case, Outcome, TOLERANCE, slow, trial, values};
+use streamloom_runtime_tests::{
+    BACKENDS, Case, Outcome, TOLERANCE, check_close, slow, trial, values,
+};
 
 /// The relative L2 error that an output may have in float16, and where activations are quantised.
 const FLOAT16: f64 = 2e-2;
@@ -40,7 +42,10 @@ const WEIGHED: [&str; 5] =
     ["smollm2_int4", "smollm2_f16", "whisper_decoder", "resnet18_qdq", "minilm_quantized"];
 
 pub fn trials() -> impl Iterator<Item = Trial> {
-    let mut trials = vec![trial(Backend::Cpu, "kokoro_quantized speaks", kokoro_speaks)];
+    let mut trials = vec![
+        trial(Backend::Cpu, "kokoro_quantized speaks", kokoro_speaks),
+        trial(Backend::Cpu, "kokoro_stretches", kokoro_matches_in_stretches),
+    ];
     for backend in BACKENDS {
         let models = match backend {
             Backend::Cpu | Backend::Vulkan => &FULL_SIZE[..],
@@ -81,8 +86,9 @@ fn keeps_its_size(backend: Backend, name: &str) -> Outcome {
     Ok(())
 }
 
-/// The samples cannot be compared: noise of 1e-5 in the voice changes all of ONNX Runtime's own, and their
-/// loudness twofold. The length can, and it follows from the whole of the text encoder.
+/// The samples cannot be compared, and their loudness only roughly: the model takes the phase of bins that hold
+/// only rounding errors, and an exact STFT alone makes ONNX Runtime's own sound twice as loud. The length can,
+/// and it follows from the whole of the text encoder.
 fn kokoro_speaks(backend: Backend) -> Outcome {
     let case = Case::read("kokoro_quantized")?;
     let outputs = load(backend, &case)?.run(case.inputs.clone())?;
@@ -93,4 +99,15 @@ fn kokoro_speaks(backend: Backend) -> Outcome {
     let loudness = norm(actual) / norm(expected);
     assert!((0.25..=4.0).contains(&loudness), "it is {loudness} times as loud");
     Ok(())
+}
+
+/// Every node of the model, in stretches that start from ONNX Runtime's values, so that no error grows.
+fn kokoro_matches_in_stretches(backend: Backend) -> Outcome {
+    let case = Case::read("kokoro_stretches")?;
+    let outputs = load(backend, &case)?.run(case.inputs.clone())?;
+    case.expected.iter().try_for_each(|(name, expected)| {
+        // An LSTM quantises its state between steps, where no cut can reach.
+        let tolerance = if name.ends_with("/LSTM_output_0") { QUANTIZED } else { TOLERANCE };
+        check_close(name, &outputs[name.as_str()], expected, tolerance)
+    })
 }
