@@ -5,6 +5,7 @@ mod folding;
 mod passes;
 mod syntax;
 mod text;
+mod weights;
 
 use expect_test::Expect;
 use streamloom_device_api::DeviceInfo;
