@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use streamloom_device_api::{
-    Device, DeviceInfo, Error, Kernel, MemoryKind, Program, Resources, Result,
+    Device, DeviceInfo, Error, Kernel, MemoryKind, Position, Program, Resources, Result,
 };
 
 use crate::op::Op;
@@ -139,5 +139,17 @@ unsafe impl Device for CpuDevice {
     fn prepare(&self, program: &Program, resources: &mut Resources<'_, Self>) -> Result<CpuReplay> {
         self.0.check()?;
         CpuReplay::new(&self.0.info.limits, program, resources)
+    }
+
+    unsafe fn update(
+        &self,
+        replay: &mut CpuReplay,
+        program: &Program,
+        changed: &[Position],
+        resources: &Resources<'_, Self>,
+    ) -> Result<bool> {
+        self.0.check()?;
+        replay.update(&self.0.info.limits, program, changed, resources)?;
+        Ok(true)
     }
 }

@@ -4,7 +4,10 @@ use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use streamloom_device_api::{Command, Error, Limits, Program, Resources, Result, Work, check};
+use parking_lot::Mutex;
+use streamloom_device_api::{
+    Command, Error, Limits, Position, Program, Resources, Result, Work, check,
+};
 
 use crate::CpuDevice;
 use crate::counter::Counter;
@@ -20,7 +23,8 @@ enum ResolvedCommand {
 
 /// What the streams' threads share of a replay.
 pub(crate) struct Script {
-    streams: Vec<Vec<ResolvedCommand>>,
+    /// A stream's thread holds the lock on its commands while it plays them.
+    streams: Vec<Mutex<Vec<ResolvedCommand>>>,
     /// How many runs have recorded each event. Counting spares resetting them between runs.
     events: Vec<Counter>,
 }
@@ -38,7 +42,7 @@ impl Script {
         run: u64,
         skip: Option<&AtomicBool>,
     ) {
-        for command in &self.streams[stream] {
+        for command in &*self.streams[stream].lock() {
             match command {
                 // SAFETY: the caller's promise, and the waits before this command are over.
                 ResolvedCommand::Op(op) => unsafe { device.run(op, skip) },
@@ -53,6 +57,8 @@ impl Script {
 pub struct CpuReplay {
     script: Arc<Script>,
     workers: Vec<Arc<Worker>>,
+    /// The streams that have any commands.
+    busy: Vec<usize>,
     runs: Cell<u64>,
 }
 
@@ -71,11 +77,30 @@ impl CpuReplay {
         }
         let events = (0..program.events).map(|_| Counter::default()).collect();
         let workers = &resources.streams[..streams.len().max(1)];
+        let busy = (0..streams.len()).filter(|stream| !streams[*stream].is_empty()).collect();
+        let streams = streams.into_iter().map(Mutex::new).collect();
         Ok(Self {
+            busy,
             workers: workers.iter().map(|stream| stream.worker.clone()).collect(),
             script: Arc::new(Script { streams, events }),
             runs: Cell::new(0),
         })
+    }
+
+    /// Resolves the `changed` commands afresh.
+    pub(crate) fn update(
+        &mut self,
+        limits: &Limits,
+        program: &Program,
+        changed: &[Position],
+        resources: &Resources<'_, CpuDevice>,
+    ) -> Result<()> {
+        resources.check(program)?;
+        for position in changed {
+            let resolved = resolve(limits, program.command(*position), resources)?;
+            self.script.streams[position.stream.index()].lock()[position.index] = resolved;
+        }
+        Ok(())
     }
 
     /// Queues one run, whose first stream must be `main`.
@@ -86,12 +111,8 @@ impl CpuReplay {
         let run = self.runs.get() + 1;
         self.runs.set(run);
         let _turn = (self.workers.len() > 1).then(|| main.device().replay_turn.lock());
-        for (stream, (commands, worker)) in
-            self.script.streams.iter().zip(&self.workers).enumerate()
-        {
-            if !commands.is_empty() {
-                worker.send(Message::Replay { script: self.script.clone(), stream, run });
-            }
+        for &stream in &self.busy {
+            self.workers[stream].send(Message::Replay { script: self.script.clone(), stream, run });
         }
         Ok(())
     }

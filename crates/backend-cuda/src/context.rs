@@ -39,6 +39,10 @@ impl Context {
         Ok(Self { driver, info, lost: Arc::default(), device, raw })
     }
 
+    pub(crate) fn raw(&self) -> CUcontext {
+        self.raw
+    }
+
     pub(crate) fn check_not_lost(&self) -> Result<()> {
         self.lost.get().map_or(Ok(()), |error| Err(error.clone()))
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use cudarc::driver::sys::CUdevice;
 use streamloom_device_api::check::Signature;
 use streamloom_device_api::{
-    Code, Device, DeviceInfo, Error, Kernel, MemoryKind, Program, Resources, Result,
+    Code, Device, DeviceInfo, Error, Kernel, MemoryKind, Position, Program, Resources, Result,
 };
 
 use crate::context::Context;
@@ -176,5 +176,16 @@ unsafe impl Device for CudaDevice {
         resources: &mut Resources<'_, Self>,
     ) -> Result<CudaReplay> {
         CudaReplay::record(&self.context, program, resources)
+    }
+
+    unsafe fn update(
+        &self,
+        replay: &mut CudaReplay,
+        program: &Program,
+        changed: &[Position],
+        resources: &Resources<'_, Self>,
+    ) -> Result<bool> {
+        // SAFETY: the caller's promise.
+        unsafe { replay.update(&self.context, program, changed, resources) }
     }
 }

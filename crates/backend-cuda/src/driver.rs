@@ -3,9 +3,10 @@
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 
 use cudarc::driver::sys::{
-    self, CUcontext, CUdevice, CUdevice_attribute, CUdeviceptr, CUevent, CUfunction,
-    CUfunction_attribute, CUgraph, CUgraphExec, CUhostFn, CUjit_option, CUlaunchConfig, CUmodule,
-    CUresult, CUstream, CUstreamCaptureMode, CUstreamCaptureStatus,
+    self, CUDA_KERNEL_NODE_PARAMS, CUDA_MEMCPY3D, CUcontext, CUdevice, CUdevice_attribute,
+    CUdeviceptr, CUevent, CUfunction, CUfunction_attribute, CUgraph, CUgraphExec, CUgraphNode,
+    CUhostFn, CUjit_option, CUlaunchConfig, CUmodule, CUresult, CUstream, CUstreamCaptureMode,
+    CUstreamCaptureStatus,
 };
 use streamloom_device_api::{Error, Result};
 
@@ -46,6 +47,10 @@ functions!(Api from sys {
     cuStreamBeginCapture_v2(CUstream, CUstreamCaptureMode);
     cuStreamEndCapture(CUstream, *mut CUgraph);
     cuStreamIsCapturing(CUstream, *mut CUstreamCaptureStatus);
+    cuStreamGetCaptureInfo_v2(
+        CUstream, *mut CUstreamCaptureStatus, *mut u64, *mut CUgraph, *mut *const CUgraphNode,
+        *mut usize,
+    );
     cuThreadExchangeStreamCaptureMode(*mut CUstreamCaptureMode);
     cuEventCreate(*mut CUevent, c_uint);
     cuEventDestroy_v2(CUevent);
@@ -54,6 +59,8 @@ functions!(Api from sys {
     cuEventSynchronize(CUevent);
     cuEventElapsedTime(*mut f32, CUevent, CUevent);
     cuGraphInstantiateWithFlags(*mut CUgraphExec, CUgraph, u64);
+    cuGraphExecKernelNodeSetParams_v2(CUgraphExec, CUgraphNode, *const CUDA_KERNEL_NODE_PARAMS);
+    cuGraphExecMemcpyNodeSetParams(CUgraphExec, CUgraphNode, *const CUDA_MEMCPY3D, CUcontext);
     cuGraphLaunch(CUgraphExec, CUstream);
     cuGraphDestroy(CUgraph);
     cuGraphExecDestroy(CUgraphExec);

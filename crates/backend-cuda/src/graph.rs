@@ -5,6 +5,7 @@
 //! wrong then spoils nothing of the caller's, and other threads may go on using the caller's events.
 
 use std::cell::Cell;
+use std::collections::HashMap;
 use std::marker::PhantomData;
 use std::ptr::null_mut;
 use std::sync::Arc;
@@ -12,13 +13,14 @@ use std::sync::Arc;
 use cudarc::driver::sys::{
     CUgraph, CUgraphExec, CUresult, CUstream, CUstreamCaptureMode, CUstreamCaptureStatus,
 };
-use parking_lot::{RwLock, RwLockWriteGuard};
-use streamloom_device_api::{Command, Error, Program, Resources, Result, Work};
+use parking_lot::{Mutex, RwLock, RwLockWriteGuard};
+use streamloom_device_api::{Command, Error, Position, Program, Resources, Result, Work};
 
 use crate::context::{Context, call};
 use crate::driver::cu;
 use crate::handle::Handle;
 use crate::ledger::Ledger;
+use crate::node::Node;
 use crate::{CudaDevice, CudaEvent, CudaStream};
 
 /// How often a capture is tried if something spoils it. A `cudaDeviceSynchronize` on any thread does,
@@ -38,6 +40,9 @@ pub(crate) struct Graph {
     pub(crate) executable: Handle<CUgraphExec>,
     /// The memory, kernels and cuBLAS handles that it uses. The driver keeps none of them alive.
     _uses: Vec<Ledger>,
+    /// The nodes that can be changed. They belong to the graph that was captured, so that lives on.
+    nodes: Mutex<HashMap<Position, Node>>,
+    _captured: Handle<CUgraph>,
 }
 
 /// A program recorded by a [`CudaDevice`] as a CUDA graph.
@@ -106,11 +111,18 @@ impl CudaReplay {
             events: &events,
             streams: streams.iter_mut().collect(),
         };
+        let mut nodes = HashMap::new();
         let graph = capture(context, origin, || {
-            // SAFETY: every stream with commands has joined the capture, so none of them runs.
-            order
-                .iter()
-                .try_for_each(|&at| unsafe { captured.submit(at.stream, program.command(at)) })
+            for &at in &order {
+                let command = program.command(at);
+                // SAFETY: every stream with commands has joined the capture, so none of them runs.
+                unsafe { captured.submit(at.stream, command) }?;
+                if Node::can_stand_for(command) {
+                    let node = Node::just_captured(&captured.stream(at.stream)?.handle)?;
+                    nodes.extend(node.map(|node| (at, node)));
+                }
+            }
+            Ok(())
         })?;
 
         let mut raw = null_mut();
@@ -122,7 +134,37 @@ impl CudaReplay {
             Handle::new(context, raw, context.driver.api.cuGraphExecDestroy)
         };
         let uses = streams.iter_mut().map(|stream| std::mem::take(&mut stream.ledger)).collect();
-        Ok(Self { graph: Arc::new(Graph { executable, _uses: uses }), _not_sync: PhantomData })
+        let graph = Graph { executable, _uses: uses, nodes: Mutex::new(nodes), _captured: graph };
+        Ok(Self { graph: Arc::new(graph), _not_sync: PhantomData })
+    }
+
+    /// # Safety
+    ///
+    /// As for `Device::update`.
+    pub(crate) unsafe fn update(
+        &mut self,
+        context: &Arc<Context>,
+        program: &Program,
+        changed: &[Position],
+        resources: &Resources<'_, CudaDevice>,
+    ) -> Result<bool> {
+        resources.check(program)?;
+        let executable = &self.graph.executable;
+        context.owns(executable.context(), "the replay")?;
+        let mut nodes = self.graph.nodes.lock();
+        let is_possible =
+            |at: &Position| nodes.contains_key(at) && Node::can_stand_for(program.command(*at));
+        if !changed.iter().all(is_possible) {
+            return Ok(false);
+        }
+        context.enter()?;
+        for at in changed {
+            let node = nodes.get_mut(at).expect("it was just found");
+            // SAFETY: the node is this graph's, whose context is current. The caller says that it is not
+            // in flight, and that the command is of the node's kind.
+            unsafe { node.set(executable, program.command(*at), resources) }?;
+        }
+        Ok(true)
     }
 }
 

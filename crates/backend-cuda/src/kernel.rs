@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use cudarc::driver::sys::CUfunction_attribute::*;
 use cudarc::driver::sys::{
-    CUfunction, CUlaunchAttribute, CUlaunchAttributeID, CUlaunchAttributeValue, CUlaunchConfig,
-    CUmodule, CUresult, CUstream,
+    CUDA_KERNEL_NODE_PARAMS, CUfunction, CUgraphExec, CUgraphNode, CUlaunchAttribute,
+    CUlaunchAttributeID, CUlaunchAttributeValue, CUlaunchConfig, CUmodule, CUresult, CUstream,
 };
 use streamloom_device_api::check::Signature;
 use streamloom_device_api::{Error, Kernel, Parameter, Result, Slice};
@@ -109,6 +109,65 @@ impl CudaKernel {
         Ok(Self { function, block, shared_bytes })
     }
 
+    /// Checks a launch in `context`, and gives the value of each parameter.
+    fn arguments(
+        &self,
+        context: &Arc<Context>,
+        grid: [u32; 3],
+        buffers: &[Slice<'_, CudaMemory>],
+        scalars: &[u32],
+    ) -> Result<Vec<u64>> {
+        let function = &*self.function;
+        context.owns(function.module.context(), "the kernel")?;
+        function.signature.check_launch(&context.info.limits, grid, buffers, scalars)?;
+        let mut buffers = buffers.iter().copied();
+        let mut scalars = scalars.iter().copied();
+        let mut word = || scalars.next().map(u64::from);
+        let values = function.parameters.iter().map_while(|parameter| match parameter {
+            Parameter::Buffer => buffers.next().map(CudaMemory::start),
+            Parameter::Bits32 => word(),
+            Parameter::Bits64 => Some(word()? | word()? << 32),
+        });
+        Ok(values.collect())
+    }
+
+    /// Checks a launch, and makes it what `node` does in later launches of `graph`.
+    ///
+    /// # Safety
+    ///
+    /// - `node` is a kernel's node of the live graph that `graph` was instantiated from.
+    /// - The graph's context is current.
+    /// - The kernel and the buffers are kept alive for as long as the node has them.
+    pub(crate) unsafe fn assign_to(
+        &self,
+        graph: &Handle<CUgraphExec>,
+        node: CUgraphNode,
+        grid: [u32; 3],
+        buffers: &[Slice<'_, CudaMemory>],
+        scalars: &[u32],
+    ) -> Result<()> {
+        let context = graph.context();
+        let values = self.arguments(context, grid, buffers, scalars)?;
+        let mut arguments = pointers_to(&values);
+        let parameters = CUDA_KERNEL_NODE_PARAMS {
+            func: self.function.raw,
+            gridDimX: grid[0],
+            gridDimY: grid[1],
+            gridDimZ: grid[2],
+            blockDimX: self.block[0],
+            blockDimY: self.block[1],
+            blockDimZ: self.block[2],
+            sharedMemBytes: self.shared_bytes,
+            kernelParams: arguments.as_mut_ptr(),
+            extra: null_mut(),
+            kern: null_mut(),
+            ctx: null_mut(),
+        };
+        // SAFETY: the caller's promise. There is an argument for each of the code's parameters, and the
+        // driver copies them before it returns.
+        unsafe { call!(context, cuGraphExecKernelNodeSetParams_v2(graph.raw(), node, &parameters)) }
+    }
+
     /// Checks a launch, and queues it on `stream`. A kernel that can start early does so only if it
     /// `follows_kernel`. Otherwise it starts in its turn, and its own wait returns at once.
     ///
@@ -127,20 +186,8 @@ impl CudaKernel {
     ) -> Result<()> {
         let function = &*self.function;
         let context = stream.context();
-        context.owns(function.module.context(), "the kernel")?;
-        function.signature.check_launch(&context.info.limits, grid, buffers, scalars)?;
-        // CUDA's hosts are little-endian, so a 32-bit argument is the start of its 64-bit cell.
-        let mut buffers = buffers.iter().copied();
-        let mut scalars = scalars.iter().copied();
-        let mut word = || scalars.next().map(u64::from);
-        let values = function.parameters.iter().map_while(|parameter| match parameter {
-            Parameter::Buffer => buffers.next().map(CudaMemory::start),
-            Parameter::Bits32 => word(),
-            Parameter::Bits64 => Some(word()? | word()? << 32),
-        });
-        let values: Vec<u64> = values.collect();
-        let mut arguments: Vec<*mut c_void> =
-            values.iter().map(|value| (&raw const *value).cast_mut().cast()).collect();
+        let values = self.arguments(context, grid, buffers, scalars)?;
+        let mut arguments = pointers_to(&values);
         let arguments = arguments.as_mut_ptr();
         let raw = function.raw;
         let stream = stream.raw();
@@ -192,6 +239,11 @@ impl CudaKernel {
             other => other,
         })
     }
+}
+
+/// CUDA's hosts are little-endian, so a 32-bit argument is the start of its 64-bit cell.
+fn pointers_to(values: &[u64]) -> Vec<*mut c_void> {
+    values.iter().map(|value| (&raw const *value).cast_mut().cast()).collect()
 }
 
 /// The attribute that lets a launch overlap the kernel before it on its stream.

@@ -19,6 +19,7 @@ mod ledger;
 mod library;
 mod memory;
 mod module;
+mod node;
 mod search;
 mod stream;
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use streamloom_device_api::wgsl::{self, Shader};
 use streamloom_device_api::{
-    Code, Device, DeviceInfo, Error, Kernel, MemoryKind, Program, Resources, Result,
+    Code, Device, DeviceInfo, Error, Kernel, MemoryKind, Position, Program, Resources, Result,
 };
 
 use crate::context::Context;
@@ -80,7 +80,7 @@ unsafe impl Device for WgpuDevice {
 
     /// Puts the whole program on stream 0, so that its events cost no submissions.
     unsafe fn issue(&self, program: &Program, resources: &mut Resources<'_, Self>) -> Result<()> {
-        let ops = op::lower(&self.context, program, resources)?;
+        let ops = op::lower(&self.context, program, &op::order(program)?, resources)?;
         let (main, others) = resources.streams.split_at_mut(1);
         let main = &mut *main[0];
         self.context.owns(main.context(), "a stream")?;
@@ -97,7 +97,24 @@ unsafe impl Device for WgpuDevice {
         program: &Program,
         resources: &mut Resources<'_, Self>,
     ) -> Result<WgpuReplay> {
-        let ops = op::lower(&self.context, program, resources)?;
-        Ok(WgpuReplay { ops, context: self.context.clone() })
+        let order = op::order(program)?;
+        let ops = op::lower(&self.context, program, &order, resources)?;
+        let turns = order.into_iter().zip(0..).collect();
+        Ok(WgpuReplay { ops, turns, context: self.context.clone() })
+    }
+
+    unsafe fn update(
+        &self,
+        replay: &mut WgpuReplay,
+        program: &Program,
+        changed: &[Position],
+        resources: &Resources<'_, Self>,
+    ) -> Result<bool> {
+        self.context.owns(&replay.context, "a replay")?;
+        let ops = op::lower(&self.context, program, changed, resources)?;
+        for (position, op) in changed.iter().zip(ops) {
+            replay.ops[replay.turns[position]] = op;
+        }
+        Ok(true)
     }
 }

@@ -2,7 +2,7 @@
 
 use streamloom_device_api::check::Signature;
 use streamloom_device_api::lowering::{self, Lowering};
-use streamloom_device_api::{Command, Limits, Program, Resources, Result};
+use streamloom_device_api::{Command, Limits, Position, Program, Resources, Result};
 
 use crate::context::{Context, driver_error};
 use crate::timer::Stamp;
@@ -48,20 +48,23 @@ impl Lowering for Context {
     }
 }
 
-/// All of a program's streams as one list, whose order stands in for the events.
+/// The commands of all of a program's streams as one list, whose order stands in for the events.
+pub(crate) fn order(program: &Program) -> Result<Vec<Position>> {
+    let mut order = program.issue_order()?;
+    order.retain(|at| !matches!(program.command(*at), Command::Record(_) | Command::Wait(_)));
+    Ok(order)
+}
+
+/// The op of each of the commands at `positions`.
 pub(crate) fn lower(
     context: &Context,
     program: &Program,
+    positions: &[Position],
     resources: &Resources<'_, WgpuDevice>,
 ) -> Result<Vec<Op>> {
     context.check()?;
     resources.check(program)?;
-    let order = program.issue_order()?;
-    let commands = order.into_iter().map(|position| program.command(position));
-    commands
-        .filter(|command| !matches!(command, Command::Record(_) | Command::Wait(_)))
-        .map(|command| Op::command(context, command, resources))
-        .collect()
+    positions.iter().map(|at| Op::command(context, program.command(*at), resources)).collect()
 }
 
 /// Writes `ops` into `encoder`. Consecutive dispatches share a pass.

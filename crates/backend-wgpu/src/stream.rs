@@ -4,12 +4,13 @@
 //! has nothing to do on the device. Only callbacks run outside the queue: the host holds a batch
 //! back until the callbacks that precede it have returned.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use streamloom_device_api::callbacks::{EarlierWork, Ticket};
-use streamloom_device_api::{Error, Event, Result, Slice, Stream, check, watchdog};
+use streamloom_device_api::{Error, Event, Position, Result, Slice, Stream, check, watchdog};
 
 use crate::context::{Context, Submission};
 use crate::op::{self, Op};
@@ -83,6 +84,8 @@ impl Event for WgpuEvent {
 /// cannot submit a command buffer twice, so each run encodes them anew.
 pub struct WgpuReplay {
     pub(crate) ops: Vec<Op>,
+    /// Where the op of each command is.
+    pub(crate) turns: HashMap<Position, usize>,
     pub(crate) context: Arc<Context>,
 }
 

@@ -5,7 +5,8 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use crate::{
-    DeviceInfo, Error, Gemm, Kernel, Memory, MemoryKind, Program, Resources, Result, Slice, check,
+    DeviceInfo, Error, Gemm, Kernel, Memory, MemoryKind, Position, Program, Resources, Result,
+    Slice, check,
 };
 
 /// A device that compiles kernels, owns memory and runs streams.
@@ -135,6 +136,28 @@ pub unsafe trait Device: Send + Sync + Sized + 'static {
         program: &Program,
         resources: &mut Resources<'_, Self>,
     ) -> Result<Self::Replay>;
+
+    /// Makes `replay` stand for `program` with `resources`, by replacing just the `changed` commands.
+    ///
+    /// Returns false, with `replay` as it was, if the device cannot make these changes. After an error
+    /// it is of no more use.
+    ///
+    /// # Safety
+    ///
+    /// - `replay` is not in flight.
+    /// - Every other command is as `replay` has it, with the same kernel and memory. So are the streams.
+    /// - Each changed command is still a launch, a copy or a fill, as it was. A kernel that takes
+    ///   another's place starts early only if that one did.
+    unsafe fn update(
+        &self,
+        replay: &mut Self::Replay,
+        program: &Program,
+        changed: &[Position],
+        resources: &Resources<'_, Self>,
+    ) -> Result<bool> {
+        let _ = (replay, program, changed, resources);
+        Ok(false)
+    }
 }
 
 fn no_toolchain(kernel: &Kernel) -> Error {

@@ -7,7 +7,7 @@ use crate::{
 pub struct Resources<'a, D: Device> {
     /// The compiled form of each of the program's kernels.
     pub kernels: &'a [D::Kernel],
-    /// An allocation for each slot, no two the same.
+    /// An allocation for each slot. Two are the same only if the program writes neither.
     pub slots: &'a [D::Memory],
     /// An event for each of the program's.
     pub events: &'a [D::Event],

@@ -79,6 +79,7 @@ pub(crate) fn all<D: Device>() -> Vec<Case<D>> {
         lifetimes::preparing_beside_loads_and_drops,
         programs::preparing_runs_nothing,
         programs::replays_take_turns,
+        programs::an_update_is_whole_or_nothing,
     }
     add! { |info| info.dialect == Dialect::Cuda;
         binaries::parameters_interleave,

@@ -1,8 +1,8 @@
 //! Whole programs, issued directly and replayed.
 
 use streamloom_device_api::{
-    ByteRange, Command, Device, EventId, KernelId, MemoryKind, Result, Slice, Stream, Work,
-    watchdog,
+    ByteRange, Command, Device, EventId, KernelId, MemoryKind, Resources, Result, Slice, Stream,
+    Work, watchdog,
 };
 
 use crate::rig::words;
@@ -101,6 +101,41 @@ pub(super) fn replays_take_turns<D: Device>(rig: Rig<D>) -> Outcome {
         ways[turn] = loaded.replay.take();
     }
     assert_eq!(rig.download(&mut loaded.streams[0], &state)?, state_after(9));
+    Ok(())
+}
+
+/// An update changes a launch's length, key and memory, and the length of a copy.
+pub(super) fn an_update_is_whole_or_nothing<D: Device>(rig: Rig<D>) -> Outcome {
+    let sketch = |len: u32, key| {
+        let mut sketch = Sketch::new(rig.device.info(), 2);
+        let (input, first) = sketch.input(len);
+        sketch.order(0, 1);
+        let second = sketch.mix(1, first, 1, key);
+        sketch.order(1, 0);
+        let output = sketch.output(second);
+        (sketch, [input, output], second.slot)
+    };
+    let (first, ends, result) = sketch(200, 0);
+    let mut loaded = first.load(&rig, Mode::Replay)?;
+    let mut recorded = (200, 0);
+    for (len, key) in [(70, 1), (200, 2), (1, 3)] {
+        loaded.program = sketch(len, key).0.load(&rig, Mode::Direct)?.program;
+        loaded.slots[result.index()] = rig.device.allocate(MemoryKind::Device, 800)?;
+        let Loaded { program, kernels, slots, events, streams, replay } = &mut loaded;
+        let mut changed = program.issue_order()?;
+        changed.retain(|at| program.command(*at).accesses().next().is_some());
+        let resources = Resources { kernels, slots, events, streams: streams.iter_mut().collect() };
+        let replay = replay.as_mut().ok_or("it was prepared")?;
+        // SAFETY: the last run is over, and only the arguments of these commands have changed.
+        if unsafe { rig.device.update(replay, program, &changed, &resources) }? {
+            recorded = (len, key);
+        }
+
+        let (len, key) = recorded;
+        let words = words(key.into(), 200);
+        let expected = words[..len as usize].iter().map(|&x| mixed(x, 1, key));
+        assert!(loaded.run(&rig, ends, &words)?.into_iter().take(len as usize).eq(expected));
+    }
     Ok(())
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::cu_result;
 use super::module::KernelParameters;
 use super::pointers::{In, Out};
-use crate::driver::{Content, Graph, Guard, Handle, Place, Work};
+use crate::driver::{Content, Driver, Graph, Guard, Handle, Place, Work};
 use crate::fault;
 use crate::status::{Result, Status, require, valid};
 
@@ -44,7 +44,7 @@ struct End {
 }
 
 impl End {
-    fn place(&self, driver: &mut Guard, len: usize) -> Result<Place> {
+    fn place(&self, driver: &mut Driver, len: usize) -> Result<Place> {
         valid(self.level == 0 && self.reserved == 0)?;
         match (self.memory_type, self.origin) {
             (1, [x, 0, 0]) => driver.host_place(self.host.wrapping_add(x), len),
@@ -55,6 +55,14 @@ impl End {
             }
             _ => Err(Status::INVALID_VALUE),
         }
+    }
+}
+
+impl Memcpy {
+    fn work(&self, driver: &mut Driver) -> Result<Work> {
+        let len = self.width;
+        one_row(&[len, self.height, self.depth])?;
+        Ok(Work::Copy { to: self.to.place(driver, len)?, from: self.from.place(driver, len)?, len })
     }
 }
 
@@ -139,9 +147,7 @@ entry_points! {
         driver, node: Out<Handle>, graph: Handle, after: In<Handle>, count: usize,
         parameters: In<Memcpy>, context: Handle,
     ) {
-        let Memcpy { ref from, ref to, width: len, height, depth } = *parameters.get()?;
-        one_row(&[len, height, depth])?;
-        let work = Work::Copy { to: to.place(driver, len)?, from: from.place(driver, len)?, len };
+        let work = parameters.get()?.work(driver)?;
         Addition(node, graph, after, count).work(driver, work, context)
     }
 
@@ -203,6 +209,20 @@ entry_points! {
         // another function, and launch from a device is not offered.
         valid(flags & !(1 | 8) == 0)?;
         executable.set_with(|| driver.instantiate(graph))
+    }
+
+    fn cuGraphExecKernelNodeSetParams_v2(
+        driver, executable: Handle, node: Handle, parameters: In<KernelParameters>,
+    ) {
+        let parameters = parameters.get()?;
+        driver.set_node(executable, node, |driver, old| parameters.work(driver, old.is_programmatic()))
+    }
+
+    fn cuGraphExecMemcpyNodeSetParams(
+        driver, executable: Handle, node: Handle, parameters: In<Memcpy>, context: Handle,
+    ) {
+        let parameters = parameters.get()?;
+        driver.set_node(executable, node, |driver, _| Ok((parameters.work(driver)?, context)))
     }
 
     fn cuGraphUpload(driver, executable: Handle, stream: Handle) {

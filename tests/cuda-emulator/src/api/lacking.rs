@@ -19,10 +19,10 @@ lacking! {
     cuDeviceGetDefaultMemPool cuDeviceGetUuid cuDeviceGetUuid_v2 cuDevicePrimaryCtxReset_v2
     cuFuncSetCacheConfig cuGetProcAddress_v2
     cuGraphAddDependencies cuGraphAddDependencies_v2 cuGraphAddHostNode
-    cuGraphExecKernelNodeSetParams_v2 cuGraphExecUpdate_v2 cuGraphInstantiateWithParams
+    cuGraphExecUpdate_v2 cuGraphInstantiateWithParams
     cuLaunchCooperativeKernel
     cuMemAllocAsync cuMemAllocManaged cuMemFreeAsync cuMemHostRegister_v2 cuMemHostUnregister
     cuModuleGetGlobal_v2 cuModuleLoad
     cuOccupancyMaxActiveBlocksPerMultiprocessor cuOccupancyMaxPotentialBlockSize
-    cuStreamAddCallback cuStreamGetCaptureInfo_v2 cuStreamGetCaptureInfo_v3
+    cuStreamAddCallback cuStreamGetCaptureInfo_v3
 }

@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 use super::cu_result;
 use super::pointers::{In, Out, Text, truncated};
 use crate::config::MAX_SHARED_OPT_IN;
-use crate::driver::{Guard, Handle, Work, read_pageable};
+use crate::driver::{Driver, Guard, Handle, Work, read_pageable};
 use crate::ptx::Launch;
 use crate::status::{Result, Status, require, valid};
 use crate::{cubin, fault};
@@ -30,7 +30,7 @@ pub struct KernelParameters {
 
 impl KernelParameters {
     /// The launch, with its arguments copied, and the context that it belongs to.
-    pub fn work(&self, driver: &mut Guard, programmatic: bool) -> Result<(Work, Handle)> {
+    pub fn work(&self, driver: &mut Driver, programmatic: bool) -> Result<(Work, Handle)> {
         let Self { grid, block, dynamic_shared, .. } = *self;
         let function = driver.function(self.function)?.clone();
         if !self.extra.is_null() {

@@ -114,13 +114,31 @@ entry_points! {
     fn cuStreamEndCapture(driver, stream: Handle, graph: Out<Handle>) {
         let stream = driver.resolve(stream)?;
         graph.set(0)?;
-        let captured = driver.end_capture(stream)?;
-        graph.set(driver.graphs.insert(captured))
+        graph.set(driver.end_capture(stream)?)
     }
 
     fn cuStreamIsCapturing(driver, stream: Handle, status: Out<u32>) {
         let stream = driver.resolve(stream)?;
         status.set(driver.capture_status(stream)?)
+    }
+
+    fn cuStreamGetCaptureInfo_v2(
+        driver, stream: Handle, status: Out<u32>, id: Out<u64>, graph: Out<Handle>,
+        dependencies: Out<*const Handle>, count: Out<usize>,
+    ) {
+        const ACTIVE: u32 = 1;
+        if !id.is_null() || !graph.is_null() {
+            return Err(crate::fault::unsupported("a query of a capture's id or graph"));
+        }
+        let stream = driver.resolve(stream)?;
+        let present = driver.capture_status(stream)?;
+        status.set(present)?;
+        if present != ACTIVE || dependencies.is_null() {
+            return Ok(());
+        }
+        let nodes = driver.capture_dependencies(stream)?;
+        dependencies.set(nodes.as_ptr())?;
+        count.set(nodes.len())
     }
 
     fn cuThreadExchangeStreamCaptureMode(driver, mode: Out<u32>) {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::handles::part;
 use super::{Content, Driver, Graph, Handle, Stream, Work, thread_id};
 use crate::status::{Result, Status, require};
 
@@ -27,6 +28,10 @@ pub struct Capture {
     thread: u64,
     invalidated: bool,
     graph: Graph,
+    /// What the graph will be called, since its nodes can be named before it is finished.
+    handle: Handle,
+    /// The dependencies that were last asked for, which the caller reads in place.
+    asked: Vec<Handle>,
 }
 
 /// The nodes that the next captured work will follow.
@@ -47,13 +52,16 @@ impl Driver {
             thread: thread_id(),
             invalidated: false,
             graph: Graph::default(),
+            handle: self.graphs.reserve(),
+            asked: Vec::new(),
         };
         stream.capture =
             Some(Frontier { capture: self.captures.insert(capture), nodes: Vec::new() });
         Ok(())
     }
 
-    pub fn end_capture(&mut self, stream: Handle) -> Result<Graph> {
+    /// Gives the graph that was captured.
+    pub fn end_capture(&mut self, stream: Handle) -> Result<Handle> {
         let Stream { context, ref capture, .. } = *self.streams.get(stream)?;
         let frontier = capture.clone().ok_or(Status::ILLEGAL_STATE)?;
         if self.captures.get(frontier.capture)?.origin != stream {
@@ -66,7 +74,8 @@ impl Driver {
         require(!capture.invalidated, Status::STREAM_CAPTURE_INVALIDATED)?;
         let joined = capture.graph.leaves().all(|leaf| frontier.nodes.contains(&leaf));
         require(joined, Status::STREAM_CAPTURE_UNJOINED)?;
-        Ok(capture.graph)
+        self.graphs.fill(capture.handle, capture.graph);
+        Ok(capture.handle)
     }
 
     fn close_capture(&mut self, capture: Handle) -> Result<Capture> {
@@ -90,6 +99,14 @@ impl Driver {
     pub fn capture_status(&mut self, stream: Handle) -> Result<u32> {
         let Some(frontier) = &self.streams.get(stream)?.capture else { return Ok(0) };
         Ok(1 + u32::from(self.captures.get(frontier.capture)?.invalidated))
+    }
+
+    /// The nodes that a capturing stream's next work will follow.
+    pub fn capture_dependencies(&mut self, stream: Handle) -> Result<&[Handle]> {
+        let frontier = self.streams.get(stream)?.capture.clone().ok_or(Status::ILLEGAL_STATE)?;
+        let capture = self.active_capture(frontier.capture)?;
+        capture.asked = frontier.nodes.iter().map(|node| part(capture.handle, *node)).collect();
+        Ok(&capture.asked)
     }
 
     pub(super) fn active_capture(&mut self, capture: Handle) -> Result<&mut Capture> {

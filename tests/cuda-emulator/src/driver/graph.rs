@@ -6,8 +6,8 @@ use super::handles::{part, split};
 use super::overlap::Edge;
 use super::queue::Point;
 use super::{Driver, Handle, Work};
-use crate::client;
 use crate::status::{Result, Status, valid};
+use crate::{client, fault};
 
 /// Each node depends only on earlier ones.
 #[derive(Clone, Default)]
@@ -40,6 +40,8 @@ pub struct Executable {
     pub context: Handle,
     /// It has no child graphs.
     graph: Arc<Graph>,
+    /// The graph that it was instantiated from, by whose nodes its own are named.
+    original: Handle,
     /// The end of its latest launch, which the next one follows.
     last: Option<Point>,
 }
@@ -162,12 +164,43 @@ impl Driver {
         let programmatic_edges =
             flat.edges().filter(|&(from, to)| flat.is_programmatic(from, to)).collect();
         self.last_graph = Some(client::Graph { nodes, edges, programmatic_edges });
-        Ok(self.executables.insert(Executable { context, graph: Arc::new(flat), last: None }))
+        let executable = Executable { context, graph: Arc::new(flat), original: graph, last: None };
+        Ok(self.executables.insert(executable))
+    }
+
+    /// Gives a node other work of the same kind, for later launches. Its edges stay as they are.
+    pub fn set_node(
+        &mut self,
+        executable: Handle,
+        node: Handle,
+        work: impl FnOnce(&mut Self, &Work) -> Result<(Work, Handle)>,
+    ) -> Result {
+        let (owner, position) = split(node).map_err(|_| Status::INVALID_VALUE)?;
+        valid(self.executables.get(executable)?.original == owner)?;
+        if self.graphs.get(owner)?.nodes.iter().any(|it| matches!(it.content, Content::Child(_))) {
+            return Err(fault::unsupported("a change to a graph that has child graphs"));
+        }
+        let graph = &self.executables.get(executable)?.graph;
+        let node = graph.nodes.get(position).ok_or(Status::INVALID_VALUE)?;
+        let Content::Work(old, home) = node.content.clone() else { unreachable!("it is flat") };
+        let (new, context) = work(self, &old)?;
+        self.healthy(context)?;
+        let is_alike = match (&*old, &new) {
+            (Work::Kernel(..), Work::Kernel(..)) => true,
+            (Work::Copy { to, from, .. }, Work::Copy { to: new_to, from: new_from, .. }) => {
+                to.is_on_host() == new_to.is_on_host() && from.is_on_host() == new_from.is_on_host()
+            }
+            _ => false,
+        };
+        valid(is_alike && home == Some(context))?;
+        let graph = Arc::make_mut(&mut self.executables.get(executable)?.graph);
+        graph.nodes[position].content = Content::Work(Arc::new(new), home);
+        Ok(())
     }
 
     pub fn launch_graph(&mut self, executable: Handle, stream: Handle) -> Result {
         self.refuse_if_capturing(stream)?;
-        let Executable { context, ref graph, ref last } = *self.executables.get(executable)?;
+        let Executable { context, ref graph, ref last, .. } = *self.executables.get(executable)?;
         let graph = graph.clone();
         let last = last.clone();
         self.healthy(context)?;

@@ -38,10 +38,19 @@ impl<T> Table<T> {
     }
 
     pub fn insert(&mut self, object: T) -> Handle {
-        let handle = self.issued.end;
-        self.issued.end += SPACING;
-        self.live.insert(handle, object);
+        let handle = self.reserve();
+        self.fill(handle, object);
         handle
+    }
+
+    /// A handle for an object that is yet to be made.
+    pub fn reserve(&mut self) -> Handle {
+        self.issued.end += SPACING;
+        self.issued.end - SPACING
+    }
+
+    pub fn fill(&mut self, reserved: Handle, object: T) {
+        self.live.insert(reserved, object);
     }
 
     /// Looks up a handle that a caller passed. A destroyed one is undefined behaviour on hardware,
