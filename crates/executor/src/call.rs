@@ -1,5 +1,6 @@
 use streamloom_graph::Tensor;
 
+use crate::device_tensor::BufferId;
 use crate::engine::RunRequest;
 use crate::inputs::{arrange, check_type};
 use crate::oversight::Oversight;
@@ -13,6 +14,8 @@ pub struct Call<'s> {
     /// Each output that stays on the device, and the caller's memory that it is copied to, if any.
     kept: Vec<(String, Option<DeviceTensor>)>,
     after: Option<u64>,
+    /// Present in a step of a sequence: the buffers of its state that it may append to.
+    appendable: Option<Vec<BufferId>>,
     oversight: Oversight,
 }
 
@@ -39,12 +42,17 @@ impl<'s> Call<'s> {
             inputs: Vec::new(),
             kept: Vec::new(),
             after: None,
+            appendable: None,
             oversight: Oversight::default(),
         }
     }
 
     pub(crate) fn overseen(self, oversight: Oversight) -> Self {
         Self { oversight, ..self }
+    }
+
+    pub(crate) fn in_sequence(self, appendable: Vec<BufferId>) -> Self {
+        Self { appendable: Some(appendable), ..self }
     }
 
     /// Gives an input, as a [`Tensor`] or a [`DeviceTensor`].
@@ -106,6 +114,9 @@ impl<'s> Call<'s> {
 
     fn into_request(self, number: u64, traced: bool) -> Result<RunRequest<'s>> {
         let signature = self.session.signature();
+        if self.appendable.is_none() {
+            self.session.check_nothing_is_carried()?;
+        }
         let inputs = arrange(signature, self.inputs)?;
         inputs.iter().try_for_each(|(port, input)| check_type(port, input.dtype()))?;
         let inputs = inputs.into_iter().map(|(port, input)| (port.name.as_str(), input)).collect();
@@ -124,6 +135,7 @@ impl<'s> Call<'s> {
             inputs,
             kept,
             destinations,
+            appendable: self.appendable.unwrap_or_default(),
             after: self.after,
             traced,
             oversight: self.oversight,

@@ -36,7 +36,20 @@ impl DeviceTensor {
     pub(crate) fn bytes(&self) -> u64 {
         byte_len(self.dtype, &self.shape)
     }
+
+    pub(crate) fn buffer_id(&self) -> BufferId {
+        BufferId(Arc::as_ptr(&self.buffer).addr())
+    }
+
+    /// Whether no other tensor has its buffer.
+    pub(crate) fn is_sole_holder(&self) -> bool {
+        Arc::strong_count(&self.buffer) == 1
+    }
 }
+
+/// Tells a tensor's buffer from those of all other tensors that are alive.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct BufferId(usize);
 
 /// Saturates, so that an absurd shape fails as an allocation does.
 pub(crate) fn byte_len(dtype: DType, shape: &[usize]) -> u64 {

@@ -1,30 +1,23 @@
 //! What one run needs: staging, arenas, streams and events, and the recordings made with them.
 
-use std::sync::{Arc, Weak};
-
 use streamloom_device_api::{Device, Memory, MemoryKind, Program, Resources, Result};
 use streamloom_plan::Staging;
 
 use crate::heap::Heap;
 use crate::hooks::ActiveHooks;
-use crate::plans::CompiledPlan;
+use crate::plans::Runnable;
+use crate::recording::Recording;
 
 /// Nothing of a frame is in flight unless a run holds it.
 pub(crate) struct Frame<D: Device> {
-    /// Each holds the memory that it was recorded with, so all go whenever a slot changes.
-    pub replays: Vec<Recording<D>>,
+    /// Each holds the memory that it was recorded with, so all go whenever one of its own slots changes.
+    pub recordings: Vec<Recording<D>>,
     pub streams: Vec<D::Stream>,
     events: Vec<D::Event>,
     /// The slots of the staging, and then the arenas.
     own: Vec<D::Memory>,
     /// Last, so that epilogues run after the streams have ended.
     pub hooks: Option<ActiveHooks>,
-}
-
-/// A plan, as it was recorded with one frame.
-pub(crate) struct Recording<D: Device> {
-    plan: Weak<CompiledPlan<D>>,
-    pub replay: D::Replay,
 }
 
 /// What a frame must have for one use.
@@ -36,7 +29,7 @@ pub(crate) struct Needs {
 }
 
 impl Needs {
-    /// For a program that has `shared` slots of weights and variables.
+    /// For a program that has `shared` slots of weights, variables and tensors.
     pub fn of(program: &Program, shared: usize) -> Self {
         let (staging, rest) = program.slots.split_at(Staging::SLOTS as usize);
         let sizes = staging.iter().chain(&rest[shared..]).map(|slot| slot.bytes).collect();
@@ -58,7 +51,7 @@ impl Needs {
 impl<D: Device> Frame<D> {
     pub fn new() -> Self {
         Self {
-            replays: Vec::new(),
+            recordings: Vec::new(),
             streams: Vec::new(),
             events: Vec::new(),
             own: Vec::new(),
@@ -74,7 +67,7 @@ impl<D: Device> Frame<D> {
     /// Gives its own slots exactly these `sizes`, and makes sure of enough streams and events.
     pub fn fit(&mut self, heap: &Heap<D>, needs: &Needs, sizes: &[u64]) -> Result<()> {
         if !self.sizes().eq(sizes.iter().copied()) {
-            self.replays.clear();
+            self.recordings.clear();
             // Everything that changes is freed first, so that old and new are never held together.
             let old = self
                 .own
@@ -106,7 +99,7 @@ impl<D: Device> Frame<D> {
         &self.own[Staging::DOWNLOAD.index()]
     }
 
-    /// The table of slots for a program with these weights and variables.
+    /// The table of slots for a program with these weights, variables and tensors.
     pub fn slots(&self, shared: &[D::Memory]) -> Vec<D::Memory> {
         let (staging, arenas) = self.own.split_at(Staging::SLOTS as usize);
         [staging, shared, arenas].concat()
@@ -114,33 +107,25 @@ impl<D: Device> Frame<D> {
 
     pub fn resources<'a>(
         &'a mut self,
-        compiled: &'a CompiledPlan<D>,
+        runnable: &'a Runnable<D>,
         slots: &'a [D::Memory],
     ) -> Resources<'a, D> {
         Resources {
-            kernels: &compiled.kernels,
+            kernels: runnable.kernels(),
             slots,
             events: &self.events,
             streams: self.streams.iter_mut().collect(),
         }
     }
 
-    /// The position among `replays` of the recording of `compiled`.
-    pub fn recording(&self, compiled: &Arc<CompiledPlan<D>>) -> Option<usize> {
-        self.replays.iter().position(|it| std::ptr::eq(it.plan.as_ptr(), Arc::as_ptr(compiled)))
+    /// Takes out the recording of a plan, to be used and then put back.
+    pub fn take_recording(&mut self, runnable: &Runnable<D>) -> Option<Recording<D>> {
+        let position = self.recordings.iter().position(|it| it.is_of(runnable))?;
+        Some(self.recordings.swap_remove(position))
     }
 
-    /// Records `compiled`, and drops the recordings of plans that are no longer cached.
-    pub fn record(
-        &mut self,
-        device: &D,
-        compiled: &Arc<CompiledPlan<D>>,
-        slots: &[D::Memory],
-    ) -> Result<usize> {
-        let _span = tracing::info_span!("record").entered();
-        self.replays.retain(|it| it.plan.strong_count() > 0);
-        let replay = device.prepare(compiled.program(), &mut self.resources(compiled, slots))?;
-        self.replays.push(Recording { plan: Arc::downgrade(compiled), replay });
-        Ok(self.replays.len() - 1)
+    /// Drops the recordings that keep a freed tensor's memory alive.
+    pub fn release_freed_memory(&mut self) {
+        self.recordings.retain(|recording| !recording.holds_freed_memory());
     }
 }

@@ -8,7 +8,7 @@ use lru::LruCache;
 use parking_lot::Mutex;
 use streamloom_device_api::{Device, Program};
 use streamloom_graph::Bindings;
-use streamloom_plan::{Placement, Plan};
+use streamloom_plan::{Placement, Plan, SizedPlan, Staging};
 use streamloom_tasks::aside;
 
 use crate::Result;
@@ -23,7 +23,7 @@ pub(crate) struct PlanKey {
     pub placement: Placement,
 }
 
-/// A plan with its kernels compiled.
+/// A plan with its kernels compiled. The envelope of a range has none, since each of its shapes has its own.
 pub(crate) struct CompiledPlan<D: Device> {
     pub plan: Arc<Plan>,
     pub kernels: Vec<D::Kernel>,
@@ -36,9 +36,46 @@ pub(crate) struct CompiledPlan<D: Device> {
 }
 
 impl<D: Device> CompiledPlan<D> {
-    /// What a run issues or replays, once the pieces of any large inputs are queued.
+    pub fn new(plan: Arc<Plan>, kernels: Vec<D::Kernel>, pieced: Option<PiecedProgram>) -> Self {
+        Self {
+            plan,
+            kernels,
+            pieced,
+            runs: AtomicU64::new(0),
+            unrecordable: AtomicBool::new(false),
+        }
+    }
+}
+
+/// One shape of a range, with its kernels compiled.
+pub(crate) struct CompiledShape<D: Device> {
+    pub sized: SizedPlan,
+    pub kernels: Vec<D::Kernel>,
+}
+
+/// What one run of a segment runs.
+pub(crate) struct Runnable<D: Device> {
+    pub compiled: Arc<CompiledPlan<D>>,
+    /// Present if the plan is for a range.
+    pub shape: Option<Arc<CompiledShape<D>>>,
+}
+
+impl<D: Device> Runnable<D> {
+    /// What is issued or replayed, once the pieces of any large inputs are queued.
     pub fn program(&self) -> &Program {
-        self.pieced.as_ref().map_or(self.plan.program(), |pieced| &pieced.rest)
+        match (&self.shape, &self.compiled.pieced) {
+            (Some(shape), _) => &shape.sized.program,
+            (None, Some(pieced)) => &pieced.rest,
+            (None, None) => self.compiled.plan.program(),
+        }
+    }
+
+    pub fn kernels(&self) -> &[D::Kernel] {
+        self.shape.as_ref().map_or(&self.compiled.kernels, |shape| &shape.kernels)
+    }
+
+    pub fn staging(&self) -> &Staging {
+        self.shape.as_ref().map_or(self.compiled.plan.staging(), |shape| &shape.sized.staging)
     }
 }
 
@@ -56,6 +93,10 @@ impl<D: Device> PlanCache<D> {
 
     pub fn len(&self) -> usize {
         self.0.lock().len()
+    }
+
+    pub fn contains(&self, key: &PlanKey) -> bool {
+        self.0.lock().contains(key)
     }
 
     pub fn clear(&self) {

@@ -22,7 +22,7 @@ struct State<D: Device> {
     /// The most recently used last.
     idle: Vec<Frame<D>>,
     /// Buffers that no tensor holds.
-    spare: Vec<D::Memory>,
+    spare: Vec<Arc<D::Memory>>,
     usage: Usage,
     /// Callers are served in turn, so that small runs cannot keep a large one waiting for ever.
     next_ticket: u64,
@@ -48,10 +48,11 @@ pub(crate) struct Lease<'a, D: Device> {
 
 /// The buffer that one tensor holds. Whoever drops it has waited for the work that uses it.
 pub(crate) struct TensorMemory<D: Device> {
-    pub memory: D::Memory,
+    /// It stays the same object from one tensor to the next, which is how a recording knows it.
+    pub memory: Arc<D::Memory>,
     pool: Weak<Pool<D>>,
     /// Otherwise it is the caller's own memory.
-    is_pooled: bool,
+    pub is_pooled: bool,
 }
 
 /// The size of the least buffer that holds `bytes` bytes.
@@ -67,14 +68,19 @@ impl<D: Device> State<D> {
                 .idle
                 .iter()
                 .flat_map(Frame::sizes)
-                .chain(self.spare.iter().map(Memory::size))
+                .chain(self.spare.iter().map(|buffer| buffer.size()))
                 .sum::<u64>()
+    }
+
+    fn free_spare(&mut self, position: usize) {
+        self.usage.bytes -= self.spare.swap_remove(position).size();
+        self.idle.iter_mut().for_each(Frame::release_freed_memory);
     }
 
     /// Frees something that nobody holds, if there is anything.
     fn shed(&mut self) -> bool {
-        if let Some(buffer) = self.spare.pop() {
-            self.usage.bytes -= buffer.size();
+        if let Some(last) = self.spare.len().checked_sub(1) {
+            self.free_spare(last);
         } else if !self.idle.is_empty() {
             self.usage.bytes -= self.idle.remove(0).sizes().sum::<u64>();
             self.usage.frames -= 1;
@@ -182,7 +188,7 @@ impl<D: Device> Pool<D> {
         let least = buffer_len(bytes);
         let mut state = self.admit(least)?;
         let room = self.budget - state.lent();
-        let sizes = || state.spare.iter().map(Memory::size).zip(0..);
+        let sizes = || state.spare.iter().map(|buffer| buffer.size()).zip(0..);
         let memory =
             match sizes().filter(|(size, _)| (least..=room.min(4 * least)).contains(size)).min() {
                 Some((_, position)) => state.spare.swap_remove(position),
@@ -191,8 +197,7 @@ impl<D: Device> Pool<D> {
                     let outgrown =
                         sizes().filter(|(size, _)| (least / 4..least).contains(size)).max();
                     let size = outgrown.map_or(0, |(size, position)| {
-                        state.spare.swap_remove(position);
-                        state.usage.bytes -= size;
+                        state.free_spare(position);
                         self.padded(size)
                     });
                     match self.new_buffer(&mut state, heap, size.clamp(least, room)) {
@@ -213,15 +218,16 @@ impl<D: Device> Pool<D> {
         state: &mut State<D>,
         heap: &Heap<D>,
         size: u64,
-    ) -> device::Result<D::Memory> {
+    ) -> device::Result<Arc<D::Memory>> {
         state.charge(size, self.budget);
         state.usage.allocations += 1;
-        heap.allocate(MemoryKind::Device, size).inspect_err(|_| state.usage.bytes -= size)
+        let memory = heap.allocate(MemoryKind::Device, size);
+        memory.map(Arc::new).inspect_err(|_| state.usage.bytes -= size)
     }
 
     /// The caller's own memory as a buffer.
     pub fn borrowed(self: &Arc<Self>, memory: D::Memory) -> TensorMemory<D> {
-        TensorMemory { memory, pool: Arc::downgrade(self), is_pooled: false }
+        TensorMemory { memory: Arc::new(memory), pool: Arc::downgrade(self), is_pooled: false }
     }
 
     /// Frees every frame and buffer that nobody holds.
@@ -232,7 +238,7 @@ impl<D: Device> Pool<D> {
 
     /// Drops the recordings of the frames that no run holds.
     pub fn forget_recordings(&self) {
-        self.state.lock().idle.iter_mut().for_each(|frame| frame.replays.clear());
+        self.state.lock().idle.iter_mut().for_each(|frame| frame.recordings.clear());
     }
 }
 
@@ -264,7 +270,10 @@ impl<D: Device> Lease<'_, D> {
 
     /// Returns the frame, which has been fitted and is idle.
     pub fn give_back(mut self) {
-        self.pool.state.lock().idle.extend(self.frame.take());
+        // Under the lock, so that no buffer is freed between this look and the frame's return.
+        let mut state = self.pool.state.lock();
+        self.frame().release_freed_memory();
+        state.idle.extend(self.frame.take());
     }
 }
 

@@ -2,7 +2,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use streamloom_device_api::{Device, DeviceInfo};
-use streamloom_graph::{DType, Graph, Signature, Tensor};
+use streamloom_graph::{Carry, DType, Graph, Port, Signature, Tensor};
 use streamloom_plan::Plan;
 
 use crate::engine::{AnyEngine, Engine, RunRequest};
@@ -16,6 +16,8 @@ pub struct Session {
     engine: Box<dyn AnyEngine>,
     listeners: Vec<Arc<dyn Listener>>,
     next_run: AtomicU64,
+    /// The required inputs that are not carried.
+    inputs: Vec<Port>,
     /// Whether one plan covers a run.
     pub(crate) is_static: bool,
     /// Why requests cannot share a run, if they cannot.
@@ -27,10 +29,13 @@ impl Session {
     pub fn new<D: Device>(device: D, graph: Graph, config: &Config) -> Result<Self> {
         let is_static = graph.is_static();
         let independent_rows = graph.check_rows_are_independent().map_err(Error::from);
+        let signature = graph.signature();
+        let is_carried = |port: &&Port| signature.carried.iter().any(|it| it.input == port.name);
+        let inputs = signature.inputs.iter().filter(|port| !is_carried(port)).cloned().collect();
         let engine = Box::new(Engine::new(device, graph, config)?);
         let listeners = config.listeners.clone();
         let next_run = AtomicU64::new(0);
-        Ok(Self { engine, listeners, next_run, is_static, independent_rows })
+        Ok(Self { engine, listeners, next_run, inputs, is_static, independent_rows })
     }
 
     /// The device.
@@ -43,11 +48,23 @@ impl Session {
         self.engine.signature()
     }
 
+    /// What a caller must give.
+    pub fn inputs(&self) -> &[Port] {
+        &self.inputs
+    }
+
+    pub(crate) fn check_nothing_is_carried(&self) -> Result<()> {
+        let Some(Carry { input, .. }) = self.signature().carried.first() else { return Ok(()) };
+        let message = format!("input `{input}` is carried, so the model runs only in a `Sequence`");
+        Err(Error::new(ErrorKind::Invalid, message))
+    }
+
     /// The plan for inputs of these shapes, with its kernels compiled.
     pub fn plan(
         &self,
         shapes: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<[usize]>)>,
     ) -> Result<Arc<Plan>> {
+        self.check_nothing_is_carried()?;
         let shapes = arrange(self.signature(), shapes)?;
         let given = shapes.iter().map(|(port, shape)| (port.name.as_str(), shape.as_ref()));
         self.engine.plan(&given.collect::<Vec<_>>())

@@ -11,7 +11,7 @@ pub struct Stats {
     pub replayed_runs: u64,
     /// The host's time in handing all those runs to the device.
     pub submit_time: Duration,
-    /// Plans made.
+    /// Plans made, each for one shape or for a range of them.
     pub plans: u64,
     /// Plans held now.
     pub cached_plans: usize,
@@ -23,6 +23,8 @@ pub struct Stats {
     pub tuned_kernels: u64,
     /// Plans recorded for replay, counting once for each frame.
     pub recordings: u64,
+    /// Replays whose recording was first given other sizes or tensors.
+    pub updates: u64,
     /// Recordings that failed. Their plans run without replay.
     pub failed_recordings: u64,
     /// Frames held now: one for each run that has been under way at the same time.

@@ -21,6 +21,8 @@ pub struct Graph {
     pub(crate) has_assumptions: bool,
     /// For a segment, the weights that other segments hold too.
     pub(crate) shared_weights: SharedWeights,
+    /// Values, each with the form that it takes as state which grows. See [`Builder::offer_append`](crate::Builder::offer_append).
+    pub(crate) appends: Vec<(Value, Value)>,
     pub(crate) source: Option<Arc<dyn crate::Source>>,
 }
 

@@ -55,11 +55,11 @@ pub use index_map::IndexMap;
 pub use node::{Attention, Control, Node, Op, Reduction, Value, Window, ZeroedRows};
 pub use pack::{AnyPack, Initial, PackCall, PackOutput, Unique};
 pub use scalar::{IntoScalar, Scalar};
-pub use signature::{Port, Signature, Variable};
+pub use signature::{Carry, Port, Signature, Variable};
 pub use storage::Float8;
 pub use streamloom_device_api::DType;
 pub use tensor::{Element, Tensor};
-pub use variant::{Given, Source};
+pub use variant::{Given, Head, Source};
 pub use weights::{Coding, Panels};
 
 /// The most axes that a tensor may have.

@@ -35,7 +35,8 @@ impl Port {
     }
 
     /// Checks an input's rank and fixed sizes.
-    pub(crate) fn check(&self, shape: &[usize]) -> Result<()> {
+    #[doc(hidden)]
+    pub fn check(&self, shape: &[usize]) -> Result<()> {
         let fits = |(dim, size): (&Dim, &usize)| dim.symbol().is_some() || *dim == Dim::from(*size);
         ensure!(
             self.any_rank
@@ -78,6 +79,17 @@ pub struct Variable {
     pub initial: Tensor,
 }
 
+/// An output that is an input of the next step.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Carry {
+    /// The output's name.
+    pub output: String,
+    /// The input's name.
+    pub input: String,
+    /// The axis along which it grows, if it does. A signature has that axis first in both ports.
+    pub axis: Option<usize>,
+}
+
 /// Where a symbol gets its value.
 #[derive(Clone, Debug)]
 pub(crate) enum Origin {
@@ -117,6 +129,8 @@ pub struct Signature {
     pub outputs: Vec<Port>,
     /// The variables.
     pub variables: Vec<Variable>,
+    /// What is carried from step to step.
+    pub carried: Vec<Carry>,
     pub(crate) symbols: Vec<(Symbol, Origin)>,
     pub(crate) guards: Vec<Guard>,
     /// For an outline, why no graph could be built.

@@ -151,6 +151,33 @@ impl Tensor {
         &self.data
     }
 
+    /// With the axis at `from` taken out, and put in at `to`. One of the two is 0.
+    #[doc(hidden)]
+    pub fn with_axis_moved(&self, from: usize, to: usize) -> Result<Self> {
+        let mut shape = self.shape().to_vec();
+        if from == to {
+            return Ok(self.clone());
+        }
+        let size = shape.remove(from);
+        shape.insert(to, size);
+        // Either way it is the transpose of a matrix whose elements are the later axes.
+        let columns: usize = if from == 0 { self.shape()[1..=to].iter().product() } else { size };
+        let element =
+            self.shape()[from.max(to) + 1..].iter().product::<usize>() * self.dtype().size();
+        let bytes = self.as_bytes();
+        Self::filled_by(self.dtype(), shape, |moved| {
+            if bytes.is_empty() {
+                return Ok(());
+            }
+            let rows = bytes.len() / element / columns;
+            for (at, source) in bytes.chunks_exact(element).enumerate() {
+                let place = at % columns * rows + at / columns;
+                moved[place * element..][..element].copy_from_slice(source);
+            }
+            Ok(())
+        })
+    }
+
     pub(crate) fn into_data(self) -> Bytes {
         self.data
     }

@@ -5,10 +5,10 @@
 //! guards them. A run that breaks one gets a variant, which is built on that run's own answers and
 //! guards those in turn. So a variant serves every run that answers alike, and not just one shape.
 
-use std::fmt::Debug;
+use std::fmt::{self, Debug};
 use std::sync::Arc;
 
-use crate::{Bindings, Error, Graph, HostWeights, Port, Result, Signature};
+use crate::{Bindings, Builder, Error, Graph, HostWeights, Port, Result, Signature, Value};
 
 /// The name and shape of each input of a run: the required ones, and then any optional ones, each in
 /// the signature's order.
@@ -20,6 +20,26 @@ pub trait Source: Debug + Send + Sync {
     /// The graph again, built on what these inputs tell. They break none of its assumptions.
     /// It may borrow any of its weights from `held`.
     fn variant(&self, given: &Given, held: &HostWeights) -> Result<Graph>;
+}
+
+/// See [`Graph::with_head`].
+pub type Head = dyn Fn(&mut Builder, Vec<(String, Value)>) -> Result<()> + Send + Sync;
+
+struct Headed {
+    inner: Arc<dyn Source>,
+    head: Arc<Head>,
+}
+
+impl Debug for Headed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.inner.fmt(f)
+    }
+}
+
+impl Source for Headed {
+    fn variant(&self, given: &Given, held: &HostWeights) -> Result<Graph> {
+        self.inner.variant(given, held)?.with_head(self.head.clone())
+    }
 }
 
 impl Graph {
@@ -41,6 +61,20 @@ impl Graph {
             self.source = Some(Arc::new(source));
         }
         self
+    }
+
+    /// This graph, and each of its variants, with other outputs. `head` is given the present ones by name,
+    /// and names the new ones. It adds no input.
+    #[doc(hidden)]
+    pub fn with_head(self, head: Arc<Head>) -> Result<Self> {
+        let mut graph = self;
+        let source = graph.source.take();
+        let names = std::mem::take(&mut graph.signature.outputs).into_iter().map(|port| port.name);
+        let outputs = names.zip(std::mem::take(&mut graph.outputs)).collect();
+        let mut g = Builder::reopen(graph);
+        head(&mut g, outputs)?;
+        let source = source.map(|inner| Arc::new(Headed { inner, head }) as _);
+        Ok(Self { source, ..g.finish() })
     }
 
     /// Lists the inputs that a run may add.

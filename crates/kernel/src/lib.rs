@@ -19,6 +19,7 @@ mod print;
 mod problem;
 mod sizes;
 mod streaming;
+mod symbols;
 mod template;
 mod tiling;
 mod uses;

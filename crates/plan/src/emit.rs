@@ -18,9 +18,10 @@ pub(crate) fn emit(
         move |bytes: &u64| Slot { kind: MemoryKind::Device, bytes: *bytes, initialized }
     };
     program.slots.extend(workload.staging.slots());
-    program.slots.extend(
-        weight_slots.iter().map(device(true)).chain(packing.arenas.iter().map(device(false))),
-    );
+    program.slots.extend(weight_slots.iter().map(device(true)));
+    let tensors = workload.staging.tensors.iter();
+    program.slots.extend(tensors.map(|tensor| device(tensor.input.is_some())(&tensor.bytes)));
+    program.slots.extend(packing.arenas.iter().map(device(false)));
 
     let mut streams = vec![Vec::new(); plan.streams];
     let mut events = 0;

@@ -2,8 +2,10 @@
 //!
 //! No device is opened here, so every plan can be tested on a laptop. A [`Planner`] folds constants
 //! and fuses kernels once. Then, for each shape, it sizes the kernels, assigns them to streams, packs
-//! their memory, places the waits, and hands the result to [`verify`].
+//! their memory, places the waits, and hands the result to [`verify`]. A [`RangePlan`] does that once for
+//! many shapes.
 
+mod bind;
 mod cost;
 mod draw;
 mod emit;
@@ -11,6 +13,7 @@ mod error;
 mod fold;
 mod fuse;
 mod hazards;
+mod lending;
 mod lengths;
 mod memory;
 mod options;
@@ -19,7 +22,9 @@ mod planner;
 mod prepared;
 mod profile;
 mod provider;
+mod range;
 mod rewrite;
+mod room;
 mod schedule;
 mod staging;
 mod strategy;
@@ -34,7 +39,9 @@ pub use plan::{Plan, Summary};
 pub use planner::Planner;
 pub use profile::Profile;
 pub use provider::{NodeInfo, Primitive, Provider};
-pub use staging::Staging;
+pub use range::{RangePlan, SizedPlan};
+pub use room::Room;
+pub use staging::{Staging, TensorSlot};
 pub use streamloom_kernel::{Offer, Picks};
 pub use streamloom_pack::Hooks;
 pub use tuning::Tunable;

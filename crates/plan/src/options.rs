@@ -38,6 +38,16 @@ pub struct Placement {
     pub outputs_on_device: Vec<bool>,
 }
 
+impl Placement {
+    pub(crate) fn has_input(&self, position: usize) -> bool {
+        self.inputs_on_device.get(position) == Some(&true)
+    }
+
+    pub(crate) fn has_output(&self, position: usize) -> bool {
+        self.outputs_on_device.get(position) == Some(&true)
+    }
+}
+
 /// How kernels are assigned to streams. No choice changes a single bit of the results.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]

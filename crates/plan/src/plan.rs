@@ -17,8 +17,8 @@ use crate::{Error, Profile, Result, Staging, draw, verify};
 
 /// A verified program for one shape.
 ///
-/// Its slots are the three that inputs and outputs pass through, the weights, one for each variable, and then
-/// its arenas.
+/// Its slots are the three that inputs and outputs pass through, the weights, one for each variable, any
+/// tensors that it uses where they lie, and then its arenas.
 #[derive(Debug)]
 pub struct Plan {
     program: Program,

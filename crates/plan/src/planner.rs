@@ -3,13 +3,15 @@
 use std::sync::Arc;
 
 use streamloom_device_api::DeviceInfo;
-use streamloom_graph::{Bindings, Graph, Signature};
+use streamloom_graph::{Bindings, Graph, Signature, Symbol};
 use streamloom_pack::Hooks;
 
 use crate::prepared::{PreparedGraph, PreparedKernel};
+use crate::room::Sizes;
 use crate::workload::Workload;
 use crate::{
-    Error, Options, Plan, Provider, Result, WeightSlot, provider, rewrite, strategy, weights,
+    Error, Options, Plan, Provider, RangePlan, Result, Room, SizedPlan, WeightSlot, provider,
+    rewrite, strategy, weights,
 };
 
 /// Plans one static graph for one device, at any shape. The same shapes and options give the same plan.
@@ -76,10 +78,39 @@ impl Planner {
     /// The verified plan for one shape.
     pub fn plan(&self, bindings: &Bindings, options: &Options) -> Result<Plan> {
         let _span = tracing::info_span!("plan").entered();
-        let workload = Workload::new(&self.prepared, bindings, options)?;
+        let (workload, _) = Workload::new(&self.prepared, Sizes { bindings, room: None }, options)?;
         let choice = strategy::choose(&workload, &self.prepared.device, options)?;
         let plan = Plan::new(&self.prepared, workload, choice)?;
         tracing::debug!(summary = ?plan.summary(), "planned");
         Ok(plan)
+    }
+
+    /// Room for `bindings`, and for the `varying` symbols to grow.
+    pub fn room(&self, bindings: &Bindings, varying: &[Symbol]) -> Room {
+        Room::new(&self.prepared.graph, bindings, varying)
+    }
+
+    /// The verified plan for `bindings` and for other shapes within `room`.
+    pub fn plan_range(
+        &self,
+        bindings: &Bindings,
+        room: Room,
+        options: &Options,
+    ) -> Result<RangePlan> {
+        let _span = tracing::info_span!("plan").entered();
+        RangePlan::new(&self.prepared, bindings, room, options)
+    }
+
+    /// The program of one of its range plans for one shape, if that fits. Only the kernels whose sizes
+    /// differ from those of `near`, which is of the same plan, are sized afresh.
+    ///
+    /// What is wrong with a shape counts as not fitting. [`plan`](Self::plan) says what it is.
+    pub fn resize(
+        &self,
+        plan: &RangePlan,
+        bindings: &Bindings,
+        near: Option<&SizedPlan>,
+    ) -> Option<SizedPlan> {
+        plan.resize(&self.prepared, bindings, near)
     }
 }

@@ -11,6 +11,7 @@ use streamloom_pack::Pack;
 
 use crate::error::at_node;
 use crate::fuse::{Body, FusedGraph, UnfusedNode, fuse};
+use crate::lending::Lending;
 use crate::lengths::binding_len;
 use crate::{FindResident, Result, Staging, WeightSlot, Winners, weights};
 
@@ -26,6 +27,7 @@ pub(crate) struct PreparedGraph {
     /// The place of each buffer that lies in those, and of each variable.
     pub constants: Vec<Option<ByteRange>>,
     pub variables: Vec<ByteRange>,
+    pub lending: Lending,
 }
 
 impl PreparedGraph {
@@ -74,8 +76,9 @@ impl PreparedGraph {
                 }
             });
         }
+        let lending = Lending::of(&graph, &constants);
         Ok((
-            Self { device, signature, graph, kernels, weight_slots, constants, variables },
+            Self { device, signature, graph, kernels, weight_slots, constants, variables, lending },
             weights,
         ))
     }

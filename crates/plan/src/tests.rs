@@ -1,10 +1,12 @@
 //! Tests of whole plans. None opens a device.
 
+mod changing;
 mod concurrency;
 mod memory;
 mod pictures;
 mod properties;
 mod random;
+mod ranges;
 mod schedules;
 mod verifier;
 

@@ -3,25 +3,21 @@
 //! Each intermediate value has a slot of its own here. Packing later moves it into an arena.
 
 use std::collections::HashMap;
+use std::ops::Range;
+use std::rc::Rc;
 use std::sync::Arc;
 
-use streamloom_device_api::{
-    Access, AccessKind, ByteRange, Command, Kernel, KernelId, Launch, Region, SlotId, Work,
-};
-use streamloom_graph::{Bindings, Dim, Initial};
-use streamloom_kernel::{Cost, LaunchWork, Resized, SizedLaunch, Use};
+use streamloom_device_api::{ByteRange, Command, Kernel, KernelId, Launch, SlotId, Work};
+use streamloom_kernel::{Cost, LaunchWork, Resized, SizedLaunch};
 
+use crate::bind::{Binder, Resizer, cleared_buffers};
 use crate::cost::{self, Estimate};
-use crate::error::at_node;
-use crate::fuse::{BufferId, FusedKernel, Part};
+use crate::fuse::{BufferId, FusedKernel};
 use crate::hazards::CommandId;
 use crate::lengths::{binding_len, check_fits};
-use crate::prepared::{PreparedGraph, PreparedKernel};
-use crate::{Error, Options, Result, Staging, hazards};
-
-/// A part with more runs than this is declared as the whole range that it spans. That only adds
-/// ordering, and keeps planning and verifying quick.
-const MAX_RUNS: u64 = 256;
+use crate::prepared::PreparedGraph;
+use crate::room::Sizes;
+use crate::{Options, Result, Staging, hazards};
 
 /// A launch, copy or fill that has no stream yet, and whose intermediates have no addresses.
 pub(crate) struct PendingCommand {
@@ -52,86 +48,50 @@ pub(crate) struct Workload {
     pub profiled: usize,
 }
 
+/// Where the parts of a graph went in a workload, so that their commands can be sized again.
+#[derive(Debug, Default)]
+pub(crate) struct Sites {
+    /// The place of each buffer that is used.
+    pub places: Vec<Option<ByteRange>>,
+    /// One for each kernel. It has none if an extension makes it needless.
+    pub kernels: Vec<Option<KernelSite>>,
+    /// The copy of each input and output, if it passes through the host and is not empty.
+    pub uploads: Vec<Option<CommandId>>,
+    pub downloads: Vec<Option<CommandId>>,
+}
+
+#[derive(Debug)]
+pub(crate) struct KernelSite {
+    /// Its fills, and then its launches.
+    pub commands: Range<CommandId>,
+    pub scratch: Vec<ByteRange>,
+}
+
 impl Workload {
-    pub fn new(prepared: &PreparedGraph, bindings: &Bindings, options: &Options) -> Result<Self> {
-        let graph = &prepared.graph;
+    pub fn new(prepared: &PreparedGraph, sizes: Sizes, options: &Options) -> Result<(Self, Sites)> {
         let mut places = prepared.constants.clone();
-        let staging = Staging::new(
-            &prepared.signature,
-            graph,
-            &prepared.device.limits,
-            bindings,
-            &options.placement,
-            &mut places,
-        )?;
-        let first_slot = Staging::SLOTS + prepared.weight_slots.len() as u32;
+        let staging = Staging::new(prepared, sizes, &options.placement, &mut places)?;
+        let shared_slots = prepared.weight_slots.len() + staging.tensors.len();
         let workload = Self {
             commands: Vec::new(),
             dependencies: Vec::new(),
             intermediates: Vec::new(),
-            first_slot,
+            first_slot: Staging::SLOTS + shared_slots as u32,
             kernels: Vec::new(),
             staging,
             profiled: 0,
         };
         let mut builder =
-            Builder { prepared, bindings, options, workload, places, kernel_ids: HashMap::new() };
-        for (port, buffer) in &graph.inputs {
-            let from = builder.workload.staging.inputs[*port];
-            if from.slot != Staging::UPLOAD {
-                continue;
-            }
-            let to = ByteRange { len: from.len, ..builder.place(*buffer)? };
-            builder.transfer(
-                &format!("upload {}", prepared.signature.inputs[*port].name),
-                Command::Copy { from, to },
-                from.len,
-            );
-        }
-        let status = builder.workload.staging.status;
-        if let Some(buffer) = graph.status {
-            let words = ByteRange { len: status.len, ..builder.place(buffer)? };
-            builder.transfer("clear status", Command::FillZero(words), words.len);
-        }
-        let kernels = graph.kernels.iter().zip(&prepared.kernels);
-        let sized = kernels.map(|(kernel, code)| builder.resize(kernel, code));
-        let sized: Vec<Resized> = sized.collect::<Result<_>>()?;
-        let mut counters = builder.clear_counters(&sized)?;
-        for (kernel, resized) in graph.kernels.iter().zip(sized) {
-            builder.kernel(kernel, resized, &mut counters)?;
-        }
-        let outputs = graph
-            .outputs
-            .iter()
-            .zip(&prepared.signature.outputs)
-            .zip(builder.workload.staging.outputs.clone());
-        let outputs = outputs.map(|((buffer, port), to)| (*buffer, port.name.as_str(), to));
-        let outputs = outputs.filter(|(.., to)| to.slot == Staging::DOWNLOAD);
-        for (buffer, name, to) in
-            outputs.chain(graph.status.map(|buffer| (buffer, "status", status)))
-        {
-            let from = ByteRange { len: to.len, ..builder.place(buffer)? };
-            builder.transfer(&format!("download {name}"), Command::Copy { from, to }, to.len);
-        }
-        for &(index, buffer) in &graph.assignments {
-            let variable = &prepared.signature.variables[index];
-            let from = builder.place(buffer)?;
-            let len = variable.initial.as_bytes().len() as u64;
-            // Otherwise its kernel has updated it in place.
-            if from != prepared.variables[index] {
-                let from = ByteRange { len, ..from };
-                let to = ByteRange { len, ..prepared.variables[index] };
-                builder.transfer(
-                    &format!("assign {}", variable.name),
-                    Command::Copy { from, to },
-                    len,
-                );
-            }
-        }
-        let mut workload = builder.workload;
+            Builder { prepared, sizes, options, workload, places, kernel_ids: HashMap::new() };
+        let uploads = builder.uploads()?;
+        let kernels = builder.kernels()?;
+        let downloads = builder.downloads()?;
+        builder.assignments()?;
+
+        let Builder { mut workload, places, .. } = builder;
         let accesses = |command: CommandId| workload.commands[command].command.accesses();
         workload.dependencies = hazards::find(0..workload.commands.len(), accesses, None);
-        Ok(workload)
+        Ok((workload, Sites { places, kernels, uploads, downloads }))
     }
 
     /// The intermediate that a slot holds, if it holds one.
@@ -140,15 +100,25 @@ impl Workload {
     }
 }
 
-/// Whether a kernel's scratch buffer holds counters, which must start as zeros.
-fn counts(kernel: &FusedKernel, resized: &Resized, scratch: usize) -> bool {
-    let mut uses = resized.launches.iter().flat_map(|launch| &launch.uses);
-    uses.any(|it| it.atomic && it.operand == kernel.operands.len() + scratch)
+/// A kernel with its launches, and the bytes to set aside for each of its scratch buffers.
+struct SizedKernel<'a> {
+    index: usize,
+    kernel: &'a FusedKernel,
+    resized: Rc<Resized>,
+    scratch: Vec<u64>,
+}
+
+impl SizedKernel<'_> {
+    /// Whether a scratch buffer holds counters, which must start as zeros.
+    fn counts(&self, scratch: usize) -> bool {
+        let mut uses = self.resized.launches.iter().flat_map(|launch| &launch.uses);
+        uses.any(|it| it.atomic && it.operand == self.kernel.operands.len() + scratch)
+    }
 }
 
 struct Builder<'a> {
     prepared: &'a PreparedGraph,
-    bindings: &'a Bindings,
+    sizes: Sizes<'a>,
     options: &'a Options,
     workload: Workload,
     places: Vec<Option<ByteRange>>,
@@ -156,16 +126,15 @@ struct Builder<'a> {
 }
 
 impl Builder<'_> {
-    fn bytes(&self, buffer: BufferId) -> Result<u64> {
-        self.prepared.graph.buffers[buffer].bytes(self.bindings)
+    fn binder(&self) -> Binder<'_> {
+        Binder { prepared: self.prepared, sizes: self.sizes, places: &self.places }
     }
 
     fn place(&mut self, buffer: BufferId) -> Result<ByteRange> {
+        let found = &self.prepared.graph.buffers[buffer];
         let place = match self.places[buffer] {
             Some(place) => place,
-            None => {
-                self.allocate(&self.prepared.graph.buffers[buffer].name, self.bytes(buffer)?)?
-            }
+            None => self.allocate(&found.name, self.sizes.reserved_for(found)?)?,
         };
         Ok(*self.places[buffer].insert(place))
     }
@@ -193,8 +162,9 @@ impl Builder<'_> {
         self.workload.commands.push(pending);
     }
 
-    fn transfer(&mut self, label: &str, command: Command, bytes: u64) {
-        if bytes > 0 {
+    /// Adds a copy or a fill, unless it has no bytes.
+    fn transfer(&mut self, label: &str, command: Command, bytes: u64) -> Option<CommandId> {
+        (bytes > 0).then(|| {
             let estimate = cost::transfer(&self.prepared.device, bytes);
             self.push(PendingCommand {
                 label: label.into(),
@@ -202,99 +172,108 @@ impl Builder<'_> {
                 cost: Cost::default(),
                 estimate,
             });
-        }
+            self.workload.commands.len() - 1
+        })
     }
 
-    /// The bytes of a part of a buffer, unless there are none.
-    fn region(&mut self, buffer: BufferId, part: &Part) -> Result<Option<Region>> {
-        let place = self.place(buffer)?;
-        let size = self.prepared.graph.buffers[buffer].dtype.size() as u64;
-        let value = |dim: &Dim| dim.eval(self.bindings).map(|value| value as u64);
-        let count = value(&part.count)?;
-        let len = value(&part.len)? * size;
-        if count == 0 || len == 0 {
-            return Ok(None);
-        }
-        let offset = place.offset + value(&part.offset)? * size;
-        let stride = value(&part.stride)? * size;
-        Ok(Some(match count == 1 || count > MAX_RUNS || len == stride {
-            true => ByteRange { offset, len: (count - 1) * stride + len, ..place }.into(),
-            false => Region { first: ByteRange { offset, len, ..place }, count, stride },
-        }))
-    }
-
-    /// The range that a launch binds for one operand, and the bytes of it that it touches.
-    fn bind(
-        &mut self,
-        kernel: &FusedKernel,
-        scratch: &[ByteRange],
-        it: Use,
-    ) -> Result<(ByteRange, Vec<Access>)> {
-        let updates = if it.atomic { AccessKind::Atomic } else { AccessKind::Write };
-        let buffer = kernel.operands.get(it.operand).copied();
-        // A launch may read what an earlier one of its kernel has stored.
-        let is_input = kernel.reads.iter().any(|(of, _)| Some(*of) == buffer);
-        let kinds = [
-            (it.reads, AccessKind::Read, if is_input { &kernel.reads } else { &kernel.writes }),
-            (it.writes || it.atomic, updates, &kernel.writes),
-        ];
-        let mut range = buffer
-            .map_or_else(|| Ok(scratch[it.operand - kernel.operands.len()]), |it| self.place(it))?;
-        let mut accesses = Vec::new();
-        for (_, kind, parts) in kinds.into_iter().filter(|(applies, ..)| *applies) {
-            let Some(buffer) = buffer else {
-                accesses.push(Access { kind, region: range.into() });
-                continue;
-            };
-            for (_, part) in parts.iter().filter(|(of, _)| *of == buffer) {
-                accesses.extend(self.region(buffer, part)?.map(|region| Access { kind, region }));
+    /// Copies in the inputs that are on the host, and clears the status words.
+    fn uploads(&mut self) -> Result<Vec<Option<CommandId>>> {
+        let PreparedGraph { graph, signature, .. } = self.prepared;
+        let mut uploads = vec![None; signature.inputs.len()];
+        for &(port, buffer) in &graph.inputs {
+            let from = self.workload.staging.inputs[port];
+            if from.slot == Staging::UPLOAD {
+                let to = ByteRange { len: from.len, ..self.place(buffer)? };
+                let label = format!("upload {}", signature.inputs[port].name);
+                uploads[port] = self.transfer(&label, Command::Copy { from, to }, from.len);
             }
         }
-        // What a launch both writes and reads in a buffer that starts undefined, it has written itself.
-        if it.writes && (buffer.is_none() || kernel.initial(it.operand) == Some(Initial::Undefined))
-        {
-            accesses.retain(|access| access.kind != AccessKind::Read);
+        if let Some(buffer) = graph.status {
+            let words = ByteRange { len: self.workload.staging.status.len, ..self.place(buffer)? };
+            self.transfer("clear status", Command::FillZero(words), words.len);
         }
-        if let Some([start, len]) = it.page {
-            range = ByteRange {
-                offset: range.offset + start,
-                len: len.min(range.len - start),
-                ..range
-            };
-            accesses.retain_mut(|Access { region, .. }| {
-                let end =
-                    region.first.offset + (region.count - 1) * region.stride + region.first.len;
-                let offset = region.first.offset.max(range.offset);
-                let end = end.min(range.offset + range.len);
-                *region = ByteRange { offset, len: end.saturating_sub(offset), ..range }.into();
-                offset < end
-            });
-        }
-        match self.prepared.device.limits.max_binding {
-            limit if range.len <= limit => Ok((range, accesses)),
-            limit => Err(Error::Unsupported(format!(
-                "cannot run node `{}`: it needs a buffer of {} bytes, and this device binds at most {limit} at once",
-                kernel.label, range.len
-            ))),
-        }
+        Ok(uploads)
     }
 
-    fn resize(&self, kernel: &FusedKernel, code: &PreparedKernel) -> Result<Resized> {
-        let sizes: Vec<u64> =
-            kernel.operands.iter().map(|buffer| self.bytes(*buffer)).collect::<Result<_>>()?;
-        code.resize(&self.prepared.device, self.bindings, &sizes, &self.options.winners)
-            .map_err(at_node(&kernel.label))
+    /// Copies out the outputs that go to the host, and the status words.
+    fn downloads(&mut self) -> Result<Vec<Option<CommandId>>> {
+        let PreparedGraph { graph, signature, .. } = self.prepared;
+        let places = self.workload.staging.outputs.clone();
+        let status = self.workload.staging.status;
+        let mut download = |buffer: BufferId, name: &str, to: ByteRange| {
+            if to.slot != Staging::DOWNLOAD {
+                return Ok(None);
+            }
+            let from = ByteRange { len: to.len, ..self.place(buffer)? };
+            Ok(self.transfer(&format!("download {name}"), Command::Copy { from, to }, to.len))
+        };
+        let outputs = graph.outputs.iter().zip(&signature.outputs).zip(places);
+        let downloads = outputs.map(|((buffer, port), to)| download(*buffer, &port.name, to));
+        let downloads = downloads.collect::<Result<_>>()?;
+        graph.status.map(|buffer| download(buffer, "status", status)).transpose()?;
+        Ok(downloads)
+    }
+
+    fn assignments(&mut self) -> Result<()> {
+        let PreparedGraph { graph, signature, variables, .. } = self.prepared;
+        for &(index, buffer) in &graph.assignments {
+            let variable = &signature.variables[index];
+            let from = self.place(buffer)?;
+            let len = variable.initial.as_bytes().len() as u64;
+            // Otherwise its kernel has updated it in place.
+            if from != variables[index] {
+                let from = ByteRange { len, ..from };
+                let to = ByteRange { len, ..variables[index] };
+                self.transfer(
+                    &format!("assign {}", variable.name),
+                    Command::Copy { from, to },
+                    len,
+                );
+            }
+        }
+        Ok(())
+    }
+
+    fn kernels(&mut self) -> Result<Vec<Option<KernelSite>>> {
+        let PreparedGraph { graph, lending, .. } = self.prepared;
+        let mut is_needed = vec![true; graph.kernels.len()];
+        for at in self.workload.staging.tensors.iter().filter_map(|tensor| tensor.extension) {
+            is_needed[lending.extensions[at].kernel] = false;
+        }
+        let mut resizer = Resizer::new(self.prepared, self.sizes.bindings, &self.options.winners);
+        let mut sized = Vec::new();
+        for (index, kernel) in graph.kernels.iter().enumerate().filter(|it| is_needed[it.0]) {
+            let resized = resizer.resize(index)?;
+            let scratch = self.reserved_scratch(kernel, &resized)?;
+            sized.push(SizedKernel { index, kernel, resized, scratch });
+        }
+        let mut counters = self.clear_counters(&sized)?;
+        let mut sites = Vec::from_iter(graph.kernels.iter().map(|_| None));
+        for kernel in &sized {
+            sites[kernel.index] = Some(self.kernel(kernel, &mut counters)?);
+        }
+        Ok(sites)
+    }
+
+    /// The bytes to set aside for each scratch buffer. It gets as much room to grow as any operand has.
+    fn reserved_scratch(&self, kernel: &FusedKernel, resized: &Resized) -> Result<Vec<u64>> {
+        let mut growth = 1.0f64;
+        for buffer in kernel.operands.iter().filter(|_| self.sizes.room.is_some()) {
+            let buffer = &self.prepared.graph.buffers[*buffer];
+            let needed = buffer.bytes(self.sizes.bindings)?.max(1);
+            growth = growth.max(self.sizes.reserved_for(buffer)? as f64 / needed as f64);
+        }
+        Ok(resized.scratch.iter().map(|bytes| (*bytes as f64 * growth).ceil() as u64).collect())
     }
 
     /// The counters of all kernels lie together, so that one command clears them. Returns the place of
     /// each, last first.
-    fn clear_counters(&mut self, sized: &[Resized]) -> Result<Vec<ByteRange>> {
+    fn clear_counters(&mut self, sized: &[SizedKernel]) -> Result<Vec<ByteRange>> {
+        let alignment = self.prepared.device.limits.alignment;
         let mut lens = Vec::new();
-        for (kernel, resized) in self.prepared.graph.kernels.iter().zip(sized) {
-            let own = resized.scratch.iter().enumerate().filter(|it| counts(kernel, resized, it.0));
-            lens.extend(
-                own.map(|(_, bytes)| bytes.next_multiple_of(self.prepared.device.limits.alignment)),
-            );
+        for kernel in sized {
+            let own = kernel.scratch.iter().enumerate().filter(|(at, _)| kernel.counts(*at));
+            lens.extend(own.map(|(_, bytes)| bytes.next_multiple_of(alignment)));
         }
         if lens.is_empty() {
             return Ok(Vec::new());
@@ -309,67 +288,60 @@ impl Builder<'_> {
         Ok(lens.into_iter().rev().map(place).collect())
     }
 
-    fn kernel(
-        &mut self,
-        kernel: &FusedKernel,
-        resized: Resized,
-        counters: &mut Vec<ByteRange>,
-    ) -> Result<()> {
-        let starts_as_zero = |operand: &usize| kernel.initial(*operand) == Some(Initial::Zero);
-        for buffer in
-            (0..kernel.operands.len()).filter(starts_as_zero).map(|at| kernel.operands[at])
-        {
-            let range = ByteRange { len: self.bytes(buffer)?, ..self.place(buffer)? };
-            self.transfer(
-                &format!("clear for {}", kernel.label),
-                Command::FillZero(range),
-                range.len,
-            );
+    fn kernel(&mut self, sized: &SizedKernel, counters: &mut Vec<ByteRange>) -> Result<KernelSite> {
+        let kernel = sized.kernel;
+        let first = self.workload.commands.len();
+        for buffer in cleared_buffers(kernel) {
+            self.place(buffer)?;
+            let range = self.binder().whole(buffer)?;
+            let label = format!("clear for {}", kernel.label);
+            self.transfer(&label, Command::FillZero(range), range.len);
         }
-        let place = |(index, bytes): (usize, &u64)| match counters
-            .pop_if(|_| counts(kernel, &resized, index))
-        {
+        let place = |(at, bytes): (usize, &u64)| match counters.pop_if(|_| sized.counts(at)) {
             Some(cleared) => Ok(cleared),
             None => self.allocate(&kernel.label, *bytes),
         };
         let scratch: Vec<ByteRange> =
-            resized.scratch.iter().enumerate().map(place).collect::<Result<_>>()?;
-        for (index, SizedLaunch { work, uses, cost }) in resized.launches.into_iter().enumerate() {
-            let mut buffers = Vec::new();
-            let mut accesses = Vec::new();
-            for it in uses {
-                let (range, touched) = self.bind(kernel, &scratch, it)?;
-                buffers.push(range);
-                accesses.extend(touched);
+            sized.scratch.iter().enumerate().map(place).collect::<Result<_>>()?;
+        for (index, SizedLaunch { work, uses, cost }) in sized.resized.launches.iter().enumerate() {
+            for buffer in uses.iter().filter_map(|it| kernel.operands.get(it.operand)) {
+                self.place(*buffer)?;
             }
+            let (buffers, accesses) = self.binder().launch(kernel, &scratch, uses)?;
             let label = if index == 0 {
                 kernel.label.clone()
             } else {
                 format!("{} (part {})", kernel.label, index + 1).into()
             };
-            let mut estimate = cost::kernel(&self.prepared.device, &cost);
+            let mut estimate = cost::kernel(&self.prepared.device, cost);
             if let Some(measured) =
-                self.options.profile.as_ref().and_then(|profile| profile.time_us(&label, &cost))
+                self.options.profile.as_ref().and_then(|profile| profile.time_us(&label, cost))
             {
                 estimate.time_us = measured;
                 self.workload.profiled += 1;
             }
             let launch = Launch { label: label.clone(), work: self.work(work), buffers, accesses };
-            self.push(PendingCommand { label, command: Command::Launch(launch), cost, estimate });
+            let command = Command::Launch(launch);
+            self.push(PendingCommand { label, command, cost: *cost, estimate });
         }
-        Ok(())
+        Ok(KernelSite { commands: first..self.workload.commands.len(), scratch })
     }
 
-    fn work(&mut self, work: LaunchWork) -> Work {
+    fn work(&mut self, work: &LaunchWork) -> Work {
         match work {
-            LaunchWork::Gemm(gemm) => Work::Gemm(gemm),
+            LaunchWork::Gemm(gemm) => Work::Gemm(*gemm),
             LaunchWork::Kernel { kernel, grid, scalars } => {
                 let kernels = &mut self.workload.kernels;
-                let id = *self.kernel_ids.entry(Arc::as_ptr(&kernel)).or_insert_with(|| {
-                    kernels.push(kernel);
+                let mut add = || {
+                    kernels.push(kernel.clone());
                     KernelId(kernels.len() as u32 - 1)
-                });
-                Work::Kernel { kernel: id, grid, scalars }
+                };
+                // Over a range of sizes each launch may take another kernel, and so has its own entry.
+                let id = match self.sizes.room {
+                    Some(_) => add(),
+                    None => *self.kernel_ids.entry(Arc::as_ptr(kernel)).or_insert_with(add),
+                };
+                Work::Kernel { kernel: id, grid: *grid, scalars: scalars.clone() }
             }
         }
     }

@@ -3,6 +3,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use streamloom_executor::{Config, arrange};
+use streamloom_graph::Carry;
 use streamloom_plan::Planner;
 
 use crate::device::{Device, WithDevice};
@@ -44,6 +45,7 @@ pub struct SessionBuilder {
     config: Config,
     kernels: Vec<Pack>,
     random_seed: Option<u64>,
+    carried: Vec<Carry>,
 }
 
 impl Session {
@@ -188,6 +190,44 @@ impl SessionBuilder {
         Self { random_seed: Some(seed), ..self }
     }
 
+    /// Makes `output` the `input` of the next step, as for an LSTM's state. The model then runs in
+    /// [sequences](Session::sequence).
+    pub fn carry(mut self, output: &str, input: &str) -> Self {
+        self.carried.push(Carry { output: output.into(), input: input.into(), axis: None });
+        self
+    }
+
+    /// As [`carry`](Self::carry), for state that grows along `axis`, as a decoder's cache does. It is
+    /// appended to where it lies, and can be cut back.
+    ///
+    /// ```
+    /// use streamloom::graph::{Builder, Reduction};
+    /// use streamloom::{DType, Session, Tensor};
+    ///
+    /// let mut g = Builder::new();
+    /// let time = g.symbol("time");
+    /// let past = g.input("past", DType::F32, [time])?;
+    /// let x = g.input("x", DType::F32, [1])?;
+    /// let present = g.concat(&[past, x], 0)?;
+    /// let total = g.reduce(present, Reduction::Sum, &[0])?;
+    /// g.output("present", present)?;
+    /// g.output("total", total)?;
+    ///
+    /// let session = Session::builder().carry_growing("present", "past", 0).build(g.finish())?;
+    /// let mut sequence = session.sequence();
+    /// for x in [1.0f32, 2.0, 4.0] {
+    ///     sequence.run([("x", Tensor::new([1], vec![x])?)])?;
+    /// }
+    /// sequence.truncate(2)?;
+    /// let outputs = sequence.run([("x", Tensor::new([1], vec![8.0f32])?)])?;
+    /// assert_eq!(outputs["total"].as_slice::<f32>()?, [11.0]);
+    /// # Ok::<(), streamloom::Error>(())
+    /// ```
+    pub fn carry_growing(mut self, output: &str, input: &str, axis: usize) -> Self {
+        self.carried.push(Carry { output: output.into(), input: input.into(), axis: Some(axis) });
+        self
+    }
+
     /// Reads the ONNX model at `path`, with this builder's [`kernels`](Self::kernels).
     #[cfg(feature = "onnx")]
     pub fn import(&self, path: impl AsRef<std::path::Path>) -> Result<Graph> {
@@ -222,12 +262,13 @@ impl SessionBuilder {
     pub fn build_on<D: Device>(&self, device: D, graph: Graph) -> Result<Session> {
         let _span = tracing::info_span!("load").entered();
         self.check_no_device_is_chosen()?;
-        LoadSession { graph: graph.seeded(self.random_seed), config: &self.config }.with(device)
+        LoadSession { graph: self.for_session(graph)?, config: &self.config }.with(device)
     }
 
     /// Loads a graph as a [pipeline](crate::pipeline). The memory budget holds for each of its devices.
     pub fn pipeline(&self, graph: Graph, stages: &Stages) -> Result<Pipeline> {
         let _span = tracing::info_span!("load").entered();
+        self.check_nothing_is_carried("a pipeline")?;
         let graph = graph.seeded(self.random_seed);
         self.backend.load(self.device, graph, |backend, graph| {
             self.pipeline_load(graph, stages).on_backend(backend)
@@ -246,6 +287,7 @@ impl SessionBuilder {
     ) -> Result<Pipeline> {
         let _span = tracing::info_span!("load").entered();
         self.check_no_device_is_chosen()?;
+        self.check_nothing_is_carried("a pipeline")?;
         self.pipeline_load(graph.seeded(self.random_seed), stages).on_given(devices)
     }
 
@@ -275,9 +317,18 @@ impl SessionBuilder {
         Err(Error::new(ErrorKind::Invalid, message))
     }
 
+    fn check_nothing_is_carried(&self, user: &str) -> Result<()> {
+        let Some(Carry { input, .. }) = self.carried.first() else { return Ok(()) };
+        let message = format!("{user} cannot carry `{input}`; only a session's sequences can");
+        Err(Error::new(ErrorKind::Unsupported, message))
+    }
+
+    fn for_session(&self, graph: Graph) -> Result<Graph> {
+        Ok(graph.seeded(self.random_seed).carrying(&self.carried)?)
+    }
+
     fn open(&self, graph: Graph) -> Result<Session> {
-        let graph = graph.seeded(self.random_seed);
-        self.backend.load(self.device, graph, |backend, graph| {
+        self.backend.load(self.device, self.for_session(graph)?, |backend, graph| {
             let load = LoadSession { graph, config: &self.config };
             backend.open_with_threads(self.device, self.threads, load)?
         })
@@ -310,6 +361,7 @@ impl SessionBuilder {
         graph: Graph,
         shapes: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<[usize]>)>,
     ) -> Result<Plan> {
+        self.check_nothing_is_carried("a plan for a described device")?;
         let shapes = arrange(graph.signature(), shapes)?;
         let shapes = Vec::from_iter(shapes.into_iter().map(|(port, it)| (port.name.clone(), it)));
         let given = Vec::from_iter(shapes.iter().map(|(name, it)| (name.as_str(), it.as_ref())));

@@ -42,6 +42,7 @@
 //! | --- | --- |
 //! | Choose a device, streams or a memory budget | [`SessionBuilder`] |
 //! | Keep tensors on the device between runs | [`Session::call`] |
+//! | Carry a cache or other state from step to step | [`SessionBuilder::carry_growing`] |
 //! | Serve many callers, with deadlines and batching | [`queue`] |
 //! | Overlap the iterations of a long sequence | [`pipeline`] |
 //! | Run kernels of your own | [`pack`] |
@@ -91,7 +92,7 @@ pub use session::Session;
 pub use streamloom_device_api::{DType, DeviceClass, DeviceInfo, Precision};
 pub use streamloom_executor::{
     Allocator, AnyTensor, Call, DeviceTensor, Error, ErrorKind, KernelEvent, Listener, Outputs,
-    Result, Span, Stats, Trace,
+    Result, Sequence, Span, Stats, Trace,
 };
 pub use streamloom_graph::{Element, Port, Tensor, bf16, f16};
 pub use streamloom_plan::{NodeInfo, Primitive, Provider, Streams};

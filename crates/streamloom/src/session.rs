@@ -2,12 +2,14 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::plan::Plan;
-use crate::{Call, DType, DeviceInfo, DeviceTensor, Outputs, Port, Result, Stats, Tensor, Trace};
+use crate::{
+    Call, DType, DeviceInfo, DeviceTensor, Outputs, Port, Result, Sequence, Stats, Tensor, Trace,
+};
 
 /// A model on a device. It runs at any shape, from any number of threads at once.
 ///
 /// The first run at a shape plans it and compiles any kernel not yet seen. The second records it, and
-/// later ones replay that. Clones share everything.
+/// later ones replay that. Once shapes keep changing, one plan and recording serve a range of them. Clones share everything.
 ///
 /// ```
 /// # use streamloom::{DType, Session, Tensor, graph::Builder};
@@ -85,6 +87,12 @@ impl Session {
         self.0.call()
     }
 
+    /// Starts a sequence of steps that [carry](crate::SessionBuilder::carry_growing) state. Any number can
+    /// share the session, on any threads.
+    pub fn sequence(&self) -> Sequence {
+        Sequence::new(self.0.clone())
+    }
+
     /// Copies a tensor to the device, for use in this session's runs.
     pub fn upload(&self, tensor: &Tensor) -> Result<DeviceTensor> {
         self.0.upload(tensor)
@@ -156,9 +164,9 @@ impl Session {
         self.0.plan(shapes)
     }
 
-    /// What the model takes.
+    /// What the model takes, except what it [carries](crate::SessionBuilder::carry).
     pub fn inputs(&self) -> &[Port] {
-        &self.0.signature().inputs
+        self.0.inputs()
     }
 
     /// Its inputs and outputs, with the conditions on their sizes.

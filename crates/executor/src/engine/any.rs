@@ -54,7 +54,7 @@ impl<D: Device> AnyEngine for Engine<D> {
                 inputs_on_device: vec![false; inputs.len()],
                 outputs_on_device: vec![false; outputs.len()],
             };
-            Ok(self.compiled_plan(segment, &bindings, placement)?.plan.clone())
+            Ok(self.exact_plan(segment, &segment.key(&bindings, placement))?.compiled.plan.clone())
         })
     }
 
@@ -101,7 +101,7 @@ impl<D: Device> AnyEngine for Engine<D> {
         let counters = &self.counters;
         let usage = self.pool.usage();
         let mut cached_plans = 0;
-        self.for_each_segment(|segment| cached_plans += segment.plans.len());
+        self.for_each_segment(|segment| cached_plans += segment.plans.len() + segment.ranges.len());
         Stats {
             issued_runs: counters.issued.load(Relaxed),
             replayed_runs: counters.replayed.load(Relaxed),
@@ -112,6 +112,7 @@ impl<D: Device> AnyEngine for Engine<D> {
             compiles: self.kernels.compiles(),
             tuned_kernels: counters.tuned.load(Relaxed),
             recordings: counters.recordings.load(Relaxed),
+            updates: counters.updates.load(Relaxed),
             failed_recordings: counters.failed_recordings.load(Relaxed),
             frames: usage.frames,
             allocations: usage.allocations,
@@ -126,7 +127,10 @@ impl<D: Device> AnyEngine for Engine<D> {
 
     fn reload_kernels(&self) {
         self.kernels.reload();
-        self.for_each_segment(|segment| segment.plans.clear());
+        self.for_each_segment(|segment| {
+            segment.plans.clear();
+            segment.ranges.clear();
+        });
         self.pool.forget_recordings();
     }
 }

@@ -6,6 +6,7 @@ use streamloom_device_api::{Device, Stream};
 
 use super::Segment;
 use super::backup::VariableUse;
+use crate::device_tensor::BufferId;
 use crate::oversight::Oversight;
 use crate::{Result, Trace};
 
@@ -24,6 +25,8 @@ pub(super) struct RunContext<'e, D: Device> {
     /// Taken by the first work that the run queues. The host waits for each part before the next.
     pub after: Option<u64>,
     pub waits: Vec<&'e D::Event>,
+    /// The buffers of inputs that may be appended to. Each is taken by the first segment that does.
+    pub appendable: Vec<BufferId>,
     pub variables: VariableUse<'e>,
     pub oversight: Oversight,
     pub trace: Option<RunTrace>,
@@ -36,6 +39,7 @@ impl<D: Device> RunContext<'_, D> {
             segments: &[],
             after: None,
             waits: Vec::new(),
+            appendable: Vec::new(),
             variables: VariableUse::default(),
             oversight: Oversight::default(),
             trace: None,

@@ -3,7 +3,7 @@
 //! [`Engine`] holds the state, and each file gives it the methods for one job. A run descends through them:
 //!
 //! ```text
-//! any --> run --> variants --> flow --> run_segment
+//! any --> run --> variants --> flow --> run_segment --> planning, lend, replay
 //!                              ^        ^
 //! a pipeline --> stage --------+--------+
 //! ```
@@ -12,8 +12,11 @@ mod any;
 mod backup;
 mod context;
 mod flow;
+mod lend;
 mod load;
+mod planning;
 mod race;
+mod replay;
 mod run;
 mod run_segment;
 mod segment;
@@ -84,6 +87,7 @@ struct Counters {
     replayed: AtomicU64,
     plans: AtomicU64,
     recordings: AtomicU64,
+    updates: AtomicU64,
     failed_recordings: AtomicU64,
     submit_ns: AtomicU64,
     frames: AtomicU64,

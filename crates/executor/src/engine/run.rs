@@ -8,7 +8,7 @@ use streamloom_graph::flow::Flow;
 
 use super::Engine;
 use super::context::{RunContext, RunTrace};
-use crate::device_tensor::byte_len;
+use crate::device_tensor::{BufferId, byte_len};
 use crate::oversight::Oversight;
 use crate::{AnyTensor, DeviceTensor, Error, ErrorKind, Result, Trace};
 
@@ -20,6 +20,8 @@ pub(crate) struct RunRequest<'s> {
     /// For each output, whether it stays on the device, and the caller's memory that it is copied to.
     pub kept: Vec<bool>,
     pub destinations: Vec<(usize, DeviceTensor)>,
+    /// The buffers of the inputs after which the run may write.
+    pub appendable: Vec<BufferId>,
     /// A stream of the caller's whose work comes first.
     pub after: Option<u64>,
     pub traced: bool,
@@ -37,6 +39,7 @@ impl<D: Device> Engine<D> {
             let mut cx = RunContext::new(request.number);
             cx.segments = segments;
             cx.after = request.after;
+            cx.appendable.clone_from(&request.appendable);
             cx.oversight = request.oversight.clone();
             cx.trace = request
                 .traced

@@ -1,33 +1,22 @@
 //! Runs one static segment: plans it, lends it a frame, and issues or replays it.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
-use streamloom_device_api::{self as device, ByteRange, Device, Memory, Slice, Stream, Timer};
+use streamloom_device_api::{ByteRange, Device, Memory, Slice, Stream, Timer};
 use streamloom_graph::{Bindings, Tensor};
-use streamloom_plan::{Placement, Staging};
+use streamloom_plan::{Placement, Staging, TensorSlot};
 
 use super::context::{RunContext, RunTrace};
+use super::lend::{Offer, RunTensors};
 use super::{Engine, Segment};
-use crate::frame::{Frame, Needs};
+use crate::frame::Needs;
 use crate::observe::Observer;
 use crate::oversight::Oversight;
-use crate::plans::{CompiledPlan, PlanKey};
+use crate::plans::Runnable;
 use crate::pool::Lease;
-use crate::uploads::PiecedProgram;
-use crate::{AnyTensor, DeviceTensor, Error, Result};
-
-/// A plan with what one run of it works on.
-struct SegmentRun<'a, D: Device> {
-    compiled: &'a Arc<CompiledPlan<D>>,
-    shared: &'a [D::Memory],
-    inputs: &'a [AnyTensor],
-    /// For each output that stays on the device, the tensor that receives it.
-    kept: &'a [Option<DeviceTensor>],
-    /// Where its backups begin among those of the run.
-    first_backup: usize,
-}
+use crate::recording::Arguments;
+use crate::{AnyTensor, DeviceTensor, Error, ErrorKind, Result};
 
 /// A segment that has been queued, and not waited for.
 pub(crate) struct InFlight<'e, D: Device> {
@@ -35,8 +24,8 @@ pub(crate) struct InFlight<'e, D: Device> {
     lease: Lease<'e, D>,
     observer: Observer<'e, D>,
     segment: &'e Segment<D>,
-    compiled: Arc<CompiledPlan<D>>,
-    kept: Vec<Option<DeviceTensor>>,
+    runnable: Runnable<D>,
+    tensors: RunTensors<D>,
     started: Instant,
     oversight: Oversight,
 }
@@ -49,7 +38,7 @@ impl<D: Device> InFlight<'_, D> {
 
     /// For each output that stays on the device, the tensor that will receive it.
     pub fn kept(&self) -> &[Option<DeviceTensor>] {
-        &self.kept
+        &self.tensors.kept
     }
 
     /// Waits for it, gives its frame back, and adds its kernels to `trace` if they were timed.
@@ -72,17 +61,20 @@ impl<D: Device> InFlight<'_, D> {
             // SAFETY: the run is over, and the frame is still its alone.
             false => unsafe { frame.download().read(&mut [(offset, bytes)]) }.map_err(Error::from),
         };
-        let plan = &self.compiled.plan;
+        let plan = &self.runnable.compiled.plan;
         let ports = &self.segment.planner.signature().outputs;
-        let staging = plan.staging();
+        let staging = self.runnable.staging();
         let mut status = vec![0; staging.status.len as usize];
         read(staging.status.offset, &mut status)?;
         let outputs = ports.iter().zip(&staging.shapes).zip(&staging.outputs);
-        let results = outputs.zip(&self.kept).map(|(((port, shape), place), kept)| match kept {
-            Some(tensor) => Ok(tensor.clone().into()),
-            None => Tensor::filled_by(port.dtype, &shape[..], |bytes| read(place.offset, bytes))
-                .map(AnyTensor::Host),
-        });
+        let results =
+            outputs.zip(&self.tensors.kept).map(|(((port, shape), place), kept)| match kept {
+                Some(tensor) => Ok(tensor.clone().into()),
+                None => {
+                    Tensor::filled_by(port.dtype, &shape[..], |bytes| read(place.offset, bytes))
+                        .map(AnyTensor::Host)
+                }
+            });
         let results = results.collect::<Result<_>>()?;
         self.lease.give_back();
         staging.check(&status)?;
@@ -94,36 +86,6 @@ impl<D: Device> InFlight<'_, D> {
 }
 
 impl<D: Device> Engine<D> {
-    /// The plan of a segment for these sizes, which is made and compiled the first time.
-    pub(super) fn compiled_plan(
-        &self,
-        segment: &Segment<D>,
-        bindings: &Bindings,
-        placement: Placement,
-    ) -> Result<Arc<CompiledPlan<D>>> {
-        let key = PlanKey { bindings: bindings.only(&segment.symbols), placement };
-        segment.plans.get(&key, || {
-            let mut options = self.options.clone();
-            options.placement = key.placement.clone();
-            let backups = self.backup_bytes(&segment.assigned);
-            options.frame_budget = options.frame_budget.map(|it| it.saturating_sub(backups));
-            if let Some(cache) = &self.winners {
-                options.winners = self.winners(cache, &segment.planner, &key.bindings)?.into();
-            }
-            let plan = Arc::new(segment.planner.plan(&key.bindings, &options)?);
-            let kernels = self.kernels.compile_all(&self.heap.device, &plan.program().kernels)?;
-            let pieced = PiecedProgram::of(&plan, &self.info.limits)?;
-            self.counters.plans.fetch_add(1, Relaxed);
-            Ok(CompiledPlan {
-                plan,
-                kernels,
-                pieced,
-                runs: AtomicU64::new(0),
-                unrecordable: AtomicBool::new(false),
-            })
-        })
-    }
-
     /// Runs a segment to its end. The outputs that `kept` marks stay on the device.
     pub(super) fn run_segment<'e>(
         &'e self,
@@ -148,23 +110,45 @@ impl<D: Device> Engine<D> {
     ) -> Result<InFlight<'e, D>> {
         let inputs_on_device =
             inputs.iter().map(|input| matches!(input, AnyTensor::Device(_))).collect();
-        let compiled = self.compiled_plan(
-            segment,
-            bindings,
-            Placement { inputs_on_device, outputs_on_device: kept },
-        )?;
-        let plan = &compiled.plan;
-        let signature = segment.planner.signature();
-        let staging = plan.staging();
+        let key = segment.key(bindings, Placement { inputs_on_device, outputs_on_device: kept });
+        // What an observer reports comes from the plan, so that must be the shape's own.
+        let runnable = match cx.trace.is_some() || !self.kernel_listeners.is_empty() {
+            true => self.exact_plan(segment, &key)?,
+            false => self.any_plan(segment, &key)?,
+        };
+        let staging = runnable.staging();
         let downloads = staging.outputs.iter().filter(|place| place.slot == Staging::DOWNLOAD);
         cx.oversight.reserve(downloads.map(|place| place.len).sum())?;
-        let outputs = signature.outputs.iter().zip(&staging.shapes).zip(&staging.outputs);
-        let kept = outputs.map(|((port, shape), place)| {
-            (place.slot != Staging::DOWNLOAD)
-                .then(|| self.allocate(port.dtype, shape.clone()))
-                .transpose()
-        });
-        let kept = kept.collect::<Result<Vec<_>>>()?;
+
+        let grows = |slot: &TensorSlot| slot.input.and(slot.output).is_some();
+        let has_room = runnable.shape.is_some() || staging.tensors.iter().any(grows);
+        let first_backup = cx.variables.backups.len();
+        let mut flight = match self.reserve(segment, runnable, inputs, false, cx) {
+            // Room to grow may be all that stands in the way.
+            Err(error) if has_room && error.kind() == ErrorKind::OutOfMemory => {
+                cx.variables.backups.truncate(first_backup);
+                self.reserve(segment, self.exact_plan(segment, &key)?, inputs, true, cx)
+            }
+            reserved => reserved,
+        }?;
+        cx.appendable.retain(|buffer| !flight.tensors.appended.contains(buffer));
+        self.queue(&mut flight, inputs, first_backup, cx)?;
+        Ok(flight)
+    }
+
+    /// Gets all the memory that a run of a segment needs, and queues nothing.
+    fn reserve<'e: 'c, 'c>(
+        &'e self,
+        segment: &'e Segment<D>,
+        runnable: Runnable<D>,
+        inputs: &[AnyTensor],
+        is_frugal: bool,
+        cx: &mut RunContext<'c, D>,
+    ) -> Result<InFlight<'e, D>> {
+        let plan = &runnable.compiled.plan;
+        let signature = segment.planner.signature();
+        let offer = Offer { inputs, appendable: &cx.appendable, is_frugal };
+        let tensors = self.run_tensors(runnable.staging(), &signature.outputs, &offer)?;
         let timer = cx
             .trace
             .is_some()
@@ -173,68 +157,62 @@ impl<D: Device> Engine<D> {
         if self.is_shared && !signature.variables.is_empty() {
             self.lock_variables(&mut cx.variables)?;
         }
-        let first_backup = cx.variables.backups.len();
         for variable in &segment.assigned {
             cx.variables.backups.push(self.new_backup(*variable)?);
         }
         cx.oversight.check_wanted()?;
 
-        // The lease comes last, so that after an error it waits for the streams before the rest is dropped.
-        let mut observer = Observer::new(cx.number, &self.kernel_listeners, timer);
-        let mut lease = self.lease(&Needs::of(plan.program(), segment.shared.len()))?;
-        let frame = lease.frame();
-        let started = self.queue(
-            frame,
-            &SegmentRun {
-                compiled: &compiled,
-                shared: &segment.shared,
-                inputs,
-                kept: &kept,
-                first_backup,
-            },
-            &mut observer,
-            cx,
-        )?;
+        // The lease comes last, since a tensor may have to wait for every frame to come back.
+        let shared_slots = segment.shared.len() + tensors.slots.len();
         Ok(InFlight {
-            lease,
-            observer,
+            lease: self.lease(&Needs::of(plan.program(), shared_slots))?,
+            observer: Observer::new(cx.number, &self.kernel_listeners, timer),
             segment,
-            compiled,
-            kept,
-            started,
+            runnable,
+            tensors,
+            started: Instant::now(),
             oversight: cx.oversight.clone(),
         })
     }
 
-    /// Queues a segment's run in a frame that has been fitted to it. Returns when it began to.
+    /// Queues a run whose memory is reserved. Its backups begin at `first_backup` among those of `cx`.
     fn queue(
         &self,
-        frame: &mut Frame<D>,
-        run: &SegmentRun<D>,
-        observer: &mut Observer<D>,
+        flight: &mut InFlight<D>,
+        inputs: &[AnyTensor],
+        first_backup: usize,
         cx: &mut RunContext<D>,
-    ) -> Result<Instant> {
-        let compiled = run.compiled;
-        let slots = frame.slots(run.shared);
-        let staging = compiled.plan.staging();
+    ) -> Result<()> {
+        let InFlight { lease, observer, segment, runnable, tensors, started, .. } = flight;
+        let frame = lease.frame();
+        let compiled = &runnable.compiled;
+        let mut shared = segment.shared.clone();
+        shared.extend(tensors.slots.iter().map(|memory| D::Memory::clone(memory)));
+        let slots = frame.slots(&shared);
+        let staging = runnable.staging();
         // An observer issues the plan's own program, so that each upload is one span of a trace.
         let pieced = compiled.pieced.as_ref().filter(|_| !observer.is_watching());
         let recurs = compiled.runs.fetch_add(1, Relaxed) > 0;
         let recording = if observer.is_watching() {
             None
         } else {
-            self.recording(frame, compiled, &slots, recurs)?
+            let arguments = Arguments::new(runnable, &tensors.slots);
+            self.recording(frame, runnable, arguments, &slots, recurs)?
         };
 
         let placed =
             |place: &ByteRange| Slice::new(&slots[place.slot.index()], place.offset, place.len);
-        // The program knows only the frame's slots, so that a recording holds no address of the caller's.
-        // Tensors on the device are copied in before it, and out after it.
+        // Tensors on the device that have no slots of their own are copied in before the program, and
+        // out after it.
+        let is_copied = |place: &ByteRange| place.len > 0 && !staging.is_lent(*place);
         let mut staged = Vec::new();
         let mut before = Vec::new();
         let mut after = Vec::new();
-        let inputs = staging.inputs.iter().zip(run.inputs).enumerate();
-        for (position, (place, input)) in inputs.filter(|(_, (place, _))| place.len > 0) {
+        for (from, to) in tensors.moves.iter().filter(|(from, _)| from.bytes() > 0) {
+            before.push((self.slice(from)?, self.slice(to)?));
+        }
+        let places = staging.inputs.iter().zip(inputs).enumerate();
+        for (position, (place, input)) in places.filter(|(_, (place, _))| is_copied(place)) {
             match input {
                 AnyTensor::Host(_) if pieced.is_some_and(|it| it.uploads(position)) => {}
                 AnyTensor::Host(tensor) => staged.push((place.offset, tensor.as_bytes())),
@@ -242,7 +220,7 @@ impl<D: Device> Engine<D> {
             }
         }
         for (place, output) in
-            staging.outputs.iter().zip(run.kept).filter(|(place, _)| place.len > 0)
+            staging.outputs.iter().zip(&tensors.kept).filter(|(place, _)| is_copied(place))
         {
             if let Some(tensor) = output {
                 after.push((placed(place)?, self.slice(tensor)?));
@@ -250,13 +228,13 @@ impl<D: Device> Engine<D> {
         }
         if let Some(pieced) = pieced {
             // SAFETY: the frame is idle, fitted, and this run's alone.
-            unsafe { pieced.upload(run.inputs, &mut frame.resources(compiled, &slots)) }?;
+            unsafe { pieced.upload(inputs, &mut frame.resources(runnable, &slots)) }?;
         }
         // SAFETY: the frame is this run's alone. Only pieces are in flight, which read other bytes, and
         // which there are only on a device that allows this.
         unsafe { frame.upload().write(&staged) }?;
 
-        let started = Instant::now();
+        *started = Instant::now();
         if let Some(flag) = &cx.oversight.abandoned {
             for stream in &mut frame.streams {
                 // SAFETY: the flag is never cleared, and all the plan's streams get it. Once it is set
@@ -265,25 +243,25 @@ impl<D: Device> Engine<D> {
             }
         }
         cx.begin(&mut frame.streams[0])?;
-        let backups = &mut cx.variables.backups[run.first_backup..];
+        let backups = &mut cx.variables.backups[first_backup..];
         // SAFETY: the plan forks from this stream, and `cx` orders it against other users of the
         // variables. The run holds its backups until its frames are idle.
         unsafe { self.take_backups(&mut frame.streams[0], backups) }?;
-        // SAFETY: the plan has passed the verifier, and resizing checked each kernel against its buffers.
+        // SAFETY: the plan has passed the verifier, or lies within one that has, and resizing checked each kernel against its buffers.
         // It forks from stream 0 and joins it, so the copies on that stream are ordered against all of it.
-        // The frame and the tensors being made are this run's alone; weights and input tensors are only
-        // read; and `cx` orders it against other users of the variables.
+        // The frame and the tensors being made are this run's alone, as is the room after a tensor that is
+        // appended to; weights and input tensors are only read; and `cx` orders it against other users of the variables.
         unsafe {
             before.into_iter().try_for_each(|(from, to)| frame.streams[0].copy(from, to))?;
-            match recording {
-                Some(position) => frame.streams[0].replay(&frame.replays[position].replay),
+            match &recording {
+                Some(recording) => frame.streams[0].replay(&recording.replay),
                 None if observer.is_watching() => {
-                    observer.issue(&compiled.plan, &mut frame.resources(compiled, &slots))
+                    observer.issue(&compiled.plan, &mut frame.resources(runnable, &slots))
                 }
                 None => self
                     .heap
                     .device
-                    .issue(compiled.program(), &mut frame.resources(compiled, &slots)),
+                    .issue(runnable.program(), &mut frame.resources(runnable, &slots)),
             }?;
             after.into_iter().try_for_each(|(from, to)| frame.streams[0].copy(from, to))?;
         }
@@ -291,35 +269,7 @@ impl<D: Device> Engine<D> {
         self.counters.submit_ns.fetch_add(started.elapsed().as_nanos() as u64, Relaxed);
         (if recording.is_some() { &self.counters.replayed } else { &self.counters.issued })
             .fetch_add(1, Relaxed);
-        Ok(started)
-    }
-
-    /// The recording to replay, if there is or should be one. A shape is recorded only when it recurs,
-    /// since some workloads never repeat one.
-    fn recording(
-        &self,
-        frame: &mut Frame<D>,
-        compiled: &Arc<CompiledPlan<D>>,
-        slots: &[D::Memory],
-        recurs: bool,
-    ) -> Result<Option<usize>> {
-        let known = frame.recording(compiled);
-        if known.is_some() || !self.replay || !recurs || compiled.unrecordable.load(Relaxed) {
-            return Ok(known);
-        }
-        match frame.record(&self.heap.device, compiled, slots) {
-            Ok(position) => {
-                self.counters.recordings.fetch_add(1, Relaxed);
-                Ok(Some(position))
-            }
-            Err(lost @ device::Error::Lost(_)) => Err(lost.into()),
-            Err(error) => {
-                compiled.unrecordable.store(true, Relaxed);
-                if self.counters.failed_recordings.fetch_add(1, Relaxed) == 0 {
-                    tracing::warn!("recording a plan failed, so it runs without replay: {error}");
-                }
-                Ok(None)
-            }
-        }
+        frame.recordings.extend(recording);
+        Ok(())
     }
 }

@@ -1,14 +1,16 @@
 use streamloom_device_api::Device;
-use streamloom_graph::Symbol;
-use streamloom_plan::Planner;
+use streamloom_graph::{Bindings, Symbol};
+use streamloom_plan::{Placement, Planner};
 
-use crate::plans::PlanCache;
+use crate::plans::{PlanCache, PlanKey};
+use crate::ranges::Ranges;
 
 /// A static stretch of the graph.
 pub(super) struct Segment<D: Device> {
     pub planner: Planner,
     pub symbols: Vec<Symbol>,
     pub plans: PlanCache<D>,
+    pub ranges: Ranges<D>,
     /// Its weights, and then the variables if it uses any.
     pub shared: Vec<D::Memory>,
     /// The variables that it changes.
@@ -25,6 +27,10 @@ impl<D: Device> Segment<D> {
         let mut shared = weights;
         shared.extend_from_slice(&variables[..planner.signature().variables.len()]);
         let assigned = planner.assigned_variables().collect();
-        Self { planner, symbols, plans: PlanCache::new(), shared, assigned }
+        Self { planner, symbols, plans: PlanCache::new(), ranges: Ranges::new(), shared, assigned }
+    }
+
+    pub fn key(&self, bindings: &Bindings, placement: Placement) -> PlanKey {
+        PlanKey { bindings: bindings.only(&self.symbols), placement }
     }
 }

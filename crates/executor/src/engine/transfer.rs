@@ -15,7 +15,18 @@ use crate::{AnyTensor, DeviceTensor, Error, ErrorKind, Result};
 impl<D: Device> Engine<D> {
     /// A tensor whose contents are yet to be written.
     pub fn allocate(&self, dtype: DType, shape: Vec<usize>) -> Result<DeviceTensor> {
-        let buffer = self.pool.buffer(&self.heap, byte_len(dtype, &shape))?;
+        let bytes = byte_len(dtype, &shape);
+        self.allocate_within(bytes, dtype, shape)
+    }
+
+    /// The same, at the start of a buffer of at least `bytes`.
+    pub(super) fn allocate_within(
+        &self,
+        bytes: u64,
+        dtype: DType,
+        shape: Vec<usize>,
+    ) -> Result<DeviceTensor> {
+        let buffer = self.pool.buffer(&self.heap, bytes)?;
         Ok(DeviceTensor {
             dtype,
             shape,
@@ -25,17 +36,14 @@ impl<D: Device> Engine<D> {
     }
 
     pub fn slice<'t>(&self, tensor: &'t DeviceTensor) -> Result<Slice<'t, D::Memory>> {
-        match tensor
-            .buffer
-            .downcast_ref::<TensorMemory<D>>()
-            .filter(|buffer| buffer.belongs_to(&self.pool))
-        {
-            Some(buffer) => Ok(Slice::new(&buffer.memory, 0, tensor.bytes())?),
-            None => Err(Error::new(
-                ErrorKind::Invalid,
-                format!("{tensor:?} belongs to another session"),
-            )),
-        }
+        Ok(Slice::new(&*self.buffer_of(tensor)?.memory, 0, tensor.bytes())?)
+    }
+
+    pub(super) fn buffer_of<'t>(&self, tensor: &'t DeviceTensor) -> Result<&'t TensorMemory<D>> {
+        let buffer = tensor.buffer.downcast_ref::<TensorMemory<D>>();
+        buffer.filter(|buffer| buffer.belongs_to(&self.pool)).ok_or_else(|| {
+            Error::new(ErrorKind::Invalid, format!("{tensor:?} belongs to another session"))
+        })
     }
 
     pub(super) fn on_host(&self, tensor: AnyTensor, cx: &mut RunContext<D>) -> Result<Tensor> {

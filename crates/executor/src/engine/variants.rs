@@ -185,8 +185,9 @@ impl<D: Device> Engine<D> {
     fn upload_slot(&self, slot: WeightSlot, residents: &mut Residents<D>) -> Result<Arc<Slot<D>>> {
         let contents = slot.contents.clone();
         let buffer = self.pool.buffer(&self.heap, slot.bytes)?;
-        weights::upload_to(&self.heap, vec![slot], |_| Ok(buffer.memory.clone()))?;
-        let slot = Arc::new(Slot { memory: buffer.memory.clone(), _buffer: Some(buffer) });
+        let memory = D::Memory::clone(&buffer.memory);
+        weights::upload_to(&self.heap, vec![slot], |_| Ok(memory.clone()))?;
+        let slot = Arc::new(Slot { memory, _buffer: Some(buffer) });
         residents.add(&slot, contents);
         Ok(slot)
     }

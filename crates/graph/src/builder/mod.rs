@@ -56,6 +56,11 @@ impl Builder {
         Self { graph, is_for_pass: true, ..Self::default() }
     }
 
+    /// Goes on building a finished graph, which gets no more inputs or symbols by name.
+    pub(crate) fn reopen(graph: Graph) -> Self {
+        Self { graph, ..Self::default() }
+    }
+
     /// Names the nodes added from now on, for messages and for the labels of kernels.
     pub fn name(&mut self, name: &str) -> &mut Self {
         self.name = Some(name.into());

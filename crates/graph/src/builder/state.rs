@@ -48,6 +48,14 @@ impl Builder {
         Ok(())
     }
 
+    /// Offers `appended`, a concatenation after an input, in the place of `value` if that is carried from step
+    /// to step as state that grows. The two must then have one shape, and `appended` must have the elements
+    /// of `value`, or else fail the run.
+    #[doc(hidden)]
+    pub fn offer_append(&mut self, value: Value, appended: Value) {
+        self.graph.appends.push((value, appended));
+    }
+
     /// Adds an int64 variable that starts at 0 and gains 1 in each run, and gives the number of runs before this one.
     pub fn step_counter(&mut self, name: &str) -> Result<Value> {
         let step = self.variable(name, Tensor::scalar(0i64))?;

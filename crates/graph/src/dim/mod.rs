@@ -121,7 +121,9 @@ impl Dim {
         Symbol { index, name: format!("p{index}").into(), range: (0, crate::MAX_ELEMENTS) }.into()
     }
 
-    pub(crate) fn for_each_symbol(&self, visit: &mut dyn FnMut(&Symbol)) {
+    /// Visits each symbol in it, perhaps more than once.
+    #[doc(hidden)]
+    pub fn for_each_symbol(&self, visit: &mut dyn FnMut(&Symbol)) {
         let Repr::Sum { terms, .. } = &self.0 else { return };
         for atom in terms.iter().flat_map(|term| &term.factors) {
             if let Atom::Symbol(symbol) = atom {

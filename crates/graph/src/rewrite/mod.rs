@@ -25,6 +25,7 @@
 //! # Ok::<(), streamloom_graph::Error>(())
 //! ```
 
+mod carry;
 mod excerpt;
 mod old;
 

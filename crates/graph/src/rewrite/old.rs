@@ -141,7 +141,7 @@ impl<'g> OldGraph<'g> {
 }
 
 /// Drops the nodes that no root depends on, and with them the weights that a pass has replaced.
-fn without_unused(mut graph: Graph) -> Graph {
+pub(super) fn without_unused(mut graph: Graph) -> Graph {
     let mut is_used = graph.are_roots();
     for (index, node) in graph.nodes.iter().enumerate().rev() {
         if is_used[index] {

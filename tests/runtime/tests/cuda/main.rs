@@ -45,6 +45,7 @@ const SCENARIOS: &[(&str, Scenario)] = scenarios![
     order::a_missing_wait_is_caught_when_replayed,
     order::a_graph_has_the_order_and_concurrency_of_its_plan,
     warm::a_replay_is_one_launch_at_any_size,
+    warm::another_shape_changes_only_its_own_nodes,
     warm::an_issued_run_creates_nothing,
     warm::trimming_leaves_only_weights_and_kernels,
     uploads::pieces_go_ahead_of_one_graph_launch,

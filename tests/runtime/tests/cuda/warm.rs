@@ -1,6 +1,7 @@
 //! What a warm run asks of the driver.
 
-use streamloom::{Backend, Streams};
+use streamloom::graph::{Builder, Reduction};
+use streamloom::{Backend, DType, Streams, Tensor};
 use streamloom_cuda_emulator::{Calls, Emulator, Live};
 use streamloom_executor::Session;
 use streamloom_runtime_tests::Outcome;
@@ -38,6 +39,38 @@ pub fn a_replay_is_one_launch_at_any_size(emulator: &Emulator) -> Outcome {
             );
         }
     }
+    Ok(())
+}
+
+/// Of the two kernels, only the second depends on how long the state is.
+pub fn another_shape_changes_only_its_own_nodes(emulator: &Emulator) -> Outcome {
+    let mut g = Builder::new();
+    let time = g.symbol("time");
+    let past = g.input("past", DType::F32, [time, 4.into()])?;
+    let x = g.input("x", DType::F32, [4, 4])?;
+    let square = g.matmul(x, x)?;
+    let entry = g.reduce(square, Reduction::Sum, &[0])?;
+    let present = g.concat(&[past, entry], 0)?;
+    g.output("present", present)?;
+    let builder = streamloom::Session::builder().backend(Backend::Cuda);
+    let mut sequence = builder.carry_growing("present", "past", 0).build(g.finish())?.sequence();
+
+    let x = Tensor::new([4, 4], vec![1.0f32; 16])?;
+    let mut step = || sequence.run([("x", x.clone())]).map(drop);
+    (0..10).try_for_each(|_| step())?;
+    let before = emulator.calls();
+    step()?;
+    assert_eq!(
+        Vec::from_iter(emulator.calls().since(&before).0.iter().map(|(it, n)| (it.as_str(), *n))),
+        [
+            ("cuCtxSetCurrent", 3),
+            ("cuGraphExecKernelNodeSetParams", 1),
+            ("cuGraphLaunch", 1),
+            ("cuStreamSynchronize", 1),
+            ("cuThreadExchangeStreamCaptureMode", 2)
+        ]
+    );
+    assert_eq!(sequence.state("past")?, Some(Tensor::new([11, 4], vec![16.0f32; 44])?));
     Ok(())
 }
 

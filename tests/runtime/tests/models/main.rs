@@ -1,6 +1,7 @@
 //! The reference models, held to ONNX Runtime's outputs.
 
 mod compilers;
+mod decoders;
 mod extra;
 mod generated;
 mod halves;
@@ -15,6 +16,7 @@ use streamloom_runtime_tests::{Case, MODELS, Outcome, has_zoo, is_full, run, slo
 
 fn main() -> ExitCode {
     let mut trials = compilers::trials();
+    trials.extend(decoders::trials());
     trials.extend(extra::trials());
     trials.extend(generated::trials());
     trials.extend(halves::trials());

@@ -1,20 +1,24 @@
 //! One session under many callers, many shapes, a memory budget and bad inputs.
 
+#[path = "../../../../crates/plan/src/tests/changing.rs"]
+mod changing;
 mod devices;
 mod model;
+mod ranges;
+mod sequences;
 mod tuning;
 
 use std::process::ExitCode;
 use std::sync::Barrier;
 
 use model::{WEIGHT_BYTES, WORDS, check, graph, inputs};
-use streamloom::graph::Builder;
+use streamloom::graph::{Builder, Graph, Reduction, Value};
 use streamloom::{Backend, DType, ErrorKind, Session, SessionBuilder, Streams, Tensor};
 use streamloom_runtime_tests::{Outcome, on_every_backend, run};
 use tuning::{a_class_is_tuned_once_and_its_winner_is_kept, tuning_stays_within_the_budget};
 
 macro_rules! trials {
-    ($($test:ident,)*) => { [$(on_every_backend(stringify!($test), $test)),*].into_iter().flatten() };
+    ($($test:path,)*) => { [$(on_every_backend(stringify!($test), $test)),*].into_iter().flatten() };
 }
 
 fn main() -> ExitCode {
@@ -35,6 +39,16 @@ fn main() -> ExitCode {
         a_bad_index_fails_only_its_own_run,
         a_class_is_tuned_once_and_its_winner_is_kept,
         tuning_stays_within_the_budget,
+        ranges::a_shape_gives_the_bits_of_its_exact_plan,
+        ranges::changing_shapes_share_plans_and_recordings,
+        ranges::a_frequent_shape_gets_its_own_plan,
+        ranges::large_tensors_are_used_where_they_lie,
+        sequences::state_is_appended_to_cut_back_cloned_and_reset,
+        sequences::a_failed_step_leaves_the_state_as_it_was,
+        sequences::state_of_any_form_is_carried,
+        sequences::threads_have_their_own_state_within_a_budget,
+        sequences::room_to_grow_gives_way_to_the_budget,
+        sequences::what_cannot_be_carried_is_refused,
     ];
     run(trials.chain(devices::trials()).collect())
 }
@@ -77,7 +91,9 @@ fn threads_at_mixed_shapes_get_their_own_answers(backend: Backend) -> Outcome {
         (0..20).try_for_each(|_| check(&session, [0, 1, 7, 40, 120][rng.usize(..5)], rng.u64(..)))
     })?;
     let stats = session.stats();
-    assert_eq!((stats.plans, stats.issued_runs + stats.replayed_runs), (5, 160));
+    // The fifth shape to arrive runs in a range, and gets a plan of its own too if it proves frequent.
+    assert!((5..=6).contains(&stats.plans), "{stats:?}");
+    assert_eq!(stats.issued_runs + stats.replayed_runs, 160);
     assert!(stats.frames <= 8 && stats.replayed_runs > 0, "{stats:?}");
     Ok(())
 }

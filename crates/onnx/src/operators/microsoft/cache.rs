@@ -89,7 +89,24 @@ impl Lengths {
         let offsets = self.offsets(n.g, &held, &added)?;
         let nearest = self.nearest(n.g, new, offsets)?;
         let further = self.merged(n, nearest, nearest, offsets)?;
-        Ok(n.g.concat(&[after_one, after_several, further], 2)?)
+        let present = n.g.concat(&[after_one, after_several, further], 2)?;
+        let appended = self.appended(n, past, new, &held)?;
+        n.g.offer_append(present, appended);
+        Ok(present)
+    }
+
+    /// The cache as a sequence carries it, which can only be appended to. A row that would start anywhere
+    /// but after all that it has `held` fails the run.
+    fn appended(&self, n: &mut Node, past: Value, new: Value, held: &Dim) -> Result<Value> {
+        // All layers share these nodes, and the message of a failure has the first one's name.
+        let g = n.g.name("the distance of a row's length from that of its carried cache");
+        let gaps = g.map([self.starts], |[start]| (start - held).abs())?;
+        let gaps = n.g.name(&n.name).checked_indices(gaps, &Dim::ONE)?;
+        let gaps = with_unit_axes(n.g, gaps, 0, 2)?;
+        // The check is made only if something depends on it.
+        let new = n.g.map([new, gaps], |[new, gap]| gap.equal(0).select(new, 0))?;
+        let new = stored_like(n, new, 0)?;
+        Ok(n.g.concat(&[past, new], 2)?)
     }
 
     /// How far each of `len` positions, from `first` on, lies after its row's start: `[batch, 1, len, 1]`.
