@@ -20,15 +20,23 @@ pub struct Model {
 impl Model {
     /// The file, downloaded first if need be.
     pub fn path(&self) -> Result<PathBuf> {
+        match self.on_hub()? {
+            Some((repo, file)) => Ok(streamloom::hub::download_model(repo, file)?),
+            None => Ok(self.model.clone()),
+        }
+    }
+
+    /// The repository and the file, if it is on the hub.
+    pub fn on_hub(&self) -> Result<Option<(&str, &str)>> {
         let Some(name) = self.model.to_str().and_then(|name| name.strip_prefix("hf:")) else {
-            return Ok(self.model.clone());
+            return Ok(None);
         };
-        let Some((repo, file)) = split_hub_name(name) else {
-            bail!(
+        match split_hub_name(name) {
+            None => bail!(
                 "`hf:{name}` is not of the form hf:OWNER/REPO/FILE or hf:OWNER/REPO@REVISION/FILE"
-            )
-        };
-        Ok(streamloom::hub::download_model(repo, file)?)
+            ),
+            parts => Ok(parts),
+        }
     }
 }
 
@@ -66,7 +74,7 @@ pub struct Runtime {
     tune: bool,
     /// Draw the same random numbers in every session [default: a seed from the system]
     #[arg(long, value_name = "N")]
-    random_seed: Option<u64>,
+    pub random_seed: Option<u64>,
     /// Issue every run command by command
     #[arg(long)]
     no_replay: bool,

@@ -5,6 +5,7 @@ mod bench;
 mod completions;
 mod devices;
 mod emit;
+mod generate;
 mod inputs;
 mod plan;
 mod progress;
@@ -43,6 +44,8 @@ enum Command {
     Devices,
     /// Run a model once, and summarise its outputs
     Run(run::Args),
+    /// Continue a text with a language model, or chat with it
+    Generate(generate::Args),
     /// Show a model's plan, for a device at hand or a described one
     Plan(plan::Args),
     /// Time warm runs, from host arrays in to host arrays out
@@ -71,6 +74,7 @@ fn main() -> ExitCode {
     let result = match command {
         Command::Devices => devices::main(out),
         Command::Run(args) => run::main(&args, out),
+        Command::Generate(args) => generate::main(&args, out),
         Command::Plan(args) => plan::main(&args, out),
         Command::Bench(args) => bench::main(&args, out),
         Command::Test(args) => test::main(&args, out),

@@ -3,6 +3,7 @@
 //! Times on a shared machine drift by a factor of two, so each figure is a ratio of two numbers
 //! taken in alternating rounds of one run. Nothing is timed before its outputs have been checked.
 
+mod decoding;
 mod gpu;
 mod half;
 mod machine_code;
@@ -46,12 +47,13 @@ fn all_models() -> Vec<&'static str> {
 /// Measures those of the given models that it has rows for.
 type Section = fn(&Runner, &[&str]) -> Vec<Table>;
 
-const SECTIONS: [(&str, Section); 12] = [
+const SECTIONS: [(&str, Section); 13] = [
     ("peers", peers::on_lavapipe),
     ("replay", sections::replay),
     ("cpu", peers::on_the_cpu),
     ("memory", sections::memory),
     ("quantized", quantized::on_the_cpu),
+    ("decoding", decoding::on_the_cpu),
     ("gpu", gpu::on_a_gpu),
     ("plans", sections::plans),
     ("machine-code", machine_code::against_triton),

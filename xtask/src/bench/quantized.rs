@@ -16,7 +16,7 @@ const CPU: Contender = Streamloom("cpu", &[]);
 
 /// The relative L2 error that an output may have in float16, and where activations are quantised.
 const FLOAT16_TOLERANCE: f64 = 2e-2;
-const QUANTIZED_TOLERANCE: f64 = 8e-2;
+pub const QUANTIZED_TOLERANCE: f64 = 8e-2;
 
 /// A process may peak at this many times its model's files, and this many bytes more.
 const PEAK_RATIO: f64 = 1.2;

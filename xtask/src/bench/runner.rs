@@ -170,6 +170,31 @@ impl<'w> Runner<'w> {
         Report::of(&mut self.timer(contender, model, self.seconds)?, self.seconds)
     }
 
+    /// Generates `count` tokens greedily after a prompt of `prompt_len`. The report has `device` and
+    /// `tokens_per_second`.
+    pub fn decode(
+        &self,
+        contender: Contender,
+        model: &Model,
+        prompt_len: u32,
+        count: u32,
+    ) -> Result<Report> {
+        let mut decoder = match contender {
+            Contender::Streamloom(backend, options) => {
+                let mut generate = command(self.built.join("streamloom"));
+                generate.args(["generate", "--json", "--ignore-end", "--backend", backend]);
+                generate.args(options);
+                generate
+            }
+            _ => self.script("greedy.py"),
+        };
+        // Which tokens they are makes no difference to the time.
+        let prompt = Vec::from_iter((0..prompt_len).map(|at| (300 + 7 * at).to_string()));
+        decoder.arg(model.file("onnx")).args(["--tokens", &prompt.join(",")]);
+        decoder.args(["--max-tokens", &count.to_string()]);
+        Report::of(self.environment(contender)?.apply(&mut decoder)?, 0.0)
+    }
+
     /// The most resident memory, in bytes, of a process that loads a model on the CPU and runs it
     /// a few times.
     pub fn peak_memory(&self, model: &Model) -> Result<f64> {

@@ -3,6 +3,7 @@
 mod commands;
 mod drivers;
 mod failures;
+mod generate;
 mod hard_cases;
 mod node_tests;
 mod python;
