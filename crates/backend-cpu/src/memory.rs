@@ -47,6 +47,19 @@ impl Drop for Heap {
     }
 }
 
+/// Asks for huge pages wherever whole ones fit in an allocation. A model streams through its weights in
+/// every run, and with small pages it would look up an address for every 4 KiB.
+#[cfg(target_os = "linux")]
+fn prefer_huge_pages(start: *mut u8, size: usize) {
+    const HUGE_PAGE: usize = 2 << 20;
+    let skipped = start.addr().wrapping_neg() % HUGE_PAGE;
+    let len = size.saturating_sub(skipped) / HUGE_PAGE * HUGE_PAGE;
+    if len > 0 {
+        // SAFETY: this advice changes no contents. If it is refused, the pages just stay small.
+        unsafe { libc::madvise(start.wrapping_add(skipped).cast(), len, libc::MADV_HUGEPAGE) };
+    }
+}
+
 impl CpuMemory {
     pub(crate) fn new(kind: MemoryKind, size: u64) -> Result<Self> {
         // The system allocator zeroes over-aligned memory by hand. With a small alignment it hands
@@ -59,6 +72,8 @@ impl CpuMemory {
         let base = base.ok_or(Error::OutOfMemory { bytes: size })?;
         let padding = base.addr().get().wrapping_neg() % ALIGNMENT;
         let start = base.as_ptr().wrapping_add(padding);
+        #[cfg(target_os = "linux")]
+        prefer_huge_pages(start, size as usize);
         Ok(Self(Arc::new(Allocation { start, kind, size, _owner: Box::new(Heap(base, layout)) })))
     }
 

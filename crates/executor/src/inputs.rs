@@ -18,11 +18,16 @@ pub fn arrange<T>(
         Error::new(ErrorKind::Invalid, format!("{fault}; the model takes {takes}"))
     };
     let mut found: Vec<Option<T>> = ports().map(|_| None).collect();
+    let mut next = 0;
     for (name, value) in named {
         let name = name.as_ref();
-        let position = ports().position(|port| port.name == name);
+        // Names mostly come in the model's order, and a decoder has dozens.
+        let follows = required.get(next).is_some_and(|port| port.name == name);
+        let position =
+            follows.then_some(next).or_else(|| ports().position(|port| port.name == name));
         let position =
             position.ok_or_else(|| refuse(format!("there is no input called `{name}`")))?;
+        next = position + 1;
         if found[position].replace(value).is_some() {
             return Err(refuse(format!("input `{name}` is given twice")));
         }

@@ -8,7 +8,7 @@ use lru::LruCache;
 use parking_lot::Mutex;
 use streamloom_device_api::{Device, Program};
 use streamloom_graph::Bindings;
-use streamloom_plan::{Placement, Plan, SizedPlan, Staging};
+use streamloom_plan::{Placement, Plan, RangePlan, SizedPlan, Staging};
 use streamloom_tasks::aside;
 
 use crate::Result;
@@ -49,8 +49,15 @@ impl<D: Device> CompiledPlan<D> {
 
 /// One shape of a range, with its kernels compiled.
 pub(crate) struct CompiledShape<D: Device> {
+    pub range: Arc<RangePlan>,
     pub sized: SizedPlan,
     pub kernels: Vec<D::Kernel>,
+}
+
+impl<D: Device> Clone for CompiledShape<D> {
+    fn clone(&self) -> Self {
+        Self { range: self.range.clone(), sized: self.sized.clone(), kernels: self.kernels.clone() }
+    }
 }
 
 /// What one run of a segment runs.

@@ -22,10 +22,10 @@ const FREQUENT: usize = 32;
 const WINDOW: usize = 256;
 
 pub(crate) struct CompiledRange<D: Device> {
-    pub plan: RangePlan,
+    pub plan: Arc<RangePlan>,
     pub envelope: Arc<CompiledPlan<D>>,
     pub placement: Placement,
-    /// The shape that ran last, from which the next is likely to differ least.
+    /// The shape that ran last. The next is made of it, in place unless a run still has it.
     pub latest: Mutex<Option<Arc<CompiledShape<D>>>>,
 }
 

@@ -1,14 +1,17 @@
 //! A plan as one frame has recorded it, and which of its commands differ in another run.
 
+use std::collections::HashSet;
 use std::sync::{Arc, Weak};
 
-use streamloom_device_api::{Command, Device, Position, Program, SlotId, StreamId, Work};
+use streamloom_device_api::{Command, Device, Position, SlotId, StreamId};
+use streamloom_graph::Bindings;
 
-use crate::plans::{CompiledPlan, CompiledShape, Runnable};
+use crate::plans::{CompiledPlan, Runnable};
 
 /// All that can differ between two runs of one plan in one frame.
 pub(crate) struct Arguments<D: Device> {
-    shape: Option<Arc<CompiledShape<D>>>,
+    /// Present if the plan is for a range.
+    shape: Option<Bindings>,
     /// The memory of each tensor that is used where it lies. A weak handle keeps its address from
     /// being given to another, so equal addresses mean the same memory.
     tensors: Vec<Weak<D::Memory>>,
@@ -16,19 +19,12 @@ pub(crate) struct Arguments<D: Device> {
 
 impl<D: Device> Arguments<D> {
     pub fn new(runnable: &Runnable<D>, tensors: &[Arc<D::Memory>]) -> Self {
-        Self {
-            shape: runnable.shape.clone(),
-            tensors: tensors.iter().map(Arc::downgrade).collect(),
-        }
-    }
-
-    fn has_shape_of(&self, other: &Self) -> bool {
-        let [own, other] = [self, other].map(|it| it.shape.as_ref().map(|it| &it.sized.bindings));
-        own == other
+        let shape = runnable.shape.as_ref().map(|shape| shape.sized.bindings.clone());
+        Self { shape, tensors: tensors.iter().map(Arc::downgrade).collect() }
     }
 
     pub fn equals(&self, other: &Self) -> bool {
-        self.has_shape_of(other)
+        self.shape == other.shape
             && self.tensors.iter().zip(&other.tensors).all(|(a, b)| a.ptr_eq(b))
     }
 }
@@ -60,46 +56,32 @@ impl<D: Device> Recording<D> {
         self.arguments.tensors.iter().any(|memory| memory.strong_count() == 0)
     }
 
-    /// The commands of a run of its plan that are not as it has them.
+    /// The commands of a run of its plan that may not be as it has them.
     pub fn changes(&self, runnable: &Runnable<D>, arguments: &Arguments<D>) -> Vec<Position> {
-        let program = runnable.program();
-        let old_shape = self.arguments.shape.as_ref();
-        let old_shape = old_shape.filter(|_| !self.arguments.has_shape_of(arguments));
-        let mut is_moved = vec![false; program.slots.len()];
+        let mut changes = match (&runnable.shape, &self.arguments.shape) {
+            (Some(shape), Some(recorded)) => shape.range.changes(recorded, &shape.sized.bindings),
+            _ => Vec::new(),
+        };
         let tensors = self.arguments.tensors.iter().zip(&arguments.tensors);
-        for (tensor, (old, new)) in runnable.staging().tensors.iter().zip(tensors) {
-            is_moved[tensor.slot.index()] = !old.ptr_eq(new);
+        let slots = runnable.staging().tensors.iter().zip(tensors);
+        let moved: HashSet<SlotId> =
+            slots.filter(|(_, (old, new))| !old.ptr_eq(new)).map(|(it, _)| it.slot).collect();
+        if moved.is_empty() {
+            return changes;
         }
-        let mut changes = Vec::new();
-        for (stream, commands) in (0..).map(StreamId).zip(&program.streams) {
-            for (index, command) in commands.iter().enumerate() {
-                let position = Position { stream, index };
-                if names_slot(command, |slot| is_moved[slot.index()])
-                    || old_shape.is_some_and(|old| differs(&old.sized.program, program, position))
-                {
-                    changes.push(position);
-                }
-            }
+        for (stream, commands) in (0..).map(StreamId).zip(&runnable.program().streams) {
+            let users = commands.iter().enumerate().filter(|(_, it)| names_any(it, &moved));
+            changes.extend(users.map(|(index, _)| Position { stream, index }));
         }
+        changes.sort_unstable();
+        changes.dedup();
         changes
     }
 }
 
-fn names_slot(command: &Command, is_wanted: impl Fn(SlotId) -> bool) -> bool {
+fn names_any(command: &Command, slots: &HashSet<SlotId>) -> bool {
     match command {
-        Command::Launch(launch) => launch.buffers.iter().any(|range| is_wanted(range.slot)),
-        _ => command.accesses().any(|access| is_wanted(access.region.first.slot)),
-    }
-}
-
-/// Whether two programs of one range do different things at `position`.
-fn differs(old: &Program, new: &Program, position: Position) -> bool {
-    match (old.command(position), new.command(position)) {
-        (Command::Launch(before), Command::Launch(now)) => {
-            let has_other_kernel = matches!(now.work, Work::Kernel { kernel, .. }
-                if !Arc::ptr_eq(&old.kernels[kernel.index()], &new.kernels[kernel.index()]));
-            has_other_kernel || before.work != now.work || before.buffers != now.buffers
-        }
-        (before, now) => before != now,
+        Command::Launch(launch) => launch.buffers.iter().any(|range| slots.contains(&range.slot)),
+        _ => command.accesses().any(|access| slots.contains(&access.region.first.slot)),
     }
 }

@@ -23,20 +23,31 @@ pub(crate) struct Lending {
     /// The buffers of the ports that can be lent.
     pub buffers: HashSet<BufferId>,
     pub extensions: Vec<Extension>,
+    pub conditions: Vec<Condition>,
 }
 
-/// An output that extends an input, at the sizes where it [holds](Self::holds).
+/// An output that extends an input, at the sizes where its condition holds.
 #[derive(Debug)]
 pub(crate) struct Extension {
     pub input: usize,
     pub output: usize,
     pub input_buffer: BufferId,
-    /// The kernel that copies, its space, and the layouts in which it loads and stores.
+    /// The kernel that copies.
     pub kernel: usize,
+    /// The position of its condition.
+    pub condition: usize,
+}
+
+/// What the sizes must satisfy for an output to extend an input. Repeated layers share one.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Condition {
+    /// The elements of the input.
+    len: Dim,
+    /// The space of the copy, and the layouts in which it loads and stores.
     shape: Vec<Dim>,
     layouts: [Layout; 2],
-    /// What other kernels write of the output.
-    others: Vec<Part>,
+    /// Where the other kernels that write the output start.
+    offsets: Vec<Dim>,
 }
 
 impl Lending {
@@ -61,6 +72,8 @@ impl Lending {
 
         let mut extensions = Vec::new();
         let mut extended = HashSet::new();
+        let mut conditions = Vec::new();
+        let mut positions = HashMap::new();
         for (output, buffer) in graph.outputs.iter().enumerate() {
             let Some(writers) = writers.get(buffer).filter(|_| buffers.contains(buffer)) else {
                 continue;
@@ -70,20 +83,23 @@ impl Lending {
                 let (operand, layout) = copied_to_start(fused)?;
                 let input_buffer = graph.kernels[kernel].operands[operand];
                 let input = *inputs.get(&input_buffer)?;
+                (buffers.contains(&input_buffer) && extended.insert(input)).then_some(())?;
                 let others = writers.iter().filter(|(other, _)| *other != kernel);
-                (buffers.contains(&input_buffer) && extended.insert(input)).then(|| Extension {
-                    input,
-                    output,
-                    input_buffer,
-                    kernel,
+                let condition = Condition {
+                    len: graph.buffers[input_buffer].len.clone(),
                     shape: fused.shape.clone(),
                     layouts: [layout.clone(), fused.store.layout.clone()],
-                    others: others.map(|(_, part)| (*part).clone()).collect(),
-                })
+                    offsets: others.map(|(_, part)| part.offset.clone()).collect(),
+                };
+                let condition = *positions.entry(condition).or_insert_with_key(|new| {
+                    conditions.push(new.clone());
+                    conditions.len() - 1
+                });
+                Some(Extension { input, output, input_buffer, kernel, condition })
             };
             extensions.extend(writers.iter().find_map(as_extension));
         }
-        Self { buffers, extensions }
+        Self { buffers, extensions, conditions }
     }
 }
 
@@ -100,12 +116,12 @@ fn copied_to_start(fused: &Fused) -> Option<(usize, &Layout)> {
     only_copies.then_some((view.operand, &view.layout))
 }
 
-impl Extension {
+impl Condition {
     /// Whether the copy would put the whole input just where it already is, and nothing else writes there.
     ///
     /// This goes by numbers, since sizes that a guard makes equal may be spelled differently.
-    pub fn holds(&self, graph: &FusedGraph, bindings: &Bindings) -> Result<bool> {
-        let len = graph.buffers[self.input_buffer].len.eval(bindings)?;
+    pub fn holds(&self, bindings: &Bindings) -> Result<bool> {
+        let len = self.len.eval(bindings)?;
         if len == 0 {
             return Ok(true);
         }
@@ -119,8 +135,8 @@ impl Extension {
             }
             dense = dense.saturating_mul(size);
         }
-        for part in &self.others {
-            if part.offset.eval(bindings)? < len {
+        for offset in &self.offsets {
+            if offset.eval(bindings)? < len {
                 return Ok(false);
             }
         }

@@ -101,15 +101,15 @@ impl Planner {
         RangePlan::new(&self.prepared, bindings, room, options)
     }
 
-    /// The program of one of its range plans for one shape, if that fits. Only the kernels whose sizes
-    /// differ from those of `near`, which is of the same plan, are sized afresh.
+    /// The program of one of its range plans for one shape, if that fits. It is made of `near`, another
+    /// shape of the same plan, by sizing just the kernels that differ.
     ///
     /// What is wrong with a shape counts as not fitting. [`plan`](Self::plan) says what it is.
     pub fn resize(
         &self,
         plan: &RangePlan,
         bindings: &Bindings,
-        near: Option<&SizedPlan>,
+        near: Option<SizedPlan>,
     ) -> Option<SizedPlan> {
         plan.resize(&self.prepared, bindings, near)
     }

@@ -40,7 +40,8 @@ impl PreparedGraph {
     ) -> Result<(Self, Vec<WeightSlot>)> {
         let assigned = rewritten.assigned_variables();
         let mut graph = fuse(rewritten.nodes(), &rewritten.results(), &assigned, device);
-        let signature = rewritten.into_signature();
+        let mut signature = rewritten.into_signature();
+        share_sizes(&mut graph, &mut signature);
 
         let (weights, mut constants) = weights::pack(&mut graph, &device.limits, find)?;
         let mut weight_slots: Vec<u64> = weights.iter().map(|slot| slot.bytes).collect();
@@ -81,6 +82,21 @@ impl PreparedGraph {
             Self { device, signature, graph, kernels, weight_slots, constants, variables, lending },
             weights,
         ))
+    }
+}
+
+/// Makes equal sizes one object. A run in a range evaluates those of every layer, and does so with cold
+/// caches, where following each one's own pointers would take most of the time.
+fn share_sizes(graph: &mut FusedGraph, signature: &mut Signature) {
+    let lens = graph.buffers.iter_mut().map(|buffer| &mut buffer.len);
+    let parts = graph.kernels.iter_mut().flat_map(|it| it.reads.iter_mut().chain(&mut it.writes));
+    let parts =
+        parts.flat_map(|(_, it)| [&mut it.offset, &mut it.len, &mut it.count, &mut it.stride]);
+    let ports = signature.inputs.iter_mut().chain(&mut signature.outputs);
+    let sizes = lens.chain(parts).chain(ports.flat_map(|port| &mut port.shape));
+    let mut seen = HashMap::new();
+    for size in sizes.filter(|size| size.constant().is_none()) {
+        *size = seen.entry(size.clone()).or_insert_with(|| size.clone()).clone();
     }
 }
 

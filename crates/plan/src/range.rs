@@ -14,17 +14,17 @@
 //! replaces declared, and in the same way. Two of them that conflict then stand for two of the envelope's
 //! that conflict, which the verifier has proved to be ordered. So its proof covers every shape that fits.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use streamloom_device_api::{
     Access, ByteRange, Command, Kernel, Launch, Position, Program, Region, Work,
 };
 use streamloom_graph::{Bindings, Dim, Symbol};
-use streamloom_kernel::{LaunchWork, Resized, SizedLaunch};
+use streamloom_kernel::{Fused, LaunchWork, Resized, SizedLaunch};
 
 use crate::bind::{Binder, Resizer, cleared_buffers};
-use crate::fuse::{Body, FusedGraph, FusedKernel};
+use crate::fuse::{Body, FusedKernel};
 use crate::hazards::CommandId;
 use crate::lengths::binding_len;
 use crate::prepared::PreparedGraph;
@@ -39,13 +39,22 @@ pub struct RangePlan {
     room: Room,
     /// With their final addresses.
     sites: Sites,
-    /// The symbols that each kernel depends on.
-    symbols: Vec<Vec<Symbol>>,
+    pieces: Pieces,
     winners: Arc<Winners>,
 }
 
+/// What is sized as one: the copy of the input or output at a position, or a kernel.
+#[derive(Clone, Copy, Debug)]
+enum Piece {
+    Upload(usize),
+    Download(usize),
+    Kernel(usize),
+}
+
+type Pieces = BTreeMap<Vec<Symbol>, Vec<Piece>>;
+
 /// What a [`RangePlan`] runs for one shape.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct SizedPlan {
     /// The shape.
@@ -70,12 +79,11 @@ impl RangePlan {
         for place in sites.places.iter_mut().flatten().chain(scratch) {
             *place = choice.candidate.packing.relocate(&workload, *place);
         }
-        let graph = &prepared.graph;
         Ok(Self {
+            pieces: pieces_by_symbols(prepared, &workload.staging, &sites),
             envelope: Arc::new(Plan::new(prepared, workload, choice)?),
             room,
             sites,
-            symbols: graph.kernels.iter().map(|kernel| symbols_of(kernel, graph)).collect(),
             winners: options.winners.clone(),
         })
     }
@@ -85,39 +93,67 @@ impl RangePlan {
         &self.envelope
     }
 
+    /// Whether it is meant for this shape. Only [`Planner::resize`](crate::Planner::resize) tells if it fits.
+    pub fn spans(&self, bindings: &Bindings) -> bool {
+        self.room.spans(bindings)
+    }
+
+    /// The commands that may differ between the programs of two shapes.
+    pub fn changes(&self, from: &Bindings, to: &Bindings) -> Vec<Position> {
+        let commands = |piece: Piece| match piece {
+            Piece::Upload(port) => self.sites.uploads[port].map(|copy| copy..copy + 1),
+            Piece::Download(port) => self.sites.downloads[port].map(|copy| copy..copy + 1),
+            Piece::Kernel(index) => {
+                self.sites.kernels[index].as_ref().map(|it| it.commands.clone())
+            }
+        };
+        let commands = self.stale_pieces(Some(from), to).filter_map(commands).flatten();
+        commands.map(|command| self.position(command)).collect()
+    }
+
+    /// The pieces that must be sized for `to`, in a program that was sized for `from`, or not at all.
+    fn stale_pieces(&self, from: Option<&Bindings>, to: &Bindings) -> impl Iterator<Item = Piece> {
+        let is_stale = move |symbols: &[Symbol]| {
+            from.is_none_or(|from| symbols.iter().any(|symbol| from.get(symbol) != to.get(symbol)))
+        };
+        let groups = self.pieces.iter().filter(move |(symbols, _)| is_stale(symbols));
+        groups.flat_map(|(_, pieces)| pieces).copied()
+    }
+
     pub(crate) fn resize(
         &self,
         prepared: &PreparedGraph,
         bindings: &Bindings,
-        near: Option<&SizedPlan>,
+        near: Option<SizedPlan>,
     ) -> Option<SizedPlan> {
-        if !self.room.spans(bindings) {
-            return None;
-        }
         let staging = self.envelope.staging().resized(prepared, bindings)?;
-        let mut program = near.map_or(self.envelope.program(), |near| &near.program).clone();
+        let (from, mut program) = match near {
+            Some(near) => (Some(near.bindings), near.program),
+            None => (None, self.envelope.program().clone()),
+        };
         for tensor in &staging.tensors {
             program.slots[tensor.slot.index()].bytes = tensor.bytes;
         }
-        let uploads = staging.inputs.iter().zip(&self.sites.uploads);
-        let downloads = staging.outputs.iter().zip(&self.sites.downloads);
-        for (place, copy) in uploads.chain(downloads) {
-            if [Staging::UPLOAD, Staging::DOWNLOAD].contains(&place.slot) {
-                self.resize_copy(&mut program, *copy, place.len)?;
-            }
-        }
-
         let sizes = Sizes { bindings, room: None };
         let binder = Binder { prepared, sizes, places: &self.sites.places };
         let mut resizer = Resizer::new(prepared, bindings, &self.winners);
-        for (index, site) in self.sites.kernels.iter().enumerate() {
-            let is_sized = |near: &SizedPlan| {
-                self.symbols[index].iter().all(|it| near.bindings.get(it) == bindings.get(it))
-            };
-            if let Some(site) = site.as_ref().filter(|_| !near.is_some_and(is_sized)) {
-                let resized = resizer.resize(index).ok()?;
-                self.place(&mut program, &binder, &prepared.graph.kernels[index], site, &resized)?;
-            }
+        for piece in self.stale_pieces(from.as_ref(), bindings) {
+            match piece {
+                Piece::Upload(port) => self.resize_copy(
+                    &mut program,
+                    self.sites.uploads[port],
+                    staging.inputs[port].len,
+                ),
+                Piece::Download(port) => {
+                    let len = staging.outputs[port].len;
+                    self.resize_copy(&mut program, self.sites.downloads[port], len)
+                }
+                Piece::Kernel(index) => {
+                    let kernel = &prepared.graph.kernels[index];
+                    let site = self.sites.kernels[index].as_ref()?;
+                    self.place(&mut program, &binder, kernel, site, &*resizer.resize(index).ok()?)
+                }
+            }?;
         }
         Some(SizedPlan { bindings: bindings.clone(), program, staging })
     }
@@ -188,22 +224,42 @@ fn command_at(program: &mut Program, position: Position) -> &mut Command {
     &mut program.streams[position.stream.index()][position.index]
 }
 
-/// Every symbol on which a kernel's commands can depend.
-fn symbols_of(kernel: &FusedKernel, graph: &FusedGraph) -> Vec<Symbol> {
-    let mut symbols = BTreeSet::new();
-    let visit = &mut |symbol: &Symbol| _ = symbols.insert(symbol.clone());
-    let mut dims: Vec<&Dim> = kernel.operands.iter().map(|it| &graph.buffers[*it].len).collect();
-    for (_, part) in kernel.reads.iter().chain(&kernel.writes) {
-        dims.extend([&part.offset, &part.len, &part.count, &part.stride]);
-    }
-    match &kernel.body {
-        Body::Fused(fused) => fused.for_each_symbol(visit),
-        Body::Unfused(node) => {
-            dims.extend(node.inputs.iter().chain(&node.outputs).flat_map(|(_, shape)| shape));
+/// Every piece of a plan, by the symbols that it depends on.
+fn pieces_by_symbols(prepared: &PreparedGraph, staging: &Staging, sites: &Sites) -> Pieces {
+    let PreparedGraph { graph, signature, .. } = prepared;
+    let mut pieces = Pieces::new();
+    let mut add = |piece, dims: Vec<&Dim>, fused: Option<&Fused>| {
+        let mut symbols = BTreeSet::new();
+        let visit = &mut |symbol: &Symbol| _ = symbols.insert(symbol.clone());
+        dims.into_iter().for_each(|dim| dim.for_each_symbol(visit));
+        fused.inspect(|fused| fused.for_each_symbol(visit));
+        pieces.entry(symbols.into_iter().collect()).or_default().push(piece);
+    };
+    for (at, port) in signature.inputs.iter().enumerate() {
+        if staging.inputs[at].slot == Staging::UPLOAD {
+            add(Piece::Upload(at), port.shape.iter().collect(), None);
         }
     }
-    dims.into_iter().for_each(|dim| dim.for_each_symbol(visit));
-    symbols.into_iter().collect()
+    for (at, port) in signature.outputs.iter().enumerate() {
+        if staging.outputs[at].slot == Staging::DOWNLOAD {
+            add(Piece::Download(at), port.shape.iter().collect(), None);
+        }
+    }
+    for (at, kernel) in graph.kernels.iter().enumerate().filter(|it| sites.kernels[it.0].is_some())
+    {
+        let mut dims = Vec::from_iter(kernel.operands.iter().map(|it| &graph.buffers[*it].len));
+        for (_, part) in kernel.reads.iter().chain(&kernel.writes) {
+            dims.extend([&part.offset, &part.len, &part.count, &part.stride]);
+        }
+        match &kernel.body {
+            Body::Fused(fused) => add(Piece::Kernel(at), dims, Some(fused)),
+            Body::Unfused(node) => {
+                dims.extend(node.inputs.iter().chain(&node.outputs).flat_map(|(_, shape)| shape));
+                add(Piece::Kernel(at), dims, None);
+            }
+        }
+    }
+    pieces
 }
 
 /// The verifier has proved the early reads of `verified`, and no others.

@@ -8,7 +8,7 @@ use crate::lengths::byte_len;
 
 /// The ways to round a size up, from the one that needs the fewest plans to the one that wastes least.
 const ROUNDINGS: [fn(u64) -> u64; 3] = [
-    |size| size.next_power_of_two().max(16),
+    |size| size.next_power_of_two().max(64),
     u64::next_power_of_two,
     |size| size.next_multiple_of(size.next_power_of_two().div_ceil(8)),
 ];
@@ -37,8 +37,12 @@ impl Room {
             for symbol in varying {
                 // Sizes of 0 and 1 take other launches than the rest, so they get no room.
                 if let Some(size @ 2..=0x4000_0000) = bindings.get(symbol) {
+                    // Sizes that move together, as a cache's and its mask's do, should cross a
+                    // boundary together, and so need one new plan and not two.
+                    let others = varying.iter().filter_map(|other| bindings.get(other));
+                    let leader = others.filter(|other| *other <= size + 1).fold(size, i64::max);
                     // A value that the symbol cannot have leaves it as it is.
-                    _ = top.set(symbol, round(size as u64) as i64);
+                    _ = top.set(symbol, round(leader as u64) as i64);
                 }
             }
             Self { top, varying: varying.to_vec() }

@@ -14,7 +14,7 @@ use crate::{Error, Placement, Result};
 const WORTH_LENDING: u64 = 1 << 20;
 
 /// The places of a plan's inputs and outputs.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Staging {
     /// For each input: in the upload slot, or if it is on the device, in the exchange slot or a slot of
@@ -122,9 +122,11 @@ impl Staging {
         for &(at, _) in &graph.inputs {
             inputs[at] = resize((&inputs[at], &signature.inputs[at]))?;
         }
+        let conditions = lending.conditions.iter().map(|it| it.holds(bindings).unwrap_or(false));
+        let conditions: Vec<bool> = conditions.collect();
         let resize_tensor = |tensor: &TensorSlot| {
             let bytes = binding_len(graph.buffers[tensor.buffer].bytes(bindings).ok()?);
-            let holds = |at: usize| lending.extensions[at].holds(graph, bindings).unwrap_or(false);
+            let holds = |at: usize| conditions[lending.extensions[at].condition];
             (bytes <= tensor.bytes && tensor.extension.is_none_or(holds))
                 .then_some(TensorSlot { bytes, ..*tensor })
         };
@@ -199,7 +201,7 @@ fn lend(
     for (at, extension) in lending.extensions.iter().enumerate() {
         if placement.has_input(extension.input)
             && placement.has_output(extension.output)
-            && extension.holds(graph, sizes.bindings)?
+            && lending.conditions[extension.condition].holds(sizes.bindings)?
         {
             let buffer = graph.outputs[extension.output];
             add(buffer, Some(extension.input), Some(extension.output), Some(at))?;

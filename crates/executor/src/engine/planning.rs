@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
-use streamloom_device_api::Device;
+use streamloom_device_api::{Command, Device, Kernel, Launch, Work};
 use streamloom_graph::Bindings;
-use streamloom_plan::{Options, Placement, SizedPlan};
+use streamloom_plan::{Options, Placement};
 use streamloom_tasks::aside;
 
 use super::{Engine, Segment};
@@ -87,7 +87,7 @@ impl<D: Device> Engine<D> {
             self.counters.plans.fetch_add(1, Relaxed);
             let range = Arc::new(CompiledRange {
                 envelope: Arc::new(CompiledPlan::new(plan.envelope().clone(), Vec::new(), None)),
-                plan,
+                plan: Arc::new(plan),
                 placement: key.placement.clone(),
                 latest: Mutex::default(),
             });
@@ -102,16 +102,15 @@ impl<D: Device> Engine<D> {
         ranges: &[Arc<CompiledRange<D>>],
         bindings: &Bindings,
     ) -> Result<Option<Runnable<D>>> {
-        for range in ranges {
-            let latest = range.latest.lock().clone();
+        for range in ranges.iter().filter(|range| range.plan.spans(bindings)) {
+            let latest = range.latest.lock().take();
             let shape = match latest {
                 Some(same) if same.sized.bindings == *bindings => same,
                 _ => {
-                    let near = latest.as_ref().map(|shape| &shape.sized);
-                    let Some(sized) = segment.planner.resize(&range.plan, bindings, near) else {
-                        continue;
-                    };
-                    Arc::new(self.compile_shape(sized, latest.as_deref())?)
+                    match self.resize(segment, range, bindings, latest.map(Arc::unwrap_or_clone))? {
+                        Some(shape) => Arc::new(shape),
+                        None => continue,
+                    }
                 }
             };
             *range.latest.lock() = Some(shape.clone());
@@ -121,31 +120,53 @@ impl<D: Device> Engine<D> {
         Ok(None)
     }
 
-    /// Compiles the kernels of `sized` that `near`, which is of the same range, does not have.
-    fn compile_shape(
+    /// Turns `near`, a shape of `range`, into another, if that fits.
+    fn resize(
         &self,
-        sized: SizedPlan,
-        near: Option<&CompiledShape<D>>,
-    ) -> Result<CompiledShape<D>> {
-        let wanted = &sized.program.kernels;
-        let known = |id: usize| {
-            let near =
-                near.filter(|near| Arc::ptr_eq(&near.sized.program.kernels[id], &wanted[id]));
-            near.map(|near| &near.kernels[id])
+        segment: &Segment<D>,
+        range: &CompiledRange<D>,
+        bindings: &Bindings,
+        near: Option<CompiledShape<D>>,
+    ) -> Result<Option<CompiledShape<D>>> {
+        let changes = near.as_ref().map(|near| range.plan.changes(&near.sized.bindings, bindings));
+        let (near, kernels) = near.map(|near| (near.sized, near.kernels)).unzip();
+        let Some(sized) = segment.planner.resize(&range.plan, bindings, near) else {
+            return Ok(None);
         };
-        // Repeated layers share their kernels, so few of these are distinct.
-        let mut missing = Vec::new();
-        let mut positions = HashMap::new();
-        for kernel in (0..wanted.len()).filter(|id| known(*id).is_none()).map(|id| &wanted[id]) {
-            positions.entry(Arc::as_ptr(kernel)).or_insert_with(|| {
-                missing.push(kernel.clone());
-                missing.len() - 1
-            });
-        }
-        let compiled = self.kernels.compile_all(&self.heap.device, &missing)?;
-        let kernel =
-            |id| known(id).unwrap_or_else(|| &compiled[positions[&Arc::as_ptr(&wanted[id])]]);
-        let kernels = (0..wanted.len()).map(kernel).cloned().collect();
-        Ok(CompiledShape { sized, kernels })
+        let program = &sized.program;
+        let kernels = match kernels.zip(changes) {
+            None => self.compile(program.kernels.iter())?,
+            Some((mut kernels, changes)) => {
+                let kernel_at = |position| match program.command(position) {
+                    Command::Launch(Launch { work: Work::Kernel { kernel, .. }, .. }) => {
+                        Some(kernel.index())
+                    }
+                    _ => None,
+                };
+                let ids: Vec<usize> = changes.into_iter().filter_map(kernel_at).collect();
+                let compiled = self.compile(ids.iter().map(|id| &program.kernels[*id]))?;
+                ids.iter().zip(compiled).for_each(|(id, kernel)| kernels[*id] = kernel);
+                kernels
+            }
+        };
+        Ok(Some(CompiledShape { range: range.plan.clone(), sized, kernels }))
+    }
+
+    /// Repeated layers share their kernels, so few of these are distinct, and only those are looked up.
+    fn compile<'k>(
+        &self,
+        kernels: impl Iterator<Item = &'k Arc<Kernel>>,
+    ) -> Result<Vec<D::Kernel>> {
+        let mut distinct = Vec::new();
+        let mut known = HashMap::new();
+        let position = |kernel: &Arc<Kernel>| {
+            *known.entry(Arc::as_ptr(kernel)).or_insert_with(|| {
+                distinct.push(kernel.clone());
+                distinct.len() - 1
+            })
+        };
+        let positions: Vec<usize> = kernels.map(position).collect();
+        let compiled = self.kernels.compile_all(&self.heap.device, &distinct)?;
+        Ok(positions.into_iter().map(|position| compiled[position].clone()).collect())
     }
 }

@@ -3,6 +3,7 @@
 mod attention;
 mod elements;
 mod epilogue;
+mod few_queries;
 mod halves;
 mod lanes;
 mod matrix;
@@ -278,4 +279,16 @@ fn vectorized<R>(body: impl FnOnce() -> R) -> R {
     }
 
     Body(body).dispatch()
+}
+
+/// Asks for the cache line at `address`, which need not be valid, to be brought into the second level.
+#[inline(always)]
+fn prefetch(address: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 has the instruction, and it never faults.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
 }

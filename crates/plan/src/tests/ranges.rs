@@ -63,9 +63,15 @@ fn every_shape_that_fits_is_sound_and_does_what_its_exact_plan_does() {
 
         let mut ranges: Vec<(RangePlan, Option<SizedPlan>)> = Vec::new();
         for _ in 0..40 {
-            let bindings = bind(&planner, [rng.usize(20..64), rng.usize(100..250)]);
+            let bindings = bind(
+                &planner,
+                [
+                    [20, rng.usize(20..64)][rng.usize(..2)],
+                    [101, rng.usize(100..250)][rng.usize(..2)],
+                ],
+            );
             let fit = |(plan, near): &(RangePlan, Option<SizedPlan>)| {
-                planner.resize(plan, &bindings, near.as_ref())
+                planner.resize(plan, &bindings, near.clone())
             };
             if ranges.iter().all(|range| fit(range).is_none()) {
                 let room = planner.room(&bindings, &varying);
@@ -78,6 +84,14 @@ fn every_shape_that_fits_is_sound_and_does_what_its_exact_plan_does() {
             let exact = planner.plan(&bindings, &options).unwrap();
             assert_eq!(work(&sized.program), work(exact.program()), "seed {seed}");
             assert_eq!(sized.staging.shapes, exact.staging().shapes);
+            if let Some(near) = &range.1 {
+                let mut updated = near.program.clone();
+                for at in range.0.changes(&near.bindings, &bindings) {
+                    updated.streams[at.stream.index()][at.index] =
+                        sized.program.command(at).clone();
+                }
+                assert_eq!(updated.streams, sized.program.streams, "seed {seed}");
+            }
             range.1 = Some(sized);
             shapes += 1;
         }
@@ -94,7 +108,7 @@ fn a_shape_that_outgrows_its_room_or_loses_a_launch_does_not_fit() {
     let bindings = bind(&planner, [20, 20]);
     let room = planner.room(&bindings, &varying);
     let plan = planner.plan_range(&bindings, room, &Options::default()).unwrap();
-    for (rows, fits) in [([32, 32], true), ([2, 31], true), ([33, 20], false), ([20, 0], false)] {
+    for (rows, fits) in [([64, 64], true), ([4, 63], true), ([65, 20], false), ([20, 0], false)] {
         assert_eq!(planner.resize(&plan, &bind(&planner, rows), None).is_some(), fits, "{rows:?}");
     }
 }

@@ -34,12 +34,16 @@ pub(super) fn round_row(row: &[f32], coding: Coding, rounded: &mut [i8], blocks:
         let inverse = Some(127.0 / greatest).filter(|it| it.is_finite()).unwrap_or(0.0);
         let mut sums = [0; UNIT];
         for (values, rounded) in values.iter().zip(rounded.as_chunks_mut::<UNIT>().0) {
-            let units = values.map(|value| (value * inverse + ROUNDER).to_bits() as i8);
+            let units: [i8; UNIT] =
+                std::array::from_fn(|lane| (values[lane] * inverse + ROUNDER).to_bits() as i8);
             sums = std::array::from_fn(|lane| sums[lane] + i32::from(units[lane]));
             // The low halves of a word's bytes are its even steps, and are multiplied first.
             const EVEN_FIRST: [usize; UNIT] =
                 [0, 2, 4, 6, 1, 3, 5, 7, 8, 10, 12, 14, 9, 11, 13, 15];
-            *rounded = if coding.bits == 4 { EVEN_FIRST.map(|step| units[step]) } else { units };
+            *rounded = units;
+            if coding.bits == 4 {
+                (0..UNIT).for_each(|lane| rounded[lane] = units[EVEN_FIRST[lane]]);
+            }
         }
         *block = [greatest / 127.0, -sums.into_iter().sum::<i32>() as f32];
     }

@@ -13,7 +13,8 @@
 
 use std::ops::Range;
 
-use super::vectors::{LANES, Vectors, prefetch};
+use super::vectors::{LANES, Vectors};
+use crate::host::prefetch;
 
 const CACHE_LINE: usize = 64;
 /// How far ahead of its loads a single row asks for the weights, in bytes of each panel.
