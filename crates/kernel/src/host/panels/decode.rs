@@ -92,6 +92,13 @@ impl Scaling {
         Self { block: coding.block as usize, scales, zeros, middle: coding.middle() as f32 }
     }
 
+    /// As [`Strips::prefetch_next`], for the scales of a tile that starts at `first_panel`.
+    #[inline(always)]
+    pub fn prefetch_next<const P: usize>(&self, first_panel: usize, panel: usize, block: usize) {
+        let PerBlock { panels, dtype } = self.scales;
+        panels.skip(first_panel).prefetch_next::<P>(panel, block, LANES * dtype.size());
+    }
+
     /// The scales and the zeros of one block of a panel.
     ///
     /// # Safety

@@ -91,6 +91,9 @@ impl<const BITS: u32> Tiles for Rounded<'_, BITS> {
             for block in 0..self.patch.depth / block_len {
                 let dots = self.dots::<V, R, P>(v, first_row, first_panel, block);
                 for panel in 0..P {
+                    if R == 1 {
+                        self.scaling.prefetch_next::<P>(first_panel, panel, block);
+                    }
                     let [scales, zeros] = self.scaling.read(v, first_panel + panel, block);
                     for (row, (sums, dots)) in sums.iter_mut().zip(&dots).enumerate() {
                         let RoundedBlock { step, minus_sum } = blocks.read(row, block);
@@ -134,7 +137,7 @@ impl<const BITS: u32> Rounded<'_, BITS> {
                     // SAFETY: the caller's promise.
                     let packed = unsafe { panels.read(panel, word) };
                     if R == 1 && place == 0 {
-                        panels.prefetch_beyond::<V::Words>(panel, word);
+                        panels.prefetch_next::<P>(panel, word, size_of::<V::Words>());
                     }
                     *codes = v.field(packed, place as u32 * BITS, 0x0101_0101 * ((1 << BITS) - 1));
                 }

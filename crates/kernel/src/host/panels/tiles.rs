@@ -17,8 +17,6 @@ use super::vectors::{LANES, Vectors};
 use crate::host::prefetch;
 
 const CACHE_LINE: usize = 64;
-/// How far ahead of its loads a single row asks for the weights, in bytes of each panel.
-const LOOKAHEAD: usize = 1024;
 
 /// Stretches of memory that lie `pitch` bytes apart: rows, or panels.
 #[derive(Clone, Copy)]
@@ -45,10 +43,11 @@ impl Strips {
         Self { first: self.first.wrapping_add(index * size_of::<T>()), ..self }
     }
 
-    /// Asks for what will be read some way after the `T` of this index.
+    /// For a tile of `P` strips that is reading entry `index` of `strip`, which takes `bytes`: asks for as
+    /// much of the next `P` strips. Those are fetched in the order of their addresses, which memory serves best.
     #[inline(always)]
-    pub fn prefetch_beyond<T>(self, strip: usize, index: usize) {
-        prefetch(self.skip(strip).past::<T>(index).first.wrapping_add(LOOKAHEAD));
+    pub fn prefetch_next<const P: usize>(self, strip: usize, index: usize, bytes: usize) {
+        prefetch(self.skip(P).first.wrapping_add((index * P + strip) * bytes));
     }
 
     /// The memory of `count` strips, if they follow each other.
