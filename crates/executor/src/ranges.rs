@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 use streamloom_device_api::Device;
@@ -17,8 +18,10 @@ const CAPACITY: usize = 32;
 /// The first few shapes get plans of their own, which take the least memory and no work in each run.
 const EXACT_SHAPES: usize = 4;
 
-/// So does a shape that makes up this many of so many latest runs in ranges.
-const FREQUENT: usize = 32;
+/// So does a shape that comes this often among so many latest runs in ranges, by when a plan would have
+/// cost no more than sizing it each time has. Where a range cannot be replayed, it takes fewer.
+const FREQUENT: usize = 8;
+const FREQUENT_IF_ISSUED: usize = 3;
 const WINDOW: usize = 256;
 
 pub(crate) struct CompiledRange<D: Device> {
@@ -33,6 +36,8 @@ pub(crate) struct Ranges<D: Device> {
     /// The most recently used first.
     plans: Mutex<VecDeque<Arc<CompiledRange<D>>>>,
     history: Mutex<History>,
+    /// Set once the device has been unable to update the recording of one.
+    pub are_issued: AtomicBool,
     /// Those that could not be planned, as for want of memory. Whoever plans a range holds this lock, so
     /// that callers who need the same one plan it once.
     pub impossible: Mutex<Impossible>,
@@ -64,7 +69,12 @@ impl Impossible {
 
 impl<D: Device> Ranges<D> {
     pub fn new() -> Self {
-        Self { plans: Mutex::default(), history: Mutex::default(), impossible: Mutex::default() }
+        Self {
+            plans: Mutex::default(),
+            history: Mutex::default(),
+            are_issued: AtomicBool::new(false),
+            impossible: Mutex::default(),
+        }
     }
 
     pub fn len(&self) -> usize {
@@ -76,8 +86,14 @@ impl<D: Device> Ranges<D> {
     }
 
     /// Notes a run whose shape has no plan of its own, and says whether it should run in a range.
-    /// `exact_plans` is how many shapes do have one.
-    pub fn should_serve(&self, key: &PlanKey, symbols: &[Symbol], exact_plans: usize) -> bool {
+    /// `exact_plans` is how many shapes do have one. A run whose state `grows` never stays at a shape.
+    pub fn should_serve(
+        &self,
+        key: &PlanKey,
+        symbols: &[Symbol],
+        exact_plans: usize,
+        grows: bool,
+    ) -> bool {
         let History { first, varying, latest, hasher } = &mut *self.history.lock();
         let first = first.get_or_insert_with(|| key.bindings.clone());
         for symbol in symbols {
@@ -88,10 +104,14 @@ impl<D: Device> Ranges<D> {
         if exact_plans < EXACT_SHAPES || varying.is_empty() {
             return false;
         }
+        if grows {
+            return true;
+        }
         let hash = hasher.hash_one(key);
         latest.push_front(hash);
         latest.truncate(WINDOW);
-        latest.iter().filter(|other| **other == hash).count() < FREQUENT
+        let frequent = if self.are_issued.load(Relaxed) { FREQUENT_IF_ISSUED } else { FREQUENT };
+        latest.iter().filter(|other| **other == hash).count() < frequent
     }
 
     pub fn varying(&self) -> Vec<Symbol> {

@@ -38,7 +38,7 @@ impl Sequence {
             .map(|(name, tensor)| (name.as_ref().into(), tensor.into()))
             .collect();
         // No step changes the bytes of a state, so it may write after those that nobody else can reach.
-        let own = self.states.iter().flatten().filter(|state| state.is_sole_holder());
+        let own = self.growing().flatten().filter(|state| state.is_sole_holder());
         let mut call = self.session.call().in_sequence(own.map(DeviceTensor::buffer_id).collect());
         for (carry, state) in self.carried().iter().zip(&self.states) {
             let state: AnyTensor = match state {
@@ -55,9 +55,7 @@ impl Sequence {
 
     /// How far the state has grown: the least length of all that grows, or 0 if nothing does.
     pub fn len(&self) -> usize {
-        let growing = self.carried().iter().zip(&self.states).filter(|(it, _)| it.axis.is_some());
-        let lengths = growing.map(|(_, state)| state.as_ref().map_or(0, |state| state.shape[0]));
-        lengths.min().unwrap_or(0)
+        self.growing().map(|state| state.map_or(0, |state| state.shape[0])).min().unwrap_or(0)
     }
 
     /// Whether [`len`](Self::len) is 0.
@@ -112,6 +110,11 @@ impl Sequence {
 
     fn carried(&self) -> &[Carry] {
         &self.session.signature().carried
+    }
+
+    fn growing(&self) -> impl Iterator<Item = Option<&DeviceTensor>> {
+        let states = self.carried().iter().zip(&self.states);
+        states.filter(|(carry, _)| carry.axis.is_some()).map(|(_, state)| state.as_ref())
     }
 
     fn find(&self, name: &str) -> Result<usize> {

@@ -126,6 +126,7 @@ impl RangePlan {
         bindings: &Bindings,
         near: Option<SizedPlan>,
     ) -> Option<SizedPlan> {
+        self.spans(bindings).then_some(())?;
         let staging = self.envelope.staging().resized(prepared, bindings)?;
         let (from, mut program) = match near {
             Some(near) => (Some(near.bindings), near.program),

@@ -6,7 +6,11 @@ use streamloom_graph::{Bindings, DType, Dim, Literal, Tensor};
 
 use super::Engine;
 use super::context::RunContext;
+use crate::device_tensor::byte_len;
 use crate::{AnyTensor, DeviceTensor, Error, ErrorKind, Result};
+
+/// A tensor up to this size may be one whose integers the host reads, so a loop leaves it where it is.
+const SMALL_BYTES: u64 = 4 << 10;
 
 fn integers(tensor: &Tensor) -> impl Iterator<Item = i64> {
     let dtype = tensor.dtype();
@@ -166,6 +170,12 @@ impl<D: Device> Engine<D> {
             vec![Vec::new(); invocation.results.len() - carried];
         let mut goes_on = condition.eval(bindings)? != 0;
         let mut trips = 0;
+        // What every trip reads goes to the device once.
+        for outer in arguments[carried..].iter_mut().filter(|_| goes_on) {
+            if byte_len(outer.dtype(), outer.shape()) > SMALL_BYTES {
+                *outer = self.on_device(outer.clone(), cx)?.into();
+            }
+        }
         while goes_on {
             cx.oversight.check_wanted()?;
             if trips == self.max_trips {

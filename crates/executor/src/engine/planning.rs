@@ -34,11 +34,16 @@ impl<D: Device> Engine<D> {
     }
 
     /// The plan that costs a run least. Every plan of a shape has the same launches, and so the same results.
-    pub(super) fn any_plan(&self, segment: &Segment<D>, key: &PlanKey) -> Result<Runnable<D>> {
+    pub(super) fn any_plan(
+        &self,
+        segment: &Segment<D>,
+        key: &PlanKey,
+        grows: bool,
+    ) -> Result<Runnable<D>> {
         // Tuning picks the launches of each shape by itself, as it is planned.
         if self.winners.is_none()
             && !segment.plans.contains(key)
-            && segment.ranges.should_serve(key, &segment.symbols, segment.plans.len())
+            && segment.ranges.should_serve(key, &segment.symbols, segment.plans.len(), grows)
             && let Some(runnable) = self.range_plan(segment, key)?
         {
             return Ok(runnable);

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use streamloom_device_api::{self as device, Device};
 
-use super::Engine;
+use super::{Engine, Segment};
 use crate::Result;
 use crate::frame::Frame;
 use crate::plans::Runnable;
@@ -15,6 +15,7 @@ impl<D: Device> Engine<D> {
     /// since some workloads never repeat one. `frame` is idle.
     pub(super) fn recording(
         &self,
+        segment: &Segment<D>,
         frame: &mut Frame<D>,
         runnable: &Runnable<D>,
         arguments: Arguments<D>,
@@ -31,7 +32,11 @@ impl<D: Device> Engine<D> {
             None => self.record(frame, runnable, arguments, slots).map(Some),
         };
         match outcome {
-            Ok(recording) => Ok(recording),
+            Ok(recording) => {
+                let is_refused = recording.is_none() && runnable.shape.is_some();
+                segment.ranges.are_issued.fetch_or(is_refused, Relaxed);
+                Ok(recording)
+            }
             Err(lost @ device::Error::Lost(_)) => Err(lost.into()),
             Err(error) => {
                 unrecordable.store(true, Relaxed);

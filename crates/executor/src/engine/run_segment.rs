@@ -114,7 +114,7 @@ impl<D: Device> Engine<D> {
         // What an observer reports comes from the plan, so that must be the shape's own.
         let runnable = match cx.trace.is_some() || !self.kernel_listeners.is_empty() {
             true => self.exact_plan(segment, &key)?,
-            false => self.any_plan(segment, &key)?,
+            false => self.any_plan(segment, &key, !cx.appendable.is_empty())?,
         };
         let staging = runnable.staging();
         let downloads = staging.outputs.iter().filter(|place| place.slot == Staging::DOWNLOAD);
@@ -197,7 +197,7 @@ impl<D: Device> Engine<D> {
             None
         } else {
             let arguments = Arguments::new(runnable, &tensors.slots);
-            self.recording(frame, runnable, arguments, &slots, recurs)?
+            self.recording(segment, frame, runnable, arguments, &slots, recurs)?
         };
 
         let placed =

@@ -10,6 +10,7 @@ pub const TESTS: &[Test] = &[
     ("an untaken branch launches nothing", branches),
     ("a case picks one branch", cases),
     ("a loop makes 0, 1 and 100 trips", loops),
+    ("a loop reads an outer tensor where it lies", outer_tensors),
     ("an endless loop is stopped", endless),
     ("bodies that do not fit are refused", misfits),
 ];
@@ -88,6 +89,32 @@ fn loops(backend: Backend) -> Outcome {
         assert_eq!(outputs["1"], list(-1..trips));
         assert_eq!(outputs["2"], list((0..trips).map(|count| count * count)));
     }
+    Ok(())
+}
+
+/// Each trip adds one row of a large table to a total.
+fn outer_tensors(backend: Backend) -> Outcome {
+    const ROWS: usize = 1 << 19;
+    let session = session(backend, |g| {
+        let body = graph(|g| {
+            let count = scalar(g, "count", DType::I32)?;
+            let total = scalar(g, "total", DType::I32)?;
+            let table = vector(g, "table", DType::I32)?;
+            let row = g.gather(table, count, 0)?;
+            let next = g.map([count], |[count]| count + 1)?;
+            let goes_on = g.map([next], |[next]| next.less(20))?;
+            Ok(vec![goes_on, next, g.map([total, row], |[total, row]| total + row)?])
+        })?;
+        let table = vector(g, "table", DType::I32)?;
+        let zero = g.constant(Tensor::scalar(0))?;
+        let starts = g.constant(Tensor::scalar(true))?;
+        Ok(g.while_loop(starts, body, &[zero, zero], &[table])?)
+    })?;
+    let outputs = session.run([("table", list(0..ROWS as i32))])?;
+    assert_eq!(outputs["1"], Tensor::scalar(190));
+    // The table, and the staging that it went through once. No arena has a copy.
+    let tables = session.stats().peak_device_bytes as f64 / (4 * ROWS) as f64;
+    assert!(tables < 2.1, "{tables} tables");
     Ok(())
 }
 

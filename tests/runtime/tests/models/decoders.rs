@@ -1,7 +1,10 @@
 //! Real models at shapes that keep changing: MiniLM's lengths, and the steps of decoders.
 
 use libtest_mimic::Trial;
-use streamloom::{AnyTensor, Backend, DType, Outputs, Port, Sequence, Session, Stats, Tensor};
+use streamloom::{
+    AnyTensor, Backend, DType, DeviceInfo, Outputs, Port, Sequence, Session, Stats, Tensor,
+};
+use streamloom_plan::{Options, Planner, RangePlan};
 use streamloom_runtime_tests::{BACKENDS, Case, Outcome, check_close, slow, trial, values};
 
 const PROMPT: [i64; 8] = [504, 1450, 970, 288, 835, 253, 1789, 314];
@@ -19,7 +22,10 @@ pub fn trials() -> impl Iterator<Item = Trial> {
         }
     }
     let quick = trial(Backend::Cpu, "minilm over 200 lengths shares its plans", lengths);
-    slower.into_iter().map(slow).chain([quick])
+    let planned = ["minilm", "minilm_f16"].map(|name| {
+        Trial::test(format!("{name} needs few ranges on an H100"), move || lengths_on_an_h100(name))
+    });
+    slower.into_iter().map(slow).chain([quick]).chain(planned)
 }
 
 #[track_caller]
@@ -51,6 +57,26 @@ fn lengths(backend: Backend) -> Outcome {
         }
     }
     check_shared(&session.stats(), 200);
+    Ok(())
+}
+
+/// A GPU's kernels take other launches as sizes grow, and each such change needs a range of its own.
+fn lengths_on_an_h100(name: &str) -> Outcome {
+    let graph = streamloom::onnx::load(Case::read(name)?.model)?;
+    let varying = [graph.inputs()[0].shape[1].symbol().ok_or("the length is open")?.clone()];
+    let planner = Planner::new(graph, &DeviceInfo::h100())?.0;
+    let mut lengths = Vec::from_iter(1..=200);
+    fastrand::Rng::with_seed(0).shuffle(&mut lengths);
+    let mut ranges: Vec<RangePlan> = Vec::new();
+    for len in lengths {
+        let bindings = planner.signature().bind(&[&[1, len][..]; 3])?;
+        if !ranges.iter().any(|range| planner.resize(range, &bindings, None).is_some()) {
+            let room = planner.room(&bindings, &varying);
+            ranges.push(planner.plan_range(&bindings, room, &Options::default())?);
+        }
+    }
+    // A session gives its first four shapes plans of their own.
+    assert!(ranges.len() + 4 <= 16, "{} ranges", ranges.len());
     Ok(())
 }
 

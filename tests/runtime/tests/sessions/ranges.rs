@@ -55,12 +55,13 @@ pub fn changing_shapes_share_plans_and_recordings(backend: Backend) -> Outcome {
     let updates = if backend == Backend::Vulkan { 0..=0 } else { 85..=100 };
     assert!(updates.contains(&stats.updates), "{stats:?}");
 
-    (0..3).try_for_each(|seed| check(&session, 90, seed))?;
+    // Either way, a shape that stays is replayed as it is.
+    (0..4).try_for_each(|seed| check(&session, 90, seed))?;
     let before = session.stats();
-    check(&session, 90, 3)?;
+    check(&session, 90, 4)?;
     let after = session.stats();
     assert_eq!(after.replayed_runs, before.replayed_runs + 1);
-    assert_eq!((after.plans, after.updates), (stats.plans, before.updates));
+    assert_eq!((after.plans, after.updates), (before.plans, before.updates));
     Ok(())
 }
 
@@ -68,7 +69,7 @@ pub fn a_frequent_shape_gets_its_own_plan(backend: Backend) -> Outcome {
     let session = load(backend)?;
     [1, 2, 3, 4, 9, 10].into_iter().try_for_each(|len| check(&session, len, 0))?;
     assert_eq!(session.stats().plans, 5);
-    (0..80).try_for_each(|run| check(&session, 9 + run % 2, 0))?;
+    (0..20).try_for_each(|run| check(&session, 9 + run % 2, 0))?;
     let stats = session.stats();
     assert_eq!(stats.plans, 7);
     (0..4).try_for_each(|run| check(&session, 9 + run % 2, 0))?;
