@@ -9,6 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use crate::outside::{cheap_cargo, forget_builds, installed};
 use crate::process::{Run, command};
+use crate::tools::Tools;
 use crate::workspace::Workspace;
 use crate::{args, snapshot};
 
@@ -25,6 +26,10 @@ enum Step<'a> {
     Curl(&'a str),
     /// Slow, so only run by the full tests.
     Cargo(Vec<&'a str>),
+    /// A module of onnxruntime-genai with its arguments, and then a chat with what that wrote. Both are
+    /// only run by the full tests.
+    Export(Vec<&'a str>),
+    Chat(Vec<&'a str>),
     /// Only parsed: one such task is running this, and the others take minutes.
     Xtask,
 }
@@ -36,6 +41,10 @@ fn step(line: &str) -> Result<Step<'_>> {
     Ok(match words[..] {
         _ if needs_shell => bail!("cannot run `{line}` without a shell"),
         ["streamloom", "serve", ..] => Step::Serve(words[1..].into()),
+        ["streamloom", "generate", ..] => Step::Chat(words[1..].into()),
+        ["python", "-m", module, ..] if module.starts_with("onnxruntime_genai.") => {
+            Step::Export(words[2..].into())
+        }
         ["streamloom", ..] => Step::Streamloom(words[1..].into()),
         ["curl", url] if url.starts_with("localhost:") => Step::Curl(url),
         ["cargo", "install" | "run", ..] => Step::Cargo(words[1..].into()),
@@ -82,7 +91,8 @@ impl Drop for Server {
 
 /// `streamloom` is the program that the tests built, until a command installs one. It runs in a folder
 /// of its own, where the models that it names are the zoo's.
-pub fn check(workspace: &Workspace, models: &Path, full: bool) -> Result<()> {
+pub fn check(workspace: &Workspace, tools: &Tools, full: bool) -> Result<()> {
+    let models = tools.models(workspace)?;
     let page = fs::read_to_string(workspace.root.join("README.md"))?;
     let folder = workspace.scratch("readme");
     let cache = workspace.scratch("readme/kernels");
@@ -124,7 +134,16 @@ pub fn check(workspace: &Workspace, models: &Path, full: bool) -> Result<()> {
                     program = installed(workspace);
                 }
             }
-            Step::Cargo(_) | Step::Xtask => {}
+            Step::Export(args) if full => {
+                tools.genai_module()?.args(args).current_dir(&folder).read().map(drop)?;
+            }
+            Step::Chat(args) if full => {
+                let messages = folder.join("messages.txt");
+                fs::write(&messages, "What is the capital of France?\n")?;
+                let answer = streamloom(&program, &args).stdin(fs::File::open(messages)?).read()?;
+                ensure!(answer.contains("Paris"), "the model answered: {answer}");
+            }
+            Step::Cargo(_) | Step::Export(_) | Step::Chat(_) | Step::Xtask => {}
         }
     }
     Ok(())

@@ -52,7 +52,7 @@ pub fn test(workspace: &Workspace, full: bool, cargo_args: &[OsString]) -> Resul
     environment.apply(&mut test)?.args(cargo_args).run()?;
     if cargo_args.is_empty() {
         repeat_kernel_tests(workspace, &environment, full)?;
-        readme::check(workspace, &tools.models(workspace)?, full)?;
+        readme::check(workspace, &tools, full)?;
         if full {
             // The dev profile reuses the programs that the tests built.
             let folder = Some(workspace.scratch("gpu-kit"));
@@ -99,7 +99,7 @@ pub fn from_outside(workspace: &Workspace) -> Result<()> {
         build_emulator(workspace, &["--package", EMULATOR])?;
     }
     outside::check(workspace, &tools, &environment)?;
-    readme::check(workspace, &tools.models(workspace)?, true)
+    readme::check(workspace, &tools, true)
 }
 
 pub fn print_environment(workspace: &Workspace) -> Result<()> {

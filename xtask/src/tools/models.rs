@@ -1,6 +1,7 @@
 //! The reference models, with their inputs and ONNX Runtime's outputs.
 
 use std::path::PathBuf;
+use std::process::Command;
 use std::{env, fs};
 
 use anyhow::{Context, Result};
@@ -9,14 +10,18 @@ use super::{Tools, pins, python_command};
 use crate::process::Run;
 use crate::workspace::Workspace;
 
+/// Named sets of packages, which go ahead of the reference Python's own.
+type Packages = &'static [(&'static str, &'static [&'static str])];
+
+const GENAI: Packages = &[("genai", pins::GENAI), ("onnx-ir", pins::ONNX_IR)];
+
 /// A script that writes models which only the slow tests and the benchmarks need. Each tool has a
 /// script of its own, so that an edit to one does not have the others' models written again.
 struct Script {
     file: &'static str,
     /// The other scripts that it imports, besides `zoo.py`.
     imports: &'static [&'static str],
-    /// The sets of packages that it needs ahead of the reference Python's own.
-    packages: &'static [(&'static str, &'static [&'static str])],
+    packages: Packages,
     models: &'static [&'static str],
 }
 
@@ -49,7 +54,7 @@ const SCRIPTS: [Script; 5] = [
     Script {
         file: "zoo_genai.py",
         imports: &["decoder_cases.py"],
-        packages: &[("genai", pins::GENAI), ("onnx-ir", pins::ONNX_IR)],
+        packages: GENAI,
         models: &[
             "smollm2_int4",
             "smollm2_f16",
@@ -93,6 +98,24 @@ impl Tools {
         })
     }
 
+    /// What `python -m` does, with onnxruntime-genai installed. The module comes next among its arguments.
+    pub fn genai_module(&self) -> Result<Command> {
+        // PyTorch comes first, so that its C++ runtime is the one that the module's library finds.
+        const RUN: &str =
+            "import runpy, sys, torch; runpy.run_module(sys.argv.pop(1), run_name='__main__')";
+        let mut python = self.python_with(GENAI)?;
+        python.args(["-c", RUN]);
+        Ok(python)
+    }
+
+    fn python_with(&self, packages: Packages) -> Result<Command> {
+        let folders = packages.iter().map(|(name, pins)| self.packages(name, pins));
+        let path = env::join_paths(folders.collect::<Result<Vec<_>>>()?)?;
+        let mut python = python_command(&self.reference_python()?);
+        python.env("PYTHONPATH", path).arg("-B");
+        Ok(python)
+    }
+
     /// The same folder, with these models of the other scripts in it too.
     pub fn extra_models(&self, workspace: &Workspace, names: &[&str]) -> Result<PathBuf> {
         let folder = self.models(workspace)?;
@@ -106,10 +129,8 @@ impl Tools {
                 request += &fs::read_to_string(workspace.scripts().join(file))?;
             }
             self.store.add(&folder, name, &request, || {
-                let packages = script.packages.iter().map(|(name, pins)| self.packages(name, pins));
-                let path = env::join_paths(packages.collect::<Result<Vec<_>>>()?)?;
-                let mut python = python_command(&self.reference_python()?);
-                python.env("PYTHONPATH", path).arg("-B").arg(workspace.scripts().join(script.file));
+                let mut python = self.python_with(script.packages)?;
+                python.arg(workspace.scripts().join(script.file));
                 python.arg(&folder).arg(name).run_aside()
             })?;
         }
