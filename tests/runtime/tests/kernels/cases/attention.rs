@@ -83,6 +83,11 @@ pub fn cases() -> Vec<Case> {
         plain("whole tiles", [2, 32, 64, 16, 16]),
         plain("ragged", [3, 19, 45, 5, 7]),
         plain("one query", [2, 1, 45, 8, 12]),
+        case("few queries of heads that share a cache", |t| {
+            let [k, v] = [(); 2].map(|()| t.floats([37, 4, 1, 83]).transpose(&[1, 2, 0, 3]));
+            let products = t.floats([4, 3, 2, 83]).matmul(&k.transpose(&[0, 1, 3, 2]));
+            map!(products => products * 0.25).softmax(&[3]).matmul(&v).output("y");
+        }),
         plain("tall tiles", [1, 70, 33, 12, 36])
             .posing(one_unit)
             .only(|target, form| target != Target::WgpuFloor && form == Form::Plain),
@@ -102,6 +107,7 @@ pub fn cases() -> Vec<Case> {
             scores(t, 1, [9.into(), 5.into()], 4).softmax(&[2]).matmul(&v).output("y");
         })
         .launches(1),
+        case("masks, and two queries", |t| masks(t, 2)).slow(),
         case("masks, and few queries", |t| masks(t, 7)).slow(),
         case("near misses", |t| {
             let (scores, v) = (|| scores(t, 2, [6.into(), 6.into()], 4), t.floats([6, 4]));
