@@ -41,11 +41,9 @@ fn lengths_level_off(backend: Backend) -> Outcome {
     }
     let halfway = halfway.ok_or("there are enough lengths")?;
     let end = session.stats();
-    assert_eq!(
-        (end.cached_plans, end.compiles, end.frames),
-        (halfway.cached_plans, halfway.compiles, 1)
-    );
-    assert!(end.cached_plans <= 64 && end.peak_device_bytes <= 64 << 10, "{end:?}");
+    assert_eq!((end.compiles, end.frames), (halfway.compiles, 1));
+    // The ranges of the shortest lengths hold so few that they may first come up late.
+    assert!(end.cached_plans <= 16 && end.peak_device_bytes <= 64 << 10, "{end:?}");
     Ok(())
 }
 
