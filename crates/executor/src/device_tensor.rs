@@ -1,6 +1,7 @@
 use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{Ordering, fence};
 
 use streamloom_graph::{DType, Tensor};
 
@@ -43,7 +44,10 @@ impl DeviceTensor {
 
     /// Whether no other tensor has its buffer.
     pub(crate) fn is_sole_holder(&self) -> bool {
-        Arc::strong_count(&self.buffer) == 1
+        let is_sole = Arc::strong_count(&self.buffer) == 1;
+        // So that whatever the last other holder did comes before what this one does next.
+        fence(Ordering::Acquire);
+        is_sole
     }
 }
 

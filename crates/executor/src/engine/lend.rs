@@ -10,7 +10,7 @@ use super::Engine;
 use crate::device_tensor::BufferId;
 use crate::{AnyTensor, DeviceTensor, Result};
 
-/// A tensor that grows gets room for half as much again, and at least this much, so it seldom moves.
+/// State that grows gets room for half as much again, and at least this much, so it seldom moves.
 const LEAST_ROOM: u64 = 64 << 10;
 
 /// The tensors of one run of a segment. Whoever drops them has waited for it.
@@ -88,7 +88,7 @@ impl<D: Device> Engine<D> {
             return Ok(input.clone());
         }
         let mut bytes = slot.bytes;
-        if grows && !offer.is_frugal {
+        if grows && may_append && !offer.is_frugal {
             bytes = (bytes + bytes / 2).max(LEAST_ROOM);
         }
         let copy = self.allocate_within(bytes, input.dtype, input.shape.clone())?;

@@ -112,7 +112,9 @@ impl<D: Device> Engine<D> {
             let shape = match latest {
                 Some(same) if same.sized.bindings == *bindings => same,
                 _ => {
-                    match self.resize(segment, range, bindings, latest.map(Arc::unwrap_or_clone))? {
+                    // It may compile, so a task lets its pool run warm shapes meanwhile.
+                    let near = latest.map(Arc::unwrap_or_clone);
+                    match aside(|| self.resize(segment, range, bindings, near))? {
                         Some(shape) => Arc::new(shape),
                         None => continue,
                     }

@@ -247,10 +247,12 @@ impl<D: Device> Engine<D> {
         // SAFETY: the plan forks from this stream, and `cx` orders it against other users of the
         // variables. The run holds its backups until its frames are idle.
         unsafe { self.take_backups(&mut frame.streams[0], backups) }?;
-        // SAFETY: the plan has passed the verifier, or lies within one that has, and resizing checked each kernel against its buffers.
-        // It forks from stream 0 and joins it, so the copies on that stream are ordered against all of it.
-        // The frame and the tensors being made are this run's alone, as is the room after a tensor that is
-        // appended to; weights and input tensors are only read; and `cx` orders it against other users of the variables.
+        // SAFETY:
+        // - The program has passed the verifier, or lies within one that has, and resizing checked each
+        //   kernel against its buffers.
+        // - It forks from stream 0 and joins it, so the copies on that stream are ordered against all of it.
+        // - The frame, the tensors being made and the room after one that is appended to are this run's alone.
+        // - Weights and input tensors are only read, and `cx` orders it against other users of the variables.
         unsafe {
             before.into_iter().try_for_each(|(from, to)| frame.streams[0].copy(from, to))?;
             match &recording {
