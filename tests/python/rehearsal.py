@@ -62,6 +62,11 @@ print("last words", flush=True)
 Path(os.environ["HAS_HUNG"]).touch()
 time.sleep(1000)
 """
+WRONG_DECODER = f"""
+if sys.argv[1] == "devices":
+    sys.exit({DEVICES})
+print(json.dumps({{"tokens": [1, 2, 3], "tokens_per_second": 1.0}}))
+"""
 # The real program, but for a scale on what `run` writes.
 WRONG_STREAMLOOM = """
 import numpy as np
@@ -124,6 +129,19 @@ class Rehearsal(unittest.TestCase):
             self.assertIn("compile-default", rows(found, "PyTorch")[case])
             self.assertGreater(rows(found, "Against PyTorch")[case]["times faster"], 0)
         self.assertIn("not GPU speeds", found["facts"]["cuda"])
+
+    def test_decoding(self) -> None:
+        found = self.run_part("decoding", "--backends cuda")
+        speeds = rows(found, "Decoding")["tiny"]
+        for column in ("auto", "overlapped", "PyTorch's compile-default", "times faster"):
+            self.assertGreater(speeds[column], 0)
+        self.assertNotIn("target for speed", speeds)
+
+    def test_wrong_tokens_fail_and_are_not_timed(self) -> None:
+        self.replace_programs({"streamloom": WRONG_DECODER})
+        found = self.run_part("decoding", status=1)
+        self.assertFalse(rows(found, "Decoding")["tiny"])
+        self.assertTrue(all("below the best" in check["note"] for check in found["checks"]))
 
     def test_packed(self) -> None:
         found = self.run_part("packed", "--backends cuda")

@@ -18,7 +18,7 @@ from pathlib import Path
 
 from cases import LARGE_BATCHES
 from machine import find_devices, record_versions
-from parts import float32, packed, profile, sanitizer, tests, timings, tuning
+from parts import decoding, float32, packed, profile, sanitizer, tests, timings, tuning
 from report import Report
 from steps import FAILED, UNFINISHED, Runner
 from visit import KIT, Visit
@@ -27,6 +27,7 @@ from visit import KIT, Visit
 PARTS: dict[str, Callable[[Visit], None]] = {
     "tests": tests.run,
     "timings": timings.run,
+    "decoding": decoding.run,
     "packed": packed.run,
     "tuning": tuning.run,
     "profile": profile.run,

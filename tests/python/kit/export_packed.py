@@ -23,7 +23,7 @@ except (ImportError, OSError) as error:
 
 from compare import relative_error
 from forms import PLACE, allow_tf32
-from messages import DATA_TYPES, model_proto, node_proto, tensor_proto
+from messages import DATA_TYPES, model_proto, node_proto, port_proto, tensor_proto
 
 BITS = 4
 BLOCK = 32
@@ -52,7 +52,8 @@ def write_onnx(path: Path, layers: Sequence[Layer], dtype: str) -> None:
         sizes = {"K": side, "N": side, "bits": BITS, "block_size": BLOCK}
         nodes.append(node_proto("com.microsoft.MatMulNBits", inputs, f"x{at + 1}", **sizes))
     nodes.append(node_proto("Cast", [f"x{len(layers)}"], "output", to=DATA_TYPES["float32"]))
-    path.write_bytes(model_proto(nodes, weights, [1, side]))
+    ports = [[port_proto(name, "float32", [1, side])] for name in ("input", "output")]
+    path.write_bytes(model_proto(nodes, weights, *ports))
 
 
 def compute(x: NDArray[Any], layers: Sequence[Layer], dtype: torch.dtype) -> Any:

@@ -10,8 +10,9 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-DATA_TYPES = {"float32": 1, "uint8": 2, "int64": 7, "float16": 10}
+DATA_TYPES = {"float32": 1, "uint8": 2, "int32": 6, "int64": 7, "float16": 10}
 INTEGER_ATTRIBUTE = 2
+EXTERNAL = 1
 IR_VERSION = 9
 OPSETS = {"": 17, "com.microsoft": 1}
 
@@ -40,22 +41,37 @@ def tensor_proto(array: NDArray[Any], name: str = "") -> bytes:
     return header + (field(8, name) if name else b"") + field(9, array.tobytes())
 
 
-def node_proto(operator: str, inputs: Sequence[str], output: str, **attributes: int) -> bytes:
+def external_proto(name: str, like: NDArray[Any], location: str, offset: int) -> bytes:
+    """A tensor whose elements are in the file `location`, from `offset` on."""
+    header = field(1, *like.shape) + field(2, DATA_TYPES[like.dtype.name]) + field(8, name)
+    entries = {"location": location, "offset": offset, "length": like.nbytes}
+    places = [field(1, key) + field(2, str(value)) for key, value in entries.items()]
+    return header + field(13, *places) + field(14, EXTERNAL)
+
+
+def node_proto(operator: str, inputs: Sequence[str], *outputs: str, **attributes: int) -> bytes:
     """`operator` starts with its domain, unless that is the standard's."""
     domain, _, name = operator.rpartition(".")
     integers = [
         field(1, key) + field(3, value) + field(20, INTEGER_ATTRIBUTE)
         for key, value in attributes.items()
     ]
-    ends = field(1, *inputs) + field(2, output)
+    ends = field(1, *inputs) + field(2, *outputs)
     return ends + field(4, name) + field(5, *integers) + field(7, domain)
 
 
-def model_proto(nodes: Sequence[bytes], weights: Sequence[bytes], shape: Sequence[int]) -> bytes:
-    """A model from `input` to `output`, both of which are float32 of `shape`."""
-    sizes = field(1, *(field(1, size) for size in shape))
-    tensor_type = field(2, field(1, field(1, DATA_TYPES["float32"]) + field(2, sizes)))
-    ports = field(11, field(1, "input") + tensor_type) + field(12, field(1, "output") + tensor_type)
+def port_proto(name: str, dtype: str, shape: Sequence[int | str]) -> bytes:
+    sizes = field(1, *(field(1 if isinstance(size, int) else 2, size) for size in shape))
+    return field(1, name) + field(2, field(1, field(1, DATA_TYPES[dtype]) + field(2, sizes)))
+
+
+def model_proto(
+    nodes: Sequence[bytes],
+    weights: Sequence[bytes],
+    inputs: Sequence[bytes],
+    outputs: Sequence[bytes],
+) -> bytes:
+    ports = field(11, *inputs) + field(12, *outputs)
     graph = field(1, *nodes) + field(2, "model") + field(5, *weights) + ports
     opsets = [field(1, domain) + field(2, version) for domain, version in OPSETS.items()]
     return field(1, IR_VERSION) + field(7, graph) + field(8, *opsets)
