@@ -61,9 +61,12 @@ fn many_nodes(backend: Backend) -> Outcome {
     }
     g.output("z", z)?;
     let session = builder(backend).build(g.finish())?;
-    // Each length has a plan of its own, so the threads meet in the kernel cache.
+    // The first four lengths each get a plan, and the rest may share a range's. Their threads meet in
+    // the kernel cache.
     on_eight_threads(|thread| check_axpy(&session, 33 + thread, 100.0))?;
-    assert_eq!((session.stats().plans, session.stats().compiles), (8, compiles(backend, 1)));
+    let stats = session.stats();
+    assert!((5..=8).contains(&stats.plans), "{stats:?}");
+    assert_eq!(stats.compiles, compiles(backend, 1));
     Ok(())
 }
 

@@ -75,8 +75,8 @@ fn bad_inputs(backend: Backend) -> Outcome {
 fn lost_device(backend: Backend) -> Outcome {
     for doomed in 0..6 {
         let mut rig = Rig::new(Streams::Full);
-        rig.before_kernel = Some(Arc::new(move |kernel| {
-            if kernel == doomed {
+        rig.before_kernel = Some(Arc::new(move |turn| {
+            if turn.launch == doomed {
                 resume_unwind(Box::new("a planted fault"));
             }
         }));

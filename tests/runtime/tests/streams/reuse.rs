@@ -12,7 +12,7 @@ use streamloom_runtime_tests::{Outcome, on_every_backend, trial, when};
 
 use crate::graphs::{answer, diamond, inputs, layer, mirrored_layer, of_square};
 use crate::random::SIDE;
-use crate::rig::{Delay, Rig};
+use crate::rig::{Delay, Rig, Turn};
 
 pub fn trials() -> Vec<Trial> {
     let mut trials = Vec::from_iter(
@@ -31,9 +31,9 @@ pub fn trials() -> Vec<Trial> {
     trials
 }
 
-fn slow_kernel(slow: usize) -> Option<Delay> {
-    Some(Arc::new(move |kernel| {
-        std::thread::sleep(Duration::from_millis(if kernel == slow { 3 } else { 0 }));
+fn slow_if(is_slow: impl Fn(Turn) -> bool + Send + Sync + 'static) -> Option<Delay> {
+    Some(Arc::new(move |turn| {
+        std::thread::sleep(Duration::from_millis(if is_slow(turn) { 3 } else { 0 }));
     }))
 }
 
@@ -57,7 +57,10 @@ fn check_against_one_stream(backend: Backend, graph: impl Fn() -> Graph) -> Outc
         [(Streams::AtMost(2), None), (Streams::Full, None), (sides(), None), (sides(), least)]
     {
         for slow in 0..turns {
-            let mut rig = Rig { before_kernel: slow_kernel(slow), ..Rig::new(streams.clone()) };
+            let mut rig = Rig {
+                before_kernel: slow_if(move |turn| turn.launch == slow),
+                ..Rig::new(streams.clone())
+            };
             rig.config.memory_budget = budget;
             let session = rig.load(backend, graph())?;
             for (run, expected) in (0..).zip(&expected) {
@@ -116,7 +119,8 @@ fn late_upload(backend: Backend) -> Outcome {
             g.name("right").matmul(slow, late.unwrap()).unwrap()
         })
     };
-    let mut rig = Rig { before_kernel: slow_kernel(0), ..Rig::new(Streams::AtMost(1)) };
+    let mut rig =
+        Rig { before_kernel: slow_if(|turn| turn.launch == 0), ..Rig::new(Streams::AtMost(1)) };
     let alone = rig.load(backend, graph())?;
     answer(&alone, 0)?;
     let order =
@@ -145,7 +149,7 @@ fn scratch(backend: Backend) -> Outcome {
     let y = mirrored_layer(&mut g, "deep", x);
     g.output("y", y)?;
     // The parts of the product wait in scratch memory for the second kernel.
-    let rig = Rig { before_kernel: slow_kernel(1), ..Rig::default() };
+    let rig = Rig { before_kernel: slow_if(|turn| turn.kernel == 1), ..Rig::default() };
     let session = rig.load(backend, g.finish())?;
     let splits = session.device().limits.units_per_kernel > 1;
     assert_eq!(plan(&session)?.summary().kernels, if splits { 2 } else { 1 });

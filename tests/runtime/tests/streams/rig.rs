@@ -16,14 +16,26 @@ use streamloom_device_api::{
 };
 use streamloom_executor::{Config, Session};
 
-pub type Delay = Arc<dyn Fn(usize) + Send + Sync>;
+/// A launch that is about to run. Layers of the same make share a kernel.
+#[derive(Clone, Copy)]
+pub struct Turn {
+    /// Its kernel's place in the order of compilation.
+    pub kernel: usize,
+    /// Its own place, in the order in which launches first ran.
+    pub launch: usize,
+}
+
+/// Each launch that has run: its kernel, and where its buffers lie.
+type Launches = Arc<Mutex<Vec<(usize, Vec<usize>)>>>;
+
+pub type Delay = Arc<dyn Fn(Turn) + Send + Sync>;
 pub type Tamper = Arc<dyn Fn(&mut Program) -> Result<()> + Send + Sync>;
 
 /// A session's options, and what to do to its device.
 #[derive(Clone, Default)]
 pub struct Rig {
     pub config: Config,
-    /// Called before each launch of a host kernel, with its place in the order of compilation.
+    /// Called before each launch of a host kernel.
     pub before_kernel: Option<Delay>,
     /// May change or refuse a program that is about to be issued.
     pub before_issue: Option<Tamper>,
@@ -49,7 +61,12 @@ impl Rig {
     }
 
     fn load_on(&self, device: impl Device, graph: Graph) -> streamloom::Result<Session> {
-        let rigged = Rigged { device, rig: self.clone(), compiled: AtomicUsize::new(0) };
+        let rigged = Rigged {
+            device,
+            rig: self.clone(),
+            compiled: AtomicUsize::new(0),
+            launches: Launches::default(),
+        };
         Session::new(rigged, graph, &self.config)
     }
 }
@@ -58,18 +75,32 @@ struct Rigged<D> {
     device: D,
     rig: Rig,
     compiled: AtomicUsize,
+    launches: Launches,
 }
 
 struct Delayed {
     kernel: Arc<dyn HostKernel>,
     delay: Delay,
     index: usize,
+    launches: Launches,
+}
+
+impl Delayed {
+    fn turn(&self, buffers: &[HostBuffer]) -> Turn {
+        let this = (self.index, Vec::from_iter(buffers.iter().map(|buffer| buffer.ptr.addr())));
+        let mut launches = self.launches.lock().unwrap();
+        let launch = launches.iter().position(|known| *known == this).unwrap_or_else(|| {
+            launches.push(this);
+            launches.len() - 1
+        });
+        Turn { kernel: self.index, launch }
+    }
 }
 
 impl HostKernel for Delayed {
     unsafe fn run(&self, block: [u32; 3], buffers: &[HostBuffer], scalars: &[u32]) {
         if block == [0; 3] {
-            (self.delay)(self.index);
+            (self.delay)(self.turn(buffers));
         }
         // SAFETY: the caller's promise.
         unsafe { self.kernel.run(block, buffers, scalars) }
@@ -121,7 +152,9 @@ unsafe impl<D: Device> Device for Rigged<D> {
         if let (Code::Host(function), Some(delay)) = (&kernel.code, self.rig.before_kernel.clone())
         {
             let index = self.compiled.fetch_add(1, Relaxed);
-            let code = Code::Host(Arc::new(Delayed { kernel: function.clone(), delay, index }));
+            let launches = self.launches.clone();
+            let delayed = Delayed { kernel: function.clone(), delay, index, launches };
+            let code = Code::Host(Arc::new(delayed));
             return self.device.compile(&Kernel { code, ..kernel.clone() });
         }
         let Some(key) = self.device.toolchain(kernel).zip(kernel.code.source().cloned()) else {

@@ -67,7 +67,9 @@ fn profile(backend: Backend) -> Outcome {
 fn delay(backend: Backend) -> Outcome {
     const DELAY: Duration = Duration::from_millis(10);
     let mut rig = two_sides();
-    rig.before_kernel = Some(Arc::new(|kernel| std::thread::sleep(DELAY * (kernel == 2).into())));
+    // The left arm shares the fork's kernel, so the right one has the second.
+    rig.before_kernel =
+        Some(Arc::new(|turn| std::thread::sleep(DELAY * (turn.kernel == 1).into())));
     let trace = trace(&rig.load(backend, diamond(1))?)?;
     assert!(span(&trace, "right 0").duration >= DELAY, "{:#?}", trace.spans());
     Ok(())
