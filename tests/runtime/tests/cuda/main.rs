@@ -16,6 +16,7 @@ mod quantized_counts;
 mod quantized_graphs;
 #[path = "../../../../crates/plan/src/tests/random.rs"]
 mod random;
+#[expect(dead_code, reason = "only the CPU has host kernels to delay")]
 #[path = "../streams/rig.rs"]
 mod rig;
 mod scenario;
