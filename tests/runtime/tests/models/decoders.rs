@@ -40,8 +40,8 @@ fn row(values: impl IntoIterator<Item = i64>) -> Tensor {
 
 fn lengths(backend: Backend) -> Outcome {
     let model = Case::read("minilm")?.model;
-    let [session, exact] = [(); 2].map(|()| Session::builder().backend(backend).load(&model));
-    let (session, exact) = (session?, exact?);
+    let session = Session::builder().backend(backend).load(&model)?;
+    let exact = Session::builder().backend(backend).load(&model)?;
     let mut lengths = Vec::from_iter(1..=200);
     fastrand::Rng::with_seed(0).shuffle(&mut lengths);
     for (run, len) in lengths.into_iter().enumerate() {
