@@ -1,7 +1,7 @@
 //! Loaded kernels, and launching them.
 
 use std::ffi::{CString, c_int, c_void};
-use std::ptr::null_mut;
+use std::ptr::{null_mut, with_exposed_provenance_mut};
 use std::sync::Arc;
 
 use cudarc::driver::sys::CUfunction_attribute::*;
@@ -131,41 +131,21 @@ impl CudaKernel {
         Ok(values.collect())
     }
 
-    /// Checks a launch, and makes it what `node` does in later launches of `graph`.
-    ///
-    /// # Safety
-    ///
-    /// - `node` is a kernel's node of the live graph that `graph` was instantiated from.
-    /// - The graph's context is current.
-    /// - The kernel and the buffers are kept alive for as long as the node has them.
-    pub(crate) unsafe fn assign_to(
+    /// Checks a launch in `context`, and gives all that a graph's node needs to make it.
+    pub(crate) fn setting(
         &self,
-        graph: &Handle<CUgraphExec>,
-        node: CUgraphNode,
+        context: &Arc<Context>,
         grid: [u32; 3],
         buffers: &[Slice<'_, CudaMemory>],
         scalars: &[u32],
-    ) -> Result<()> {
-        let context = graph.context();
-        let values = self.arguments(context, grid, buffers, scalars)?;
-        let mut arguments = pointers_to(&values);
-        let parameters = CUDA_KERNEL_NODE_PARAMS {
-            func: self.function.raw,
-            gridDimX: grid[0],
-            gridDimY: grid[1],
-            gridDimZ: grid[2],
-            blockDimX: self.block[0],
-            blockDimY: self.block[1],
-            blockDimZ: self.block[2],
-            sharedMemBytes: self.shared_bytes,
-            kernelParams: arguments.as_mut_ptr(),
-            extra: null_mut(),
-            kern: null_mut(),
-            ctx: null_mut(),
-        };
-        // SAFETY: the caller's promise. There is an argument for each of the code's parameters, and the
-        // driver copies them before it returns.
-        unsafe { call!(context, cuGraphExecKernelNodeSetParams_v2(graph.raw(), node, &parameters)) }
+    ) -> Result<Setting> {
+        Ok(Setting {
+            function: self.function.raw.expose_provenance(),
+            grid,
+            block: self.block,
+            shared_bytes: self.shared_bytes,
+            values: self.arguments(context, grid, buffers, scalars)?,
+        })
     }
 
     /// Checks a launch, and queues it on `stream`. A kernel that can start early does so only if it
@@ -238,6 +218,52 @@ impl CudaKernel {
             }
             other => other,
         })
+    }
+}
+
+/// A launch as a graph's node has it.
+#[derive(PartialEq)]
+pub(crate) struct Setting {
+    function: usize,
+    grid: [u32; 3],
+    block: [u32; 3],
+    shared_bytes: u32,
+    values: Vec<u64>,
+}
+
+impl Setting {
+    /// Makes this what `node` does in later launches of `graph`.
+    ///
+    /// # Safety
+    ///
+    /// - `node` is a kernel's node of the live graph that `graph` was instantiated from.
+    /// - The graph's context is current.
+    /// - The kernel and the buffers are kept alive for as long as the node has them.
+    pub(crate) unsafe fn assign_to(
+        &self,
+        graph: &Handle<CUgraphExec>,
+        node: CUgraphNode,
+    ) -> Result<()> {
+        let context = graph.context();
+        let grid = self.grid;
+        let mut arguments = pointers_to(&self.values);
+        let parameters = CUDA_KERNEL_NODE_PARAMS {
+            func: with_exposed_provenance_mut(self.function),
+            gridDimX: grid[0],
+            gridDimY: grid[1],
+            gridDimZ: grid[2],
+            blockDimX: self.block[0],
+            blockDimY: self.block[1],
+            blockDimZ: self.block[2],
+            sharedMemBytes: self.shared_bytes,
+            kernelParams: arguments.as_mut_ptr(),
+            extra: null_mut(),
+            kern: null_mut(),
+            ctx: null_mut(),
+        };
+        // SAFETY: the caller's promise. There is an argument for each of the code's parameters, and the
+        // driver copies them before it returns.
+        unsafe { call!(context, cuGraphExecKernelNodeSetParams_v2(graph.raw(), node, &parameters)) }
     }
 }
 

@@ -11,6 +11,7 @@ use streamloom_device_api::{Command, Resources, Result, Slice, Work, check};
 
 use crate::context::call;
 use crate::handle::Handle;
+use crate::kernel::Setting;
 use crate::ledger::Ledger;
 use crate::{CudaDevice, CudaMemory};
 
@@ -18,6 +19,8 @@ pub(crate) struct Node {
     raw: CUgraphNode,
     /// What it has used since it was last changed.
     uses: Ledger,
+    /// If it is a kernel's and has been changed, what to. Setting the same again takes no call.
+    setting: Option<Setting>,
 }
 
 // SAFETY: a node belongs to no thread, and its graph is used by one at a time.
@@ -56,7 +59,7 @@ impl Node {
             return Ok(None);
         }
         // SAFETY: the array has one entry, and lasts until the next call on the stream.
-        Ok(Some(Self { raw: unsafe { *nodes }, uses: Ledger::default() }))
+        Ok(Some(Self { raw: unsafe { *nodes }, uses: Ledger::default(), setting: None }))
     }
 
     /// Makes it do `command` in later launches of `graph`.
@@ -85,8 +88,12 @@ impl Node {
                 let buffers = resources.slices(&launch.buffers)?;
                 buffers.iter().try_for_each(hold)?;
                 uses.hold(&kernel.function);
-                // SAFETY: the caller's promise, and the node keeps what it uses.
-                unsafe { kernel.assign_to(graph, self.raw, *grid, &buffers, scalars) }?;
+                let setting = kernel.setting(context, *grid, &buffers, scalars)?;
+                if self.setting.as_ref() != Some(&setting) {
+                    // SAFETY: the caller's promise, and the node keeps what it uses.
+                    unsafe { setting.assign_to(graph, self.raw) }?;
+                    self.setting = Some(setting);
+                }
             }
             Command::Copy { from, to } => {
                 let from = resources.slice(*from)?;

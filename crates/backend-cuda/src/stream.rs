@@ -22,7 +22,7 @@ pub struct CudaStream {
     library: Option<Arc<blas::Api>>,
     /// Created at the first product, since a handle is slow to make and owns device memory.
     blas: Option<Arc<Blas>>,
-    /// Carries a wait for a caller's stream. Created at the first.
+    /// Carries a wait between this and a caller's stream. Created at the first.
     foreign: Option<Handle<CUevent>>,
     /// Whether the next command would depend on one kernel launch and nothing else. CUDA defines an
     /// early start only between two kernels, so none is asked for after a copy, a fill, a wait, a
@@ -79,6 +79,26 @@ impl CudaStream {
             self.ledger.hold(&buffer.memory().0);
             Ok(())
         })
+    }
+
+    /// Makes later work on `then` wait for what is queued so far on `first`.
+    ///
+    /// # Safety
+    ///
+    /// Both are live streams of this context.
+    unsafe fn order(&mut self, first: CUstream, then: CUstream) -> Result<()> {
+        let context = self.handle.context();
+        context.enter()?;
+        let event = match &mut self.foreign {
+            Some(event) => event,
+            none => none.insert(Handle::event(context, CUevent_flags::CU_EVENT_DISABLE_TIMING)?),
+        };
+        // SAFETY: the caller's promise, and the event is live. A wait takes the record that is latest
+        // when it is queued, so the event may be used again at once.
+        unsafe {
+            call!(context, cuEventRecord(event.raw(), first))?;
+            call!(context, cuStreamWaitEvent(then, event.raw(), 0))
+        }
     }
 
     /// Waits even on a lost device, since a panic in a callback does not stop the GPU.
@@ -192,19 +212,15 @@ impl Stream for CudaStream {
 
     unsafe fn wait_foreign(&mut self, stream: u64) -> Result<()> {
         self.ends_with_kernel = false;
-        let context = self.handle.context();
-        context.enter()?;
-        let event = match &mut self.foreign {
-            Some(event) => event,
-            none => none.insert(Handle::event(context, CUevent_flags::CU_EVENT_DISABLE_TIMING)?),
-        };
-        let stream = std::ptr::with_exposed_provenance_mut(stream as usize);
-        // SAFETY: the caller vouches for its stream, and the other handles are live. A wait takes
-        // the record that is latest when it is queued, so the event may be used again at once.
-        unsafe {
-            call!(context, cuEventRecord(event.raw(), stream))?;
-            call!(context, cuStreamWaitEvent(self.handle.raw(), event.raw(), 0))
-        }
+        let foreign = std::ptr::with_exposed_provenance_mut(stream as usize);
+        // SAFETY: the caller vouches for its stream, and this one is live.
+        unsafe { self.order(foreign, self.handle.raw()) }
+    }
+
+    unsafe fn hold_back_foreign(&mut self, stream: u64) -> Result<()> {
+        let foreign = std::ptr::with_exposed_provenance_mut(stream as usize);
+        // SAFETY: as above.
+        unsafe { self.order(self.handle.raw(), foreign) }
     }
 
     fn callback(&mut self, function: Box<dyn FnOnce() + Send>) -> Result<()> {

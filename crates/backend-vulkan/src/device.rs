@@ -7,7 +7,7 @@ use ash::vk;
 use streamloom_device_api::lowering::Lowering;
 use streamloom_device_api::wgsl::{self, Shader};
 use streamloom_device_api::{
-    Code, Device, DeviceInfo, Error, Kernel, MemoryKind, Program, Resources, Result,
+    Code, Device, DeviceInfo, Error, Kernel, MemoryKind, Position, Program, Resources, Result,
 };
 
 use crate::context::Context;
@@ -138,6 +138,18 @@ unsafe impl Device for VulkanDevice {
         program: &Program,
         resources: &mut Resources<'_, Self>,
     ) -> Result<VulkanReplay> {
-        VulkanReplay::new(&self.context, op::lower(&self.context, program, resources)?)
+        VulkanReplay::new(&self.context, program, resources)
+    }
+
+    unsafe fn update(
+        &self,
+        replay: &mut VulkanReplay,
+        program: &Program,
+        changed: &[Position],
+        resources: &Resources<'_, Self>,
+    ) -> Result<bool> {
+        self.context.owns(&replay.context, "the replay")?;
+        // SAFETY: the caller's promise.
+        unsafe { replay.update(program, changed, resources) }
     }
 }

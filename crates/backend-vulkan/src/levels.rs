@@ -4,25 +4,25 @@
 //! it. Commands go level by level, so that independent ones are neighbours and share a barrier. One
 //! is placed only before a command whose buffers conflict with those used since the last.
 
-use streamloom_device_api::{AccessKind, ByteRange, Command, Program, Result};
+use streamloom_device_api::{AccessKind, ByteRange, Command, Position, Program, Result};
 
 /// Past this many ranges a barrier is placed unasked, so that comparing them stays linear in the
 /// size of the program.
 const MAX_UNFENCED: usize = 256;
 
 /// The launches, copies and fills of `program`, in groups between which a barrier must stand.
-pub(crate) fn groups(program: &Program) -> Result<Vec<Vec<&Command>>> {
-    let mut groups: Vec<Vec<&Command>> = Vec::new();
+pub(crate) fn groups(program: &Program) -> Result<Vec<Vec<Position>>> {
+    let mut groups: Vec<Vec<Position>> = Vec::new();
     let mut unfenced: Vec<Touch> = Vec::new();
-    for (level, commands) in levels(program)?.into_iter().enumerate() {
-        for command in commands {
-            let touched = touches(command, level);
+    for (level, positions) in levels(program)?.into_iter().enumerate() {
+        for position in positions {
+            let touched = touches(program.command(position), level);
             let is_free = unfenced.len() <= MAX_UNFENCED
                 && !touched.iter().any(|new| unfenced.iter().any(|old| old.conflicts(new)));
             match groups.last_mut() {
-                Some(group) if is_free => group.push(command),
+                Some(group) if is_free => group.push(position),
                 _ => {
-                    groups.push(vec![command]);
+                    groups.push(vec![position]);
                     unfenced.clear();
                 }
             }
@@ -32,8 +32,8 @@ pub(crate) fn groups(program: &Program) -> Result<Vec<Vec<&Command>>> {
     Ok(groups)
 }
 
-fn levels(program: &Program) -> Result<Vec<Vec<&Command>>> {
-    let mut levels: Vec<Vec<&Command>> = Vec::new();
+fn levels(program: &Program) -> Result<Vec<Vec<Position>>> {
+    let mut levels: Vec<Vec<Position>> = Vec::new();
     // The level of whatever comes next on each stream, and after each event.
     let mut next = vec![0; program.streams.len()];
     let mut after = vec![0; program.events as usize];
@@ -42,9 +42,9 @@ fn levels(program: &Program) -> Result<Vec<Vec<&Command>>> {
         match program.command(position) {
             Command::Record(event) => after[event.index()] = *next,
             Command::Wait(event) => *next = after[event.index()].max(*next),
-            command => {
+            _ => {
                 levels.resize_with(levels.len().max(*next + 1), Vec::new);
-                levels[*next].push(command);
+                levels[*next].push(position);
                 *next += 1;
             }
         }
@@ -109,10 +109,11 @@ mod tests {
         program.events = 10;
         program.streams =
             streams.iter().map(|line| line.split(' ').map(command).collect()).collect();
-        let word = |command: &&Command| {
+        let word = |position: &Position| {
+            let command = program.command(*position);
             String::from_iter(command.accesses().map(|it| it.region.first.slot.0 as u8 as char))
         };
-        let line = |group: &Vec<&Command>| Vec::from_iter(group.iter().map(word)).join(" ");
+        let line = |group: &Vec<Position>| Vec::from_iter(group.iter().map(word)).join(" ");
         assert_eq!(
             Vec::from_iter(groups(&program).unwrap().iter().map(line)).join(" | "),
             expected

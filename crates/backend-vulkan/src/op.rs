@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use streamloom_device_api::check::Signature;
 use streamloom_device_api::lowering::{self, Lowering};
-use streamloom_device_api::{Limits, Program, Resources, Result, watchdog};
+use streamloom_device_api::{Limits, Position, Program, Resources, Result, watchdog};
 
 use crate::context::Context;
 use crate::kernel::Pipeline;
@@ -48,14 +48,18 @@ pub(crate) fn lower(
 ) -> Result<Vec<Op>> {
     context.check()?;
     resources.check(program)?;
-    let mut ops = Vec::new();
+    let lower = |position| Op::command(context, program.command(position), resources);
+    order(program)?.into_iter().map(|position| position.map_or(Ok(Op::Barrier), lower)).collect()
+}
+
+/// The command that each of those ops stands for, or nothing for a barrier.
+pub(crate) fn order(program: &Program) -> Result<Vec<Option<Position>>> {
+    let mut order = Vec::new();
     for group in levels::groups(program)? {
-        ops.extend((!ops.is_empty()).then_some(Op::Barrier));
-        for command in group {
-            ops.push(Op::command(context, command, resources)?);
-        }
+        order.extend((!order.is_empty()).then_some(None));
+        order.extend(group.into_iter().map(Some));
     }
-    Ok(ops)
+    Ok(order)
 }
 
 /// Cuts `ops` into batches that are each short enough to submit.

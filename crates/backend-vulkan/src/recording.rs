@@ -20,6 +20,8 @@ pub(crate) struct Recording {
     /// The sets and the descriptors that the pool has room for.
     room: [u32; 2],
     ops: Vec<Op>,
+    /// One for each dispatch among the ops.
+    sets: Vec<vk::DescriptorSet>,
 }
 
 impl Recording {
@@ -35,6 +37,7 @@ impl Recording {
             descriptor_pool: vk::DescriptorPool::null(),
             room: [0; 2],
             ops: Vec::new(),
+            sets: Vec::new(),
         };
         let info = vk::CommandBufferAllocateInfo::default()
             .command_pool(recording.command_pool)
@@ -51,25 +54,83 @@ impl Recording {
     ///
     /// It is not in flight.
     pub(crate) unsafe fn cleared(mut self) -> Result<Self> {
-        let context = &self.context;
-        let device = &self.context.device;
         // SAFETY: the caller's promise.
-        let reset = unsafe { device.reset_command_pool(self.command_pool, Default::default()) };
-        context.outcome("vkResetCommandPool", reset)?;
-        if self.descriptor_pool != vk::DescriptorPool::null() {
-            // SAFETY: only that command buffer used the sets.
-            let reset =
-                unsafe { device.reset_descriptor_pool(self.descriptor_pool, Default::default()) };
-            context.outcome("vkResetDescriptorPool", reset)?;
+        unsafe {
+            self.reset_commands()?;
+            self.reset_sets()?;
         }
         self.ops.clear();
         Ok(self)
     }
 
+    /// # Safety
+    ///
+    /// It is not in flight.
+    unsafe fn reset_commands(&mut self) -> Result<()> {
+        let device = &self.context.device;
+        // SAFETY: the caller's promise.
+        let reset = unsafe { device.reset_command_pool(self.command_pool, Default::default()) };
+        self.context.outcome("vkResetCommandPool", reset)
+    }
+
+    /// # Safety
+    ///
+    /// The command buffer has been reset.
+    unsafe fn reset_sets(&mut self) -> Result<()> {
+        self.sets.clear();
+        if self.descriptor_pool == vk::DescriptorPool::null() {
+            return Ok(());
+        }
+        let device = &self.context.device;
+        // SAFETY: only that command buffer used the sets.
+        let reset =
+            unsafe { device.reset_descriptor_pool(self.descriptor_pool, Default::default()) };
+        self.context.outcome("vkResetDescriptorPool", reset)
+    }
+
     /// Records `ops`, which are this device's, into a recording that is new or cleared.
     pub(crate) fn of(mut self, ops: Vec<Op>, usage: vk::CommandBufferUsageFlags) -> Result<Self> {
-        let sets = self.bind(&ops)?;
         self.ops = ops;
+        self.bind()?;
+        self.record(usage).map(|()| self)
+    }
+
+    pub(crate) fn ops(&self) -> &[Op] {
+        &self.ops
+    }
+
+    /// Puts other ops at some positions, which ascend, and records them all again.
+    ///
+    /// # Safety
+    ///
+    /// It is not in flight.
+    pub(crate) unsafe fn replace(
+        &mut self,
+        replacements: Vec<(usize, Op)>,
+        usage: vk::CommandBufferUsageFlags,
+    ) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.reset_commands() }?;
+        let layout = |op: &Op| as_dispatch(op).map(|it| it.bound.bindings);
+        let mut sets_suit = true;
+        let mut replaced = Vec::new();
+        for (index, op) in replacements {
+            sets_suit &= layout(&op) == layout(&self.ops[index]);
+            self.ops[index] = op;
+            replaced.push(index);
+        }
+        if sets_suit {
+            self.write_sets(|index| replaced.binary_search(&index).is_ok());
+        } else {
+            // SAFETY: the commands were reset above.
+            unsafe { self.reset_sets() }?;
+            self.bind()?;
+        }
+        self.record(usage)
+    }
+
+    /// Writes the ops into the command buffer, which has none.
+    fn record(&mut self, usage: vk::CommandBufferUsageFlags) -> Result<()> {
         let context = &self.context;
         let device = &self.context.device;
         let info = vk::CommandBufferBeginInfo::default().flags(usage);
@@ -78,45 +139,49 @@ impl Recording {
         context.outcome("vkBeginCommandBuffer", begun)?;
         // SAFETY: the buffer has just been begun.
         let ended = unsafe {
-            self.encode(&sets);
+            self.encode(&self.sets);
             device.end_command_buffer(self.commands)
         };
-        context.outcome("vkEndCommandBuffer", ended)?;
-        Ok(self)
+        context.outcome("vkEndCommandBuffer", ended)
     }
 
-    /// A descriptor set for each dispatch. They are written once, so a replay only binds them.
-    fn bind(&mut self, ops: &[Op]) -> Result<Vec<vk::DescriptorSet>> {
-        let dispatches = ops.iter().filter_map(|op| match op {
-            Op::Dispatch(dispatch) => Some(dispatch),
-            _ => None,
-        });
+    /// Makes a descriptor set for each dispatch. They are written once, so a replay only binds them.
+    fn bind(&mut self) -> Result<()> {
+        let dispatches = self.ops.iter().filter_map(as_dispatch);
         let layouts = Vec::from_iter(dispatches.clone().map(|it| it.bound.bindings));
         if layouts.is_empty() {
-            return Ok(Vec::new());
+            return Ok(());
         }
-        let buffers = Vec::from_iter(dispatches.clone().flat_map(|it| &it.buffers).map(binding));
-        self.reserve(layouts.len() as u32, buffers.len().max(1) as u32)?;
+        let descriptors: usize = dispatches.map(|it| it.buffers.len()).sum();
+        self.reserve(layouts.len() as u32, descriptors.max(1) as u32)?;
         let info = vk::DescriptorSetAllocateInfo::default()
             .descriptor_pool(self.descriptor_pool)
             .set_layouts(&layouts);
         // SAFETY: this call owns the pool, and the dispatches hold the layouts.
         let sets = unsafe { self.context.device.allocate_descriptor_sets(&info) };
-        let sets = self.context.outcome("vkAllocateDescriptorSets", sets)?;
+        self.sets = self.context.outcome("vkAllocateDescriptorSets", sets)?;
+        self.write_sets(|_| true);
+        Ok(())
+    }
 
-        let places = dispatches.zip(&sets).flat_map(|(dispatch, &set)| {
-            (0..dispatch.buffers.len() as u32).map(move |at| (set, at))
-        });
-        let writes = Vec::from_iter(places.zip(&buffers).map(|((set, binding), buffer)| {
+    /// Points the sets of the dispatches at some positions to their buffers. The command buffer is empty.
+    fn write_sets(&mut self, is_wanted: impl Fn(usize) -> bool) {
+        let dispatches =
+            self.ops.iter().enumerate().filter_map(|(at, op)| Some((at, as_dispatch(op)?)));
+        let mut places = Vec::new();
+        for ((_, dispatch), set) in dispatches.zip(&self.sets).filter(|((at, _), _)| is_wanted(*at))
+        {
+            places.extend((0..).zip(&dispatch.buffers).map(|(at, span)| (*set, at, binding(span))));
+        }
+        let writes = Vec::from_iter(places.iter().map(|(set, binding, buffer)| {
             vk::WriteDescriptorSet::default()
-                .dst_set(set)
-                .dst_binding(binding)
+                .dst_set(*set)
+                .dst_binding(*binding)
                 .descriptor_type(vk::DescriptorType::STORAGE_BUFFER)
                 .buffer_info(std::slice::from_ref(buffer))
         }));
-        // SAFETY: the sets are new, and each launch was checked against its kernel and the limits.
+        // SAFETY: no command uses the sets, and each launch was checked against its kernel and the limits.
         unsafe { self.context.device.update_descriptor_sets(&writes, &[]) };
-        Ok(sets)
     }
 
     /// Replaces the pool, which is empty, if it is too small.
@@ -255,6 +320,10 @@ impl Recording {
             device.cmd_pipeline_barrier(self.commands, earlier, later, flags, &memory, &[], &[])
         };
     }
+}
+
+fn as_dispatch(op: &Op) -> Option<&Dispatch> {
+    if let Op::Dispatch(dispatch) = op { Some(dispatch) } else { None }
 }
 
 /// `span`, whose offset is aligned, as a kernel argument.

@@ -17,26 +17,10 @@ use crate::context::Context;
 use crate::op::{self, Op};
 use crate::recording::Recording;
 use crate::timeline::{Mark, Timeline};
-use crate::{VulkanEvent, VulkanKernel, VulkanMemory, VulkanTimer};
+use crate::{VulkanEvent, VulkanKernel, VulkanMemory, VulkanReplay, VulkanTimer};
 
 /// How many finished recordings a stream keeps, so that a warm run creates none.
 const MAX_SPARE: usize = 8;
-
-/// A program prepared by a [`VulkanDevice`](crate::VulkanDevice): a command buffer for each batch,
-/// which any number of runs may have in flight.
-pub struct VulkanReplay {
-    batches: Vec<Arc<Recording>>,
-    context: Arc<Context>,
-}
-
-impl VulkanReplay {
-    pub(crate) fn new(context: &Arc<Context>, ops: Vec<Op>) -> Result<Self> {
-        let usage = vk::CommandBufferUsageFlags::SIMULTANEOUS_USE;
-        let record = |batch| Ok(Arc::new(Recording::new(context)?.of(batch, usage)?));
-        let batches = op::batches(context, ops).into_iter().map(record).collect::<Result<_>>()?;
-        Ok(Self { batches, context: context.clone() })
-    }
-}
 
 /// What a submitted batch keeps alive.
 struct Batch {

@@ -247,6 +247,16 @@ pub trait Stream: Send + 'static {
         Err(Error::Unsupported("only the cuda backend can wait for a caller's stream".into()))
     }
 
+    /// The other way round: makes later work on a caller's `CUstream` wait for what is queued so far on this.
+    ///
+    /// # Safety
+    ///
+    /// As for [`wait_foreign`](Self::wait_foreign).
+    unsafe fn hold_back_foreign(&mut self, stream: u64) -> Result<()> {
+        let _ = stream;
+        Err(Error::Unsupported("only the cuda backend can hold back a caller's stream".into()))
+    }
+
     /// Queues a call on the host, after earlier work. It must not block on the device or call into
     /// it. If the device is lost first, the function may be dropped without being called.
     fn callback(&mut self, function: Box<dyn FnOnce() + Send>) -> Result<()>;

@@ -1,13 +1,16 @@
+use std::sync::Arc;
+
 use streamloom_graph::Tensor;
 
 use crate::device_tensor::BufferId;
-use crate::engine::RunRequest;
+use crate::engine::Run;
 use crate::inputs::{arrange, check_type};
+use crate::observe::RunTrace;
 use crate::oversight::Oversight;
-use crate::{AnyTensor, DeviceTensor, Error, ErrorKind, Outputs, Result, Session, Trace};
+use crate::{AnyTensor, DeviceTensor, Error, ErrorKind, Outputs, Pending, Result, Session, Trace};
 
 /// A run that is being put together, for inputs and outputs that stay on the device.
-#[must_use = "nothing happens until `run`"]
+#[must_use = "nothing happens until `run` or `submit`"]
 pub struct Call<'s> {
     session: &'s Session,
     inputs: Vec<(String, AnyTensor)>,
@@ -26,7 +29,11 @@ impl Session {
         inputs: impl IntoIterator<Item = (impl AsRef<str>, Tensor)>,
         traced: bool,
     ) -> Result<(Outputs, Option<Trace>)> {
-        self.call().inputs(inputs).start(traced)
+        let call = self.call().inputs(inputs);
+        match traced {
+            true => call.trace().map(|(outputs, trace)| (outputs, Some(trace))),
+            false => call.run().map(|outputs| (outputs, None)),
+        }
     }
 
     /// Starts putting a run together.
@@ -80,14 +87,16 @@ impl<'s> Call<'s> {
     ///
     /// # Safety
     ///
-    /// Nothing else reads or writes the destination's memory during the run.
+    /// Nothing else reads or writes the destination's memory during the run, which if it is submitted lasts
+    /// until it has been waited for. Only then may a run that fails have written there.
     pub unsafe fn output_into(mut self, name: impl AsRef<str>, destination: &DeviceTensor) -> Self {
         self.kept.push((name.as_ref().into(), Some(destination.clone())));
         self
     }
 
     /// Makes the run follow, on the device, the work queued so far on a CUDA stream of your own. Other
-    /// backends refuse. The run is over when [`run`](Self::run) returns, so anything may follow it.
+    /// backends refuse. The run is over when [`run`](Self::run) returns, so anything may follow it. One
+    /// that is submitted can [hold a stream back](Pending::hold_back_stream).
     ///
     /// # Safety
     ///
@@ -98,21 +107,33 @@ impl<'s> Call<'s> {
 
     /// Runs, and waits for the outputs.
     pub fn run(self) -> Result<Outputs> {
-        Ok(self.start(false)?.0)
+        let session = self.session;
+        session.wait(self.start(false, None)?)
+    }
+
+    /// Hands the run to the device, and does not wait for it. An error in the inputs is reported here, and
+    /// one on the device by the result.
+    ///
+    /// It does wait where the host must look at data before the run's last segment, for the last run
+    /// that assigned a variable, for memory under a budget, and while 16 others are under way.
+    pub fn submit(self) -> Result<Pending> {
+        self.start(true, None)
     }
 
     /// Like [`run`](Self::run), but times every kernel on the device. Such a run is never a replay.
     pub fn trace(self) -> Result<(Outputs, Trace)> {
-        let (outputs, trace) = self.start(true)?;
-        Ok((outputs, trace.expect("a traced run has a trace")))
-    }
-
-    fn start(self, traced: bool) -> Result<(Outputs, Option<Trace>)> {
         let session = self.session;
-        session.run_request(|number| self.into_request(number, traced))
+        let run = Arc::new(RunTrace::new(&session.device().name));
+        let outputs = session.wait(self.start(false, Some(run.clone()))?)?;
+        Ok((outputs, run.trace.lock().clone()))
     }
 
-    fn into_request(self, number: u64, traced: bool) -> Result<RunRequest<'s>> {
+    pub(crate) fn start(self, is_detached: bool, trace: Option<Arc<RunTrace>>) -> Result<Pending> {
+        let session = self.session;
+        session.submit(is_detached, |number| self.into_run(number, trace))
+    }
+
+    fn into_run(self, number: u64, trace: Option<Arc<RunTrace>>) -> Result<Run<'s>> {
         let signature = self.session.signature();
         if self.appendable.is_none() {
             self.session.check_nothing_is_carried()?;
@@ -130,14 +151,15 @@ impl<'s> Call<'s> {
             kept[position] = true;
             destinations.extend(destination.map(|tensor| (position, tensor)));
         }
-        Ok(RunRequest {
+        Ok(Run {
             number,
             inputs,
+            part: None,
             kept,
             destinations,
             appendable: self.appendable.unwrap_or_default(),
-            after: self.after,
-            traced,
+            after_stream: self.after,
+            trace,
             oversight: self.oversight,
         })
     }

@@ -1,9 +1,10 @@
 use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{Ordering, fence};
 
 use streamloom_graph::{DType, Tensor};
+
+use crate::flight::AnyFlight;
 
 /// A dense, row-major array in a session's device memory. It is immutable, and cheap to clone.
 ///
@@ -16,6 +17,8 @@ pub struct DeviceTensor {
     pub(crate) address: Option<u64>,
     /// A `TensorMemory` of the session's type of device.
     pub(crate) buffer: Arc<dyn Any + Send + Sync>,
+    /// The run that writes it, if it was taken from one that had not been waited for.
+    pub(crate) source: Option<Arc<dyn AnyFlight>>,
 }
 
 impl DeviceTensor {
@@ -41,18 +44,10 @@ impl DeviceTensor {
     pub(crate) fn buffer_id(&self) -> BufferId {
         BufferId(Arc::as_ptr(&self.buffer).addr())
     }
-
-    /// Whether no other tensor has its buffer.
-    pub(crate) fn is_sole_holder(&self) -> bool {
-        let is_sole = Arc::strong_count(&self.buffer) == 1;
-        // So that whatever the last other holder did comes before what this one does next.
-        fence(Ordering::Acquire);
-        is_sole
-    }
 }
 
 /// Tells a tensor's buffer from those of all other tensors that are alive.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct BufferId(usize);
 
 /// Saturates, so that an absurd shape fails as an allocation does.
@@ -91,6 +86,22 @@ impl AnyTensor {
             Self::Host(tensor) => tensor.shape(),
             Self::Device(tensor) => tensor.shape(),
         }
+    }
+
+    pub(crate) fn as_device(&self) -> Option<&DeviceTensor> {
+        if let Self::Device(tensor) = self { Some(tensor) } else { None }
+    }
+
+    /// For the result of a download.
+    pub(crate) fn into_host(self) -> Tensor {
+        let Self::Host(tensor) = self else { unreachable!("{self:?} was downloaded") };
+        tensor
+    }
+
+    /// For the result of an upload.
+    pub(crate) fn into_device(self) -> DeviceTensor {
+        let Self::Device(tensor) = self else { unreachable!("{self:?} was uploaded") };
+        tensor
     }
 }
 

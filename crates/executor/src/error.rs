@@ -50,6 +50,14 @@ impl Error {
         self.is_unforeseen
     }
 
+    /// Says that it is that of another run, whose output was an input of this one.
+    pub(crate) fn of_source(self) -> Self {
+        const PREFACE: &str = "an input comes from a run that failed: ";
+        // The failure may have passed down a long chain of runs.
+        let cause = self.message.trim_start_matches(PREFACE);
+        Self::new(self.kind, format!("{PREFACE}{cause}"))
+    }
+
     /// Says that it arose in a branch or loop.
     pub(crate) fn in_node(self, name: &str) -> Self {
         Self { message: format!("in node `{name}`: {}", self.message), ..self }

@@ -13,6 +13,7 @@ pub(crate) struct Frame<D: Device> {
     /// Each holds the memory that it was recorded with, so all go whenever one of its own slots changes.
     pub recordings: Vec<Recording<D>>,
     pub streams: Vec<D::Stream>,
+    /// Those of programs, and then one that marks the end of a run.
     events: Vec<D::Event>,
     /// The slots of the staging, and then the arenas.
     own: Vec<D::Memory>,
@@ -85,10 +86,15 @@ impl<D: Device> Frame<D> {
         while self.streams.len() < needs.streams {
             self.streams.push(heap.device.create_stream()?);
         }
-        while self.events.len() < needs.events {
+        while self.events.len() <= needs.events {
             self.events.push(heap.device.create_event()?);
         }
         Ok(())
+    }
+
+    /// The stream on which a run ends, and the event that is kept for marking that.
+    pub fn ending(&mut self) -> (&mut D::Stream, &D::Event) {
+        (&mut self.streams[0], self.events.last().expect("a frame in use has been fitted"))
     }
 
     pub fn upload(&self) -> &D::Memory {

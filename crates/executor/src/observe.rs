@@ -2,14 +2,14 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, mpsc};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use streamloom_device_api::{self as device, Command, Device, Resources, Stream, StreamId};
+use streamloom_device_api::{self as device, Command, Device, Resources, Stream, StreamId, Timer};
 use streamloom_plan::Plan;
 
 use crate::listener::tell;
-use crate::{KernelEvent, Listener};
+use crate::{KernelEvent, Listener, Result, Trace};
 
 /// The longest that a timed run is held back. A driver whose queue is full makes the host wait for the
 /// device, so the device cannot wait for the host without end.
@@ -23,11 +23,27 @@ fn hold(stream: &mut impl Stream) -> device::Result<mpsc::Sender<()>> {
     Ok(held)
 }
 
-/// Those who watch one run. Dropping it ends every kernel that has started and not finished.
-pub(crate) struct Observer<'a, D: Device> {
+/// The trace of a run so far.
+pub(crate) struct RunTrace {
+    /// When the run began, from which the spans are measured.
+    origin: Instant,
+    pub trace: Mutex<Trace>,
+}
+
+impl RunTrace {
+    pub fn new(device: &str) -> Self {
+        Self { origin: Instant::now(), trace: Mutex::new(Trace::new(device)) }
+    }
+}
+
+/// Those who watch one run of a plan. Dropping it ends every kernel that has started and not finished.
+pub(crate) struct Observer<D: Device> {
+    plan: Arc<Plan>,
     run: u64,
-    listeners: &'a Arc<[Arc<dyn Listener>]>,
-    pub timer: Option<D::Timer>,
+    listeners: Arc<[Arc<dyn Listener>]>,
+    /// The timer has an entry for the start of the run, and then two for each labelled command.
+    timing: Option<(D::Timer, Arc<RunTrace>)>,
+    started: Instant,
     watched: Vec<Arc<Watch>>,
 }
 
@@ -62,24 +78,40 @@ impl Watch {
     }
 }
 
-impl<'a, D: Device> Observer<'a, D> {
-    /// The timer needs an entry for the start of the run, and then two for each labelled command.
-    pub fn new(run: u64, listeners: &'a Arc<[Arc<dyn Listener>]>, timer: Option<D::Timer>) -> Self {
-        Self { run, listeners, timer, watched: Vec::new() }
+impl<D: Device> Observer<D> {
+    pub fn new(
+        device: &D,
+        plan: &Arc<Plan>,
+        run: u64,
+        listeners: &Arc<[Arc<dyn Listener>]>,
+        trace: &Option<Arc<RunTrace>>,
+    ) -> Result<Self> {
+        let timer = |_| device.create_timer(1 + 2 * plan.labels().count());
+        Ok(Self {
+            plan: plan.clone(),
+            run,
+            listeners: listeners.clone(),
+            timing: trace.as_ref().map(timer).transpose()?.zip(trace.clone()),
+            started: Instant::now(),
+            watched: Vec::new(),
+        })
     }
 
-    pub fn is_watching(&self) -> bool {
-        self.timer.is_some() || !self.listeners.is_empty()
+    /// Adds the kernels to the run's trace, if they were timed. The streams have been synchronised.
+    pub fn add_to_trace(&self) -> Result<()> {
+        if let Some((timer, run)) = &self.timing {
+            run.trace.lock().add(&self.plan, self.started - run.origin, &timer.read()?[1..]);
+        }
+        Ok(())
     }
 
     /// # Safety
     ///
     /// As for [`Device::issue`].
-    pub unsafe fn issue(
-        &mut self,
-        plan: &Plan,
-        resources: &mut Resources<'_, D>,
-    ) -> device::Result<()> {
+    pub unsafe fn issue(&mut self, resources: &mut Resources<'_, D>) -> device::Result<()> {
+        self.started = Instant::now();
+        let plan = &self.plan;
+        let timer = self.timing.as_ref().map(|(timer, _)| timer);
         let program = plan.program();
         resources.check(program)?;
         let entries: HashMap<_, _> = plan
@@ -87,16 +119,13 @@ impl<'a, D: Device> Observer<'a, D> {
             .enumerate()
             .map(|(index, (position, _))| (position, 1 + 2 * index))
             .collect();
-        let stamp = |resources: &mut Resources<'_, D>, stream, entry: Option<usize>| match (
-            &self.timer,
-            entry,
-        ) {
-            (Some(timer), Some(entry)) => resources.stream(stream)?.stamp(timer, entry),
-            _ => Ok(()),
-        };
+        let stamp =
+            |resources: &mut Resources<'_, D>, stream, entry: Option<usize>| match (timer, entry) {
+                (Some(timer), Some(entry)) => resources.stream(stream)?.stamp(timer, entry),
+                _ => Ok(()),
+            };
         // Every other stream forks from stream 0, so this holds them all.
-        let _held =
-            self.timer.as_ref().map(|_| hold(resources.stream(StreamId(0))?)).transpose()?;
+        let _held = timer.map(|_| hold(resources.stream(StreamId(0))?)).transpose()?;
         stamp(resources, StreamId(0), Some(0))?;
         for position in program.issue_order()? {
             let stream = position.stream;
@@ -134,7 +163,7 @@ impl<'a, D: Device> Observer<'a, D> {
     }
 }
 
-impl<D: Device> Drop for Observer<'_, D> {
+impl<D: Device> Drop for Observer<D> {
     fn drop(&mut self) {
         self.watched.iter().for_each(|watch| watch.finish(false));
     }

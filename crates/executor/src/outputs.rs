@@ -39,11 +39,6 @@ impl Outputs {
         self.device.iter().find(|(known, _)| known == name).map(|(_, tensor)| tensor)
     }
 
-    pub(crate) fn take_from_device(&mut self, name: &str) -> Option<DeviceTensor> {
-        let position = self.device.iter().position(|(known, _)| known == name)?;
-        Some(self.device.swap_remove(position).1)
-    }
-
     /// Lets go of the outputs on the device.
     #[doc(hidden)]
     pub fn without_device_tensors(self) -> Self {

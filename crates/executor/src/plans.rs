@@ -81,8 +81,13 @@ impl<D: Device> Runnable<D> {
         self.shape.as_ref().map_or(&self.compiled.kernels, |shape| &shape.kernels)
     }
 
-    pub fn staging(&self) -> &Staging {
+    pub fn staging(&self) -> &Arc<Staging> {
         self.shape.as_ref().map_or(self.compiled.plan.staging(), |shape| &shape.sized.staging)
+    }
+
+    /// What goes in the staging's place for sizes.
+    pub fn sizes(&self) -> &[u8] {
+        self.shape.as_ref().map_or(&[], |shape| &shape.sized.sizes)
     }
 }
 

@@ -1,18 +1,24 @@
 //! Lends frames to runs, whatever their shape, and buffers to tensors, within a budget in bytes.
 
+use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use streamloom_device_api::{self as device, Device, Memory, MemoryKind};
 
+use crate::flight::{AnyFlight, Flight};
 use crate::frame::{Frame, Needs};
 use crate::heap::Heap;
 use crate::{Error, ErrorKind, Result};
 
+/// Each flight has a frame, so a caller who never waits is made to once there are this many.
+const MOST_DETACHED: usize = 16;
+
 pub(crate) struct Pool<D: Device> {
     budget: u64,
     max_allocation: u64,
-    /// Whether other threads hold the frames that are out, so that waiting for them can help.
+    /// Whether other threads hold the frames that are out, so that waiting for them can help. Otherwise one
+    /// owner has them all, and lands its own flights.
     is_shared: bool,
     state: Mutex<State<D>>,
     changed: Condvar,
@@ -21,8 +27,12 @@ pub(crate) struct Pool<D: Device> {
 struct State<D: Device> {
     /// The most recently used last.
     idle: Vec<Frame<D>>,
+    /// Idle frames that have a stream and no memory. They do not count as frames.
+    couriers: Vec<Frame<D>>,
     /// Buffers that no tensor holds.
     spare: Vec<Arc<D::Memory>>,
+    /// The flights that have not landed, the oldest first.
+    flights: VecDeque<Arc<Flight<D>>>,
     usage: Usage,
     /// Callers are served in turn, so that small runs cannot keep a large one waiting for ever.
     next_ticket: u64,
@@ -39,10 +49,10 @@ pub(crate) struct Usage {
 }
 
 /// A frame on loan. It is destroyed unless it is given back, since work may be left in flight.
-pub(crate) struct Lease<'a, D: Device> {
-    pool: &'a Pool<D>,
+pub(crate) struct Lease<D: Device> {
+    pool: Arc<Pool<D>>,
     frame: Option<Frame<D>>,
-    /// What its slots may and must measure.
+    /// What its slots may and must measure. A courier has none.
     sizes: Vec<u64>,
 }
 
@@ -102,7 +112,9 @@ impl<D: Device> Pool<D> {
     pub fn new(budget: Option<u64>, max_allocation: u64, is_shared: bool) -> Self {
         let state = Mutex::new(State {
             idle: Default::default(),
+            couriers: Default::default(),
             spare: Default::default(),
+            flights: Default::default(),
             usage: Default::default(),
             next_ticket: 0,
             serving: 0,
@@ -127,9 +139,15 @@ impl<D: Device> Pool<D> {
         let ticket = state.next_ticket;
         state.next_ticket += 1;
         let fits = |state: &State<D>| state.lent().saturating_add(bytes) <= self.budget;
-        self.changed.wait_while(&mut state, |it| {
-            it.serving != ticket || (self.is_shared && !fits(it) && it.usage.frames > it.idle.len())
-        });
+        self.changed.wait_while(&mut state, |it| it.serving != ticket);
+        while self.is_shared && !fits(&state) {
+            match state.flights.front().cloned() {
+                // Its owner may be this very thread.
+                Some(oldest) => MutexGuard::unlocked(&mut state, || self.land(oldest)),
+                None if state.usage.frames > state.idle.len() => self.changed.wait(&mut state),
+                None => break,
+            }
+        }
         state.serving += 1;
         self.changed.notify_all();
         if fits(&state) {
@@ -146,7 +164,7 @@ impl<D: Device> Pool<D> {
     }
 
     /// A frame with leave to hold slots of at least the `needed` sizes.
-    pub fn lease(&self, needed: &[u64]) -> Result<Lease<'_, D>> {
+    pub fn lease(self: &Arc<Self>, needed: &[u64]) -> Result<Lease<D>> {
         let mut state = self.admit(needed.iter().sum())?;
         let fits = |frame: &Frame<D>| {
             frame.sizes().zip(needed).filter(|(size, needed)| size >= needed).count()
@@ -172,7 +190,15 @@ impl<D: Device> Pool<D> {
         }
         state.usage.allocations += u64::from(!frame.sizes().eq(sizes.iter().copied()));
         state.charge(sizes.iter().sum(), self.budget);
-        Ok(Lease { pool: self, frame: Some(frame), sizes })
+        Ok(Lease { pool: self.clone(), frame: Some(frame), sizes })
+    }
+
+    /// A frame for copies between tensors. Were it any other, each such copy that is under way would
+    /// come to hold the memory of a run.
+    pub fn courier(self: &Arc<Self>, heap: &Heap<D>) -> device::Result<Lease<D>> {
+        let frame = self.state.lock().couriers.pop().unwrap_or_else(Frame::new);
+        let mut lease = Lease { pool: self.clone(), frame: Some(frame), sizes: Vec::new() };
+        lease.fit(heap, &Needs::to_copy(0, 0)).map(|()| lease)
     }
 
     /// What must grow grows by a quarter at least, so that slowly rising shapes seldom allocate.
@@ -230,9 +256,47 @@ impl<D: Device> Pool<D> {
         TensorMemory { memory: Arc::new(memory), pool: Arc::downgrade(self), is_pooled: false }
     }
 
+    /// Holds a flight until it lands, whatever its owner does.
+    pub fn list(&self, flight: &Arc<Flight<D>>) {
+        if self.is_shared {
+            self.state.lock().flights.push_back(flight.clone());
+            self.changed.notify_all();
+        }
+    }
+
+    pub fn unlist(&self, flight: &Flight<D>) {
+        self.state.lock().flights.retain(|other| !std::ptr::eq(&**other, flight));
+    }
+
+    /// Its owner hears of any failure.
+    fn land(&self, flight: Arc<Flight<D>>) {
+        _ = flight.land();
+        // Another thread may have landed it, and be yet to do this.
+        self.unlist(&flight);
+    }
+
+    pub fn land_all(&self) {
+        let flights = self.state.lock().flights.clone();
+        flights.into_iter().for_each(|flight| self.land(flight));
+    }
+
+    /// Lands the detached flights that nobody would, and if another `is_detached`, any that are too many.
+    pub fn make_way(&self, is_detached: bool) {
+        let state = self.state.lock();
+        let detached = || state.flights.iter().filter(|flight| flight.is_detached);
+        let excess = (detached().count() + usize::from(is_detached)).saturating_sub(MOST_DETACHED);
+        let due = Vec::from_iter(detached().take(excess).cloned());
+        let forgotten = detached().skip(excess).filter(|flight| Arc::strong_count(flight) == 1);
+        let forgotten = Vec::from_iter(forgotten.cloned());
+        drop(state);
+        let over = forgotten.into_iter().filter(|flight| flight.is_over());
+        due.into_iter().chain(over).for_each(|flight| self.land(flight));
+    }
+
     /// Frees every frame and buffer that nobody holds.
     pub fn trim(&self) {
         let mut state = self.state.lock();
+        state.couriers.clear();
         while state.shed() {}
     }
 
@@ -257,7 +321,7 @@ impl<D: Device> Drop for TensorMemory<D> {
     }
 }
 
-impl<D: Device> Lease<'_, D> {
+impl<D: Device> Lease<D> {
     pub fn frame(&mut self) -> &mut Frame<D> {
         self.frame.as_mut().expect("a lease has its frame until it ends")
     }
@@ -272,15 +336,16 @@ impl<D: Device> Lease<'_, D> {
     pub fn give_back(mut self) {
         // Under the lock, so that no buffer is freed between this look and the frame's return.
         let mut state = self.pool.state.lock();
-        self.frame().release_freed_memory();
-        state.idle.extend(self.frame.take());
+        self.frame.iter_mut().for_each(Frame::release_freed_memory);
+        let idle = if self.sizes.is_empty() { &mut state.couriers } else { &mut state.idle };
+        idle.extend(self.frame.take());
     }
 }
 
-impl<D: Device> Drop for Lease<'_, D> {
+impl<D: Device> Drop for Lease<D> {
     fn drop(&mut self) {
         // Dropping its streams waits for their work.
-        if self.frame.take().is_some() {
+        if self.frame.take().is_some() && !self.sizes.is_empty() {
             let usage = &mut self.pool.state.lock().usage;
             usage.bytes -= self.sizes.iter().sum::<u64>();
             usage.frames -= 1;

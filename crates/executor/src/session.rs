@@ -5,16 +5,19 @@ use streamloom_device_api::{Device, DeviceInfo};
 use streamloom_graph::{Carry, DType, Graph, Port, Signature, Tensor};
 use streamloom_plan::Plan;
 
-use crate::engine::{AnyEngine, Engine, RunRequest};
+use crate::engine::{AnyEngine, Engine, Job, Request, Run};
 use crate::listener::tell;
+use crate::pending::Report;
 use crate::{
-    Config, DeviceTensor, Error, ErrorKind, Listener, Outputs, Result, Stats, Trace, arrange,
+    AnyTensor, Config, DeviceTensor, Error, ErrorKind, Listener, Outputs, Pending, Result, Stats,
+    arrange,
 };
 
 /// A graph on a device, ready to run at any shape from any number of threads.
 pub struct Session {
     engine: Box<dyn AnyEngine>,
-    listeners: Vec<Arc<dyn Listener>>,
+    listeners: Arc<[Arc<dyn Listener>]>,
+    output_names: Arc<[String]>,
     next_run: AtomicU64,
     /// The required inputs that are not carried.
     inputs: Vec<Port>,
@@ -32,10 +35,11 @@ impl Session {
         let signature = graph.signature();
         let is_carried = |port: &&Port| signature.carried.iter().any(|it| it.input == port.name);
         let inputs = signature.inputs.iter().filter(|port| !is_carried(port)).cloned().collect();
+        let output_names = signature.outputs.iter().map(|port| port.name.clone()).collect();
         let engine = Box::new(Engine::new(device, graph, config)?);
-        let listeners = config.listeners.clone();
+        let listeners = config.listeners.iter().cloned().collect();
         let next_run = AtomicU64::new(0);
-        Ok(Self { engine, listeners, next_run, inputs, is_static, independent_rows })
+        Ok(Self { engine, listeners, output_names, next_run, inputs, is_static, independent_rows })
     }
 
     /// The device.
@@ -64,34 +68,65 @@ impl Session {
         &self,
         shapes: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<[usize]>)>,
     ) -> Result<Arc<Plan>> {
+        self.prepare(shapes, false)
+    }
+
+    /// The same. If it `may_be_shared`, it is the plan that a run would take, which may be a range's envelope.
+    pub(crate) fn prepare(
+        &self,
+        shapes: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<[usize]>)>,
+        may_be_shared: bool,
+    ) -> Result<Arc<Plan>> {
         self.check_nothing_is_carried()?;
         let shapes = arrange(self.signature(), shapes)?;
         let given = shapes.iter().map(|(port, shape)| (port.name.as_str(), shape.as_ref()));
-        self.engine.plan(&given.collect::<Vec<_>>())
+        self.engine.plan(&given.collect::<Vec<_>>(), may_be_shared)
     }
 
-    /// Numbers a run, and tells the listeners of it even if `request` finds its inputs wrong.
-    pub(crate) fn run_request<'s>(
+    /// Numbers a run, and tells the listeners of it even if `run` finds its inputs wrong.
+    pub(crate) fn submit<'s>(
         &'s self,
-        request: impl FnOnce(u64) -> Result<RunRequest<'s>>,
-    ) -> Result<(Outputs, Option<Trace>)> {
-        let run = self.next_run.fetch_add(1, Ordering::Relaxed);
-        let _span = tracing::info_span!("run", run).entered();
-        tell(&self.listeners, |listener| listener.run_started(run));
-        let result = request(run).and_then(|request| self.engine.run(request));
-        tell(&self.listeners, |listener| listener.run_finished(run, result.as_ref().err()));
-        let names = self.signature().outputs.iter().map(|port| port.name.clone());
-        result.map(|(outputs, trace)| (Outputs::new(names.zip(outputs)), trace))
+        is_detached: bool,
+        run: impl FnOnce(u64) -> Result<Run<'s>>,
+    ) -> Result<Pending> {
+        let number = self.next_run.fetch_add(1, Ordering::Relaxed);
+        let _span = tracing::info_span!("run", run = number).entered();
+        tell(&self.listeners, |listener| listener.run_started(number));
+        let report = Report::new(number, self.listeners.clone());
+        let submitted = run(number).and_then(|run| {
+            let job = Job::Run(run);
+            let receiver = report.receiver();
+            self.engine.submit(Request {
+                job,
+                after: Vec::new(),
+                changes: None,
+                is_detached,
+                receiver,
+            })
+        });
+        let submitted = submitted.inspect_err(|error| {
+            tell(&self.listeners, |listener| listener.run_finished(number, Some(error)));
+        })?;
+        Ok(Pending::new(submitted, report, self.output_names.clone()))
+    }
+
+    /// Waits for a run. If it has failed, its backups are put back now, and so are freed.
+    pub(crate) fn wait(&self, pending: Pending) -> Result<Outputs> {
+        pending.wait().inspect_err(|_| self.engine.roll_back(Vec::new()))
+    }
+
+    fn transfer(&self, job: Job) -> Result<Vec<AnyTensor>> {
+        Pending::of(&*self.engine, job, Vec::new(), None)?.results()
     }
 
     /// Copies a tensor to the device.
     pub fn upload(&self, tensor: &Tensor) -> Result<DeviceTensor> {
-        self.engine.upload(tensor)
+        Ok(self.transfer(Job::Upload(tensor.clone().into()))?.remove(0).into_device())
     }
 
     /// Copies a tensor to the host.
     pub fn download(&self, tensor: &DeviceTensor) -> Result<Tensor> {
-        self.engine.download(tensor)
+        Ok(self.transfer(Job::Download(tensor.clone()))?.remove(0).into_host())
     }
 
     /// Sees the caller's own device memory as a tensor.
@@ -112,7 +147,7 @@ impl Session {
 
     /// A variable's value after the runs that have been queued so far.
     pub fn variable(&self, name: &str) -> Result<Tensor> {
-        self.engine.variable(self.find_variable(name)?)
+        Ok(self.transfer(Job::GetVariable(self.find_variable(name)?))?.remove(0).into_host())
     }
 
     /// Sets a variable, for the runs that start from now on.
@@ -125,7 +160,7 @@ impl Session {
                 format!("variable `{name}` is a {like:?}, and cannot be set to a {value:?}"),
             ));
         }
-        self.engine.set_variable(index, value)
+        self.transfer(Job::SetVariable(index, value.clone())).map(drop)
     }
 
     /// The most bytes that runs and tensors may hold together.

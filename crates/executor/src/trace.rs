@@ -33,6 +33,10 @@ impl Trace {
         Self { device: device.into(), spans: Vec::new(), profile: Profile::default() }
     }
 
+    pub(crate) fn clear(&mut self) {
+        *self = Self::new(&self.device);
+    }
+
     /// Adds a plan that was issued `offset` into the run. `stamps` has the start and end of each of its
     /// labelled commands, in their order.
     pub(crate) fn add(&mut self, plan: &Plan, offset: Duration, stamps: &[Duration]) {

@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use crate::rewrite::Excerpt;
 use crate::signature::Origin;
-use crate::{Control, DType, Dim, Graph, Node, Op, Signature, Symbol, Value};
+use crate::{Control, DType, Dim, Graph, Node, Op, Signature, Symbol, Trips, Value};
 
 /// A place for a tensor during one run of a [`Flow`]. The first ones hold its inputs.
 pub type Register = usize;
@@ -47,8 +47,21 @@ pub enum Action {
     Read(Register, Vec<Symbol>),
     /// Runs the branch that a size picks.
     Case(Dim, Vec<Flow>, Invocation),
-    /// If a size is not 0, runs a body until its first output is false. This many of its inputs are state.
-    While(Dim, Box<Flow>, usize, Invocation),
+    /// Runs a loop.
+    Loop(Loop),
+}
+
+/// A loop. After any flag, its body gives the next state, and then the values that are collected from every trip.
+#[derive(Debug)]
+pub struct Loop {
+    /// What ends it.
+    pub trips: Trips,
+    /// One trip.
+    pub body: Box<Flow>,
+    /// How many of the body's first inputs are state.
+    pub state: usize,
+    /// What goes in and comes out.
+    pub invocation: Invocation,
 }
 
 /// What goes into and comes out of a branch or loop.
@@ -117,7 +130,20 @@ impl Action {
         match self {
             Self::Run { inputs, .. } => inputs,
             Self::Read(register, _) => std::slice::from_ref(register),
-            Self::Case(.., invocation) | Self::While(.., invocation) => &invocation.arguments,
+            Self::Case(.., invocation) | Self::Loop(Loop { invocation, .. }) => {
+                &invocation.arguments
+            }
+        }
+    }
+
+    /// The registers that it sets, in order.
+    pub fn results(&self) -> Vec<Register> {
+        match self {
+            Self::Run { outputs, .. } => outputs.iter().map(|(register, _)| *register).collect(),
+            Self::Read(..) => Vec::new(),
+            Self::Case(.., invocation) | Self::Loop(Loop { invocation, .. }) => {
+                invocation.results.iter().map(|(register, ..)| *register).collect()
+            }
         }
     }
 }
@@ -244,12 +270,12 @@ impl<'g> Cutter<'g> {
                             branches.iter().map(flow).collect(),
                             invocation,
                         ),
-                        Control::While { condition, body, state } => Action::While(
-                            condition.clone(),
-                            Box::new(flow(body)),
-                            *state,
+                        Control::Loop { trips, body, state } => Action::Loop(Loop {
+                            trips: trips.clone(),
+                            body: Box::new(flow(body)),
+                            state: *state,
                             invocation,
-                        ),
+                        }),
                     }
                 }
                 _ => continue,

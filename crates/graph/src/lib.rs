@@ -52,7 +52,7 @@ pub use graph::Graph;
 pub use guard::Guard;
 pub use half::{bf16, f16};
 pub use index_map::IndexMap;
-pub use node::{Attention, Control, Node, Op, Reduction, Value, Window, ZeroedRows};
+pub use node::{Attention, Control, Node, Op, Reduction, Trips, Value, Window, ZeroedRows};
 pub use pack::{AnyPack, Initial, PackCall, PackOutput, Unique};
 pub use scalar::{IntoScalar, Scalar};
 pub use signature::{Carry, Port, Signature, Variable};

@@ -261,14 +261,31 @@ pub enum Control {
         branches: Vec<Graph>,
     },
     /// See [`Builder::while_loop`](crate::Builder::while_loop).
-    While {
-        /// Whether there is a first trip.
-        condition: Dim,
+    Loop {
+        /// How many trips there are.
+        trips: Trips,
         /// One trip.
         body: Box<Graph>,
         /// How many of the inputs are state.
         state: usize,
     },
+}
+
+/// What ends a loop.
+#[derive(Clone, Debug)]
+pub enum Trips {
+    /// Unless this is 0 there is a first trip. The body's first output says whether another follows.
+    While(Dim),
+    /// There are this many, and the body has no such output.
+    Counted(Dim),
+}
+
+impl Trips {
+    /// What must be known before the first trip.
+    pub fn size(&self) -> &Dim {
+        let (Self::While(size) | Self::Counted(size)) = self;
+        size
+    }
 }
 
 /// A primitive applied to earlier nodes.
@@ -327,9 +344,8 @@ impl Node {
             Op::Panels(it) => dims.extend(it.windows().iter().flat_map(|it| &it.pads)),
             Op::Call(call) => dims.extend(call.outputs.iter().flat_map(|output| &output.shape)),
             Op::Control(control) => match &**control {
-                Control::Case { index: dim, .. } | Control::While { condition: dim, .. } => {
-                    dims.push(dim)
-                }
+                Control::Case { index, .. } => dims.push(index),
+                Control::Loop { trips, .. } => dims.push(trips.size()),
             },
             _ => {}
         }

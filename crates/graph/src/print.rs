@@ -12,7 +12,7 @@ use std::fmt;
 
 use crate::{
     Attention, BinaryOp, Coding, Control, Dim, Formula, Graph, IndexMap, Literal, Node, Op, Panels,
-    Term, TermId, Window, ZeroedRows, show_shape,
+    Term, TermId, Trips, Window, ZeroedRows, show_shape,
 };
 
 /// A constant with more elements than this is printed without them.
@@ -102,7 +102,12 @@ fn operation(node: &Node, inputs: Vec<String>) -> String {
         Op::Call(it) => with("call", vec![format!("{:?}", it.pack.name())]),
         Op::Control(control) => match &**control {
             Control::Case { index, .. } => with("case", vec![call("index", [index])]),
-            Control::While { condition, .. } => with("while", vec![call("first", [condition])]),
+            Control::Loop { trips: Trips::While(first), .. } => {
+                with("while", vec![call("first", [first])])
+            }
+            Control::Loop { trips: Trips::Counted(count), .. } => {
+                with("repeat", vec![call("trips", [count])])
+            }
         },
         Op::Output(position) => with("result", vec![position.to_string()]),
         Op::Read(_) => with("read", vec![]),

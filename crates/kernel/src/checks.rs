@@ -30,7 +30,7 @@ pub(crate) fn check_dtype(dtype: DType, device: &DeviceInfo) -> Result<()> {
 pub(crate) fn check_sizes(problem: &Problem, bindings: &Bindings) -> Result<()> {
     elements(&Dim::product(&problem.shape), bindings)?;
     elements(&Dim::product(problem.factors().0), bindings)?;
-    let scores = if let Kind::Attention(it) = &problem.kind { it.scores.terms() } else { &[] };
+    let scores = if let Kind::Attention(it, _) = &problem.kind { it.scores.terms() } else { &[] };
     for (term, _) in problem.formula.terms().iter().chain(scores) {
         if let Term::Dim(dim) = term {
             i32::try_from(dim.eval(bindings)?).map_err(|_| {

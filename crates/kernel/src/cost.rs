@@ -3,7 +3,7 @@
 use streamloom_device_api::{DeviceInfo, Gemm, Precision};
 use streamloom_graph::{Bindings, DType, Dim};
 
-use crate::problem::{Kind, Phase, Problem, Stencil};
+use crate::problem::{Ensemble, Kind, Phase, Problem, Stencil, Sweep};
 use crate::{Leaf, Result, View, tensor_core_type};
 
 /// The operations that turn a code into a weight: a mask, a subtraction and a product.
@@ -28,16 +28,23 @@ pub struct Cost {
 }
 
 impl Cost {
-    /// The cost of `problem` in `blocks` blocks, each of `threads`.
+    /// The cost of `ensemble` in `blocks` blocks, each of `threads`.
     pub(crate) fn of_kernel(
-        problem: &Problem,
+        ensemble: &Ensemble,
         dtypes: &[DType],
         device: &DeviceInfo,
         bindings: &Bindings,
         blocks: f64,
         threads: u32,
     ) -> Result<Self> {
-        let (flops, bytes) = work(problem, dtypes, bindings)?;
+        let problem = &ensemble.main;
+        let mut flops = 0.0;
+        let mut bytes = 0.0;
+        for problem in ensemble.problems() {
+            let own = work(problem, dtypes, bindings)?;
+            flops += own.0;
+            bytes += own.1;
+        }
         Ok(Self {
             flops,
             bytes,
@@ -91,13 +98,16 @@ fn work(problem: &Problem, dtypes: &[DType], bindings: &Bindings) -> Result<(f64
     let count = |dims: &[Dim]| Ok(Dim::product(dims).eval(bindings)? as f64);
     let points = count(&problem.shape)?;
     match &problem.kind {
-        Kind::Attention(it) => {
+        Kind::Attention(it, sweep) => {
             let (batch, sides) = problem.shape.split_at(problem.shape.len() - 2);
             let [m, n] = [count(&sides[..1])?, count(&sides[1..])?];
             let depth = f64::from(it.depth);
             let batch = count(batch)?;
             let keys = it.keys.eval(bindings)? as f64;
-            let flops = batch * m * keys * (2.0 * (depth + n) + 20.0);
+            let flops = match sweep {
+                Sweep::Survey => batch * (m * depth + keys * (depth + n)),
+                _ => batch * m * keys * (2.0 * (depth + n) + 20.0),
+            };
             let [q, k, v] = [&it.q, &it.k, &it.v].map(|view| dtypes[view.operand].size() as f64);
             return Ok((flops, bytes + batch * (q * m * depth + keys * (k * depth + v * n))));
         }
@@ -161,7 +171,8 @@ fn multiply_adds(problem: &Problem, bindings: &Bindings) -> Result<f64> {
         Kind::Product(_) | Kind::Stencil(Stencil { weights: Some(_), .. }) => {
             count(shape)? * count(problem.factors().0)?
         }
-        Kind::Attention(it) => {
+        Kind::Attention(_, Sweep::Survey) => 0.0,
+        Kind::Attention(it, _) => {
             let width = count(&shape[shape.len() - 1..])?;
             count(&it.score_shape(shape)[..shape.len() - 1])?
                 * it.keys.eval(bindings)? as f64
@@ -179,7 +190,7 @@ fn tensor_cores(problem: &Problem, dtypes: &[DType], device: &DeviceInfo) -> Opt
     match &problem.kind {
         Kind::Joined(it) => tensor_cores(&it.parts, dtypes, device),
         Kind::Product(it) => it.tiling.map(|tiling| tiling.factors),
-        Kind::Attention(it) => {
+        Kind::Attention(it, Sweep::Whole | Sweep::Causal(_)) => {
             tensor_core_type(device, &[&it.q, &it.k, &it.v].map(|view| dtypes[view.operand]))
         }
         _ => None,

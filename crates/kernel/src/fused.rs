@@ -281,6 +281,14 @@ impl View {
 }
 
 impl Leaf {
+    /// The operand whose elements it reads.
+    pub fn operand(&self) -> Option<usize> {
+        match self {
+            Self::Load(view) | Self::Gather { view, .. } => Some(view.operand),
+            Self::Position(_) | Self::Reduce(..) | Self::Core => None,
+        }
+    }
+
     /// The layout by which it moves through the space.
     pub(crate) fn layout(&self) -> Option<&Layout> {
         match self {

@@ -6,6 +6,7 @@
 //! templates so that each checks the other.
 
 mod builtin;
+mod bundle;
 mod checks;
 mod choices;
 mod cost;
@@ -25,12 +26,13 @@ mod tiling;
 mod uses;
 
 pub use builtin::Builtin;
+pub use bundle::{Bundle, FEW_ROWS};
 pub use choices::{Offer, Picks};
 pub use cost::Cost;
 pub use fused::{Attention, CodedMatMul, Core, Fused, Leaf, PanelProduct, View};
 pub use layout::Layout;
 pub use lowering::{LaunchWork, Lowering, Resized, SizedLaunch};
 pub use streamloom_graph::{Error, Result};
-pub use template::attention_fits;
+pub use template::{Indirect, attention_fits};
 pub use tiling::tensor_core_type;
 pub use uses::Use;

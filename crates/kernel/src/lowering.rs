@@ -13,20 +13,21 @@ use streamloom_graph::{Bindings, DType, Dim};
 
 use crate::checks::{Footprint, check_bounds, check_dtypes, check_sizes, elements, footprints};
 use crate::launches::{AbstractLaunch, Launches, LibraryCall};
-use crate::problem::Problem;
+use crate::problem::{Ensemble, Problem, Steps};
 use crate::sizes::{Conditions, Sizes};
-use crate::template::{self, Generated};
+use crate::template::{self, Generated, Indirect};
 use crate::uses::TypedBuffer;
-use crate::{Cost, Fused, Offer, Picks, Result, Use, host};
+use crate::{Bundle, Cost, Fused, Offer, Picks, Result, Use, host};
 
-/// A [`Fused`] made ready for one device. It remembers the variants that it has built.
+/// A [`Fused`] or a [`Bundle`] made ready for one device. It remembers the variants that it has built.
 #[derive(Debug)]
 pub struct Lowering {
     device: Arc<DeviceInfo>,
     operands: Vec<DType>,
     constants: Vec<usize>,
-    problem: Problem,
-    footprints: Vec<Footprint>,
+    steps: Steps,
+    /// Those of each step.
+    footprints: Vec<Vec<Footprint>>,
     variants: Mutex<Vec<Arc<Variant>>>,
 }
 
@@ -49,8 +50,8 @@ struct Variant {
 /// for each shape.
 #[derive(Debug)]
 enum GeneratedLaunch {
-    Source(Problem, Generated),
-    Host(Problem),
+    Source(Ensemble, Generated),
+    Host(Ensemble),
     Library(LibraryCall),
 }
 
@@ -72,6 +73,8 @@ pub struct SizedLaunch {
     pub uses: Vec<Use>,
     /// How much work it is.
     pub cost: Cost,
+    /// Another form of its kernel, if it has one.
+    pub indirect: Option<Arc<Indirect>>,
 }
 
 /// What a [`SizedLaunch`] runs.
@@ -93,13 +96,28 @@ pub enum LaunchWork {
 impl Lowering {
     /// Prepares `fused` for `device`. Nothing is generated until a shape is known.
     pub fn new(fused: &Fused, device: Arc<DeviceInfo>) -> Result<Self> {
-        check_dtypes(fused, &device)?;
+        let steps = Steps { prelude: None, main: Some(Problem::new(fused)), maps: Vec::new() };
+        Self::of_steps(steps, &[fused], device)
+    }
+
+    /// The same for a bundle.
+    pub fn of_bundle(bundle: &Bundle, device: Arc<DeviceInfo>) -> Result<Self> {
+        let steps = Steps {
+            prelude: bundle.prelude.as_ref().map(Problem::new),
+            main: bundle.product.as_ref().map(Problem::new),
+            maps: bundle.maps.iter().map(Problem::new).collect(),
+        };
+        Self::of_steps(steps, &Vec::from_iter(bundle.members()), device)
+    }
+
+    fn of_steps(steps: Steps, members: &[&Fused], device: Arc<DeviceInfo>) -> Result<Self> {
+        members.iter().try_for_each(|fused| check_dtypes(fused, &device))?;
         Ok(Self {
             device,
-            operands: fused.operands.clone(),
-            constants: fused.constants.clone(),
-            problem: Problem::new(fused),
-            footprints: footprints(fused),
+            operands: members[0].operands.clone(),
+            constants: members[0].constants.clone(),
+            steps,
+            footprints: members.iter().copied().map(footprints).collect(),
             variants: Mutex::default(),
         })
     }
@@ -141,10 +159,10 @@ impl Lowering {
     /// A text that is equal for kernels that should share their picks: the device, the kernel, and its
     /// sizes rounded up to powers of two.
     pub fn class(&self, bindings: &Bindings) -> Result<String> {
-        let Self { device, operands, problem, footprints, .. } = self;
-        let sizes = footprints.iter().flat_map(|it| &it.shape);
+        let Self { device, operands, steps, footprints, .. } = self;
+        let sizes = footprints.iter().flatten().flat_map(|it| &it.shape);
         let sizes = sizes.map(|size| Ok((size.eval(bindings)?.max(0) as u64).next_power_of_two()));
-        Ok(format!("{device:?} {operands:?} {problem:?} {:?}", sizes.collect::<Result<Vec<_>>>()?))
+        Ok(format!("{device:?} {operands:?} {steps:?} {:?}", sizes.collect::<Result<Vec<_>>>()?))
     }
 
     /// The variant for one shape, built if no earlier one serves. There is none if the result is empty.
@@ -154,11 +172,17 @@ impl Lowering {
         bytes: &[u64],
         picks: Option<&Picks>,
     ) -> Result<Option<Arc<Variant>>> {
-        if self.problem.stored().eval(bindings)? == 0 {
+        let mut is_empty = true;
+        for (problem, footprints) in self.steps.all().zip(&self.footprints) {
+            if problem.stored().eval(bindings)? != 0 {
+                is_empty = false;
+                check_sizes(problem, bindings)?;
+                check_bounds(footprints, &self.operands, bytes, bindings)?;
+            }
+        }
+        if is_empty {
             return Ok(None);
         }
-        check_sizes(&self.problem, bindings)?;
-        check_bounds(&self.footprints, &self.operands, bytes, bindings)?;
         let limit = self.device.limits.max_binding;
         let pages = bytes.iter().map(|bytes| {
             if *bytes > limit { bytes.div_ceil(template::page_bytes(&self.device)) } else { 1 }
@@ -173,7 +197,7 @@ impl Lowering {
         }
         let sizes = Sizes::new(bindings, picks);
         let Launches { all: launches, dtypes, scratch, .. } =
-            Launches::of(&self.problem, &self.operands, &self.device, &sizes);
+            Launches::of(&self.steps, &self.operands, &self.device, &sizes);
         let launches = launches.into_iter().map(|it| self.generate(it, &dtypes, &pages, &sizes));
         let launches = launches.collect::<Result<_>>()?;
         let (conditions, offers) = sizes.finish();
@@ -193,31 +217,31 @@ impl Lowering {
     ) -> Result<GeneratedLaunch> {
         match launch {
             AbstractLaunch::Library(call) => Ok(GeneratedLaunch::Library(*call)),
-            AbstractLaunch::Kernel(problem) if self.device.dialect == Dialect::Host => {
-                Ok(GeneratedLaunch::Host(*problem))
+            AbstractLaunch::Kernel(ensemble) if self.device.dialect == Dialect::Host => {
+                Ok(GeneratedLaunch::Host(*ensemble))
             }
-            AbstractLaunch::Kernel(problem) => {
-                let buffers = TypedBuffer::of(&self.uses(&problem, pages), dtypes);
+            AbstractLaunch::Kernel(ensemble) => {
+                let buffers = TypedBuffer::of(&self.uses(&ensemble, pages), dtypes);
                 let generated = template::generate(template::Request {
-                    problem: &problem,
+                    ensemble: &ensemble,
                     buffers: &buffers,
                     constants: &self.constants,
                     device: &self.device,
                     sizes,
                 })?;
-                Ok(GeneratedLaunch::Source(*problem, generated))
+                Ok(GeneratedLaunch::Source(*ensemble, generated))
             }
         }
     }
 
     /// The buffer arguments. An operand that is too large for one takes several in a row.
-    fn uses(&self, problem: &Problem, pages: &[u64]) -> Vec<Use> {
+    fn uses(&self, ensemble: &Ensemble, pages: &[u64]) -> Vec<Use> {
         let len = template::page_bytes(&self.device);
         let paged = |it: Use| {
             let count = pages.get(it.operand).copied().unwrap_or(1);
             (0..count).map(move |page| Use { page: (count > 1).then_some([page * len, len]), ..it })
         };
-        problem.uses().into_iter().flat_map(paged).collect()
+        ensemble.uses().into_iter().flat_map(paged).collect()
     }
 
     /// Gives a launch the grid, the arguments and the cost that it has at one shape.
@@ -227,30 +251,35 @@ impl Lowering {
         bindings: &Bindings,
         variant: &Variant,
     ) -> Result<SizedLaunch> {
-        let (problem, kernel, grid, scalars) = match launch {
+        let (ensemble, kernel, grid, scalars) = match launch {
             GeneratedLaunch::Library(call) => {
                 return Ok(library_launch(call, call.gemm(bindings)?));
             }
-            GeneratedLaunch::Source(problem, generated) => {
+            GeneratedLaunch::Source(ensemble, generated) => {
                 let (grid, scalars) = generated.arguments(bindings, &self.device)?;
-                (problem, generated.kernel.clone(), grid, scalars)
+                (ensemble, generated.kernel.clone(), grid, scalars)
             }
-            GeneratedLaunch::Host(problem) => {
+            GeneratedLaunch::Host(ensemble) => {
+                let problem = &ensemble.main;
                 let buffers = TypedBuffer::of(&problem.uses(), &variant.dtypes);
                 let threads = self.device.limits.units_per_kernel as usize;
                 let (function, blocks) = host::build(problem, &buffers, bindings, threads)?;
                 let kernel = host::kernel(problem.name(), function, buffers.len());
-                (problem, kernel, [blocks as u32, 1, 1], Vec::new())
+                (ensemble, kernel, [blocks as u32, 1, 1], Vec::new())
             }
         };
         let blocks = grid.map(f64::from).iter().product();
         let threads = kernel.block[0];
         let cost =
-            Cost::of_kernel(problem, &variant.dtypes, &self.device, bindings, blocks, threads)?;
+            Cost::of_kernel(ensemble, &variant.dtypes, &self.device, bindings, blocks, threads)?;
         Ok(SizedLaunch {
             work: LaunchWork::Kernel { kernel, grid, scalars },
-            uses: self.uses(problem, &variant.pages),
+            uses: self.uses(ensemble, &variant.pages),
             cost,
+            indirect: match launch {
+                GeneratedLaunch::Source(_, generated) => generated.indirect.clone(),
+                _ => None,
+            },
         })
     }
 }
@@ -259,5 +288,5 @@ fn library_launch(call: &LibraryCall, gemm: Gemm) -> SizedLaunch {
     let [a, b, c, workspace] = call.operands;
     let uses = vec![Use::reading(a), Use::reading(b), Use::writing(c), Use::writing(workspace)];
     let cost = Cost::of_gemm(&gemm);
-    SizedLaunch { work: LaunchWork::Gemm(gemm), uses, cost }
+    SizedLaunch { work: LaunchWork::Gemm(gemm), uses, cost, indirect: None }
 }

@@ -21,6 +21,8 @@ pub(crate) struct Streaming {
     /// The threads in a team. Each has one chunk of a line in every slice of the depth.
     pub seats: u32,
     pub lines_per_team: u32,
+    /// A block's lines are a multiple of this, even if that leaves a few of its places empty.
+    pub unit: u32,
     /// If the depth is cut into parts and the last is shorter than the others, its depth.
     pub short_part: Option<u32>,
 }
@@ -34,15 +36,20 @@ impl Streaming {
         let seats = if chunks < 2 * usual { chunks } else { usual };
         let ample = AMPLE_LINES.div_ceil(THREADS / seats);
         let lines_per_team = ample.min(MOST_SUMS / rows).min(SUMS_AT_ONCE);
-        Self { rows, seats, lines_per_team, short_part: None }
+        Self { rows, seats, lines_per_team, unit: 1, short_part: None }
     }
 
     pub fn teams(self) -> u32 {
         THREADS / self.seats
     }
 
+    /// The lines that a block has room for.
+    pub fn places(self) -> u32 {
+        self.teams() * self.lines_per_team
+    }
+
     /// The lines of a block.
     pub fn lines(self) -> u32 {
-        self.teams() * self.lines_per_team
+        self.places() / self.unit * self.unit
     }
 }

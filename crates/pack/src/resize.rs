@@ -207,7 +207,7 @@ impl Pack {
         let uses = buffers.iter().map(|&operand| self.usage(operand)).collect();
         let work = LaunchWork::Kernel { kernel: Arc::new(kernel), grid, scalars };
         let scratch = (first_scratch..shapes.len()).map(bytes).collect::<Result<_>>()?;
-        Ok(Resized { scratch, launches: vec![SizedLaunch { work, uses, cost }] })
+        Ok(Resized { scratch, launches: vec![SizedLaunch { work, uses, cost, indirect: None }] })
     }
 
     fn floats(&self) -> Names<f64> {

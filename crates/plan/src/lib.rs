@@ -26,6 +26,7 @@ mod range;
 mod rewrite;
 mod room;
 mod schedule;
+mod sizes_block;
 mod staging;
 mod strategy;
 mod tuning;

@@ -36,6 +36,9 @@ pub struct Placement {
     pub inputs_on_device: Vec<bool>,
     /// The outputs.
     pub outputs_on_device: Vec<bool>,
+    /// Whether it is run many times on the same tensors with no wait between, as a loop's body is. It then
+    /// uses even small ones where they lie, and [keeps its status](crate::Staging::lasting_status).
+    pub repeats: bool,
 }
 
 impl Placement {

@@ -22,7 +22,7 @@ use crate::{Error, Profile, Result, Staging, draw, verify};
 #[derive(Debug)]
 pub struct Plan {
     program: Program,
-    staging: Staging,
+    staging: Arc<Staging>,
     summary: Summary,
     pub(crate) commands: Vec<ScheduledCommand>,
     pub(crate) values: Vec<PackedValue>,
@@ -143,7 +143,7 @@ impl Plan {
         });
         Ok(Self {
             program,
-            staging: workload.staging,
+            staging: workload.staging.into(),
             summary,
             commands: commands.collect(),
             values,
@@ -157,7 +157,7 @@ impl Plan {
 
     /// Where inputs and outputs go.
     #[doc(hidden)]
-    pub fn staging(&self) -> &Staging {
+    pub fn staging(&self) -> &Arc<Staging> {
         &self.staging
     }
 

@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use streamloom_device_api::{ByteRange, DeviceInfo, SlotId};
@@ -60,22 +61,18 @@ impl PreparedGraph {
         }
 
         let device = Arc::new(device.clone());
-        let mut shared: HashMap<_, Arc<Lowering>> = HashMap::new();
+        let mut alone = HashMap::new();
+        let mut bundled = HashMap::new();
         let mut kernels = Vec::with_capacity(graph.kernels.len());
         for kernel in &graph.kernels {
-            let named = at_node(&kernel.label);
-            kernels.push(match &kernel.body {
-                Body::Unfused(site) => PreparedKernel::of_unfused(site, &device).map_err(named)?,
-                Body::Fused(fused) => {
-                    if !shared.contains_key(fused) {
-                        shared.insert(
-                            fused,
-                            Arc::new(Lowering::new(fused, device.clone()).map_err(named)?),
-                        );
-                    }
-                    PreparedKernel::Generated(shared[fused].clone())
+            let prepared = match &kernel.body {
+                Body::Unfused(site) => PreparedKernel::of_unfused(site, &device),
+                Body::Fused(it) => shared(alone.entry(it), || Lowering::new(it, device.clone())),
+                Body::Bundle(it) => {
+                    shared(bundled.entry(it), || Lowering::of_bundle(it, device.clone()))
                 }
-            });
+            };
+            kernels.push(prepared.map_err(at_node(&kernel.label))?);
         }
         let lending = Lending::of(&graph, &constants);
         Ok((
@@ -83,6 +80,17 @@ impl PreparedGraph {
             weights,
         ))
     }
+}
+
+/// The lowering in `entry`, which `lower` makes if it is the first of its kind.
+fn shared<K>(
+    entry: Entry<K, Arc<Lowering>>,
+    lower: impl FnOnce() -> streamloom_graph::Result<Lowering>,
+) -> streamloom_graph::Result<PreparedKernel> {
+    Ok(PreparedKernel::Generated(match entry {
+        Entry::Occupied(known) => known.get().clone(),
+        Entry::Vacant(new) => new.insert(Arc::new(lower()?)).clone(),
+    }))
 }
 
 /// Makes equal sizes one object. A run in a range evaluates those of every layer, and does so with cold

@@ -21,7 +21,7 @@ use streamloom_device_api::{
     Access, ByteRange, Command, Kernel, Launch, Position, Program, Region, Work,
 };
 use streamloom_graph::{Bindings, Dim, Symbol};
-use streamloom_kernel::{Fused, LaunchWork, Resized, SizedLaunch};
+use streamloom_kernel::{LaunchWork, Resized, SizedLaunch};
 
 use crate::bind::{Binder, Resizer, cleared_buffers};
 use crate::fuse::{Body, FusedKernel};
@@ -29,6 +29,7 @@ use crate::hazards::CommandId;
 use crate::lengths::binding_len;
 use crate::prepared::PreparedGraph;
 use crate::room::Sizes;
+use crate::sizes_block::bind_sizes;
 use crate::workload::{KernelSite, Sites, Workload};
 use crate::{Options, Plan, Result, Room, Staging, Winners, strategy};
 
@@ -62,7 +63,9 @@ pub struct SizedPlan {
     /// It has the envelope's streams and events, with a command for each of the envelope's.
     pub program: Program,
     /// Where inputs and outputs go.
-    pub staging: Staging,
+    pub staging: Arc<Staging>,
+    /// The scalars that launches read from memory. A run puts them in [their place](Staging::sizes).
+    pub sizes: Vec<u8>,
 }
 
 impl RangePlan {
@@ -128,9 +131,10 @@ impl RangePlan {
     ) -> Option<SizedPlan> {
         self.spans(bindings).then_some(())?;
         let staging = self.envelope.staging().resized(prepared, bindings)?;
-        let (from, mut program) = match near {
-            Some(near) => (Some(near.bindings), near.program),
-            None => (None, self.envelope.program().clone()),
+        let from = near.as_ref().map(|near| near.bindings.clone());
+        let (mut program, mut block) = match near {
+            Some(near) => (near.program, near.sizes),
+            None => (self.envelope.program().clone(), vec![0; staging.sizes.len as usize]),
         };
         for tensor in &staging.tensors {
             program.slots[tensor.slot.index()].bytes = tensor.bytes;
@@ -152,11 +156,17 @@ impl RangePlan {
                 Piece::Kernel(index) => {
                     let kernel = &prepared.graph.kernels[index];
                     let site = self.sites.kernels[index].as_ref()?;
-                    self.place(&mut program, &binder, kernel, site, &*resizer.resize(index).ok()?)
+                    let resized = resizer.resize(index).ok()?;
+                    self.place(&mut program, &mut block, &binder, kernel, site, &resized)
                 }
             }?;
         }
-        Some(SizedPlan { bindings: bindings.clone(), program, staging })
+        Some(SizedPlan {
+            bindings: bindings.clone(),
+            program,
+            staging: staging.into(),
+            sizes: block,
+        })
     }
 
     fn position(&self, command: CommandId) -> Position {
@@ -178,6 +188,7 @@ impl RangePlan {
     fn place(
         &self,
         program: &mut Program,
+        block: &mut [u8],
         binder: &Binder,
         kernel: &FusedKernel,
         site: &KernelSite,
@@ -201,19 +212,30 @@ impl RangePlan {
         let scratch: Vec<ByteRange> = scratch
             .map(|(place, bytes)| ByteRange { len: binding_len(*bytes), ..*place })
             .collect();
-        for (position, SizedLaunch { work, uses, .. }) in positions.zip(&resized.launches) {
+        for ((position, launch), entry) in positions.zip(&resized.launches).zip(&site.entries) {
+            let SizedLaunch { work, uses, indirect, .. } = launch;
             let Command::Launch(room) = envelope.command(position) else { return None };
             let work = match (work, &room.work) {
                 (LaunchWork::Gemm(gemm), Work::Gemm(_)) => Work::Gemm(*gemm),
                 (LaunchWork::Kernel { kernel, grid, scalars }, Work::Kernel { kernel: id, .. }) => {
+                    let (kernel, scalars) = match entry {
+                        Some(entry) => {
+                            entry.write(scalars, block)?;
+                            (&indirect.as_ref()?.kernel, Vec::new())
+                        }
+                        None => (kernel, scalars.clone()),
+                    };
                     starts_alike(kernel, &envelope.kernels[id.index()]).then_some(())?;
                     program.kernels[id.index()] = kernel.clone();
-                    Work::Kernel { kernel: *id, grid: *grid, scalars: scalars.clone() }
+                    Work::Kernel { kernel: *id, grid: *grid, scalars }
                 }
                 _ => return None,
             };
             let (buffers, accesses) = binder.launch(kernel, &scratch, uses).ok()?;
-            let launch = Launch { label: room.label.clone(), work, buffers, accesses };
+            let mut launch = Launch { label: room.label.clone(), work, buffers, accesses };
+            if entry.is_some() {
+                bind_sizes(&mut launch, *room.buffers.last()?);
+            }
             lies_within(&launch, room).then_some(())?;
             *command_at(program, position) = Command::Launch(launch);
         }
@@ -229,11 +251,11 @@ fn command_at(program: &mut Program, position: Position) -> &mut Command {
 fn pieces_by_symbols(prepared: &PreparedGraph, staging: &Staging, sites: &Sites) -> Pieces {
     let PreparedGraph { graph, signature, .. } = prepared;
     let mut pieces = Pieces::new();
-    let mut add = |piece, dims: Vec<&Dim>, fused: Option<&Fused>| {
+    let mut add = |piece, dims: Vec<&Dim>, body: Option<&Body>| {
         let mut symbols = BTreeSet::new();
         let visit = &mut |symbol: &Symbol| _ = symbols.insert(symbol.clone());
         dims.into_iter().for_each(|dim| dim.for_each_symbol(visit));
-        fused.inspect(|fused| fused.for_each_symbol(visit));
+        body.inspect(|body| body.for_each_symbol(visit));
         pieces.entry(symbols.into_iter().collect()).or_default().push(piece);
     };
     for (at, port) in signature.inputs.iter().enumerate() {
@@ -252,13 +274,7 @@ fn pieces_by_symbols(prepared: &PreparedGraph, staging: &Staging, sites: &Sites)
         for (_, part) in kernel.reads.iter().chain(&kernel.writes) {
             dims.extend([&part.offset, &part.len, &part.count, &part.stride]);
         }
-        match &kernel.body {
-            Body::Fused(fused) => add(Piece::Kernel(at), dims, Some(fused)),
-            Body::Unfused(node) => {
-                dims.extend(node.inputs.iter().chain(&node.outputs).flat_map(|(_, shape)| shape));
-                add(Piece::Kernel(at), dims, None);
-            }
-        }
+        add(Piece::Kernel(at), dims, Some(&kernel.body));
     }
     pieces
 }

@@ -75,6 +75,15 @@ impl Room {
         })
     }
 
+    /// Whether `dim` depends on a symbol that has room for more than one value.
+    pub(crate) fn lets_change(&self, dim: &Dim) -> bool {
+        let mut changes = false;
+        dim.for_each_symbol(&mut |symbol| {
+            changes |= self.varying.contains(symbol) && self.top.get(symbol) >= Some(2);
+        });
+        changes
+    }
+
     /// Whether `dim` depends on a symbol that varies.
     pub(crate) fn moves(&self, dim: &Dim) -> bool {
         let mut moves = false;

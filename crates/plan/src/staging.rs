@@ -26,10 +26,15 @@ pub struct Staging {
     pub shapes: Vec<Vec<usize>>,
     /// The status words. See [`check`](Self::check).
     pub status: ByteRange,
+    /// In a plan that [repeats](Placement::repeats), where those are on the device. It does not clear them,
+    /// so they tell of every run since its owner did.
+    pub lasting_status: Option<ByteRange>,
+    /// Where [`SizedPlan::sizes`](crate::SizedPlan::sizes) go, in the upload slot.
+    pub sizes: ByteRange,
     /// The slots that come after the weights and variables, and before the arenas.
     pub tensors: Vec<TensorSlot>,
     checks: Vec<(Check, i64)>,
-    sizes: [u64; Self::SLOTS as usize],
+    slot_sizes: [u64; Self::SLOTS as usize],
 }
 
 /// A slot that is a tensor on the device, so that nothing is copied in or out.
@@ -97,15 +102,29 @@ impl Staging {
         let outputs = outputs.map(|(at, (port, buffer))| {
             locate(port, *buffer, placement.has_output(at), Self::DOWNLOAD)
         });
+        let outputs = outputs.collect::<Result<_>>()?;
+        let status_bytes = 4 * graph.checks.len() as u64;
+        let lasting_status = graph.status.filter(|_| placement.repeats).map(|buffer| {
+            *places[buffer].insert(append(Self::EXCHANGE, binding_len(status_bytes)))
+        });
         Ok(Self {
             inputs,
-            outputs: outputs.collect::<Result<_>>()?,
-            status: append(Self::DOWNLOAD, 4 * graph.checks.len() as u64),
+            outputs,
+            status: append(Self::DOWNLOAD, status_bytes),
+            lasting_status,
             shapes: output_shapes(prepared, sizes.bindings)?,
             tensors,
             checks: checks(prepared, sizes.bindings)?,
-            sizes: slot_sizes,
+            sizes: unused,
+            slot_sizes,
         })
+    }
+
+    /// Makes room for a block of sizes, whose `len` is aligned.
+    pub(crate) fn add_sizes(&mut self, len: u64) {
+        let uploaded = &mut self.slot_sizes[Self::UPLOAD.index()];
+        self.sizes = ByteRange { slot: Self::UPLOAD, offset: *uploaded, len };
+        *uploaded += len;
     }
 
     /// The same places, as long as `bindings` make them. There are none if anything outgrows its own.
@@ -140,22 +159,24 @@ impl Staging {
                 .collect::<Option<_>>()?,
             shapes: output_shapes(prepared, bindings).ok()?,
             status: self.status,
+            lasting_status: self.lasting_status,
             tensors: self.tensors.iter().map(resize_tensor).collect::<Option<_>>()?,
             checks: checks(prepared, bindings).ok()?,
             sizes: self.sizes,
+            slot_sizes: self.slot_sizes,
         })
     }
 
     /// The bytes of the first slots. The tensors are not a frame's, and do not count.
     pub(crate) fn bytes(&self) -> u64 {
-        self.sizes.iter().sum()
+        self.slot_sizes.iter().sum()
     }
 
     pub(crate) fn slots(&self) -> [Slot; Self::SLOTS as usize] {
         [
-            Slot { kind: MemoryKind::Upload, bytes: self.sizes[0], initialized: true },
-            Slot { kind: MemoryKind::Download, bytes: self.sizes[1], initialized: false },
-            Slot { kind: MemoryKind::Device, bytes: self.sizes[2], initialized: true },
+            Slot { kind: MemoryKind::Upload, bytes: self.slot_sizes[0], initialized: true },
+            Slot { kind: MemoryKind::Download, bytes: self.slot_sizes[1], initialized: false },
+            Slot { kind: MemoryKind::Device, bytes: self.slot_sizes[2], initialized: true },
         ]
     }
 
@@ -187,7 +208,10 @@ fn lend(
     let mut add = |buffer: BufferId, input, output, extension: Option<usize>| {
         let bytes = binding_len(sizes.reserved_for(&graph.buffers[buffer])?);
         // A plan for a range changes its recording in nearly every run anyway.
-        let is_worthwhile = extension.is_some() || sizes.room.is_some() || bytes >= WORTH_LENDING;
+        let is_worthwhile = extension.is_some()
+            || placement.repeats
+            || sizes.room.is_some()
+            || bytes >= WORTH_LENDING;
         if is_worthwhile && places[buffer].is_none() && lending.buffers.contains(&buffer) {
             let slot = SlotId(Staging::SLOTS + (weight_slots.len() + tensors.len()) as u32);
             places[buffer] = Some(ByteRange { slot, offset: 0, len: bytes });

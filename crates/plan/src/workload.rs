@@ -17,6 +17,7 @@ use crate::hazards::CommandId;
 use crate::lengths::{binding_len, check_fits};
 use crate::prepared::PreparedGraph;
 use crate::room::Sizes;
+use crate::sizes_block::{Entry, SizesBlock, bind_sizes};
 use crate::{Options, Result, Staging, hazards};
 
 /// A launch, copy or fill that has no stream yet, and whose intermediates have no addresses.
@@ -65,6 +66,8 @@ pub(crate) struct KernelSite {
     /// Its fills, and then its launches.
     pub commands: Range<CommandId>,
     pub scratch: Vec<ByteRange>,
+    /// For each launch, where it reads its scalars, if they are not its arguments.
+    pub entries: Vec<Option<Entry>>,
 }
 
 impl Workload {
@@ -188,7 +191,7 @@ impl Builder<'_> {
                 uploads[port] = self.transfer(&label, Command::Copy { from, to }, from.len);
             }
         }
-        if let Some(buffer) = graph.status {
+        if let Some(buffer) = graph.status.filter(|_| !self.options.placement.repeats) {
             let words = ByteRange { len: self.workload.staging.status.len, ..self.place(buffer)? };
             self.transfer("clear status", Command::FillZero(words), words.len);
         }
@@ -248,9 +251,10 @@ impl Builder<'_> {
             sized.push(SizedKernel { index, kernel, resized, scratch });
         }
         let mut counters = self.clear_counters(&sized)?;
+        let block = self.upload_sizes(&sized)?;
         let mut sites = Vec::from_iter(graph.kernels.iter().map(|_| None));
         for kernel in &sized {
-            sites[kernel.index] = Some(self.kernel(kernel, &mut counters)?);
+            sites[kernel.index] = Some(self.kernel(kernel, &mut counters, block.as_ref())?);
         }
         Ok(sites)
     }
@@ -288,7 +292,27 @@ impl Builder<'_> {
         Ok(lens.into_iter().rev().map(place).collect())
     }
 
-    fn kernel(&mut self, sized: &SizedKernel, counters: &mut Vec<ByteRange>) -> Result<KernelSite> {
+    /// The block of sizes and its place, if any launch reads one.
+    fn upload_sizes(&mut self, sized: &[SizedKernel]) -> Result<Option<(SizesBlock, ByteRange)>> {
+        let Some(room) = self.sizes.room else { return Ok(None) };
+        let launches = sized.iter().flat_map(|kernel| &kernel.resized.launches);
+        let block = SizesBlock::new(launches, room, self.prepared.device.limits.alignment);
+        if block.len == 0 {
+            return Ok(None);
+        }
+        self.workload.staging.add_sizes(block.len);
+        let from = self.workload.staging.sizes;
+        let to = self.allocate(&"sizes".into(), block.len)?;
+        self.transfer("upload sizes", Command::Copy { from, to }, block.len);
+        Ok(Some((block, to)))
+    }
+
+    fn kernel(
+        &mut self,
+        sized: &SizedKernel,
+        counters: &mut Vec<ByteRange>,
+        block: Option<&(SizesBlock, ByteRange)>,
+    ) -> Result<KernelSite> {
         let kernel = sized.kernel;
         let first = self.workload.commands.len();
         for buffer in cleared_buffers(kernel) {
@@ -303,7 +327,9 @@ impl Builder<'_> {
         };
         let scratch: Vec<ByteRange> =
             sized.scratch.iter().enumerate().map(place).collect::<Result<_>>()?;
-        for (index, SizedLaunch { work, uses, cost }) in sized.resized.launches.iter().enumerate() {
+        let mut entries = Vec::new();
+        for (index, sized) in sized.resized.launches.iter().enumerate() {
+            let SizedLaunch { uses, cost, .. } = sized;
             for buffer in uses.iter().filter_map(|it| kernel.operands.get(it.operand)) {
                 self.place(*buffer)?;
             }
@@ -320,17 +346,27 @@ impl Builder<'_> {
                 estimate.time_us = measured;
                 self.workload.profiled += 1;
             }
-            let launch = Launch { label: label.clone(), work: self.work(work), buffers, accesses };
+            let entry = block.and_then(|(block, _)| block.entry(sized));
+            let work = self.work(sized, entry.is_some());
+            let mut launch = Launch { label: label.clone(), work, buffers, accesses };
+            if let Some((Entry { offset, len }, (_, place))) = entry.zip(block) {
+                bind_sizes(&mut launch, ByteRange { offset, len, ..*place });
+            }
+            entries.push(entry);
             let command = Command::Launch(launch);
             self.push(PendingCommand { label, command, cost: *cost, estimate });
         }
-        Ok(KernelSite { commands: first..self.workload.commands.len(), scratch })
+        Ok(KernelSite { commands: first..self.workload.commands.len(), scratch, entries })
     }
 
-    fn work(&mut self, work: &LaunchWork) -> Work {
-        match work {
+    fn work(&mut self, launch: &SizedLaunch, is_indirect: bool) -> Work {
+        match &launch.work {
             LaunchWork::Gemm(gemm) => Work::Gemm(*gemm),
             LaunchWork::Kernel { kernel, grid, scalars } => {
+                let (kernel, scalars) = match launch.indirect.as_ref().filter(|_| is_indirect) {
+                    Some(indirect) => (&indirect.kernel, Vec::new()),
+                    None => (kernel, scalars.clone()),
+                };
                 let kernels = &mut self.workload.kernels;
                 let mut add = || {
                     kernels.push(kernel.clone());
@@ -341,7 +377,7 @@ impl Builder<'_> {
                     Some(_) => add(),
                     None => *self.kernel_ids.entry(Arc::as_ptr(kernel)).or_insert_with(add),
                 };
-                Work::Kernel { kernel: id, grid: *grid, scalars: scalars.clone() }
+                Work::Kernel { kernel: id, grid: *grid, scalars }
             }
         }
     }

@@ -182,6 +182,11 @@ impl<S: Stream> Stream for CountingStream<S> {
         unsafe { self.inner.wait_foreign(stream) }
     }
 
+    unsafe fn hold_back_foreign(&mut self, stream: u64) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.inner.hold_back_foreign(stream) }
+    }
+
     fn callback(&mut self, function: Box<dyn FnOnce() + Send>) -> Result<()> {
         self.inner.callback(function)
     }

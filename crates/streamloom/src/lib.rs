@@ -92,7 +92,7 @@ pub use session::Session;
 pub use streamloom_device_api::{DType, DeviceClass, DeviceInfo, Precision};
 pub use streamloom_executor::{
     Allocator, AnyTensor, Call, DeviceTensor, Error, ErrorKind, KernelEvent, Listener, Outputs,
-    Result, Sequence, Span, Stats, Trace,
+    Pending, Result, Sequence, Span, Stats, Step, Trace,
 };
 pub use streamloom_graph::{Element, Port, Tensor, bf16, f16};
 pub use streamloom_plan::{NodeInfo, Primitive, Provider, Streams};

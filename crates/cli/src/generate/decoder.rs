@@ -1,11 +1,14 @@
 //! Finds the ports of a decoder by the names that exporters give them, and takes its steps.
 
+use std::collections::VecDeque;
 use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use streamloom::graph::Signature;
-use streamloom::{Port, Sequence, Session, SessionBuilder, Tensor};
+use streamloom::{
+    AnyTensor, DeviceTensor, Pending, Port, Sequence, Session, SessionBuilder, Tensor,
+};
 
 use super::picker::{self, Sampling};
 
@@ -13,7 +16,9 @@ use super::picker::{self, Sampling};
 const CHUNK: usize = 128;
 
 const LOGITS: &str = "logits";
+/// The next token, for the host and as the next step's input.
 const TOKEN: &str = "next_token";
+const NEXT_INPUT: &str = "next_input_ids";
 
 /// What an input that is no cache tells the model.
 #[derive(Clone, Copy, PartialEq)]
@@ -90,14 +95,19 @@ fn find_ports(signature: &Signature) -> Result<(Vec<Cache>, Vec<Role>)> {
     Ok((caches, roles))
 }
 
-/// A decoder, with the tokens that its cache holds.
+/// A decoder, with the text that it is continuing.
 pub struct Decoder {
     session: Session,
     sequence: Sequence,
     /// One for each of the session's inputs.
     roles: Vec<Role>,
     can_be_cut_back: bool,
+    /// The prompt, and the tokens that have been read since. The cache may lack the last.
     tokens: Vec<u32>,
+    /// The steps whose tokens have not been read, the oldest first.
+    queued: VecDeque<Result<Pending>>,
+    /// The token of the step that was queued last.
+    newest: Option<DeviceTensor>,
 }
 
 impl Decoder {
@@ -117,6 +127,8 @@ impl Decoder {
         }
         let can_be_cut_back = caches.iter().all(|cache| cache.axis.is_some());
 
+        let ids = graph.signature().port("input_ids").expect("a decoder takes tokens").dtype;
+
         // Only the token leaves the device. Outputs that are not needed for it are not computed.
         let graph = graph.with_head(Arc::new(move |g, outputs| {
             let find = |name: &str| outputs.iter().find(|it| it.0 == name).map(|it| it.1);
@@ -127,57 +139,97 @@ impl Decoder {
                 position = axis.map_or(position, |axis| g.shape(find(output))[axis].clone());
             }
             let token = picker::next_token(g.name("pick"), find(LOGITS), &position, sampling)?;
+            let input = g.cast(token, ids)?;
+            let input = g.reshape(input, [1, 1])?;
+            g.output(NEXT_INPUT, input)?;
             g.output(TOKEN, token)
         }))?;
         let session = builder.build(graph)?;
         let sequence = session.sequence();
-        Ok(Self { session, sequence, roles, can_be_cut_back, tokens: Vec::new() })
+        Ok(Self {
+            session,
+            sequence,
+            roles,
+            can_be_cut_back,
+            tokens: Vec::new(),
+            queued: VecDeque::new(),
+            newest: None,
+        })
     }
 
     pub fn session(&self) -> &Session {
         &self.session
     }
 
-    /// The token after `prompt`, which is not empty. What the cache holds of its start is not read again.
+    /// Reads `prompt`, which is not empty, and gives the token after it. What the cache holds of its start
+    /// is not read again.
     pub fn restart(&mut self, prompt: &[u32]) -> Result<u32> {
+        // The last text may have ended a step before the device did.
+        self.queued.drain(..).flatten().for_each(|step| _ = step.wait());
         // The last token is always read, since only that gives the next.
         let pairs = self.tokens.iter().zip(&prompt[..prompt.len() - 1]);
-        let mut kept = pairs.take_while(|(held, wanted)| held == wanted).count();
+        let mut kept =
+            pairs.take_while(|(held, wanted)| held == wanted).count().min(self.sequence.len());
         if self.can_be_cut_back {
             self.sequence.truncate(kept)?;
-        } else if kept < self.tokens.len() {
+        } else if kept < self.sequence.len() {
             self.sequence.reset();
             kept = 0;
         }
-        self.tokens.truncate(kept);
-        let mut next = 0;
+        self.tokens = prompt.to_vec();
+        let mut step = None;
         for chunk in prompt[kept..].chunks(CHUNK) {
-            next = self.extend(chunk)?;
+            step.take().map(Pending::wait).transpose()?;
+            let ids =
+                Tensor::new([1, chunk.len()], chunk.iter().copied().map(i64::from).collect())?;
+            step = Some(self.submit(ids.into())?);
         }
-        Ok(next)
+        self.read(step.expect("the prompt is not empty"))
     }
 
-    /// Reads further tokens, and gives the one after them.
-    pub fn extend(&mut self, tokens: &[u32]) -> Result<u32> {
-        let seen = self.tokens.len() as i64;
-        let total = seen + tokens.len() as i64;
-        let row = |values: Vec<i64>| Tensor::new([1, values.len()], values);
-        let mut inputs = Vec::new();
-        for (port, role) in self.session.inputs().iter().zip(&self.roles) {
-            let tensor = match role {
-                Role::Tokens => row(tokens.iter().copied().map(i64::from).collect()),
-                Role::Mask => row(vec![1; total as usize]),
-                Role::Positions => row((seen..total).collect()),
-                Role::HasCache => Tensor::new([1], vec![seen > 0]),
-            };
-            inputs.push((&port.name, tensor?.cast(port.dtype)?));
+    /// The next token. If `more` may be wanted, the step after it is queued before this one is read, so
+    /// the device does not wait for the host.
+    pub fn next_token(&mut self, more: bool) -> Result<u32> {
+        while self.queued.len() < 1 + usize::from(more) {
+            let newest = self.newest.clone().expect("a prompt has been read");
+            let step = self.submit(newest.into());
+            self.queued.push_back(step);
         }
-        let outputs = self.sequence.run(inputs)?;
-        self.tokens.extend(tokens);
-        let token = outputs[TOKEN].as_slice::<i32>()?[0];
-        token
-            .try_into()
-            .ok()
-            .with_context(|| format!("the model's logits are NaN after {total} tokens"))
+        let step = self.queued.pop_front().expect("one was just queued")?;
+        self.read(step)
+    }
+
+    /// Queues a step that reads `ids`, which are one row.
+    fn submit(&mut self, ids: AnyTensor) -> Result<Pending> {
+        let seen = self.sequence.len() as i64;
+        let total = seen + ids.shape()[1] as i64;
+        let row = |values: Vec<i64>| Tensor::new([1, values.len()], values);
+        let mut step = self.sequence.step().keep(NEXT_INPUT);
+        for (port, role) in self.session.inputs().iter().zip(&self.roles) {
+            let tensor = match (role, &ids) {
+                (Role::Tokens, AnyTensor::Host(ids)) => ids.clone(),
+                (Role::Tokens, _) => {
+                    step = step.input(&port.name, ids.clone());
+                    continue;
+                }
+                (Role::Mask, _) => row(vec![1; total as usize])?,
+                (Role::Positions, _) => row((seen..total).collect())?,
+                (Role::HasCache, _) => Tensor::new([1], vec![seen > 0])?,
+            };
+            step = step.input(&port.name, tensor.cast(port.dtype)?);
+        }
+        let step = step.submit()?;
+        self.newest = step.on_device(NEXT_INPUT);
+        Ok(step)
+    }
+
+    fn read(&mut self, step: Pending) -> Result<u32> {
+        let token = step.wait()?[TOKEN].as_slice::<i32>()?[0];
+        let seen = self.tokens.len();
+        let token = u32::try_from(token).ok();
+        let token =
+            token.with_context(|| format!("the model's logits are NaN after {seen} tokens"))?;
+        self.tokens.push(token);
+        Ok(token)
     }
 }

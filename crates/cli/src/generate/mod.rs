@@ -171,7 +171,9 @@ impl Writer<'_> {
                 eprintln!("\nwarning: the text ends here, since the model's context is full");
                 break;
             }
-            token = self.decoder.extend(&[token])?;
+            let more = tokens.len() + 1 < self.args.max_tokens.get()
+                && prompt.len() + tokens.len() < context;
+            token = self.decoder.next_token(more)?;
             steps += 1;
         }
 

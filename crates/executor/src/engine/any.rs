@@ -5,30 +5,30 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use streamloom_device_api::{Device, DeviceInfo, Memory};
-use streamloom_graph::{DType, Given, Signature, Tensor};
+use streamloom_graph::{DType, Given, Signature};
 use streamloom_plan::{Placement, Plan, Planner};
 
-use super::context::RunContext;
 use super::variants::Variants;
-use super::{Engine, RunRequest};
+use super::{Backup, Engine, Request, Submitted};
 use crate::device_tensor::byte_len;
-use crate::{AnyTensor, DeviceTensor, Error, ErrorKind, Result, Stats, Trace};
+use crate::{DeviceTensor, Error, ErrorKind, Result, Stats};
 
 /// An [`Engine`] whose device's type is erased.
 pub(crate) trait AnyEngine: Send + Sync {
     fn device(&self) -> &DeviceInfo;
     fn signature(&self) -> &Signature;
-    fn plan(&self, given: &Given) -> Result<Arc<Plan>>;
-    fn run(&self, request: RunRequest) -> Result<(Vec<AnyTensor>, Option<Trace>)>;
-    fn upload(&self, tensor: &Tensor) -> Result<DeviceTensor>;
-    fn download(&self, tensor: &DeviceTensor) -> Result<Tensor>;
+    /// If it `may_be_shared`, the plan may be the envelope of a range.
+    fn plan(&self, given: &Given, may_be_shared: bool) -> Result<Arc<Plan>>;
+    fn submit(&self, request: Request) -> Result<Submitted>;
     /// # Safety
     ///
     /// As for [`Session::borrow`](crate::Session::borrow).
     unsafe fn borrow(&self, address: u64, dtype: DType, shape: Vec<usize>) -> Result<DeviceTensor>;
-    fn variable(&self, index: usize) -> Result<Tensor>;
-    /// `value` has the variable's type and shape.
-    fn set_variable(&self, index: usize, value: &Tensor) -> Result<()>;
+    /// Undoes the changes of the runs that have failed, and those of `backups`, which are oldest first and
+    /// whose work is over. If it cannot, the next use of the variables tries again.
+    fn roll_back(&self, backups: Vec<Backup>);
+    /// Fails if that still cannot be done.
+    fn check_variables(&self) -> Result<()>;
     fn frame_budget(&self) -> u64;
     fn stats(&self) -> Stats;
     fn trim(&self);
@@ -44,30 +44,28 @@ impl<D: Device> AnyEngine for Engine<D> {
         &self.flows[0].signature
     }
 
-    fn plan(&self, given: &Given) -> Result<Arc<Plan>> {
-        self.with_suitable_graph(given, |flow, segments, bindings| {
-            let ([segment], 1) = (segments, flow.actions.len()) else {
+    fn plan(&self, given: &Given, may_be_shared: bool) -> Result<Arc<Plan>> {
+        self.with_suitable_graph(given, |graph, bindings| {
+            let ([segment], 1) = (graph.segments, graph.flow.actions.len()) else {
                 return Err(Error::new(ErrorKind::Unsupported, Planner::NOT_STATIC));
             };
             let Signature { inputs, outputs, .. } = segment.planner.signature();
             let placement = Placement {
                 inputs_on_device: vec![false; inputs.len()],
                 outputs_on_device: vec![false; outputs.len()],
+                repeats: false,
             };
-            Ok(self.exact_plan(segment, &segment.key(&bindings, placement))?.compiled.plan.clone())
+            let key = segment.key(&bindings, placement);
+            let runnable = match may_be_shared && self.kernel_listeners.is_empty() {
+                true => self.any_plan(segment, &key, false),
+                false => self.exact_plan(segment, &key),
+            };
+            Ok(runnable?.compiled.plan.clone())
         })
     }
 
-    fn run(&self, request: RunRequest) -> Result<(Vec<AnyTensor>, Option<Trace>)> {
-        self.run_request(request)
-    }
-
-    fn upload(&self, tensor: &Tensor) -> Result<DeviceTensor> {
-        self.on_device(tensor.clone().into(), &mut RunContext::new(0))
-    }
-
-    fn download(&self, tensor: &DeviceTensor) -> Result<Tensor> {
-        self.on_host(tensor.clone().into(), &mut RunContext::new(0))
+    fn submit(&self, request: Request) -> Result<Submitted> {
+        self.submit_request(request)
     }
 
     unsafe fn borrow(&self, address: u64, dtype: DType, shape: Vec<usize>) -> Result<DeviceTensor> {
@@ -79,18 +77,17 @@ impl<D: Device> AnyEngine for Engine<D> {
             shape,
             address: memory.address(),
             buffer: Arc::new(self.pool.borrowed(memory)),
+            source: None,
         })
     }
 
-    fn variable(&self, index: usize) -> Result<Tensor> {
-        let like = &self.flows[0].signature.variables[index].initial;
-        let _lock = self.restored_variables()?;
-        self.read(&self.variables[index], like.dtype(), like.shape(), &mut RunContext::new(0))
+    fn roll_back(&self, backups: Vec<Backup>) {
+        self.unrestored.lock().extend(backups);
+        self.try_to_restore();
     }
 
-    fn set_variable(&self, index: usize, value: &Tensor) -> Result<()> {
-        let _lock = self.restored_variables()?;
-        self.write(value, &self.variables[index], &mut RunContext::new(0))
+    fn check_variables(&self) -> Result<()> {
+        self.settled_variables().map(drop)
     }
 
     fn frame_budget(&self) -> u64 {
@@ -122,6 +119,7 @@ impl<D: Device> AnyEngine for Engine<D> {
     }
 
     fn trim(&self) {
+        self.pool.make_way(false);
         self.pool.trim();
     }
 

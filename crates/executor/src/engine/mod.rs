@@ -3,9 +3,8 @@
 //! [`Engine`] holds the state, and each file gives it the methods for one job. A run descends through them:
 //!
 //! ```text
-//! any --> run --> variants --> flow --> run_segment --> planning, lend, replay
-//!                              ^        ^
-//! a pipeline --> stage --------+--------+
+//! any --> submit --> variants --> flow --> loops --> run_segment --> planning, lend, replay
+//!           '------> transfer, variables
 //! ```
 
 mod any;
@@ -14,13 +13,13 @@ mod context;
 mod flow;
 mod lend;
 mod load;
+mod loops;
 mod planning;
 mod race;
 mod replay;
-mod run;
 mod run_segment;
 mod segment;
-mod stage;
+mod submit;
 mod transfer;
 mod tuning;
 mod variables;
@@ -37,11 +36,8 @@ use streamloom_plan::Options;
 
 pub(crate) use self::any::AnyEngine;
 pub(crate) use self::backup::Backup;
-
-pub(crate) use self::run::RunRequest;
-pub(crate) use self::run_segment::InFlight;
 use self::segment::Segment;
-pub(crate) use self::stage::{Download, StageRun};
+pub(crate) use self::submit::{Job, Request, Run, Submitted};
 use self::variants::Variants;
 use crate::frame::Needs;
 use crate::heap::Heap;
@@ -58,9 +54,9 @@ pub(crate) struct Engine<D: Device> {
     /// Present if the session tunes.
     winners: Option<Mutex<WinnerCache>>,
     variables: Vec<D::Memory>,
-    /// What must be put back into the variables before their next use. Whoever uses them holds this
-    /// lock until that work is over.
-    unrestored: RwLock<Vec<Backup>>,
+    variables_lock: RwLock<()>,
+    /// What must be put back into the variables before their next use, the oldest first.
+    unrestored: Arc<Mutex<Vec<Backup>>>,
     /// Whether runs come from many threads. Otherwise a pipeline issues them all, and orders them itself.
     is_shared: bool,
     /// After the pool, so that the frames' epilogues come before the session's.
@@ -94,9 +90,16 @@ struct Counters {
     tuned: AtomicU64,
 }
 
+/// Work may outlive every handle to it, but not the hooks and the weights.
+impl<D: Device> Drop for Engine<D> {
+    fn drop(&mut self) {
+        self.pool.land_all();
+    }
+}
+
 impl<D: Device> Engine<D> {
     /// A frame that has what `needs` asks for.
-    fn lease(&self, needs: &Needs) -> Result<Lease<'_, D>> {
+    fn lease(&self, needs: &Needs) -> Result<Lease<D>> {
         let attempt = || {
             let mut lease = self.pool.lease(&needs.sizes)?;
             let frame = lease.frame();

@@ -9,12 +9,13 @@ use super::Engine;
 use super::context::RunContext;
 use crate::device_tensor::byte_len;
 use crate::frame::Needs;
+use crate::in_flight::{InFlight, Output, Work};
 use crate::pool::TensorMemory;
 use crate::{AnyTensor, DeviceTensor, Error, ErrorKind, Result};
 
 impl<D: Device> Engine<D> {
     /// A tensor whose contents are yet to be written.
-    pub fn allocate(&self, dtype: DType, shape: Vec<usize>) -> Result<DeviceTensor> {
+    pub(super) fn allocate(&self, dtype: DType, shape: Vec<usize>) -> Result<DeviceTensor> {
         let bytes = byte_len(dtype, &shape);
         self.allocate_within(bytes, dtype, shape)
     }
@@ -27,32 +28,25 @@ impl<D: Device> Engine<D> {
         shape: Vec<usize>,
     ) -> Result<DeviceTensor> {
         let buffer = self.pool.buffer(&self.heap, bytes)?;
-        Ok(DeviceTensor {
-            dtype,
-            shape,
-            address: buffer.memory.address(),
-            buffer: Arc::new(buffer),
-        })
+        let address = buffer.memory.address();
+        Ok(DeviceTensor { dtype, shape, address, buffer: Arc::new(buffer), source: None })
     }
 
-    pub fn slice<'t>(&self, tensor: &'t DeviceTensor) -> Result<Slice<'t, D::Memory>> {
+    pub(super) fn slice<'t>(&self, tensor: &'t DeviceTensor) -> Result<Slice<'t, D::Memory>> {
         Ok(Slice::new(&*self.buffer_of(tensor)?.memory, 0, tensor.bytes())?)
     }
 
     pub(super) fn buffer_of<'t>(&self, tensor: &'t DeviceTensor) -> Result<&'t TensorMemory<D>> {
         let buffer = tensor.buffer.downcast_ref::<TensorMemory<D>>();
-        buffer.filter(|buffer| buffer.belongs_to(&self.pool)).ok_or_else(|| {
-            Error::new(ErrorKind::Invalid, format!("{tensor:?} belongs to another session"))
-        })
+        buffer.filter(|buffer| buffer.belongs_to(&self.pool)).ok_or_else(|| foreign(tensor))
     }
 
     pub(super) fn on_host(&self, tensor: AnyTensor, cx: &mut RunContext<D>) -> Result<Tensor> {
-        match tensor {
-            AnyTensor::Host(tensor) => Ok(tensor),
-            AnyTensor::Device(tensor) => {
-                self.read(self.slice(&tensor)?.memory(), tensor.dtype, &tensor.shape, cx)
-            }
-        }
+        let tensor = match tensor {
+            AnyTensor::Device(tensor) => self.start_download(&tensor, cx)?.finish()?.remove(0),
+            on_host => on_host,
+        };
+        Ok(tensor.into_host())
     }
 
     pub(super) fn on_device(
@@ -60,68 +54,72 @@ impl<D: Device> Engine<D> {
         tensor: AnyTensor,
         cx: &mut RunContext<D>,
     ) -> Result<DeviceTensor> {
+        let tensor = match tensor {
+            AnyTensor::Host(_) => self.start_upload(&tensor, cx)?.finish()?.remove(0),
+            on_device => on_device,
+        };
+        Ok(tensor.into_device())
+    }
+
+    /// A frame for copies that pass this many bytes up and down, and that follow what `cx` must.
+    pub(super) fn start_copying(
+        &self,
+        up: u64,
+        down: u64,
+        cx: &mut RunContext<D>,
+    ) -> Result<Work<D>> {
+        // A session's copies take turns with its runs, but a pipeline's go on beside them.
+        let mut work = Work::on(match self.is_shared || up + down > 0 {
+            true => self.lease(&Needs::to_copy(up, down))?,
+            false => self.pool.courier(&self.heap)?,
+        });
+        cx.begin(&mut work)?;
+        Ok(work)
+    }
+
+    pub(super) fn start_download(
+        &self,
+        tensor: &DeviceTensor,
+        cx: &mut RunContext<D>,
+    ) -> Result<InFlight<D>> {
+        let memory = self.slice(tensor)?.memory();
+        let mut work = self.start_copying(0, tensor.bytes(), cx)?;
+        work.tensors.push(tensor.clone());
+        // SAFETY: a tensor is written only by its source, which the work follows.
+        unsafe { read(work, memory, tensor.dtype, tensor.shape.clone()) }
+    }
+
+    pub(super) fn start_upload(
+        &self,
+        tensor: &AnyTensor,
+        cx: &mut RunContext<D>,
+    ) -> Result<InFlight<D>> {
+        let copy = self.allocate(tensor.dtype(), tensor.shape().to_vec())?;
+        let to = self.slice(&copy)?;
+        let staged = if matches!(tensor, AnyTensor::Host(_)) { copy.bytes() } else { 0 };
+        let mut work = self.start_copying(staged, 0, cx)?;
+        work.tensors.push(copy.clone());
         match tensor {
-            AnyTensor::Device(tensor) => Ok(tensor),
-            AnyTensor::Host(tensor) => {
-                let copy = self.allocate(tensor.dtype(), tensor.shape().to_vec())?;
-                self.write(&tensor, self.slice(&copy)?.memory(), cx).map(|()| copy)
+            // SAFETY: nothing else has the new tensor.
+            AnyTensor::Host(tensor) => unsafe { write(&mut work, tensor, to.memory()) }?,
+            AnyTensor::Device(tensor) => {
+                let buffer = tensor.buffer.downcast_ref::<TensorMemory<D>>();
+                let from =
+                    Slice::new(&*buffer.ok_or_else(|| foreign(tensor))?.memory, 0, to.size())?;
+                work.tensors.push(tensor.clone());
+                // SAFETY: the same, and the work follows whatever writes the old one.
+                unsafe { queue_copies(&mut work, [(from, to)]) }?;
             }
         }
+        Ok(InFlight { work: Some(work), outputs: vec![Output::Tensor(copy.into())] })
     }
 
-    /// The tensor at the start of `memory`, which nothing writes meanwhile.
-    pub(super) fn read(
+    /// Adds to `work` the filling of `whole`, which nothing else uses meanwhile, with `parts` one after another.
+    pub(super) fn queue_join(
         &self,
-        memory: &D::Memory,
-        dtype: DType,
-        shape: &[usize],
-        cx: &mut RunContext<D>,
-    ) -> Result<Tensor> {
-        let len = byte_len(dtype, shape);
-        let mut lease = self.lease(&Needs::to_copy(0, len))?;
-        let frame = lease.frame();
-        let staging = frame.download().clone();
-        self.copy(
-            &mut frame.streams[0],
-            [(Slice::new(memory, 0, len)?, Slice::new(&staging, 0, len)?)],
-            cx,
-        )?;
-        let tensor = Tensor::filled_by(dtype, shape, |bytes| {
-            // SAFETY: the copy is over, and the frame is still this caller's alone.
-            unsafe { staging.read(&mut [(0, bytes)]) }.map_err(Error::from)
-        });
-        lease.give_back();
-        tensor
-    }
-
-    /// Puts `tensor` at the start of `memory`, which nothing else uses meanwhile.
-    pub(super) fn write(
-        &self,
-        tensor: &Tensor,
-        memory: &D::Memory,
-        cx: &mut RunContext<D>,
-    ) -> Result<()> {
-        let len = tensor.as_bytes().len() as u64;
-        let mut lease = self.lease(&Needs::to_copy(len, 0))?;
-        let frame = lease.frame();
-        let staging = frame.upload().clone();
-        // SAFETY: the frame is idle, and is this caller's alone.
-        unsafe { staging.write(&[(0, tensor.as_bytes())]) }?;
-        self.copy(
-            &mut frame.streams[0],
-            [(Slice::new(&staging, 0, len)?, Slice::new(memory, 0, len)?)],
-            cx,
-        )?;
-        lease.give_back();
-        Ok(())
-    }
-
-    /// Fills `whole`, which nothing else uses meanwhile, with `parts` one after another.
-    pub(super) fn join(
-        &self,
+        work: &mut Work<D>,
         parts: &[DeviceTensor],
         whole: &DeviceTensor,
-        cx: &mut RunContext<D>,
     ) -> Result<()> {
         let memory = self.slice(whole)?.memory();
         let mut copies = Vec::new();
@@ -130,24 +128,71 @@ impl<D: Device> Engine<D> {
             copies.push((self.slice(part)?, Slice::new(memory, offset, part.bytes())?));
             offset += part.bytes();
         }
-        let mut lease = self.lease(&Needs::to_copy(0, 0))?;
-        self.copy(&mut lease.frame().streams[0], copies, cx)?;
-        lease.give_back();
-        Ok(())
+        work.tensors.extend(parts.iter().chain([whole]).cloned());
+        // SAFETY: the parts are written only by earlier work, and the caller answers for the whole.
+        unsafe { queue_copies(work, copies) }
     }
+}
 
-    /// Makes copies with which nothing conflicts, and waits for them.
-    pub(super) fn copy<'a>(
-        &self,
-        stream: &mut D::Stream,
-        copies: impl IntoIterator<Item = (Slice<'a, D::Memory>, Slice<'a, D::Memory>)>,
-        cx: &mut RunContext<D>,
-    ) -> Result<()> {
-        cx.begin(stream)?;
-        for (from, to) in copies.into_iter().filter(|(from, _)| from.size() > 0) {
-            // SAFETY: each caller says why nothing conflicts, and this waits for the copies.
-            unsafe { stream.copy(from, to) }?;
-        }
-        Ok(stream.synchronize()?)
+fn foreign(tensor: &DeviceTensor) -> Error {
+    Error::new(ErrorKind::Invalid, format!("{tensor:?} belongs to another session"))
+}
+
+/// Ends `work` with a copy to the host of the tensor at the start of `memory`.
+///
+/// # Safety
+///
+/// Every write to the memory is ordered against the work.
+pub(super) unsafe fn read<D: Device>(
+    mut work: Work<D>,
+    memory: &D::Memory,
+    dtype: DType,
+    shape: Vec<usize>,
+) -> Result<InFlight<D>> {
+    let len = byte_len(dtype, &shape);
+    if len > 0 {
+        let staging = work.lease.frame().download().clone();
+        let copy = (Slice::new(memory, 0, len)?, Slice::new(&staging, 0, len)?);
+        // SAFETY: the caller's promise, and the frame is the work's alone.
+        unsafe { queue_copies(&mut work, [copy]) }?;
     }
+    Ok(InFlight { work: Some(work), outputs: vec![Output::Staged { dtype, shape, offset: 0 }] })
+}
+
+/// Adds to `work` a copy of `tensor` to the start of `memory`.
+///
+/// # Safety
+///
+/// Every other use of the memory is ordered against the work, which has not used its staging yet.
+pub(super) unsafe fn write<D: Device>(
+    work: &mut Work<D>,
+    tensor: &Tensor,
+    memory: &D::Memory,
+) -> Result<()> {
+    let len = tensor.as_bytes().len() as u64;
+    // A frame that stages nothing has no memory for it.
+    if len == 0 {
+        return Ok(());
+    }
+    let staging = work.lease.frame().upload().clone();
+    // SAFETY: the caller's promise, and the frame is the work's alone.
+    unsafe {
+        staging.write(&[(0, tensor.as_bytes())])?;
+        queue_copies(work, [(Slice::new(&staging, 0, len)?, Slice::new(memory, 0, len)?)])
+    }
+}
+
+/// # Safety
+///
+/// Every access that conflicts with the copies is ordered against the work.
+pub(super) unsafe fn queue_copies<'a, D: Device>(
+    work: &mut Work<D>,
+    copies: impl IntoIterator<Item = (Slice<'a, D::Memory>, Slice<'a, D::Memory>)>,
+) -> Result<()> {
+    let stream = work.stream();
+    for (from, to) in copies.into_iter().filter(|(from, _)| from.size() > 0) {
+        // SAFETY: the caller's promise.
+        unsafe { stream.copy(from, to) }?;
+    }
+    Ok(stream.flush()?)
 }

@@ -1,75 +1,115 @@
-//! Keeps a run that fails from changing any variable.
+//! Orders the uses of variables, and keeps a run that fails from changing any.
 //!
 //! Kernels update variables in place, and the host learns of a failure only afterwards. So a variable is
 //! copied on the device just before it is changed, and the copy is put back if the run does not succeed.
+//!
+//! A run holds a lock only while it is being queued. So whoever would change the variables, or see what has
+//! changed them, takes the lock alone and then lands every flight.
 
-use parking_lot::RwLockWriteGuard;
-use streamloom_device_api::{Device, Memory, Slice, Stream};
+use std::mem;
+
+use parking_lot::{RwLockReadGuard, RwLockWriteGuard};
+use streamloom_device_api::{Device, Memory, Slice};
+use streamloom_graph::Tensor;
 
 use super::Engine;
-use super::backup::{Backup, Lock, VariableUse};
+use super::backup::Backup;
 use super::context::RunContext;
+use super::transfer::{queue_copies, read, write};
 use crate::Result;
-use crate::frame::Needs;
+use crate::in_flight::{InFlight, Work};
 use crate::pool::buffer_len;
 
+pub(super) enum Lock<'e> {
+    Shared { _guard: RwLockReadGuard<'e, ()> },
+    Sole { _guard: RwLockWriteGuard<'e, ()> },
+}
+
 impl<D: Device> Engine<D> {
-    /// Keeps the variables for a session's run until it ends, since only then is it known whether the
-    /// next may see its changes. Runs that change nothing share them.
-    pub(super) fn lock_variables<'e>(&'e self, usage: &mut VariableUse<'e>) -> Result<()> {
-        if usage.lock.is_some() {
+    /// Keeps the variables for a session's run until it is queued. Runs that change nothing share them.
+    pub(super) fn lock_variables<'e>(&'e self, cx: &mut RunContext<'e, '_, D>) -> Result<()> {
+        if !self.is_shared || cx.lock.is_some() {
             return Ok(());
         }
         let assigns = self.segments.iter().any(|segment| !segment.assigned.is_empty());
-        usage.lock = Some(match assigns {
-            true => Lock::Changing(self.restored_variables()?),
-            false => Lock::Reading { _guard: self.unrestored.read() },
+        cx.lock = Some(match assigns {
+            true => self.settled_variables()?,
+            false => Lock::Shared { _guard: self.variables_lock.read() },
         });
         Ok(())
     }
 
-    /// Locks the variables, once they hold nothing of a failed run.
-    pub fn restored_variables(&self) -> Result<RwLockWriteGuard<'_, Vec<Backup>>> {
-        let mut unrestored = self.unrestored.write();
-        if unrestored.is_empty() {
-            return Ok(unrestored);
+    /// Locks the variables, once no flight that the pool lists uses them and they hold nothing of a failed one.
+    pub(super) fn settled_variables(&self) -> Result<Lock<'_>> {
+        let lock = Lock::Sole { _guard: self.variables_lock.write() };
+        self.pool.land_all();
+        let backups = mem::take(&mut *self.unrestored.lock());
+        if !backups.is_empty() {
+            // They stay until a copy succeeds, so the next use of the variables tries again.
+            self.restore(&backups).inspect_err(|_| *self.unrestored.lock() = backups)?;
         }
-        let mut copies = Vec::new();
-        // Newest first, so that a variable which changed several times ends with its oldest value.
-        for backup in unrestored.iter().rev().filter(|backup| backup.is_taken) {
-            copies.push((self.slice(&backup.copy)?, self.variable_of(backup)?));
-        }
-        let mut lease = self.lease(&Needs::to_copy(0, 0))?;
-        self.copy(&mut lease.frame().streams[0], copies, &mut RunContext::new(0))?;
-        lease.give_back();
-        unrestored.clear();
-        Ok(unrestored)
+        Ok(lock)
     }
 
-    /// Puts `backups` back, which are oldest first, and whose work is over.
-    pub fn roll_back(&self, backups: Vec<Backup>) {
-        if backups.is_empty() {
-            return;
+    fn restore(&self, backups: &[Backup]) -> Result<()> {
+        let mut copies = Vec::new();
+        // Newest first, so that a variable which changed several times ends with its oldest value.
+        for backup in backups.iter().rev().filter(|backup| backup.is_taken) {
+            copies.push((self.slice(&backup.copy)?, self.variable_of(backup)?));
         }
-        self.unrestored.write().extend(backups);
-        self.try_to_restore();
+        let mut work = self.start_copying(0, 0, &mut RunContext::new(0))?;
+        // SAFETY: the variables are locked, and all that used them is over.
+        unsafe { queue_copies(&mut work, copies) }?;
+        InFlight { work: Some(work), outputs: Vec::new() }.finish().map(drop)
     }
 
     /// Ends a run that has failed, and whose work is over.
-    pub(super) fn undo(&self, usage: VariableUse<'_>) {
-        let has_changed = !usage.backups.is_empty();
-        drop(usage);
-        if has_changed {
-            self.try_to_restore();
+    pub(super) fn undo(&self, mut cx: RunContext<D>) {
+        self.unrestored.lock().append(&mut cx.backups);
+        drop(cx);
+        self.try_to_restore();
+    }
+
+    /// The caller has an error of its own to report.
+    pub(super) fn try_to_restore(&self) {
+        if self.unrestored.lock().is_empty() {
+            return;
+        }
+        if let Err(error) = self.settled_variables() {
+            tracing::debug!("the variables are not restored yet: {error}");
         }
     }
 
-    /// The caller has an error of its own to report. The backups stay until a copy succeeds, so the next
-    /// use of the variables tries again, and fails if it cannot.
-    fn try_to_restore(&self) {
-        if let Err(error) = self.restored_variables() {
-            tracing::debug!("the variables are not restored yet: {error}");
+    pub(super) fn start_reading_variable<'e>(
+        &'e self,
+        variable: usize,
+        cx: &mut RunContext<'e, '_, D>,
+    ) -> Result<InFlight<D>> {
+        let like = &self.flows[0].signature.variables[variable].initial;
+        cx.lock = Some(self.settled_variables()?);
+        let work = self.start_copying(0, like.as_bytes().len() as u64, cx)?;
+        // SAFETY: the lock, or else the owner, orders every write against this.
+        unsafe { read(work, &self.variables[variable], like.dtype(), like.shape().to_vec()) }
+    }
+
+    pub(super) fn start_setting_variable<'e>(
+        &'e self,
+        variable: usize,
+        value: &Tensor,
+        may_be_undone: bool,
+        cx: &mut RunContext<'e, '_, D>,
+    ) -> Result<InFlight<D>> {
+        cx.lock = Some(self.settled_variables()?);
+        cx.backups.extend(may_be_undone.then(|| self.new_backup(variable)).transpose()?);
+        let mut work = self.start_copying(value.as_bytes().len() as u64, 0, cx)?;
+        // SAFETY: the lock, or else the owner, orders every other use against this, and holds the backup.
+        unsafe {
+            self.take_backups(&mut work, &mut cx.backups)?;
+            write(&mut work, value, &self.variables[variable])?;
         }
+        let in_flight = InFlight { work: Some(work), outputs: Vec::new() };
+        // Runs that share the lock land nothing, so this must be over before they can have it.
+        if self.is_shared { in_flight.finish().map(InFlight::finished) } else { Ok(in_flight) }
     }
 
     /// The least memory that backups of `variables` take.
@@ -84,25 +124,24 @@ impl<D: Device> Engine<D> {
         Ok(Backup { variable, copy, is_taken: false })
     }
 
-    /// Queues the copies that fill `backups`.
+    /// Adds to `work` the copies that fill `backups`.
     ///
     /// # Safety
     ///
     /// Every write to their variables is ordered against the copies, and they are held until those are over.
     pub(super) unsafe fn take_backups(
         &self,
-        stream: &mut D::Stream,
+        work: &mut Work<D>,
         backups: &mut [Backup],
     ) -> Result<()> {
         if backups.is_empty() {
             return Ok(());
         }
-        for backup in backups.iter().filter(|backup| backup.copy.bytes() > 0) {
-            // SAFETY: the caller's promise, and nothing else has the new tensor.
-            unsafe { stream.copy(self.variable_of(backup)?, self.slice(&backup.copy)?) }?;
-        }
-        // Work that a stream holds back is lost if a later call fails.
-        stream.flush()?;
+        let copy = |backup| Ok((self.variable_of(backup)?, self.slice(&backup.copy)?));
+        let copies = backups.iter().map(copy).collect::<Result<Vec<_>>>()?;
+        // SAFETY: the caller's promise, and nothing else has the new tensors. They are flushed, since work
+        // that a stream holds back is lost if a later call fails.
+        unsafe { queue_copies(work, copies) }?;
         backups.iter_mut().for_each(|backup| backup.is_taken = true);
         Ok(())
     }

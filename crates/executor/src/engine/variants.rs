@@ -36,10 +36,17 @@ struct VariantBuilder<D: Device> {
     refusers: VecDeque<Signature>,
 }
 
-struct Variant<D: Device> {
+pub(super) struct Variant<D: Device> {
     flow: Flow,
     segments: Vec<Segment<D>>,
     _slots: Vec<Arc<Slot<D>>>,
+}
+
+/// The first graph, or a variant of it.
+pub(super) struct Candidate<'a, D: Device> {
+    pub flow: &'a Flow,
+    pub segments: &'a [Segment<D>],
+    pub variant: Option<&'a Arc<Variant<D>>>,
 }
 
 impl<D: Device> Variants<D> {
@@ -99,11 +106,12 @@ impl<D: Device> Engine<D> {
     pub(super) fn with_suitable_graph<T>(
         &self,
         given: &Given,
-        attempt: impl Fn(&Flow, &[Segment<D>], Bindings) -> Result<T>,
+        mut attempt: impl FnMut(Candidate<D>, Bindings) -> Result<T>,
     ) -> Result<T> {
         let first = &self.flows[0];
         let bindings = first.signature.bind_given(given).map_err(Error::from);
-        let result = bindings.and_then(|bindings| attempt(first, &self.segments, bindings));
+        let graph = Candidate { flow: first, segments: &self.segments, variant: None };
+        let result = bindings.and_then(|bindings| attempt(graph, bindings));
         let is_unforeseen = |result: &Result<T>| result.as_ref().is_err_and(Error::is_unforeseen);
         let Some(variants) = self.variants.as_ref().filter(|_| is_unforeseen(&result)) else {
             return result;
@@ -127,7 +135,8 @@ impl<D: Device> Engine<D> {
                     (variant, bindings)
                 }
             };
-            let result = attempt(&variant.flow, &variant.segments, bindings);
+            let Variant { flow, segments, .. } = &*variant;
+            let result = attempt(Candidate { flow, segments, variant: Some(&variant) }, bindings);
             if is_new || !is_unforeseen(&result) {
                 return result;
             }

@@ -1,8 +1,6 @@
 //! What the iterations that are not yet delivered have done to the variables.
 
-use streamloom_device_api::Device;
-
-use crate::engine::{Backup, Engine};
+use crate::engine::{AnyEngine, Backup};
 
 /// The oldest first.
 #[derive(Default)]
@@ -25,7 +23,7 @@ impl Changes {
     }
 
     /// Undoes all the others. Their work is over.
-    pub fn roll_back<D: Device>(&mut self, engines: &[Engine<D>]) {
+    pub fn roll_back(&mut self, engines: &[Box<dyn AnyEngine>]) {
         for (position, engine) in engines.iter().enumerate() {
             let own = self.0.extract_if(.., |change| change.engine == position);
             engine.roll_back(own.map(|change| change.backup).collect());

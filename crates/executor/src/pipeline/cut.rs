@@ -196,6 +196,7 @@ impl Scales<'_> {
                     .map(|register| *register >= self.graph.inputs().len())
                     .collect(),
                 outputs_on_device: stage.outputs.iter().map(|(_, kept)| *kept).collect(),
+                repeats: false,
             };
             let (planner, _) =
                 Planner::with_providers(stage.graph, self.device, &self.config.providers)?;

@@ -1,15 +1,14 @@
 //! Puts one run of a pipeline together.
 
 use super::callbacks::{Callbacks, Hook, Source};
-use super::ring::AnyRing;
-use super::{Progress, Stopped, Turn};
+use super::{Pipeline, Progress, Stopped, Turn, schedule};
 use crate::{Outputs, Result};
 
-/// A run of a [`Pipeline`](super::Pipeline) that is being put together. All its functions are called on
+/// A run of a [`Pipeline`] that is being put together. All its functions are called on
 /// the thread that calls [`run`](Self::run), and nothing is queued while one of them blocks.
 #[must_use = "nothing happens until `run`"]
 pub struct Feed<'a> {
-    ring: &'a mut (dyn AnyRing + 'static),
+    pipeline: &'a mut Pipeline,
     source: Source<'a>,
     count: u64,
     before: Option<Hook<'a>>,
@@ -17,8 +16,8 @@ pub struct Feed<'a> {
 }
 
 impl<'a> Feed<'a> {
-    pub(super) fn new(ring: &'a mut (dyn AnyRing + 'static), source: Source<'a>) -> Self {
-        Self { ring, source, count: u64::MAX, before: None, after: None }
+    pub(super) fn new(pipeline: &'a mut Pipeline, source: Source<'a>) -> Self {
+        Self { pipeline, source, count: u64::MAX, before: None, after: None }
     }
 
     /// Stops after this many iterations, unless the sequence ends first.
@@ -41,16 +40,22 @@ impl<'a> Feed<'a> {
     /// Runs the iterations, and gives `sink` the number and outputs of each, in order. Nothing is in
     /// flight when this returns.
     pub fn run(self, sink: impl FnMut(u64, Outputs) -> Result<()>) -> Result<Progress, Stopped> {
-        let Self { ring, mut source, count, mut before, mut after } = self;
+        let Self { pipeline, mut source, count, mut before, mut after } = self;
         fn lend<'h>(hook: &'h mut Hook<'_>) -> Hook<'h> {
             Box::new(hook)
         }
-        ring.run(Callbacks {
-            source: Box::new(&mut source),
-            count,
-            before: before.as_mut().map(lend),
-            after: after.as_mut().map(lend),
-            sink: Box::new(sink),
-        })
+        let Pipeline { layout, engines, next_run } = pipeline;
+        schedule::run(
+            layout,
+            engines,
+            next_run,
+            Callbacks {
+                source: Box::new(&mut source),
+                count,
+                before: before.as_mut().map(lend),
+                after: after.as_mut().map(lend),
+                sink: Box::new(sink),
+            },
+        )
     }
 }

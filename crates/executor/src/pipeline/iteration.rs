@@ -1,16 +1,18 @@
-//! One iteration under way: how its stages and transfers are queued, and how it is waited for.
+//! One iteration under way: how its stages and transfers are submitted, and how it is waited for.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
-use streamloom_device_api::{Device, Event, Stream};
 use streamloom_graph::{Bindings, Tensor};
 
-use super::lanes::{Lane, Lanes, Point};
 use super::layout::{Layout, Stage};
 use super::turn::Transfer;
-use crate::engine::{Backup, Download, Engine, InFlight, StageRun};
-use crate::pool::Lease;
-use crate::{AnyTensor, DeviceTensor, Error, Outputs, Result};
+use crate::engine::{AnyEngine, Backup, Job, Run};
+use crate::flight::AnyFlight;
+use crate::{AnyTensor, Error, Outputs, Pending, Result};
+
+/// Something that later work can follow on the device.
+pub(super) type Point = Arc<dyn AnyFlight>;
 
 /// An error, and the stage in which it arose.
 pub(super) struct Fault {
@@ -18,10 +20,10 @@ pub(super) struct Fault {
     pub error: Error,
 }
 
-/// Nothing that it holds is reused until it has been [finished](Self::finish).
-pub(super) struct Iteration<'r, D: Device> {
+/// Dropping it waits for all that it has submitted.
+pub(super) struct Iteration<'r> {
     layout: &'r Layout,
-    engines: &'r [Engine<D>],
+    engines: &'r [Box<dyn AnyEngine>],
     pub number: u64,
     /// The number by which listeners know it.
     pub run: u64,
@@ -30,17 +32,11 @@ pub(super) struct Iteration<'r, D: Device> {
     pub is_announced: bool,
     bindings: Bindings,
     /// The static stages that have not been waited for, in order.
-    flights: Vec<QueuedStage<'r, D>>,
-    uploads: Vec<Lease<'r, D>>,
-    downloads: VecDeque<PendingDownload<'r, D>>,
+    stages: Vec<(usize, Pending)>,
+    /// Copies into variables and between devices, each with its stage.
+    uploads: Vec<(usize, Pending)>,
+    downloads: VecDeque<Download>,
     registers: Vec<Option<Value>>,
-    /// Values that have been brought from another device.
-    imports: Vec<DeviceTensor>,
-}
-
-struct QueuedStage<'r, D: Device> {
-    stage: usize,
-    flight: InFlight<'r, D>,
 }
 
 /// What a register holds.
@@ -51,16 +47,16 @@ struct Value {
     engine: usize,
 }
 
-struct PendingDownload<'r, D: Device> {
+struct Download {
     stage: usize,
-    download: Download<'r, D>,
+    pending: Pending,
     then: Box<dyn FnOnce(Tensor)>,
 }
 
-impl<'r, D: Device> Iteration<'r, D> {
+impl<'r> Iteration<'r> {
     pub fn new(
         layout: &'r Layout,
-        engines: &'r [Engine<D>],
+        engines: &'r [Box<dyn AnyEngine>],
         number: u64,
         run: u64,
         inputs: Vec<Tensor>,
@@ -77,114 +73,81 @@ impl<'r, D: Device> Iteration<'r, D> {
             next: 0,
             is_announced: false,
             bindings,
-            flights: Vec::new(),
+            stages: Vec::new(),
             uploads: Vec::new(),
             downloads: VecDeque::new(),
             registers,
-            imports: Vec::new(),
         })
-    }
-
-    /// The lane of its executor for a stage.
-    pub fn lane(&self, stage: usize) -> Lane {
-        (self.number % self.layout.depth as u64) as usize * self.layout.stages.len() + stage
     }
 
     /// Where the stages queued so far end, unless they are known to be over.
     pub fn frontier(&self) -> Option<Point> {
-        self.flights.last().map(|queued| Point::Computed(self.lane(queued.stage)))
+        self.stages.last().map(|(_, pending)| pending.flight.clone())
     }
 
-    /// The stage of the first download that has not been handed over.
-    pub fn awaited(&self) -> Option<usize> {
-        self.downloads.front().map(|pending| pending.stage)
+    /// The stage and the end of the first download that has not been handed over.
+    pub fn awaited(&self) -> Option<(usize, Point)> {
+        self.downloads.front().map(|it| (it.stage, it.pending.flight.clone()))
     }
 
-    /// Queues the next stage, which is static, after the one before it and after `points`.
-    pub fn queue(
-        &mut self,
-        lanes: &mut Lanes<D>,
-        mut points: Vec<Point>,
-        backups: &mut Vec<Backup>,
-    ) -> Result<()> {
-        let position = self.next;
+    /// Queues the next stage, which is static, after the one before it and after `points`. Gives its end.
+    pub fn queue(&mut self, points: Vec<Point>, backups: &mut Vec<Backup>) -> Result<Point> {
         let stage = &self.layout.stages[self.next];
-        let inputs = self.gather(lanes, &mut points)?;
-        let waits = points.iter().map(|point| lanes.event(*point)).collect();
-        let mut flight = self.engines[stage.engine].queue_stage(
-            StageRun { flow: stage.flow, number: self.run, kept: &stage.kept },
-            &self.bindings,
-            &inputs,
-            waits,
-            backups,
-        )?;
-        flight.stream().record(lanes.event(Point::Computed(self.lane(position))))?;
-        for (register, tensor) in stage.outputs.iter().zip(flight.kept()) {
+        let pending = self.submit_stage(points, backups)?;
+        for (register, tensor) in stage.outputs.iter().zip(&pending.kept) {
             self.registers[*register] =
                 tensor.clone().map(|it| Value { tensor: it.into(), engine: stage.engine });
         }
-        self.flights.push(QueuedStage { stage: position, flight });
-        Ok(())
+        let end = pending.flight.clone();
+        self.stages.push((self.next, pending));
+        Ok(end)
     }
 
     /// Runs the next stage, whose shapes or paths depend on data, to its end.
     pub fn run_dynamic(
         &mut self,
-        lanes: &mut Lanes<D>,
-        mut points: Vec<Point>,
+        points: Vec<Point>,
         backups: &mut Vec<Backup>,
     ) -> Result<(), Fault> {
         // The outputs of a stage that has failed must not decide a size or a loop.
-        self.wait_for_stages()?;
-        let position = self.next;
-        let stage = &self.layout.stages[self.next];
-        let mut run = || {
-            let inputs = self.gather(lanes, &mut points)?;
-            points.iter().try_for_each(|point| lanes.event(*point).synchronize())?;
-            let outputs = self.engines[stage.engine].run_stage(
-                StageRun { flow: stage.flow, number: self.run, kept: &stage.kept },
-                &mut self.bindings,
-                inputs,
-                backups,
-            )?;
-            self.store(stage, outputs);
-            Ok(())
-        };
-        run().map_err(|error| Fault { stage: position, error })
+        self.wait_through(usize::MAX)?;
+        let stage = self.next;
+        let outputs = self.submit_stage(points, backups).and_then(Pending::results);
+        self.store(&self.layout.stages[stage], outputs.map_err(|error| Fault { stage, error })?);
+        Ok(())
     }
 
-    /// The next stage's inputs, on its own device or on the host. Adds the point after which they are there.
-    fn gather(&mut self, lanes: &mut Lanes<D>, points: &mut Vec<Point>) -> Result<Vec<AnyTensor>> {
-        let lane = self.lane(self.next);
+    /// Submits the next stage, and before it the copies of any inputs that are on another device.
+    fn submit_stage(
+        &mut self,
+        mut after: Vec<Point>,
+        backups: &mut Vec<Backup>,
+    ) -> Result<Pending> {
         let stage = &self.layout.stages[self.next];
-        let engine = &self.engines[stage.engine];
+        let engine = &*self.engines[stage.engine];
         let mut inputs = Vec::new();
-        let mut copies = Vec::new();
         for register in &stage.inputs {
-            match self.registers[*register].as_ref().expect("an earlier stage has set it") {
-                Value { tensor: AnyTensor::Device(tensor), engine: owner }
-                    if *owner != stage.engine =>
-                {
-                    let copy = engine.allocate(tensor.dtype, tensor.shape.clone())?;
-                    copies.push((self.engines[*owner].slice(tensor)?, copy.clone()));
-                    self.imports.push(copy.clone());
-                    inputs.push(copy.into());
-                }
-                value => inputs.push(value.tensor.clone()),
+            let Value { mut tensor, engine: owner } =
+                self.registers[*register].clone().expect("an earlier stage has set it");
+            if tensor.as_device().is_some() && owner != stage.engine {
+                let written = Vec::from_iter(self.frontier());
+                let copy = Pending::of(engine, Job::Upload(tensor), written, None)?;
+                tensor = copy.kept[0].clone().expect("an upload stays on the device").into();
+                after.push(copy.flight.clone());
+                self.uploads.push((self.next, copy));
             }
+            // A part of a graph takes its inputs by position.
+            inputs.push(("", tensor));
         }
-        if copies.is_empty() {
-            points.extend(self.frontier());
-            return Ok(inputs);
-        }
-        let stream = lanes.begin(lane, self.frontier().as_slice())?;
-        for (from, to) in &copies {
-            // SAFETY: the stream has waited for the stages that wrote the sources, and nothing reads the
-            // copies before the record below. This iteration holds both until the stream is idle.
-            unsafe { stream.copy(*from, engine.slice(to)?) }?;
-        }
-        points.push(lanes.end(lane)?);
-        Ok(inputs)
+        after.extend(self.frontier());
+        let run = Run {
+            number: self.run,
+            inputs,
+            part: Some((stage.flow, &mut self.bindings)),
+            kept: stage.kept.clone(),
+            ..Run::default()
+        };
+        Pending::of(engine, Job::Run(run), after, Some(backups))
     }
 
     fn store(&mut self, stage: &Stage, outputs: Vec<AnyTensor>) {
@@ -193,65 +156,48 @@ impl<'r, D: Device> Iteration<'r, D> {
         }
     }
 
-    /// Queues `transfers` on the communication stream of `stage`, after `points`.
-    ///
-    /// # Safety
-    ///
-    /// Every other use of their variables precedes one of `points`, or follows the point returned.
-    pub unsafe fn transfer(
+    /// Submits a transfer of one of the variables of `stage`, after `points`, and gives its end. Every other
+    /// use of the variable must precede one of those, or follow that.
+    pub fn transfer(
         &mut self,
-        lanes: &mut Lanes<D>,
         stage: usize,
-        transfers: Vec<Transfer>,
-        points: &[Point],
+        transfer: Transfer,
+        points: Vec<Point>,
         backups: &mut Vec<Backup>,
     ) -> Result<Point> {
-        let engine = &self.engines[self.layout.stages[stage].engine];
-        let stream = lanes.begin(self.lane(stage), points)?;
-        for transfer in transfers {
-            // SAFETY: the caller's promise, and the staging is held until the stream is idle.
-            unsafe {
-                match transfer {
-                    Transfer::Up(variable, value) => {
-                        self.uploads.push(engine.queue_upload(stream, variable, &value, backups)?)
-                    }
-                    Transfer::Down(variable, then) => {
-                        let download = engine.queue_download(stream, variable)?;
-                        self.downloads.push_back(PendingDownload { stage, download, then });
-                    }
-                }
-            }
+        let engine = &*self.engines[self.layout.stages[stage].engine];
+        let (job, then) = match transfer {
+            Transfer::Up(variable, value) => (Job::SetVariable(variable, value), None),
+            Transfer::Down(variable, then) => (Job::GetVariable(variable), Some(then)),
+        };
+        let pending = Pending::of(engine, job, points, Some(backups))?;
+        let end = pending.flight.clone();
+        match then {
+            Some(then) => self.downloads.push_back(Download { stage, pending, then }),
+            None => self.uploads.push((stage, pending)),
         }
-        lanes.end(self.lane(stage))
+        Ok(end)
     }
 
     /// Waits for the first download, and hands it over if `is_wanted`.
-    pub fn receive(&mut self, lanes: &mut Lanes<D>, is_wanted: bool) -> Result<(), Fault> {
-        if let Some(PendingDownload { stage, download, then }) = self.downloads.pop_front() {
-            let settled = lanes.settle(self.lane(stage));
-            // SAFETY: the stream on which it was queued is idle.
-            let tensor = settled.and_then(|()| unsafe { download.take() });
-            let tensor = tensor.map_err(|error| Fault { stage, error })?;
+    pub fn receive(&mut self, is_wanted: bool) -> Result<(), Fault> {
+        if let Some(Download { stage, pending, then }) = self.downloads.pop_front() {
+            let mut outputs = pending.results().map_err(|error| Fault { stage, error })?;
             if is_wanted {
-                then(tensor);
+                then(outputs.remove(0).into_host());
             }
         }
         Ok(())
     }
 
-    /// Waits for the static stages that have been queued, and gives the first fault among them.
-    fn wait_for_stages(&mut self) -> Result<(), Fault> {
-        self.wait_through(usize::MAX)
-    }
-
-    /// The same for those up to stage `last`.
+    /// Waits for the static stages up to `last` that have been queued, and gives the first fault among them.
     pub fn wait_through(&mut self, last: usize) -> Result<(), Fault> {
         let mut outcome = Ok(());
-        let count = self.flights.partition_point(|queued| queued.stage <= last);
+        let count = self.stages.partition_point(|(stage, _)| *stage <= last);
         // Last first, which leaves the pool to lend each stage the frame that it had before.
         for at in (0..count).rev() {
-            let QueuedStage { stage, flight } = self.flights.remove(at);
-            match flight.finish(None) {
+            let (stage, pending) = self.stages.remove(at);
+            match pending.results() {
                 Ok(outputs) => self.store(&self.layout.stages[stage], outputs),
                 Err(error) => outcome = Err(Fault { stage, error }),
             }
@@ -259,21 +205,18 @@ impl<'r, D: Device> Iteration<'r, D> {
         outcome
     }
 
-    /// Waits for all that has been queued. Downloads are handed over if `is_wanted` and no stage has failed.
-    pub fn finish(&mut self, lanes: &mut Lanes<D>, is_wanted: bool) -> Result<(), Fault> {
-        let waited = self.wait_for_stages();
-        let is_wanted = is_wanted && waited.is_ok();
-        let mut settle = || {
-            while self.awaited().is_some() {
-                self.receive(lanes, is_wanted)?;
-            }
-            for stage in 0..self.layout.stages.len() {
-                lanes.settle(self.lane(stage)).map_err(|error| Fault { stage, error })?;
-            }
-            self.uploads.drain(..).for_each(Lease::give_back);
-            Ok(())
-        };
-        waited.and(settle())
+    /// Waits for all that has been queued. Downloads are handed over if `is_wanted` and nothing has failed.
+    pub fn finish(&mut self, is_wanted: bool) -> Result<(), Fault> {
+        let mut outcome = self.wait_through(usize::MAX);
+        while !self.downloads.is_empty() {
+            let received = self.receive(is_wanted && outcome.is_ok());
+            outcome = outcome.and(received);
+        }
+        for (stage, pending) in self.uploads.drain(..) {
+            outcome =
+                outcome.and(pending.results().map(drop).map_err(|error| Fault { stage, error }));
+        }
+        outcome
     }
 
     /// The outputs, once every stage is finished.
@@ -285,5 +228,12 @@ impl<'r, D: Device> Iteration<'r, D> {
                 self.registers[*register].take().expect("its stage has set it").tensor,
             )
         }))
+    }
+}
+
+impl Drop for Iteration<'_> {
+    fn drop(&mut self) {
+        // Anything is left only after a panic, when nobody is there to hear of a fault.
+        _ = self.finish(false);
     }
 }

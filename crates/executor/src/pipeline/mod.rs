@@ -1,7 +1,7 @@
 //! Runs a graph in stages, with several iterations under way at once.
 //!
-//! Stages on one device share an engine, so they run on the same frames, plans and recordings as a
-//! session does. The thread that calls [`Feed::run`] does all the queueing.
+//! Stages on one device share an engine, and are submitted to it as a session's runs
+//! are. The thread that calls [`Feed::run`] does all the queueing.
 //!
 //! ```text
 //! time -->
@@ -15,10 +15,8 @@ mod changes;
 mod cut;
 mod feed;
 mod iteration;
-mod lanes;
 mod layout;
 mod progress;
-mod ring;
 mod schedule;
 mod turn;
 
@@ -29,20 +27,22 @@ use streamloom_graph::{Graph, Signature, Tensor};
 
 pub use self::cut::Stages;
 pub use self::feed::Feed;
-use self::lanes::Lanes;
 use self::layout::{Layout, Stage};
 pub use self::progress::{Progress, Stopped};
-use self::ring::{AnyRing, Ring};
 pub use self::turn::{Fence, Turn};
-use crate::engine::Engine;
-use crate::{Config, Error, ErrorKind, Result, Stats};
+use crate::engine::{AnyEngine, Engine, Job};
+use crate::{Config, Error, ErrorKind, Pending, Result, Stats};
 
 /// A graph in stages, on one device or several.
 ///
 /// Stage `s` of iteration `i` follows stage `s - 1` of that iteration and stage `s` of the one before.
 /// Everything else may overlap, up to the pipeline's depth.
 pub struct Pipeline {
-    ring: Box<dyn AnyRing>,
+    layout: Layout,
+    /// One for each device.
+    engines: Vec<Box<dyn AnyEngine>>,
+    /// The number by which listeners will know the next iteration.
+    next_run: u64,
 }
 
 impl Pipeline {
@@ -95,9 +95,10 @@ impl Pipeline {
             });
             graphs[engine].push(stage.graph);
         }
-        let load = |(device, graphs)| Engine::for_stages(device, graphs, config);
+        let load =
+            |(device, graphs)| Ok(Box::new(Engine::for_stages(device, graphs, config)?) as _);
         let engines = devices.into_iter().zip(graphs).map(load).collect::<Result<_>>()?;
-        Ok(Self { ring: Box::new(Ring { lanes: Lanes::new(), engines, layout, next_run: 0 }) })
+        Ok(Self { layout, engines, next_run: 0 })
     }
 
     /// Starts putting a run together. `source` is asked for the inputs of iterations 0, 1 and so on,
@@ -115,45 +116,48 @@ impl Pipeline {
                 .map(|inputs| crate::inputs::arrange_required(signature, inputs))
                 .transpose()
         };
-        Feed::new(&mut *self.ring, Box::new(source))
+        Feed::new(self, Box::new(source))
     }
 
     /// The number of stages.
     pub fn stages(&self) -> usize {
-        self.ring.layout().stages.len()
+        self.layout.stages.len()
     }
 
     /// The most iterations that are under way at once.
     pub fn depth(&self) -> usize {
-        self.ring.layout().depth
+        self.layout.depth
     }
 
     /// The device that a stage runs on, if there is such a stage.
     pub fn device(&self, stage: usize) -> Option<&DeviceInfo> {
-        Some(self.ring.engines()[self.ring.layout().stages.get(stage)?.engine].device())
+        Some(self.engines[self.layout.stages.get(stage)?.engine].device())
     }
 
     /// A variable's value.
     pub fn variable(&self, name: &str) -> Result<Tensor> {
-        let home = self.ring.layout().home(name, None)?;
-        self.ring.engines()[home.device].variable(home.index)
+        let home = self.layout.home(name, None)?;
+        let job = Job::GetVariable(home.index);
+        let pending = Pending::of(&*self.engines[home.device], job, Vec::new(), None)?;
+        Ok(pending.results()?.remove(0).into_host())
     }
 
     /// Sets a variable to a value of its type and shape.
     pub fn set_variable(&mut self, name: &str, value: &Tensor) -> Result<()> {
-        let home = self.ring.layout().home(name, Some(value))?;
-        self.ring.engines()[home.device].set_variable(home.index, value)
+        let home = self.layout.home(name, Some(value))?;
+        let job = Job::SetVariable(home.index, value.clone());
+        Pending::of(&*self.engines[home.device], job, Vec::new(), None)?.results().map(drop)
     }
 
     /// What it has done and what it holds, for each device in the order of first use. Each stage of an
     /// iteration counts as a run.
     pub fn stats(&self) -> Vec<Stats> {
-        self.ring.engines().into_iter().map(|engine| engine.stats()).collect()
+        self.engines.iter().map(|engine| engine.stats()).collect()
     }
 
     /// Frees the memory that iterations have used. The weights and variables stay.
     pub fn trim(&mut self) {
-        self.ring.engines().into_iter().for_each(|engine| engine.trim());
+        self.engines.iter().for_each(|engine| engine.trim());
     }
 }
 

@@ -1,22 +1,19 @@
 //! Decides what the host does next: queue a stage, take in an iteration, or wait for one.
 //!
-//! It queues all that it can before it waits. A wait may only name an event that is already recorded,
+//! It queues all that it can before it waits. Work can only follow what has been submitted,
 //! so a stage behind a fence is simply not queued yet.
 
 use std::collections::VecDeque;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::Duration;
 
-use streamloom_device_api::{Device, Event};
-
 use super::callbacks::Callbacks;
 use super::changes::Changes;
-use super::iteration::{Fault, Iteration};
-use super::lanes::{Lanes, Point};
+use super::iteration::{Fault, Iteration, Point};
 use super::layout::Layout;
 use super::turn::Signal;
 use super::{Progress, Stopped, Turn};
-use crate::engine::Engine;
+use crate::engine::AnyEngine;
 use crate::listener::tell;
 use crate::{Error, ErrorKind, Result};
 
@@ -44,7 +41,7 @@ struct Stop {
     error: Option<Error>,
 }
 
-/// Something for which the host may have to wait, with the iteration's position in the ring.
+/// Something for which the host may have to wait, with the iteration's position among those under way.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Wait {
     /// A hook's download.
@@ -55,14 +52,13 @@ enum Wait {
     Deliver,
 }
 
-struct Run<'r, 'c, D: Device> {
+struct Run<'r, 'c> {
     layout: &'r Layout,
-    engines: &'r [Engine<D>],
-    lanes: &'r mut Lanes<D>,
+    engines: &'r [Box<dyn AnyEngine>],
     next_run: &'r mut u64,
     callbacks: Callbacks<'c>,
     /// The oldest first.
-    iterations: VecDeque<Iteration<'r, D>>,
+    iterations: VecDeque<Iteration<'r>>,
     changes: Changes,
     gates: Vec<Gate>,
     /// Each fence gets a clone, with which any thread can signal it.
@@ -75,10 +71,9 @@ struct Run<'r, 'c, D: Device> {
     stop: Option<Stop>,
 }
 
-pub(super) fn run<D: Device>(
+pub(super) fn run(
     layout: &Layout,
-    engines: &[Engine<D>],
-    lanes: &mut Lanes<D>,
+    engines: &[Box<dyn AnyEngine>],
     next_run: &mut u64,
     callbacks: Callbacks<'_>,
 ) -> Result<Progress, Stopped> {
@@ -87,7 +82,6 @@ pub(super) fn run<D: Device>(
     let mut run = Run {
         layout,
         engines,
-        lanes,
         next_run,
         limit: callbacks.count,
         callbacks,
@@ -101,7 +95,7 @@ pub(super) fn run<D: Device>(
         stop: None,
     };
     // An earlier run's roll-back may itself have failed.
-    if let Err(error) = run.engines.iter().try_for_each(|it| it.restored_variables().map(drop)) {
+    if let Err(error) = run.engines.iter().try_for_each(|it| it.check_variables()) {
         run.halt(0, None, Some(error));
     }
     while run.delivered < run.limit {
@@ -119,7 +113,7 @@ pub(super) fn run<D: Device>(
     }
 }
 
-impl<D: Device> Run<'_, '_, D> {
+impl Run<'_, '_> {
     fn step(&mut self) {
         while let Ok(signal) = self.signals.try_recv() {
             self.take_signal(signal);
@@ -163,7 +157,7 @@ impl<D: Device> Run<'_, '_, D> {
 
     /// Hands a download over, unless it may come from a stage that failed.
     fn receive(&mut self, at: usize) {
-        let Some(stage) = self.iterations[at].awaited() else { return };
+        let Some((stage, _)) = self.iterations[at].awaited() else { return };
         for earlier in 0..=at {
             let last = if earlier == at { stage } else { self.layout.last_followed(stage) };
             let waited = self.iterations[earlier].wait_through(last);
@@ -171,7 +165,7 @@ impl<D: Device> Run<'_, '_, D> {
         }
         let number = self.iterations[at].number;
         let is_wanted = number < self.standing();
-        let received = self.iterations[at].receive(self.lanes, is_wanted);
+        let received = self.iterations[at].receive(is_wanted);
         self.halt_on_fault(number, received);
     }
 
@@ -182,7 +176,7 @@ impl<D: Device> Run<'_, '_, D> {
     }
 
     /// Whether all that an iteration's next stage follows has been queued, and no fence is in its way.
-    fn is_free(&self, iteration: &Iteration<'_, D>) -> bool {
+    fn is_free(&self, iteration: &Iteration) -> bool {
         let Some(gate) = self.gates.get(iteration.next) else { return false };
         let has_run = |stage: &usize| self.gates[*stage].runs == iteration.number;
         iteration.number < self.limit
@@ -200,7 +194,7 @@ impl<D: Device> Run<'_, '_, D> {
     fn waits(&self) -> Vec<Wait> {
         let mut waits = Vec::new();
         for (at, iteration) in self.iterations.iter().enumerate() {
-            waits.extend(iteration.awaited().map(|stage| (at + stage, Wait::Receive(at))));
+            waits.extend(iteration.awaited().map(|(stage, _)| (at + stage, Wait::Receive(at))));
             if self.is_free(iteration) {
                 waits.push((at + iteration.next, Wait::RunDynamic(at)));
             }
@@ -215,12 +209,9 @@ impl<D: Device> Run<'_, '_, D> {
         let point = match wait {
             Wait::Deliver => self.iterations[0].frontier(),
             Wait::RunDynamic(at) => self.iterations[at].frontier(),
-            Wait::Receive(at) => {
-                let iteration = &self.iterations[at];
-                iteration.awaited().map(|stage| Point::Copied(iteration.lane(stage)))
-            }
+            Wait::Receive(at) => self.iterations[at].awaited().map(|(_, end)| end),
         };
-        point.is_none_or(|point| self.lanes.event(point).is_complete() != Ok(false))
+        point.is_none_or(|point| point.is_over())
     }
 
     fn begin(&mut self) {
@@ -229,16 +220,7 @@ impl<D: Device> Run<'_, '_, D> {
             Ok(Some(inputs)) => inputs,
             ended => return self.halt(number, None, ended.err()),
         };
-        let make = || {
-            let iteration =
-                Iteration::new(self.layout, self.engines, number, *self.next_run, inputs)?;
-            for (position, stage) in self.layout.stages.iter().enumerate() {
-                self.lanes
-                    .provide(iteration.lane(position), self.engines[stage.engine].hardware())?;
-            }
-            Ok(iteration)
-        };
-        match make() {
+        match Iteration::new(self.layout, self.engines, number, *self.next_run, inputs) {
             Ok(iteration) => {
                 tell(&self.layout.listeners, |listener| listener.run_started(iteration.run));
                 self.iterations.push_back(iteration);
@@ -261,25 +243,27 @@ impl<D: Device> Run<'_, '_, D> {
             return self.call_hook(at, stage);
         }
         let followed = self.layout.stages[stage].follows.iter().chain([&stage]);
-        let computed = followed.filter_map(|stage| self.gates[*stage].computed);
-        let points = computed.chain(self.gates[stage].transferred).collect();
+        let computed = followed.filter_map(|stage| self.gates[*stage].computed.clone());
+        let points = computed.chain(self.gates[stage].transferred.clone()).collect();
         let is_static = self.layout.stages[stage].is_static;
         let mut backups = Vec::new();
         let queued = match is_static {
             true => iteration
-                .queue(self.lanes, points, &mut backups)
+                .queue(points, &mut backups)
+                .map(Some)
                 .map_err(|error| Fault { stage, error }),
-            false => iteration.run_dynamic(self.lanes, points, &mut backups),
+            false => iteration.run_dynamic(points, &mut backups).map(|()| None),
         };
         self.changes.add(number, self.layout.stages[stage].engine, backups);
-        if queued.is_err() {
-            return self.halt_on_fault(number, queued);
-        }
+        let computed = match queued {
+            Ok(computed) => computed,
+            Err(fault) => return self.halt_on_fault(number, Err(fault)),
+        };
         iteration.next = stage + 1;
         iteration.is_announced = false;
         let gate = &mut self.gates[stage];
         gate.runs += 1;
-        gate.computed = is_static.then_some(Point::Computed(iteration.lane(stage)));
+        gate.computed = computed;
         gate.transferred = None;
         self.call_hook(at, stage);
     }
@@ -295,16 +279,15 @@ impl<D: Device> Run<'_, '_, D> {
         let mut outcome = hook(&mut turn);
         let Turn { transfers, fences, ends, .. } = turn;
         gate.fences += fences;
-        if outcome.is_ok() && !transfers.is_empty() {
-            let points: Vec<Point> = gate.computed.into_iter().chain(gate.transferred).collect();
-            let mut backups = Vec::new();
-            // SAFETY: only this stage uses the variables. Its work and transfers so far end at `points`,
-            // and the gate makes the rest follow these.
-            let end =
-                unsafe { iteration.transfer(self.lanes, stage, transfers, &points, &mut backups) };
-            self.changes.add(number, self.layout.stages[stage].engine, backups);
-            outcome = end.map(|end| gate.transferred = Some(end));
-        }
+        let mut backups = Vec::new();
+        // Only this stage uses the variables, and the gate makes all its work and transfers follow one another.
+        let transfer = |transfer| {
+            let points = gate.computed.iter().chain(&gate.transferred).cloned().collect();
+            gate.transferred = Some(iteration.transfer(stage, transfer, points, &mut backups)?);
+            Ok(())
+        };
+        outcome = outcome.and_then(|()| transfers.into_iter().try_for_each(transfer));
+        self.changes.add(number, self.layout.stages[stage].engine, backups);
         if ends || outcome.is_err() {
             self.halt(number, Some(stage), outcome.err());
         }
@@ -314,7 +297,7 @@ impl<D: Device> Run<'_, '_, D> {
     fn deliver(&mut self) {
         let oldest = &mut self.iterations[0];
         let number = oldest.number;
-        let finished = oldest.finish(self.lanes, true);
+        let finished = oldest.finish(true);
         if finished.is_err() {
             return self.halt_on_fault(number, finished);
         }
@@ -355,19 +338,16 @@ impl<D: Device> Run<'_, '_, D> {
         for at in 0..self.iterations.len() {
             let number = self.iterations[at].number;
             let is_wanted = number < self.standing();
-            let finished = self.iterations[at].finish(self.lanes, is_wanted);
+            let finished = self.iterations[at].finish(is_wanted);
             self.halt_on_fault(number, finished);
         }
-        match &self.stop {
-            // Dropping a stream waits for it, even where a wait has just failed.
-            Some(Stop { error: Some(_), .. }) => self.lanes.clear(),
-            Some(ended) => self.changes.commit(ended.iteration),
-            None => {}
+        if let Some(Stop { iteration, error: None, .. }) = self.stop {
+            self.changes.commit(iteration);
         }
         self.forget();
     }
 
-    /// Drops the iterations, which waits for their frames, and undoes what they did. The lanes are idle.
+    /// Drops the iterations, which waits for their work, and undoes what they did.
     fn forget(&mut self) {
         let discarded = Error::new(ErrorKind::Invalid, "the iteration was discarded");
         while let Some(iteration) = self.iterations.pop_front() {
@@ -382,13 +362,9 @@ impl<D: Device> Run<'_, '_, D> {
     }
 }
 
-impl<D: Device> Drop for Run<'_, '_, D> {
-    /// Iterations or their changes are left only if one of the caller's functions has panicked. Dropping
-    /// streams and frames waits for their work.
+impl Drop for Run<'_, '_> {
+    /// Iterations or their changes are left only if one of the caller's functions has panicked.
     fn drop(&mut self) {
-        if !self.iterations.is_empty() {
-            self.lanes.clear();
-        }
         self.forget();
     }
 }

@@ -23,7 +23,7 @@ pub(super) enum Transfer {
 
 /// A stage of one iteration, just before or just after it is queued.
 ///
-/// Transfers run on the stage's communication stream, in the order in which they are asked for. They
+/// Transfers run on streams of their own, in the order in which they are asked for. They
 /// take only a variable that no other stage touches.
 pub struct Turn<'a> {
     layout: &'a Layout,

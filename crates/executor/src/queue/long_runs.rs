@@ -9,6 +9,9 @@ use streamloom_plan::Plan;
 /// A run that is expected to take longer than this is long.
 const LONG_US: f64 = 100_000.0;
 
+/// How many times as large as another the shapes of one range can be.
+const RANGE_SPAN: f64 = 16.0;
+
 /// A long run still counts as short beside runs that take this many times as long.
 const MUCH_LONGER: f64 = 8.0;
 
@@ -36,6 +39,11 @@ impl Estimate {
 
     pub fn is_long(&self) -> bool {
         self.time_us > LONG_US
+    }
+
+    /// Whether it would not be long even at the far end of a range of shapes.
+    pub fn is_far_from_long(&self) -> bool {
+        self.time_us * RANGE_SPAN <= LONG_US
     }
 }
 

@@ -8,7 +8,7 @@ use streamloom_plan::Plan;
 
 use super::batch::Shapes;
 
-/// How many sets of shapes are remembered for a graph that has no one plan.
+/// How many sets of shapes are remembered. Ranges, and graphs that have no one plan, can have any number.
 const MAX_SEEN: usize = 1024;
 
 /// The plans are held weakly, so shapes turn cold again once the session evicts theirs. Shapes with no
@@ -28,8 +28,8 @@ impl WarmShapes {
 
     pub fn insert(&self, shapes: Shapes, plan: Option<&Arc<Plan>>) {
         let mut warm = self.0.lock();
-        let keep_seen = warm.len() < MAX_SEEN;
-        warm.retain(|_, plan| plan.as_ref().map_or(keep_seen, |it| it.strong_count() > 0));
+        let has_room = warm.len() < MAX_SEEN;
+        warm.retain(|_, plan| has_room && plan.as_ref().is_none_or(|it| it.strong_count() > 0));
         warm.insert(shapes, plan.map(Arc::downgrade));
     }
 }

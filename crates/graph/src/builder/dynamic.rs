@@ -9,7 +9,7 @@ use crate::recipe::Recipe;
 use crate::signature::Origin;
 use crate::{
     Builder, Control, DType, Dim, Error, Graph, MAX_ELEMENTS, Op, Port, Reduction, Result, Symbol,
-    Value, known, show_shape,
+    Trips, Value, known, show_shape,
 };
 
 /// A size that is more complex than this gets a symbol of its own.
@@ -189,9 +189,6 @@ impl Builder {
         arguments: &[Value],
     ) -> Result<Vec<Value>> {
         let condition = self.condition(condition)?;
-        let all = [state, arguments].concat();
-        let mut sizes = self.check_body(&body, &all)?;
-        let inputs = &body.inputs()[..state.len()];
         let outputs = body.outputs();
         ensure!(
             outputs.len() > state.len(),
@@ -201,7 +198,34 @@ impl Builder {
             outputs[0].dtype == DType::Bool && Dim::product(&outputs[0].shape) == 1,
             "the body's first output must be one bool"
         );
-        let (next, collected) = outputs[1..].split_at(state.len());
+        self.add_loop(Trips::While(condition), body, state, arguments)
+    }
+
+    /// As [`while_loop`](Self::while_loop), for a number of `trips` that is known before the first. The body
+    /// gives no condition, so the host need not wait for one.
+    pub fn repeat(
+        &mut self,
+        trips: impl Into<Dim>,
+        body: Graph,
+        state: &[Value],
+        arguments: &[Value],
+    ) -> Result<Vec<Value>> {
+        ensure!(body.outputs().len() >= state.len(), "the body must give the next state");
+        self.add_loop(Trips::Counted(trips.into()), body, state, arguments)
+    }
+
+    fn add_loop(
+        &mut self,
+        trips: Trips,
+        body: Graph,
+        state: &[Value],
+        arguments: &[Value],
+    ) -> Result<Vec<Value>> {
+        let all = [state, arguments].concat();
+        let mut sizes = self.check_body(&body, &all)?;
+        let inputs = &body.inputs()[..state.len()];
+        let flags = usize::from(matches!(trips, Trips::While(_)));
+        let (next, collected) = body.outputs()[flags..].split_at(state.len());
         for (dim, next) in
             inputs.iter().zip(next).flat_map(|(input, next)| input.shape.iter().zip(&next.shape))
         {
@@ -230,7 +254,7 @@ impl Builder {
             results.push(result);
         }
         self.control(
-            Control::While { condition, body: Box::new(body), state: state.len() },
+            Control::Loop { trips, body: Box::new(body), state: state.len() },
             &all,
             results,
         )

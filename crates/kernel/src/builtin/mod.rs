@@ -99,6 +99,7 @@ fn device_launch(
         work: LaunchWork::Kernel { kernel: generated.kernel.clone(), grid, scalars },
         uses,
         cost,
+        indirect: None,
     })
 }
 
@@ -112,7 +113,10 @@ fn host_launch(
     let kernel = host::kernel(name, Arc::new(function), uses.len());
     let cost = cost(bytes, blocks, 1);
     let work = LaunchWork::Kernel { kernel, grid: [blocks as u32, 1, 1], scalars: Vec::new() };
-    Resized { scratch: Vec::new(), launches: vec![SizedLaunch { work, uses, cost }] }
+    Resized {
+        scratch: Vec::new(),
+        launches: vec![SizedLaunch { work, uses, cost, indirect: None }],
+    }
 }
 
 fn cost(bytes: usize, blocks: usize, threads: u32) -> Cost {

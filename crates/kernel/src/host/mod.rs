@@ -48,7 +48,7 @@ pub(crate) fn build(
                 None => stencil::build(problem, it, epilogue, shape, threads),
             };
         }
-        Kind::Attention(it) => return attention::build(problem, it, epilogue, shape, threads),
+        Kind::Attention(it, _) => return attention::build(problem, it, epilogue, shape, threads),
         Kind::Winograd(it) => return winograd::build(it, epilogue, shape, threads),
         Kind::Panels(it) => return panels::build(problem, it, epilogue, shape, threads),
         Kind::Joined(_) => unreachable!("only CUDA joins within a launch"),

@@ -241,6 +241,8 @@ pub(crate) struct Function {
     /// The buffer arguments come first, in order.
     pub arrays: Vec<Array>,
     pub scalars: Vec<Dim>,
+    /// Whether those lie in one more buffer, and are not arguments. Only CUDA has this.
+    pub scalars_in_memory: bool,
     pub exprs: Vec<(Expr, Type)>,
     pub body: Vec<Stmt>,
 }

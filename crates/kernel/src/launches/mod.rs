@@ -1,6 +1,7 @@
 //! Decides whether a problem is one launch or several, with scratch buffers between them.
 
 mod attention;
+mod bundled;
 mod library;
 mod long_rows;
 mod normalized;
@@ -14,13 +15,13 @@ use streamloom_graph::{DType, Dim, Formula, Term};
 
 pub(crate) use self::library::LibraryCall;
 use crate::fused::reductions;
-use crate::problem::{Kind, Problem, Product, computed_as};
+use crate::problem::{Ensemble, Kind, Problem, Product, Steps, computed_as};
 use crate::sizes::Sizes;
 use crate::{Layout, Leaf, View};
 
 /// What one launch computes, before any code exists for it.
 pub(crate) enum AbstractLaunch {
-    Kernel(Box<Problem>),
+    Kernel(Box<Ensemble>),
     Library(Box<LibraryCall>),
 }
 
@@ -37,14 +38,14 @@ pub(crate) struct Launches<'a> {
 
 impl<'a> Launches<'a> {
     pub fn of(
-        problem: &Problem,
+        steps: &Steps,
         operands: &[DType],
         device: &'a DeviceInfo,
         sizes: &'a Sizes<'a>,
     ) -> Self {
         let dtypes = operands.to_vec();
         let mut launches = Self { all: Vec::new(), dtypes, scratch: Vec::new(), device, sizes };
-        launches.add(problem);
+        bundled::add(&mut launches, steps);
         launches
     }
 
@@ -58,7 +59,7 @@ impl<'a> Launches<'a> {
                 .or_else(|| streamed::add(self, problem, product))
                 .or_else(|| tensor_cores::add(self, problem, product))
                 .or_else(|| parts::add(self, problem, product)),
-            Kind::Attention(it) => attention::add(self, problem, it),
+            Kind::Attention(it, _) => attention::add(self, problem, it),
             Kind::Rows { first } => long_rows::add(self, problem, *first),
             Kind::Winograd(it) if self.device.dialect != Dialect::Host => {
                 return winograd::add(self, problem, it);
@@ -72,7 +73,7 @@ impl<'a> Launches<'a> {
 
     /// Adds `problem` as one kernel, which is not split further.
     fn push_kernel(&mut self, problem: Problem) {
-        self.all.push(AbstractLaunch::Kernel(problem.into()));
+        self.all.push(AbstractLaunch::Kernel(Box::new(problem.into())));
     }
 
     /// A new scratch buffer, as an operand.

@@ -58,6 +58,17 @@ pub(super) fn join_in_launch(
     product: &Product,
     parts: u32,
 ) {
+    let joined = joined(launches, problem, product, parts);
+    launches.push_kernel(joined);
+}
+
+/// The problem of that launch.
+pub(super) fn joined(
+    launches: &mut Launches,
+    problem: &Problem,
+    product: &Product,
+    parts: u32,
+) -> Problem {
     let shape = &problem.shape;
     let len = Dim::product(shape);
     let operand = launches.buffer(launches.sum_type(product), &len * parts);
@@ -76,13 +87,13 @@ pub(super) fn join_in_launch(
     let joined = Joined { parts: partial(launches, problem, product, &sums, parts), counters };
     let same = IndexMap::identity(shape);
     let kind = Kind::Joined(joined.into());
-    launches.push_kernel(problem.over_with_core(shape.clone(), &same, kind, |formula, dtype| {
+    problem.over_with_core(shape.clone(), &same, kind, |formula, dtype| {
         let first = formula.push(Term::Leaf(Leaf::Load(part(0))), dtype);
         (1..parts).fold(first, |total, index| {
             let next = formula.push(Term::Leaf(Leaf::Load(part(index))), dtype);
             formula.push(Term::Binary(BinaryOp::Add, total, next), dtype)
         })
-    }));
+    })
 }
 
 /// The first axis of the depth, in each of `parts` equal parts of `product`.

@@ -11,6 +11,19 @@ use crate::template::Thin;
 const MOST_PARTS: u32 = 16;
 
 pub(super) fn add(launches: &mut Launches, problem: &Problem, product: &Product) -> Option<()> {
+    let (streamed, _) = self::problem(launches, problem, product, 1)?;
+    launches.push_kernel(streamed);
+    Some(())
+}
+
+/// The problem of that launch, and the lines of each block. Those are a multiple of `unit`, if a block
+/// has room for so many.
+pub(super) fn problem(
+    launches: &mut Launches,
+    problem: &Problem,
+    product: &Product,
+    unit: u32,
+) -> Option<(Problem, u32)> {
     let coding = product.b.codes.as_ref()?.coding;
     let sizes = launches.sizes;
     (launches.device.class == DeviceClass::Gpu).then_some(())?;
@@ -25,20 +38,20 @@ pub(super) fn add(launches: &mut Launches, problem: &Problem, product: &Product)
     let per_chunk = CHUNK * 8 / coding.bits;
     let mut streaming = Streaming::tallest(rows, depth.div_ceil(per_chunk));
     streaming.lines_per_team = lines_per_team(launches, problem, product, streaming);
+    streaming.unit = if unit <= streaming.places() { unit } else { 1 };
+    let lines = streaming.lines();
     let slice = streaming.seats * per_chunk;
     let part = part_depth(launches, problem, product, streaming, depth, slice);
     let mut product = product.clone();
     if part >= depth {
         product.streaming = Some(streaming);
-        launches.push_kernel(Problem { kind: Kind::Product(product), ..problem.clone() });
-        return Some(());
+        return Some((Problem { kind: Kind::Product(product), ..problem.clone() }, lines));
     }
     let count = depth.div_ceil(part);
     streaming.short_part = Some(depth % part).filter(|rest| *rest > 0);
     product.streaming = Some(streaming);
     product.depth[0] = Dim::from(part) * count;
-    parts::join_in_launch(launches, problem, &product, count);
-    Some(())
+    Some((parts::joined(launches, problem, &product, count), lines))
 }
 
 fn blocks(problem: &Problem, product: &Product, streaming: Streaming) -> Dim {

@@ -219,14 +219,23 @@ impl Syntax for Cuda {
             shared += "  extern __shared__ __align__(128) char dynamic[];\n";
             shared += "  const unsigned staging = (unsigned)__cvta_generic_to_shared(dynamic);\n";
         }
-        parameters.extend((0..function.scalars.len()).map(|index| format!("unsigned s{index}")));
+        let scalars = 0..function.scalars.len();
+        let mut loads = String::new();
+        if function.scalars_in_memory {
+            parameters.push("const unsigned* __restrict__ sizes".into());
+            loads.extend(
+                scalars.map(|index| format!("  const unsigned s{index} = sizes[{index}];\n")),
+            );
+        } else {
+            parameters.extend(scalars.map(|index| format!("unsigned s{index}")));
+        }
         let threads = function.threads;
         let parameters = parameters.join(", ");
         // Unless it is told that one block is enough, ptxas spills a tile's registers to fit in more.
         let blocks = function.resident_blocks.or((!shared.is_empty()).then_some(1));
         let bounds = blocks.map_or(threads.to_string(), |blocks| format!("{threads}, {blocks}"));
         format!(
-            "extern \"C\" __global__ void __launch_bounds__({bounds}) {name}({parameters}) {{\n{shared}"
+            "extern \"C\" __global__ void __launch_bounds__({bounds}) {name}({parameters}) {{\n{shared}{loads}"
         )
     }
 

@@ -6,7 +6,7 @@ use streamloom_graph::{DType, Dim, Formula, IndexMap, Reduction, Term, Window};
 
 use super::factor::{Codes, Factor, sliding};
 use super::nests::{Phase, Product, Stencil, Winograd, matmul};
-use super::{Kind, Problem, computed_as};
+use super::{Kind, Problem, Sweep, computed_as};
 use crate::{Attention, Core, Fused, View};
 
 /// A convolution with fewer filters than this in a group has too little reuse to be tiled.
@@ -110,7 +110,7 @@ impl Problem {
     /// Heads that share their keys and values get an axis of their own, along which those do not move.
     fn attention(self, it: &Attention) -> Self {
         if it.group == 1 {
-            return Self { kind: Kind::Attention(it.clone().into()), ..self };
+            return Self { kind: Kind::Attention(it.clone().into(), Sweep::Whole), ..self };
         }
         let heads = self.shape.len() - 3;
         let mut shape = self.shape.clone();
@@ -144,6 +144,6 @@ impl Problem {
             group: 1,
             ..it.clone()
         };
-        self.over(shape, &map, Kind::Attention(ungrouped.into()))
+        self.over(shape, &map, Kind::Attention(ungrouped.into(), Sweep::Whole))
     }
 }

@@ -3,21 +3,39 @@
 //! Matrix products and convolutions are one kind here: a convolution is a product whose second
 //! factor is read through sliding windows.
 
+mod ensemble;
 mod factor;
 mod from_fused;
 mod nests;
+mod sweep;
 
 use std::ops::Range;
 
 use streamloom_graph::{DType, Dim, Formula, IndexMap, Term, TermId};
 
+pub(crate) use self::ensemble::{Ensemble, Sequel};
 pub(crate) use self::factor::{Codes, Factor};
 pub(crate) use self::nests::{Phase, Product, Stencil, Winograd, matmul};
+pub(crate) use self::sweep::{KeySplit, Meeting, SURVEY_PARTS, Sweep};
 use crate::fused::loads;
 use crate::layout::ends_adjacent;
 use crate::{Attention, Layout, Leaf, PanelProduct, Use, View};
 
-/// One launch's worth of work.
+/// The problems of a [`Bundle`](crate::Bundle). A kernel that is alone is the main one.
+#[derive(Debug)]
+pub(crate) struct Steps {
+    pub prelude: Option<Problem>,
+    pub main: Option<Problem>,
+    pub maps: Vec<Problem>,
+}
+
+impl Steps {
+    pub fn all(&self) -> impl Iterator<Item = &Problem> {
+        self.prelude.iter().chain(&self.main).chain(&self.maps)
+    }
+}
+
+/// A loop nest, and the formula that is stored at each of its points.
 #[derive(Clone, Debug)]
 pub(crate) struct Problem {
     pub shape: Vec<Dim>,
@@ -38,7 +56,7 @@ pub(crate) enum Kind {
     Panels(Box<PanelProduct>),
     Stencil(Stencil),
     Joined(Box<Joined>),
-    Attention(Box<Attention>),
+    Attention(Box<Attention>, Sweep),
     Winograd(Box<Winograd>),
 }
 
@@ -142,7 +160,7 @@ impl Problem {
         let mut uses = Vec::new();
         Use::of(&mut uses, self.store.operand).writes = true;
         let read: Vec<&View> = match &self.kind {
-            Kind::Attention(it) => {
+            Kind::Attention(it, _) => {
                 [&it.q, &it.k, &it.v].into_iter().chain(loads(&it.scores)).collect()
             }
             Kind::Winograd(it) => match &it.phase {
@@ -153,9 +171,19 @@ impl Problem {
             Kind::Panels(it) => it.views(&self.shape).into_iter().map(|(view, _)| view).collect(),
             _ => self.factors().1.into_iter().flat_map(Factor::views).collect(),
         };
-        if let Kind::Joined(it) = &self.kind {
-            Use::of(&mut uses, it.parts.store.operand).writes = true;
-            Use::of(&mut uses, it.counters).atomic = true;
+        match &self.kind {
+            Kind::Joined(it) => {
+                Use::of(&mut uses, it.parts.store.operand).writes = true;
+                Use::of(&mut uses, it.counters).atomic = true;
+            }
+            Kind::Attention(_, Sweep::Causal(findings)) => {
+                Use::of(&mut uses, findings.operand).reads = true;
+            }
+            Kind::Attention(_, Sweep::Split(KeySplit { meeting: Some(meeting), .. })) => {
+                Use::of(&mut uses, meeting.records).writes = true;
+                Use::of(&mut uses, meeting.counters).atomic = true;
+            }
+            _ => {}
         }
         for view in read {
             Use::of(&mut uses, view.operand).reads = true;
@@ -193,7 +221,8 @@ impl Problem {
             Kind::Stencil(Stencil { weights: None, .. }) => "pool",
             Kind::Stencil(_) => "depthwise",
             Kind::Joined(it) => it.parts.name(),
-            Kind::Attention(_) => "attention",
+            Kind::Attention(_, Sweep::Survey) => "survey",
+            Kind::Attention(..) => "attention",
             Kind::Winograd(_) => "winograd",
         }
     }

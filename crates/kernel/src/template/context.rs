@@ -1,12 +1,12 @@
 //! What every template works with, and the ways to spread its work over a grid.
 
-use streamloom_device_api::{DeviceClass, DeviceInfo};
+use streamloom_device_api::{DeviceClass, DeviceInfo, Dialect};
 use streamloom_graph::{DType, Dim};
 
 use crate::View;
 use crate::ir::{ArrayId, Builder, Type, Val};
 use crate::layout::ends_adjacent;
-use crate::problem::{Factor, Problem, computed_as};
+use crate::problem::{Ensemble, Factor, Problem, computed_as};
 use crate::sizes::{Sizes, always_multiple_of};
 use crate::uses::TypedBuffer;
 
@@ -20,7 +20,11 @@ pub(super) const SECTOR: u32 = 8;
 #[derive(Clone, Copy)]
 pub(super) struct Context<'b> {
     pub b: &'b Builder,
+    /// All that the launch computes, and the part of it whose formula the hooks apply.
+    pub ensemble: &'b Ensemble,
     pub problem: &'b Problem,
+    /// The operand that a prelude stores to, and the shared memory that stands for it.
+    pub shared_operand: Option<(usize, ArrayId)>,
     pub buffers: &'b [TypedBuffer],
     pub constants: &'b [usize],
     pub device: &'b DeviceInfo,
@@ -40,7 +44,16 @@ impl<'b> Context<'b> {
         self.device.class == DeviceClass::Gpu
     }
 
+    /// The same for another of the ensemble's problems.
+    pub fn turned_to(self, problem: &'b Problem) -> Self {
+        let is_half = problem.formula.dtype(problem.result).is_half();
+        Self { problem, is_rounded: self.device.dialect == Dialect::Cuda && is_half, ..self }
+    }
+
     pub fn array(self, operand: usize) -> ArrayId {
+        if let Some((_, shared)) = self.shared_operand.filter(|(own, _)| *own == operand) {
+            return shared;
+        }
         let position = self.buffers.iter().position(|buffer| buffer.operand == operand);
         ArrayId(position.expect("every operand of a problem is among its uses"))
     }
@@ -61,7 +74,8 @@ impl<'b> Context<'b> {
 
     /// The type of a view's elements in memory.
     pub fn stored_type(self, view: &View) -> DType {
-        self.buffers[self.array(view.operand).0].dtype
+        // Shared memory comes after the buffers.
+        self.buffers.get(self.array(view.operand).0).map_or(DType::F32, |buffer| buffer.dtype)
     }
 
     /// Whether a view's elements are float32 in a register.
@@ -76,13 +90,6 @@ impl<'b> Context<'b> {
     /// Whether no launch ever writes anything that `factor` reads.
     pub fn is_constant(self, factor: &Factor) -> bool {
         factor.views().all(|view| self.constants.contains(&view.operand))
-    }
-
-    /// Where launches overlap, nothing but constants may be touched before this.
-    pub fn await_earlier_launches(self) {
-        if self.device.overlaps_launches {
-            self.b.await_earlier_launches();
-        }
     }
 
     /// Runs `body` in each of `blocks` blocks, given the block's number. More blocks than one axis

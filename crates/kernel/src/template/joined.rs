@@ -17,7 +17,7 @@ use streamloom_graph::Dim;
 use super::context::{Context, Geometry};
 use super::hooks::Given;
 use super::tiles::{Edge, Region};
-use super::{rows, tiled_product};
+use super::{rows, sequels, tiled_product};
 use crate::fused::reductions;
 use crate::problem::{Joined, Kind};
 
@@ -55,12 +55,14 @@ fn finish<'b>(cx: Context<'b>, joined: &Joined, region: &Region<'b>) {
     }
     let tile = band * &across + columns.origin / columns.len;
     let is_last = b.is_last_block(counters, tile, b.size(parts));
-    let width = if cx.sizes.multiple_of(&columns.extent, 4) { 4 } else { 1 };
+    let width =
+        if columns.len % 4 == 0 && cx.sizes.multiple_of(&columns.extent, 4) { 4 } else { 1 };
     b.when(Some(is_last), || {
         let area = (rows.len * columns.len).into();
         b.repeat(b.thread() * width, &area, region.threads * width, |index| {
             let point = region.point([index / columns.len, index % columns.len]);
             cx.store(&point.wide(width), Given::default());
         });
+        sequels::run(cx, columns.origin, columns.len);
     });
 }

@@ -20,13 +20,14 @@ use streamloom_graph::{BinaryOp, DType, Dim};
 use super::context::{Context, Geometry, SECTOR, THREADS, WARP, below, runs_along};
 use super::hooks::{Given, Point};
 use super::join::Teams;
+use super::sequels;
 use crate::ir::{Val, Var};
 use crate::problem::{Factor, Product};
 use crate::sizes::Sizes;
-use crate::tensor_core_type;
+use crate::{FEW_ROWS, tensor_core_type};
 
 /// The most vectors, each of which takes a register for every line.
-const MOST_VECTORS: u32 = 8;
+const MOST_VECTORS: u32 = FEW_ROWS as u32;
 /// The most codes that a thread takes from a line at once: a word of the narrowest.
 const MOST_CODES: u32 = 8;
 /// The steps in a load of 8-bit integers that are multiplied four at a time.
@@ -80,6 +81,11 @@ impl<'a> Thin<'a> {
         let along_depth = runs_along(matrix.factor, &product.depth);
         let lines = batch * &matrix.extent;
         Some(Self { matrix, vectors, count, lines, along_depth })
+    }
+
+    /// If the vectors are the rows of the first factor, no fewer than there are.
+    pub fn rows(&self) -> Option<u32> {
+        (self.vectors.axes.start < self.matrix.axes.start).then_some(self.count)
     }
 
     /// If the matrix is coded weights, no fewer than there are vectors.
@@ -217,5 +223,7 @@ pub(super) fn build<'b>(cx: Context<'b>, product: &Product, thin: &Thin) -> Geom
                 cx.store(&point, Given { core, ..Given::default() });
             });
         }
+        let per_block = teams.per_block() * width;
+        sequels::run(cx, block * per_block, per_block);
     })
 }

@@ -15,9 +15,11 @@ mod matvec;
 mod patches;
 mod pointwise;
 mod power;
+mod prelude;
 mod register_tiles;
 mod rows;
 mod scalars;
+mod sequels;
 mod shared_tiles;
 mod slack;
 mod stencil;
@@ -34,9 +36,10 @@ use streamloom_device_api::{Code, DeviceClass, DeviceInfo, Dialect, Kernel};
 use streamloom_graph::{Bindings, Dim};
 
 use self::context::{Context, Geometry};
+use self::tiles::Region;
 use crate::ir::{ArrayId, Builder};
 use crate::print::{Cuda, Wgsl, print};
-use crate::problem::{Kind, Phase, Problem};
+use crate::problem::{Ensemble, Kind, Phase, Problem};
 use crate::sizes::Sizes;
 use crate::uses::TypedBuffer;
 use crate::{Error, Result};
@@ -50,15 +53,28 @@ pub(crate) use shared_tiles::tile_count;
 #[derive(Debug)]
 pub(crate) struct Generated {
     pub kernel: Arc<Kernel>,
+    pub indirect: Option<Arc<Indirect>>,
     grid: [Dim; 2],
     scalars: Vec<Dim>,
     trips: Dim,
 }
 
+/// The form of a kernel that reads its scalars from a further buffer, after its others. A recording of it
+/// serves other sizes with no change, as long as they leave its grid as it is.
+#[derive(Debug)]
+pub struct Indirect {
+    /// It takes no scalars.
+    pub kernel: Arc<Kernel>,
+    /// The blocks along two axes.
+    pub grid: [Dim; 2],
+    /// What the buffer holds, a word for each.
+    pub scalars: Vec<Dim>,
+}
+
 /// The kernel that is wanted.
 #[derive(Clone, Copy)]
 pub(crate) struct Request<'a> {
-    pub problem: &'a Problem,
+    pub ensemble: &'a Ensemble,
     pub buffers: &'a [TypedBuffer],
     /// The operands that no launch ever writes.
     pub constants: &'a [usize],
@@ -67,7 +83,7 @@ pub(crate) struct Request<'a> {
 }
 
 pub(crate) fn generate(request: Request) -> Result<Generated> {
-    let Request { problem, device, sizes, .. } = request;
+    let Request { ensemble: Ensemble { main: problem, .. }, device, sizes, .. } = request;
     // A software device takes as long to compile a kernel of these kinds as to run a whole model.
     let is_large = matches!(problem.kind, Kind::Product(_) | Kind::Stencil(_) | Kind::Winograd(_));
     let general =
@@ -79,7 +95,8 @@ pub(crate) fn generate(request: Request) -> Result<Generated> {
 
 /// A general kernel takes even constant sizes as arguments, and so serves many shapes.
 fn generate_as(is_general: bool, request: Request) -> Result<Generated> {
-    let Request { problem, buffers, constants, device, sizes } = request;
+    let Request { ensemble, buffers, constants, device, sizes } = request;
+    let problem = &ensemble.main;
     let b = Builder::new(buffers.iter().map(|buffer| buffer.dtype));
     if is_general {
         b.generalize();
@@ -89,18 +106,29 @@ fn generate_as(is_general: bool, request: Request) -> Result<Generated> {
         b.page(ArrayId(first), pages.len(), page_bytes(device) / pages[0].dtype.size() as u64);
         first += pages.len();
     }
-    let is_rounded =
-        device.dialect == Dialect::Cuda && problem.formula.dtype(problem.result).is_half();
-    let cx = Context { b: &b, problem, buffers, constants, device, sizes, is_rounded };
+    let cx = Context {
+        b: &b,
+        ensemble,
+        problem,
+        shared_operand: prelude::reserve(&b, ensemble),
+        buffers,
+        constants,
+        device,
+        sizes,
+        is_rounded: false,
+    };
+    let cx = cx.turned_to(problem);
     if !fetches_early(problem) {
-        cx.await_earlier_launches();
+        cx.await_inputs();
     }
     let Geometry { threads, grid } = match &problem.kind {
         Kind::Pointwise => pointwise::build(cx),
         Kind::Rows { first } => rows::build(cx, *first),
         Kind::Product(product) if cx.is_gpu() => match Thin::of(product, &problem.shape, sizes) {
             Some(thin) if product.streaming.is_none() => matvec::build(cx, product, &thin),
-            _ => tiled_product::build(cx, product, &|_| {}),
+            _ => tiled_product::build(cx, product, &|Region { edges: [_, columns], .. }| {
+                sequels::run(cx, columns.origin, columns.len)
+            }),
         },
         Kind::Joined(it) => joined::build(cx, it),
         Kind::Product(product) => register_tiles::build(cx, product),
@@ -109,7 +137,7 @@ fn generate_as(is_general: bool, request: Request) -> Result<Generated> {
         }
         Kind::Stencil(it) => patches::build(cx, it).unwrap_or_else(|| stencil::build(cx, it)),
         Kind::Panels(_) => unreachable!("only the CPU has its weights in panels"),
-        Kind::Attention(attention) => attention::build(cx, attention),
+        Kind::Attention(attention, sweep) => attention::build(cx, attention, sweep),
         Kind::Winograd(it) => match &it.phase {
             Phase::Input => winograd::input(cx, it),
             Phase::Output(products) => winograd::output(cx, it, products),
@@ -141,7 +169,7 @@ pub(crate) fn print_kernel(
     grid: [Dim; 2],
     device: &DeviceInfo,
 ) -> Result<Generated> {
-    let (function, trips) = b.finish(threads);
+    let (mut function, trips) = b.finish(threads);
     let buffers = function.arrays.iter().filter(|array| array.shared.is_none()).count();
     let limits = &device.limits;
     for (what, needed, limit) in [
@@ -165,9 +193,24 @@ pub(crate) fn print_kernel(
     let scalars = function.scalars.len() as u32;
     let mut kernel = Kernel::new(name, code, [threads, 1, 1], buffers, scalars);
     kernel.shared_bytes = function.staging_bytes;
-    kernel.early_reads =
-        function.early_reads.map(|arrays| arrays.iter().map(|array| array.0 as u32).collect());
-    Ok(Generated { kernel: Arc::new(kernel), grid, scalars: function.scalars, trips })
+    let early_reads = function.early_reads.as_ref();
+    kernel.early_reads = early_reads.map(|arrays| arrays.iter().map(|it| it.0 as u32).collect());
+
+    // A kernel that starts early needs its sizes before anything can be known to have stored them.
+    function.scalars_in_memory = device.dialect == Dialect::Cuda
+        && function.early_reads.is_none()
+        && function.scalars.iter().any(|size| size.constant().is_none())
+        && buffers < limits.max_bindings;
+    let indirect = function.scalars_in_memory.then(|| {
+        let code = Code::Cuda(print::<Cuda>(&function, name).into());
+        let kernel = Kernel { code, buffers: buffers + 1, scalars: 0, ..kernel.clone() };
+        Arc::new(Indirect {
+            kernel: kernel.into(),
+            grid: grid.clone(),
+            scalars: function.scalars.clone(),
+        })
+    });
+    Ok(Generated { kernel: Arc::new(kernel), indirect, grid, scalars: function.scalars, trips })
 }
 
 impl Generated {

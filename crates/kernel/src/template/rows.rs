@@ -167,6 +167,19 @@ pub(super) fn band<'b>(cx: Context<'b>, threads: u32, before: Val<'b>, rows: &Ed
     });
 }
 
+/// Has each block compute all the rows, which are at most `most`, and have a constant length.
+pub(super) fn in_one_block(cx: Context, first: usize, most: u32) {
+    let (outer, inner) = cx.problem.shape.split_at(first);
+    let len = Dim::product(inner).constant().expect("the length is a constant") as u32;
+    let width = if len.is_multiple_of(4) { 4 } else { 1 };
+    let size = THREADS / most.next_power_of_two();
+    let teams = Teams { threads: THREADS, size, interleaved: false };
+    let held = Some(len.div_ceil(size * width)).filter(|held| held * width <= MOST_HELD);
+    let (row, lane) = teams.seat(cx, cx.b.index(0));
+    let exists = (size < THREADS).then(|| row.less(&Dim::product(outer)));
+    Rows { cx, first, teams, width, held }.body(row, lane, exists);
+}
+
 impl<'b> Rows<'b> {
     fn body(self, row: Val<'b>, lane: Val<'b>, valid: Option<Val<'b>>) {
         let Self { cx, first, .. } = self;

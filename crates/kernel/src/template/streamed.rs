@@ -77,7 +77,7 @@ pub(super) fn build<'b>(
     let is_one_slice = depth.constant().is_some_and(|depth| depth <= slice.into());
     let fetches_early = is_one_slice && cx.is_constant(&product.b);
     if !fetches_early {
-        cx.await_earlier_launches();
+        cx.await_inputs();
     }
     tiles::cover(cx, product, lens, THREADS, |region| {
         let sums_len = rows.min(SUMS_AT_ONCE / lines_per_team) * lines_per_team * THREADS;
@@ -92,7 +92,7 @@ pub(super) fn build<'b>(
             }
             let chunks: Vec<Chunk> = (0..lines_per_team).map(|it| block.fetch(start, it)).collect();
             if fetches_early {
-                cx.await_earlier_launches();
+                cx.await_inputs();
             }
             block.share_rows(start);
             b.barrier();
@@ -134,6 +134,12 @@ impl<'b> StreamBlock<'b> {
         (seated < THREADS).then(|| self.cx.b.thread().less(seated))
     }
 
+    /// The test that a place has a line, unless all do.
+    fn is_filled(&self, place: Val<'b>) -> Option<Val<'b>> {
+        let lines = self.streaming.lines();
+        (lines < self.streaming.places()).then(|| place.less(lines))
+    }
+
     /// The test that a step lies within the depth, unless slices always end with it.
     fn has_step(&self, step: Val<'b>) -> Option<Val<'b>> {
         let slice = self.streaming.seats * self.per_chunk;
@@ -146,8 +152,10 @@ impl<'b> StreamBlock<'b> {
         let Self { cx, codes, streaming, per_chunk, .. } = *self;
         let thread = cx.b.thread();
         let step = start + thread % streaming.seats * per_chunk;
-        let point = self.along(self.sides[1], thread / streaming.seats + line * streaming.teams());
-        let exists = Val::both(Val::both(self.is_seated(), self.has_step(step)), point.valid);
+        let place = thread / streaming.seats + line * streaming.teams();
+        let point = self.along(self.sides[1], place);
+        let is_filled = Val::both(point.valid, self.is_filled(place));
+        let exists = Val::both(Val::both(self.is_seated(), self.has_step(step)), is_filled);
         let view = &self.product.b.view;
         let address = cx.address(&view.layout, &point) + step / per_chunk * CHUNK;
         let words = cx.b.load_words(cx.array(view.operand), address, 4, exists);
@@ -226,7 +234,7 @@ impl<'b> StreamBlock<'b> {
         let Self { cx, streaming, shared, .. } = *self;
         let Streaming { seats, lines_per_team, .. } = streaming;
         let b = cx.b;
-        let lines = streaming.lines();
+        let lines = streaming.places();
         let rows_at_once = SUMS_AT_ONCE / lines_per_team;
         for (round, sums) in (0..).zip(sums.chunks((rows_at_once * lines_per_team) as usize)) {
             if round > 0 {
@@ -241,7 +249,8 @@ impl<'b> StreamBlock<'b> {
             let results = sums.len() as u32 * streaming.teams();
             for done in (0..results).step_by(THREADS as usize) {
                 let result = b.thread() + done;
-                b.when((done + THREADS > results).then(|| result.less(results)), || {
+                let exists = (done + THREADS > results).then(|| result.less(results));
+                b.when(Val::both(exists, self.is_filled(result % lines)), || {
                     let places = [result / lines + round * rows_at_once, result % lines];
                     let point = self.region.point(self.sides.map(|side| places[side]));
                     cx.store(&point, Given { core: &[self.total(result)], ..Given::default() });

@@ -112,7 +112,6 @@ pub(super) fn counted_loop(
             .zip(&shapes)
             .map(|(value, shape)| body.state("state", n.g.dtype(*value), shape));
         let inputs = inputs.collect::<Result<_>>()?;
-        let limit = body.capture(n.g, "trips", trips)?;
         let (wanted, mut outputs) = trip(n, &mut body, number, inputs)?;
         if outputs.len() < state.len() {
             invalid!("its body gives {} values for a state of {}", outputs.len(), state.len());
@@ -130,13 +129,19 @@ pub(super) fn counted_loop(
             continue;
         }
 
-        let g = body.g.name(&n.name);
-        let next = g.map([number], |[number]| number + 1)?;
-        let mut goes_on = g.map([next, limit], |[next, limit]| next.less(limit))?;
+        // A `for` loop is exported with a condition that is always true.
+        let wanted = wanted.filter(|it| body.g.known_ints(*it) != Some(vec![Dim::ONE]));
+        let next = body.g.name(&n.name).map([number], |[number]| number + 1)?;
+        let mut leading = vec![next];
         if let Some(wanted) = wanted {
+            let limit = body.capture(n.g, "trips", trips)?;
+            let g = body.g.name(&n.name);
             let wanted = g.reshape(wanted, [0; 0])?;
-            goes_on = g.map([goes_on, wanted], |[a, b]| a & b)?;
+            let goes_on =
+                g.map([next, limit, wanted], |[next, limit, it]| next.less(limit) & it)?;
+            leading.insert(0, goes_on);
         }
+        let g = body.g.name(&n.name);
         let dtypes: Vec<DType> = outputs.iter().map(|output| g.dtype(*output)).collect();
         // A loop collects whole words.
         for collected in outputs[state.len()..].iter_mut() {
@@ -146,11 +151,17 @@ pub(super) fn counted_loop(
                 _ => *collected,
             };
         }
-        let (body, arguments) = body.finish(&[&[goes_on, next], &outputs[..]].concat())?;
+        let (body, arguments) = body.finish(&[leading, outputs].concat())?;
         let zero = n.g.name(&n.name).constant(Tensor::scalar(0i64))?;
-        let starts =
-            n.g.map([condition, trips], |[condition, trips]| condition & trips.greater(0))?;
-        let results = n.g.while_loop(starts, body, &[&[zero], state].concat(), &arguments)?;
+        let state = [&[zero], state].concat();
+        let results = if wanted.is_some() {
+            let starts = n.g.map([condition, trips], |[it, trips]| it & trips.greater(0))?;
+            n.g.while_loop(starts, body, &state, &arguments)?
+        } else {
+            let count = n.g.map([condition, trips], |[it, trips]| it.select(trips, 0))?;
+            let count = n.g.read_ints(count)?.remove(0);
+            n.g.repeat(count, body, &state, &arguments)?
+        };
         return results[1..]
             .iter()
             .zip(dtypes)
@@ -170,8 +181,7 @@ pub(super) struct TimeStep<'a> {
 /// Gives the next state, whose shapes must stay the same, and an item of the result.
 type Stepper<'a> = &'a dyn Fn(&mut Builder, TimeStep) -> Result<(Vec<Value>, Value)>;
 
-/// The steps in one trip of a recurrence's loop. Each trip costs a wait for the host and a copy of the
-/// loop's arguments.
+/// The steps in one trip of a recurrence's loop. Each trip costs a replay, and copies of the state.
 const BLOCK: usize = 16;
 
 /// Runs `step` for each position along the first axis of the sequences, of which there is at least one.

@@ -2,15 +2,19 @@
 
 use std::collections::HashMap;
 
+use streamloom_device_api::{DeviceInfo, Dialect};
 use streamloom_graph::{BinaryOp, DType, Dim, Formula, IndexMap, Literal, Node, Op, Term, TermId};
-use streamloom_kernel::{Attention, CodedMatMul, Core, Fused, Layout, Leaf, PanelProduct, View};
+use streamloom_kernel::{
+    Attention, Bundle, CodedMatMul, Core, Fused, Layout, Leaf, PanelProduct, View,
+};
 
+use super::bundles::{self, Members};
 use super::group::Group;
 use super::in_place::Reuse;
 use super::partition::{Groups, Unit, behind_view, is_free};
 use super::{Body, Buffer, BufferId, Check, FusedGraph, FusedKernel, Location, Part, UnfusedNode};
 
-pub(super) fn build(nodes: &[Node], groups: Groups) -> FusedGraph {
+pub(super) fn build(nodes: &[Node], groups: Groups, device: &DeviceInfo) -> FusedGraph {
     let Groups { mut graph, units, mut locations } = groups;
     for (index, node) in nodes.iter().enumerate() {
         let seen = |input: &Location| {
@@ -48,7 +52,9 @@ pub(super) fn build(nodes: &[Node], groups: Groups) -> FusedGraph {
         graph.buffers.push(Buffer::new(&"status".into(), DType::I32, words.len().into()));
     }
 
-    let write = |unit: &Unit, homes: &[BufferId]| match unit {
+    let units: Vec<Unit> = units.into_iter().rev().collect();
+    // A kernel's table of operands begins with the `known` ones.
+    let write = |index: usize, homes: &[BufferId], known: &[BufferId]| match &units[index] {
         Unit::Unfused(index, operands) => {
             unfused(nodes, *index, operands.iter().map(|buffer| homes[*buffer]).collect())
         }
@@ -58,7 +64,7 @@ pub(super) fn build(nodes: &[Node], groups: Groups) -> FusedGraph {
             locations: &locations,
             words: &words,
             homes,
-            operands: Vec::new(),
+            operands: known.to_vec(),
             reads: Vec::new(),
             formula: Formula::default(),
         }
@@ -66,11 +72,18 @@ pub(super) fn build(nodes: &[Node], groups: Groups) -> FusedGraph {
     };
     // Which buffers can be overwritten shows only in finished kernels, so those that move are written twice.
     let own: Vec<BufferId> = (0..graph.buffers.len()).collect();
-    let mut kernels: Vec<FusedKernel> = units.iter().rev().map(|unit| write(unit, &own)).collect();
+    let mut kernels = Vec::from_iter((0..units.len()).map(|index| write(index, &own, &[])));
+    let mut bundles = Vec::new();
+    if device.dialect == Dialect::Cuda {
+        bundles = bundles::find(&graph, &kernels);
+        let write = |index, known: &[BufferId]| write(index, &own, known);
+        kernels = bundles.iter().map(|members| bundle(members, write)).collect();
+    }
     let homes = Reuse::new(&graph, &kernels).homes();
-    for (kernel, unit) in kernels.iter_mut().zip(units.iter().rev()) {
+    for (index, kernel) in kernels.iter_mut().enumerate() {
         if kernel.operands.iter().any(|buffer| homes[*buffer] != *buffer) {
-            *kernel = write(unit, &homes);
+            let write = |index, known: &[BufferId]| write(index, &homes, known);
+            *kernel = bundles.get(index).map_or_else(|| write(index, &[]), |it| bundle(it, write));
         }
     }
     kernels
@@ -78,6 +91,32 @@ pub(super) fn build(nodes: &[Node], groups: Groups) -> FusedGraph {
     let results = graph.outputs.iter_mut().chain(graph.assignments.iter_mut().map(|it| &mut it.1));
     results.for_each(|buffer| *buffer = homes[*buffer]);
     FusedGraph { kernels, ..graph }
+}
+
+/// The one kernel of `members`, each of which `write` gives with a table that begins with some operands.
+fn bundle(members: &Members, write: impl Fn(usize, &[BufferId]) -> FusedKernel) -> FusedKernel {
+    let mut whole = write(members.product.unwrap_or_else(|| members.maps[0]), &[]);
+    if members.all().count() == 1 {
+        return whole;
+    }
+    members.all().for_each(|member| whole.operands = write(member, &whole.operands).operands);
+    whole.reads.clear();
+    whole.writes.clear();
+    let mut take = |member: usize| {
+        let FusedKernel { body, reads, writes, .. } = write(member, &whole.operands);
+        // What one member leaves for another is no input of the bundle.
+        let is_inner = |read: &(BufferId, Part)| whole.writes.contains(read);
+        let reads = reads.into_iter().filter(|it| !is_inner(it) && !whole.reads.contains(it));
+        whole.reads.extend(Vec::from_iter(reads));
+        let writes = writes.into_iter().filter(|it| !whole.writes.contains(it));
+        whole.writes.extend(Vec::from_iter(writes));
+        let Body::Fused(fused) = body else { unreachable!("only what is fused is bundled") };
+        *fused
+    };
+    let prelude = members.prelude.map(&mut take);
+    let product = members.product.map(&mut take);
+    let maps = members.maps.iter().copied().map(take).collect();
+    FusedKernel { body: Body::Bundle(Bundle { prelude, product, maps }.into()), ..whole }
 }
 
 fn copies_onto_itself(fused: &Fused) -> bool {
@@ -133,7 +172,10 @@ impl Writer<'_> {
             None => (group.shape.clone(), IndexMap::identity(&group.shape)),
         };
         let rank = shape.len();
-        let to_source = to_group.then(&IndexMap::identity(&nodes[group.source].shape));
+        let to_source = match &group.to_source {
+            Some(map) => map.clone(),
+            None => to_group.then(&IndexMap::identity(&nodes[group.source].shape)),
+        };
         let store = View {
             operand: self.operand(group.destination.buffer),
             layout: group.destination.layout.through(&to_source, rank),
@@ -154,6 +196,11 @@ impl Writer<'_> {
                         *index,
                         self.formula.inline(formula, |_, at, _, _| inputs[*at])[result.0],
                     );
+                    continue;
+                }
+                Op::Reshape => {
+                    let same = self.value(input(0), &map, rank, &terms);
+                    terms.insert(*index, same);
                     continue;
                 }
                 Op::Reduce { reduction, .. } => {
@@ -186,6 +233,7 @@ impl Writer<'_> {
         let named =
             group.core.as_ref().or(group.members.first()).map_or(group.owner, |member| member.0);
         let dtypes = self.operands.iter().map(|buffer| self.graph.buffers[*buffer].dtype).collect();
+        let written = self.operands[store.operand];
         let status = self.graph.status.filter(|status| self.operands.contains(status));
         let words = status.map(|status| (status, Part::whole(&self.graph.buffers[status].len)));
         let is_constant =
@@ -203,10 +251,7 @@ impl Writer<'_> {
         FusedKernel {
             label: nodes[named].name.clone(),
             body: Body::Fused(Box::new(fused)),
-            writes: [(self.operands[0], group.destination.part.clone())]
-                .into_iter()
-                .chain(words)
-                .collect(),
+            writes: [(written, group.destination.part.clone())].into_iter().chain(words).collect(),
             operands: self.operands,
             reads: self.reads,
         }

@@ -6,6 +6,9 @@ use streamloom_graph::{Dim, IndexMap};
 
 use super::Location;
 
+/// Bounds a kernel's source and registers.
+pub(super) const MAX_TERMS: usize = 96;
+
 /// The nodes of one kernel.
 pub(super) struct Group {
     /// The value that it computes, and where that goes.
@@ -15,6 +18,8 @@ pub(super) struct Group {
     pub owner: usize,
     /// The shape of `source`, and then any axes that are reduced away.
     pub shape: Vec<Dim>,
+    /// The map to `source`, if the space is instead that of a [reshape's input](super::reshapes).
+    pub to_source: Option<IndexMap>,
     /// Last first, each with the map from the group's space to its inputs.
     pub members: Vec<(usize, IndexMap)>,
     /// The axes of its space that its reductions run along.

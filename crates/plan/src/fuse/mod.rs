@@ -3,17 +3,19 @@
 //! Nothing here depends on a shape's values, so it is done once for a graph.
 
 mod build;
+mod bundles;
 mod cores;
 mod group;
 mod in_place;
 mod partition;
+mod reshapes;
 
 use std::sync::Arc;
 
 use bytes::Bytes;
 use streamloom_device_api::DeviceInfo;
-use streamloom_graph::{Bindings, DType, Dim, Initial, Node, Op};
-use streamloom_kernel::{Fused, Layout};
+use streamloom_graph::{Bindings, DType, Dim, Initial, Node, Op, Symbol};
+use streamloom_kernel::{Bundle, Fused, Layout};
 
 pub(crate) use self::partition::is_free;
 
@@ -60,6 +62,7 @@ pub(crate) struct FusedKernel {
 #[derive(Debug)]
 pub(crate) enum Body {
     Fused(Box<Fused>),
+    Bundle(Box<Bundle>),
     Unfused(Arc<UnfusedNode>),
 }
 
@@ -72,6 +75,20 @@ pub(crate) struct UnfusedNode {
     pub outputs: Vec<(DType, Vec<Dim>)>,
     /// What each output holds when it starts.
     pub initials: Vec<Initial>,
+}
+
+impl Body {
+    /// Visits each symbol that its launches depend on, perhaps more than once.
+    pub fn for_each_symbol(&self, visit: &mut dyn FnMut(&Symbol)) {
+        match self {
+            Self::Fused(fused) => fused.for_each_symbol(visit),
+            Self::Bundle(bundle) => bundle.for_each_symbol(visit),
+            Self::Unfused(node) => {
+                let sizes = node.inputs.iter().chain(&node.outputs).flat_map(|(_, shape)| shape);
+                sizes.for_each(|size| size.for_each_symbol(visit));
+            }
+        }
+    }
 }
 
 impl FusedKernel {
@@ -149,5 +166,5 @@ pub(crate) fn fuse(
     let mut groups = partition::partition(nodes, roots, device);
     let values = groups.graph.outputs.split_off(roots.len() - assigned.len());
     groups.graph.assignments = assigned.iter().copied().zip(values).collect();
-    build::build(nodes, groups)
+    build::build(nodes, groups, device)
 }

@@ -21,11 +21,9 @@ use streamloom_graph::{DType, Dim, IndexMap, Initial, Node, Op, Term};
 use streamloom_kernel::Layout;
 
 use super::cores::Cores;
-use super::group::Group;
+use super::group::{Group, MAX_TERMS};
+use super::reshapes::{self, Seam};
 use super::{Buffer, BufferId, FusedGraph, Location, Part};
-
-/// Bounds a kernel's source and registers.
-const MAX_TERMS: usize = 96;
 
 /// What becomes one kernel.
 pub(super) enum Unit {
@@ -95,13 +93,14 @@ struct Walk<'g> {
     /// Last first. One that only copied into a concatenation is taken out if its source can live there.
     groups: Vec<Option<Box<Group>>>,
     calls: Vec<UnfusedCall>,
+    seams: Vec<Seam>,
     /// The later outputs of calls, by node and position.
     results: HashMap<(usize, usize), Location>,
     locations: Vec<Option<Location>>,
     graph: FusedGraph,
 }
 
-pub(super) fn partition(nodes: &[Node], outputs: &[usize], device: &DeviceInfo) -> Groups {
+pub(super) fn partition(nodes: &[Node], roots: &[usize], device: &DeviceInfo) -> Groups {
     let mut walk = Walk {
         nodes,
         max_operands: device.limits.max_bindings as usize,
@@ -110,18 +109,20 @@ pub(super) fn partition(nodes: &[Node], outputs: &[usize], device: &DeviceInfo) 
         states: vec![State::default(); nodes.len()],
         groups: Vec::new(),
         calls: Vec::new(),
+        seams: Vec::new(),
         results: HashMap::new(),
         locations: vec![None; nodes.len()],
         graph: FusedGraph::default(),
     };
     // A variable may change before the caller takes an output, so no output lies in one.
-    let outputs: Vec<Dense> = outputs
+    let outputs: Vec<Dense> = roots
         .iter()
         .map(|output| walk.dense(*output, matches!(nodes[walk.base(*output)].op, Op::Variable(_))))
         .collect();
     (0..nodes.len()).rev().for_each(|index| walk.visit(index));
 
-    let Walk { mut graph, groups, calls, locations, .. } = walk;
+    let Walk { mut graph, mut groups, calls, seams, locations, max_operands, .. } = walk;
+    reshapes::close(nodes, roots, &mut groups, seams, max_operands);
     let buffer = |dense: Dense| match dense {
         Dense::Buffer(buffer) => buffer,
         Dense::Node(index) => locations[index].as_ref().expect("a pinned node is stored").buffer,
@@ -277,6 +278,7 @@ impl Walk<'_> {
             destination,
             owner,
             shape: self.nodes[source].shape.clone(),
+            to_source: None,
             members: Vec::new(),
             rows: Vec::new(),
             core: None,
@@ -301,6 +303,9 @@ impl Walk<'_> {
         match std::mem::take(&mut self.states[index].demand) {
             Demand::None => return,
             Demand::Inline(group, map) if self.join(index, group, &map) => return,
+            Demand::Inline(group, map) if node.op == Op::Reshape => {
+                self.seams.push(Seam { reshape: index, group, map });
+            }
             _ => {}
         }
         // An alias takes no memory of its own, but its layout counts on a dense base.

@@ -8,15 +8,19 @@
 //! ```
 //!
 //! Each product brings its epilogue along. Where those differ, the column picks among them.
+//!
+//! Two products whose results only meet in maps, as a gate and its partner do, are merged if they may have
+//! few rows. Their columns alternate, so that the block which has one also has the other.
 
 use std::collections::HashSet;
 use std::ops::Range;
 
-use streamloom_device_api::DeviceInfo;
+use streamloom_device_api::{DeviceInfo, Dialect};
 use streamloom_graph::rewrite::{OldGraph, Rewriter};
 use streamloom_graph::{
-    BinaryOp, DType, Dim, Formula, Graph, IndexMap, Literal, Op, Result, Term, TermId,
+    BinaryOp, DType, Dim, Formula, Graph, IndexMap, Literal, Op, Result, Term, TermId, Value,
 };
+use streamloom_kernel::FEW_ROWS;
 
 use super::tensor_core_factors;
 
@@ -27,6 +31,15 @@ const ALIGNMENT: i64 = 8;
 const MOST_BRANCHES: usize = 8;
 const MOST_TERMS: usize = 24;
 const MOST_VECTORS: usize = 2;
+/// How many maps may lie between a product and where it meets its partner.
+const MOST_MAPS: usize = 16;
+
+/// How the columns of merged products lie.
+#[derive(Clone, Copy, PartialEq)]
+enum Order {
+    OneAfterAnother,
+    Alternating,
+}
 
 /// A product, with the maps that follow it and read nothing but constants for each column.
 struct Branch {
@@ -50,9 +63,14 @@ pub(super) fn merge(graph: &Graph, device: &DeviceInfo) -> Result<Graph> {
         }
         let input = old.input(index, 0);
         let mut families: Vec<Vec<Branch>> = Vec::new();
-        for branch in
-            old.users(input).iter().filter_map(|user| Branch::of(&old, *user, input, device))
-        {
+        let branches =
+            old.users(input).iter().filter_map(|it| Branch::of(&old, *it, input, device));
+        let (stored, inlined): (Vec<_>, Vec<_>) =
+            branches.partition(|branch| is_stored_anyway(&old, branch.last));
+        if device.dialect == Dialect::Cuda && are_partners(&old, &inlined) {
+            merge_family(&old, new, &inlined, Order::Alternating)?;
+        }
+        for branch in stored {
             let has_room = |family: &&mut Vec<Branch>| family.len() < MOST_BRANCHES;
             let mut recent = families.iter_mut().rev().take(MOST_BRANCHES).filter(has_room);
             match recent.find(|family| family.iter().all(|it| it.is_like(&branch, &old))) {
@@ -61,7 +79,7 @@ pub(super) fn merge(graph: &Graph, device: &DeviceInfo) -> Result<Graph> {
             }
         }
         for family in families.iter().filter(|family| family.len() > 1) {
-            merge_family(&old, new, family)?;
+            merge_family(&old, new, family, Order::OneAfterAnother)?;
         }
         Ok(None)
     })
@@ -121,7 +139,7 @@ impl Branch {
         {
             branch = longer;
         }
-        is_stored_anyway(old, branch.last).then_some(branch)
+        Some(branch)
     }
 
     /// This branch with one more node in its epilogue.
@@ -188,7 +206,59 @@ fn is_stored_anyway(old: &OldGraph, index: usize) -> bool {
     !is_root && !readers().any(needs_dense) && (ways_seen > 1 || readers().any(addresses))
 }
 
-fn merge_family(old: &OldGraph, new: &mut Rewriter, family: &[Branch]) -> Result<()> {
+/// Whether these are two products, perhaps of few rows, whose results come to one map by way of maps alone.
+fn are_partners(old: &OldGraph, branches: &[Branch]) -> bool {
+    let [a, b] = branches else { return false };
+    let shape = &old[a.product].shape;
+    let rows = Dim::product(&shape[..shape.len() - 1]);
+    let maps_after = |branch: &Branch| {
+        let mut found = vec![branch.last];
+        for next in 0..MOST_MAPS {
+            let users = found.get(next).map_or(&[][..], |index| old.users(*index));
+            found.extend(users.iter().filter(|user| matches!(old[**user].op, Op::Map { .. })));
+        }
+        found
+    };
+    let only_maps_read = |branch: &Branch| {
+        let mut users = old.users(branch.last).iter();
+        !old.is_root(branch.last) && users.all(|user| matches!(old[*user].op, Op::Map { .. }))
+    };
+    !matches!(old[a.product].op, Op::Conv { .. })
+        && rows.constant().is_none_or(|rows| rows <= FEW_ROWS)
+        && a.columns == b.columns
+        && a.is_like(b, old)
+        && branches.iter().all(only_maps_read)
+        && maps_after(a).iter().any(|map| maps_after(b).contains(map))
+}
+
+impl Order {
+    /// Joins `parts`, which have a column at each place along `axis`.
+    fn join(self, new: &mut Rewriter, parts: &[Value], axis: usize) -> Result<Value> {
+        if self == Self::OneAfterAnother {
+            return new.concat(parts, axis);
+        }
+        let mut shape = new[parts[0]].shape.clone();
+        let mut in_pairs = shape.clone();
+        in_pairs.insert(axis + 1, Dim::ONE);
+        let parts = parts.iter().map(|part| new.reshape(*part, &in_pairs));
+        let parts = parts.collect::<Result<Vec<_>>>()?;
+        let joined = new.concat(&parts, axis + 1)?;
+        shape[axis] = &shape[axis] * parts.len();
+        new.reshape(joined, &shape)
+    }
+
+    /// The first column of each branch, and the distance from one of its columns to the next.
+    fn columns(self, family: &[Branch]) -> (Vec<i64>, i64) {
+        let before = |count: usize| match self {
+            Self::OneAfterAnother => family[..count].iter().map(|branch| branch.columns).sum(),
+            Self::Alternating => count as i64,
+        };
+        let step = if self == Self::Alternating { family.len() as i64 } else { 1 };
+        ((0..family.len()).map(before).collect(), step)
+    }
+}
+
+fn merge_family(old: &OldGraph, new: &mut Rewriter, family: &[Branch], order: Order) -> Result<()> {
     let first = family[0].product;
     let [axis, weight_axis] = column_axis(old, first).expect("a branch starts with a product");
     let total: i64 = family.iter().map(|branch| branch.columns).sum();
@@ -203,7 +273,7 @@ fn merge_family(old: &OldGraph, new: &mut Rewriter, family: &[Branch]) -> Result
             new.pick_axes(weights, &own.clone().collect::<Vec<_>>())
         });
         let parts = parts.collect::<Result<Vec<_>>>()?;
-        let joined = new.concat(&parts, weight_axis - own.start)?;
+        let joined = order.join(new, &parts, weight_axis - own.start)?;
         let mut repeated = old[old.input(first, position)].shape.clone();
         repeated[weight_axis] = total.into();
         let map = IndexMap::along(&repeated, own.len(), |axis| axis.checked_sub(own.start));
@@ -225,33 +295,45 @@ fn merge_family(old: &OldGraph, new: &mut Rewriter, family: &[Branch]) -> Result
             None => new.filled(Literal::Int(0), dtype, &[branch.columns.into()]),
         });
         let parts = parts.collect::<Result<Vec<_>>>()?;
-        let vector = new.concat(&parts, 0)?;
+        let vector = order.join(new, &parts, 0)?;
         inputs.push(new.spread(vector, axis, &shape)?);
     }
     let positions = new.iota(total)?;
     inputs.push(new.spread(positions, axis, &shape)?);
-    let merged = new.formula(inputs, |formula, leaves| joint_epilogue(family, formula, leaves));
+    let merged =
+        new.formula(inputs, |formula, leaves| joint_epilogue(family, order, formula, leaves));
 
-    let mut start = vec![Dim::ZERO; shape.len()];
-    for branch in family {
+    let (firsts, step) = order.columns(family);
+    for (branch, first) in family.iter().zip(firsts) {
         let shape = old[branch.last].shape.clone();
-        let map = IndexMap::new(&shape, start.clone(), |axis| Some((axis, Dim::ONE)));
+        let mut start = vec![Dim::ZERO; shape.len()];
+        start[axis] = first.into();
+        let step_along = |own| Some((own, Dim::from(if own == axis { step } else { 1 })));
+        let map = IndexMap::new(&shape, start, step_along);
         let columns = new.view(merged, map, shape)?;
         new.replace(branch.last, columns)?;
-        start[axis] = &start[axis] + branch.columns;
     }
     Ok(())
 }
 
 /// The last of the `leaves` is the column. Equal epilogues come down to the same terms.
-fn joint_epilogue(family: &[Branch], formula: &mut Formula<usize>, leaves: &[TermId]) -> TermId {
-    let column = leaves[leaves.len() - 1];
+fn joint_epilogue(
+    family: &[Branch],
+    order: Order,
+    formula: &mut Formula<usize>,
+    leaves: &[TermId],
+) -> TermId {
     let mut joint: Option<TermId> = None;
-    let mut start = 0;
-    for branch in family {
+    let (firsts, step) = order.columns(family);
+    for (branch, start) in family.iter().zip(firsts) {
         let own = formula.inline(&branch.epilogue, |_, leaf, _, _| leaves[*leaf])[branch.result.0];
         joint = Some(match joint.filter(|earlier| *earlier != own) {
             Some(earlier) => {
+                let mut column = leaves[leaves.len() - 1];
+                if step > 1 {
+                    let step = formula.push(Term::Literal(Literal::Int(step)), DType::I32);
+                    column = formula.push(Term::Binary(BinaryOp::Rem, column, step), DType::I32);
+                }
                 let first = formula.push(Term::Literal(Literal::Int(start)), DType::I32);
                 let is_earlier =
                     formula.push(Term::Binary(BinaryOp::Less, column, first), DType::Bool);
@@ -259,7 +341,6 @@ fn joint_epilogue(family: &[Branch], formula: &mut Formula<usize>, leaves: &[Ter
             }
             None => own,
         });
-        start += branch.columns;
     }
     joint.expect("a family has branches")
 }

@@ -57,6 +57,7 @@ fn every_shape_that_fits_is_sound_and_does_what_its_exact_plan_does() {
         let mut options =
             options([Streams::Full, Streams::AtMost(1), Streams::Auto][rng.usize(..3)].clone());
         options.placement = Placement {
+            repeats: false,
             inputs_on_device: vec![rng.bool(), rng.bool()],
             outputs_on_device: vec![rng.bool(), rng.bool(), rng.bool()],
         };
@@ -148,12 +149,16 @@ fn joined(finish: impl FnOnce(&mut Builder, Value) -> Value) -> Graph {
 
 #[test]
 fn an_output_extends_an_input_only_if_it_begins_with_it_unchanged() {
-    let placement = Placement { inputs_on_device: vec![true; 2], outputs_on_device: vec![true] };
+    let placement = Placement {
+        inputs_on_device: vec![true; 2],
+        outputs_on_device: vec![true],
+        repeats: false,
+    };
     let options = Options { placement, ..Options::default() };
     for (graph, extends, kernels) in [
         (joined(|_, both| both), true, 1),
-        (joined(|g, both| g.map([both], |[x]| x.max(0.0)).unwrap()), false, 3),
-        (joined(|g, both| g.slice(both, 0, -1, i64::MIN, -1).unwrap()), false, 3),
+        (joined(|g, both| g.map([both], |[x]| x.max(0.0)).unwrap()), false, 2),
+        (joined(|g, both| g.slice(both, 0, -1, i64::MIN, -1).unwrap()), false, 2),
     ] {
         let planner = Planner::new(graph, &DeviceInfo::h100()).unwrap().0;
         let plan = planner.plan(&bind(&planner, [5, 3]), &options).unwrap();

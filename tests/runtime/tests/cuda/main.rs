@@ -24,6 +24,7 @@ mod slices;
 mod tensor_counts;
 mod tuning;
 mod uploads;
+mod waits;
 mod warm;
 
 use std::process::ExitCode;
@@ -31,7 +32,7 @@ use std::process::ExitCode;
 use streamloom::graph::{Builder, Graph, Reduction, Value};
 use streamloom::{Backend, DType, Tensor};
 
-use streamloom_runtime_tests::{path_from, run, trial, when};
+use streamloom_runtime_tests::{has_zoo, path_from, run, slow, trial, when};
 
 use crate::scenario::{Scenario, play_if_child, play_in_child};
 
@@ -49,6 +50,8 @@ const SCENARIOS: &[(&str, Scenario)] = scenarios![
     warm::another_shape_changes_only_its_own_nodes,
     warm::an_issued_run_creates_nothing,
     warm::trimming_leaves_only_weights_and_kernels,
+    waits::a_chain_and_a_stream_follow_with_no_wait,
+    waits::counted_trips_add_no_waits,
     uploads::pieces_go_ahead_of_one_graph_launch,
     uploads::issued_and_traced_runs_upload_everything_once,
     uploads::an_input_that_reuses_memory_waits_its_turn,
@@ -79,13 +82,16 @@ const SCENARIOS: &[(&str, Scenario)] = scenarios![
     failures::a_failed_recording_is_said_once,
 ];
 
+const WITH_MODELS: &[(&str, Scenario)] = scenarios![waits::a_token_is_one_launch_and_a_few_calls];
+
 fn main() -> ExitCode {
-    if play_if_child(SCENARIOS) {
+    if play_if_child(&[SCENARIOS, WITH_MODELS].concat()) {
         return ExitCode::SUCCESS;
     }
     let emulated = path_from("STREAMLOOM_TEST_EMULATOR").is_some();
     let test = |&(name, _): &(&'static str, Scenario)| {
         when(emulated, trial(Backend::Cuda, name, move |_| play_in_child(name)))
     };
-    run(SCENARIOS.iter().map(test).collect())
+    let with_models = WITH_MODELS.iter().map(|it| when(emulated && has_zoo(), slow(test(it))));
+    run(SCENARIOS.iter().map(test).chain(with_models).collect())
 }

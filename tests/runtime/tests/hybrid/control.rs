@@ -11,6 +11,7 @@ pub const TESTS: &[Test] = &[
     ("a case picks one branch", cases),
     ("a loop makes 0, 1 and 100 trips", loops),
     ("a loop reads an outer tensor where it lies", outer_tensors),
+    ("counted trips are queued together", counted),
     ("an endless loop is stopped", endless),
     ("bodies that do not fit are refused", misfits),
 ];
@@ -140,5 +141,47 @@ fn misfits(_: Backend) -> Outcome {
         g.while_loop(flag, repeater("a", 1)?, &[x], &[]),
         "a condition and then the next state",
     );
+    Ok(())
+}
+
+/// Each trip adds a row of `table` to the state, and collects the sum.
+fn counted(backend: Backend) -> Outcome {
+    const ROWS: usize = 1500;
+    let body = graph(|g| {
+        let row = scalar(g, "row", DType::I32)?;
+        let sum = g.input("sum", DType::I32, [2])?;
+        let table = g.input("table", DType::I32, [ROWS, 2])?;
+        let picked = g.name("pick").gather(table, row, 0)?;
+        let sum = g.map([sum, picked], |[sum, picked]| sum + picked)?;
+        Ok(vec![g.map([row], |[row]| row + 1)?, sum, sum])
+    })?;
+    let session = session(backend, |g| {
+        let trips = scalar(g, "trips", DType::I32)?;
+        let trips = g.read_size(trips)?;
+        let state = [scalar(g, "row", DType::I32)?, g.input("sum", DType::I32, [2])?];
+        let table = g.input("table", DType::I32, [ROWS, 2])?;
+        Ok(g.name("rows").repeat(trips, body, &state, &[table])?)
+    })?;
+    let start = session.upload(&list([5, 0]))?;
+    let run = |row: i32, trips: i32| {
+        let table = Tensor::new([ROWS, 2], (0..ROWS as i32).flat_map(|row| [1, row]).collect())?;
+        let inputs =
+            [("trips", Tensor::scalar(trips)), ("row", Tensor::scalar(row)), ("table", table)];
+        session.call().inputs(inputs).input("sum", start.clone()).run()
+    };
+    for trips in [3, 0, 1, 1100, 3] {
+        let sums = |done: i32| [5 + done, done * (done - 1) / 2];
+        let outputs = run(0, trips)?;
+        assert_eq!(outputs["1"], list(sums(trips)));
+        assert_eq!(
+            outputs["2"],
+            Tensor::new([trips as usize, 2], (1..=trips).flat_map(sums).collect())?
+        );
+        // Only the first of these trips fails.
+        assert_fails(run(-(ROWS as i32) - 1, 4), "in node `rows`");
+    }
+    assert_eq!(session.download(&start)?, list([5, 0]));
+    assert_fails(run(0, 1_000_000), "node `pick` has 1500 entries");
+    assert_fails(run(0, 1_000_001), "which is the session's limit");
     Ok(())
 }

@@ -25,6 +25,7 @@ pub fn trials() -> impl Iterator<Item = Trial> {
     let planned = ["minilm", "minilm_f16"].map(|name| {
         Trial::test(format!("{name} needs few ranges on an H100"), move || lengths_on_an_h100(name))
     });
+    slower.push(Trial::test("a step of smollm2_q4f16 is few launches", launches_on_an_h100));
     slower.into_iter().map(slow).chain([quick]).chain(planned)
 }
 
@@ -77,6 +78,20 @@ fn lengths_on_an_h100(name: &str) -> Outcome {
     }
     // A session gives its first four shapes plans of their own.
     assert!(ranges.len() + 4 <= 16, "{} ranges", ranges.len());
+    Ok(())
+}
+
+fn launches_on_an_h100() -> Outcome {
+    let case = Case::read("smollm2_q4f16")?;
+    let builder = Session::builder();
+    let graph = builder.import(&case.model)?;
+    let shapes = case.shapes().map(|(name, shape)| match (name, shape) {
+        ("attention_mask", _) => (name, vec![1, 501]),
+        (_, [_, heads, _, width]) => (name, vec![1, *heads, 500, *width]),
+        _ => (name, vec![1, 1]),
+    });
+    let launches = builder.plan_for(&DeviceInfo::h100(), graph, shapes)?.summary().kernels;
+    assert!(launches <= 190, "{launches} launches");
     Ok(())
 }
 

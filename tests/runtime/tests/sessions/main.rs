@@ -6,6 +6,7 @@ mod devices;
 mod model;
 mod ranges;
 mod sequences;
+mod submit;
 mod tuning;
 
 use std::process::ExitCode;
@@ -49,6 +50,13 @@ fn main() -> ExitCode {
         sequences::threads_have_their_own_state_within_a_budget,
         sequences::room_to_grow_gives_way_to_the_budget,
         sequences::what_cannot_be_carried_is_refused,
+        sequences::steps_follow_one_another_with_no_wait,
+        submit::outputs_feed_the_next_run_before_they_are_done,
+        submit::a_task_is_woken_and_a_poll_ends,
+        submit::a_failure_passes_down_a_chain,
+        submit::a_budget_lands_earlier_runs,
+        submit::handles_may_go_in_any_order,
+        submit::only_runs_that_succeed_change_variables,
     ];
     run(trials.chain(devices::trials()).collect())
 }

@@ -51,11 +51,9 @@ pub fn changing_shapes_share_plans_and_recordings(backend: Backend) -> Outcome {
     (1..=100).try_for_each(|len| check(&session, len, len as u64))?;
     let stats = session.stats();
     assert!(stats.plans <= 10 && stats.failed_recordings == 0, "{stats:?}");
-    // Vulkan cannot change a command buffer, so it issues each new shape.
-    let updates = if backend == Backend::Vulkan { 0..=0 } else { 85..=100 };
-    assert!(updates.contains(&stats.updates), "{stats:?}");
+    assert!(stats.updates >= 85, "{stats:?}");
 
-    // Either way, a shape that stays is replayed as it is.
+    // A shape that stays is replayed as it is.
     (0..4).try_for_each(|seed| check(&session, 90, seed))?;
     let before = session.stats();
     check(&session, 90, 4)?;

@@ -212,3 +212,28 @@ pub fn what_cannot_be_carried_is_refused(backend: Backend) -> Outcome {
     check(whole.truncate(0), "`past` does not grow");
     Ok(())
 }
+
+pub fn steps_follow_one_another_with_no_wait(backend: Backend) -> Outcome {
+    let session = appending(&builder(backend))?;
+    let mut checked = Checked::new(&session);
+    checked.step(&[1, 2])?;
+    let mut submit = |token: i32| checked.0.step().input("tokens", row(&[token])).submit();
+    let steps = [submit(3)?, submit(4)?, submit(WORDS)?, submit(5)?];
+    assert_eq!(checked.0.len(), 6);
+    assert_eq!(steps.map(|step| step.wait().is_ok()), [true, true, false, false]);
+    assert_eq!(checked.0.len(), 4);
+    checked.1.extend([3, 4]);
+    checked.step(&[6])?;
+
+    // Steps that nobody waits for count too, and a clone takes its own way from them.
+    for token in (0..40).map(|count| count % WORDS) {
+        drop(checked.0.step().input("tokens", row(&[token])).submit()?);
+        checked.1.push(token);
+    }
+    let mut other = checked.clone();
+    drop(other.0.step().input("tokens", row(&[9])).submit()?);
+    other.1.push(9);
+    checked.truncate(3)?;
+    checked.step(&[7])?;
+    Ok(other.step(&[8])?)
+}

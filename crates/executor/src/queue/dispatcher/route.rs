@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use streamloom_plan::Plan;
 use streamloom_tasks::in_place;
 
 use super::Dispatcher;
@@ -50,7 +51,7 @@ impl Dispatcher {
                 Some(PreparedShapes { shapes, estimate: guess, pool: RunPool::Generate }),
             );
         }
-        match in_place(|| serve(|| self.session.plan(self.input_names().zip(&shapes)))) {
+        match in_place(|| serve(|| self.plan(&shapes))) {
             Ok(plan) => {
                 self.warm.insert(shapes.clone(), Some(&plan));
                 let estimate = Estimate::of_plan(&plan);
@@ -60,6 +61,18 @@ impl Dispatcher {
                 });
             }
             Err(error) => self.fail(ids, error),
+        }
+    }
+
+    /// A range's plan tells a shape's time only roughly. So it serves where that cannot matter, which is
+    /// also where a plan of its own would cost as much as the run.
+    fn plan(&self, shapes: &Shapes) -> crate::Result<Arc<Plan>> {
+        let named = || self.input_names().zip(shapes);
+        let plan = self.session.prepare(named(), true)?;
+        if Estimate::of_plan(&plan).is_far_from_long() {
+            Ok(plan)
+        } else {
+            self.session.plan(named())
         }
     }
 

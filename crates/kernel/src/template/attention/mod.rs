@@ -5,6 +5,8 @@
 
 mod registers;
 mod shared;
+mod split;
+mod survey;
 mod tensor_cores;
 
 use streamloom_device_api::{DeviceClass, DeviceInfo, Dialect};
@@ -13,6 +15,7 @@ use streamloom_graph::{BinaryOp, DType, Dim, UnaryOp, ZeroedRows};
 use super::context::{Context, Geometry, below};
 use super::hooks::{Given, Point};
 use crate::ir::{Val, Var};
+use crate::problem::Sweep;
 use crate::{Attention, View, tensor_core_type};
 
 /// The widest head whose sums a thread's registers hold.
@@ -45,20 +48,26 @@ struct Heads<'b> {
     width: u32,
 }
 
-pub(super) fn build(cx: Context, it: &Attention) -> Geometry {
+pub(super) fn build(cx: Context, it: &Attention, sweep: &Sweep) -> Geometry {
     let shape = &cx.problem.shape;
     let factors =
         tensor_core_type(cx.device, &[&it.q, &it.k, &it.v].map(|view| cx.stored_type(view)));
+    let factors = factors.filter(|_| matches!(sweep, Sweep::Whole | Sweep::Causal(_)));
     // Tensor cores round the weights that the scores become.
     let problem = &cx.problem.scores(it, cx.problem.store.operand);
     let scores = Context { problem, is_rounded: factors.is_some(), ..cx };
     let batch = shape.len() - 2;
     let width = shape[batch + 1].constant().expect("attention is fused only at constant widths");
     let heads = Heads { cx, it, scores, batch, m: &shape[batch], width: width as u32 };
-    match factors {
-        Some(factors) => tensor_cores::build(heads, factors),
-        None if cx.is_gpu() => shared::build(heads),
-        None => registers::build(heads),
+    match (sweep, factors) {
+        (Sweep::Survey, _) => survey::build(heads),
+        (Sweep::Split(it), _) => split::build(heads, it),
+        (Sweep::Causal(findings), Some(factors)) => {
+            tensor_cores::build(heads, factors, Some(findings))
+        }
+        (_, Some(factors)) => tensor_cores::build(heads, factors, None),
+        (_, None) if cx.is_gpu() => shared::build(heads),
+        (_, None) => registers::build(heads),
     }
 }
 

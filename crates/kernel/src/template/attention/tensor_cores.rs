@@ -18,13 +18,14 @@ use streamloom_device_api::DeviceInfo;
 use streamloom_graph::DType;
 
 use super::super::context::{Context, Geometry, WARP, below};
+use super::super::hooks::Point;
 use super::super::tensor_cores::feed::{Feed, Slices};
 use super::super::tensor_cores::fragments::{self, Fragment, HALF_STRIP, Role, STRIP, Sums};
 use super::super::tensor_cores::source::Source;
 use super::Heads;
 use crate::View;
 use crate::ir::{Type, Val, Var};
-use crate::problem::Factor;
+use crate::problem::{Factor, SURVEY_PARTS};
 
 /// The widest head whose sums a warp's registers hold.
 const WIDEST: u32 = 256;
@@ -68,7 +69,8 @@ pub(super) fn fits(device: &DeviceInfo, factors: DType, depth: u32, width: u32) 
     depth.max(width) <= WIDEST && Tile::fitting(device, factors, depth, width).is_some()
 }
 
-pub(super) fn build<'b>(heads: Heads<'b>, factors: DType) -> Geometry {
+/// It skips keys if it is given the `findings` of a survey.
+pub(super) fn build<'b>(heads: Heads<'b>, factors: DType, findings: Option<&'b View>) -> Geometry {
     let Heads { cx, it, m, .. } = heads;
     let sources = sources(heads, factors);
     let mut tile = Tile::fitting(cx.device, factors, it.depth, heads.width)
@@ -99,6 +101,7 @@ pub(super) fn build<'b>(heads: Heads<'b>, factors: DType) -> Geometry {
         let block = AttentionBlock {
             heads,
             factors,
+            findings,
             tile,
             head,
             top,
@@ -131,6 +134,7 @@ fn sources<'b>(heads: Heads<'b>, factors: DType) -> [Source<'b>; 3] {
 struct AttentionBlock<'b> {
     heads: Heads<'b>,
     factors: DType,
+    findings: Option<&'b View>,
     tile: Tile,
     head: Val<'b>,
     /// Its first query, and the first that this warp has of those.
@@ -169,7 +173,7 @@ impl<'b> AttentionBlock<'b> {
                 let has_next = (first + keys).less(end);
                 b.when(Some(has_next), || self.fetch_tile(first + keys));
                 self.take_tile(first, &sums, &queries);
-                if it.lookahead.is_some() && first.constant().is_none() {
+                if self.findings.is_some() && first.constant().is_none() {
                     b.leave_if(end.less(first + (keys + 1)));
                 }
             });
@@ -193,15 +197,21 @@ impl<'b> AttentionBlock<'b> {
         }
     }
 
-    /// How many keys the block's last query can see. Later tiles would get no weight.
+    /// How many keys can affect the block's queries. Later tiles would get no weight.
     fn visible_keys(&self) -> Val<'b> {
         let Heads { cx, it, .. } = self.heads;
         let all = cx.b.size(&it.keys);
-        let Some(lookahead) = &it.lookahead else { return all };
+        let Some((lookahead, findings)) = it.lookahead.as_ref().zip(self.findings) else {
+            return all;
+        };
         // The lookahead may be negative.
         let lookahead = cx.b.size(&lookahead.minimum(&it.keys)).cast(Type::I32).cast(Type::I64);
         let end = (self.top + self.tile.queries()).cast(Type::I64) + lookahead;
-        end.max(cx.b.zero(Type::I64)).min(all.cast(Type::I64)).cast(Type::U32)
+        let end = end.max(cx.b.zero(Type::I64)).min(all.cast(Type::I64)).cast(Type::U32);
+        let address = cx.address(&findings.layout, &Point::new([(0..self.heads.batch, self.head)]));
+        let doubts = cx.b.load(cx.array(findings.operand), address, SURVEY_PARTS, None);
+        let doubt = doubts.into_iter().fold(cx.b.float(0.0), Val::max_number);
+        doubt.equal(cx.b.float(0.0)).select(end, all)
     }
 
     /// The slot that holds the tile of keys from `first` on.

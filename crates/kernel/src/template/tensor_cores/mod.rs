@@ -139,7 +139,7 @@ impl<'b> ProductBlock<'b> {
         for side in early {
             (0..self.slots - 1).for_each(|slot| fill(side, slot));
         }
-        self.cx.await_earlier_launches();
+        self.cx.await_inputs();
         for slot in 0..self.slots - 1 {
             late.iter().for_each(|side| fill(*side, slot));
             b.commit_copies();

@@ -1,6 +1,6 @@
 //! Weights of a few bits each, with a scale for each block of them.
 
-use streamloom_graph::{Builder, CodedWeights, Coding, DType, Dim, Value};
+use streamloom_graph::{Builder, CodedWeights, Coding, DType, Dim, Scalar, Value};
 
 use crate::attributes::required;
 use crate::node::{Node, axis};
@@ -185,10 +185,16 @@ fn within_range(g: &mut Builder, indices: Value, len: &Dim) -> Result<(Value, Va
     if !matches!(g.dtype(indices), DType::I32 | DType::I64) {
         invalid!("its indices must be int32 or int64, not {}", g.dtype(indices));
     }
-    let from_start = g.map([indices], |[at]| at.less(0).select(at + len, at))?;
-    let is_inside = g.map([from_start], |[at]| !at.less(0) & at.less(len))?;
-    let safe =
-        g.map([is_inside, from_start], |[is_inside, at]| is_inside.select(at.cast(DType::I32), 0))?;
+    fn from_start<'a>(at: Scalar<'a>, len: &Dim) -> (Scalar<'a>, Scalar<'a>) {
+        let at = at.less(0).select(at + len, at);
+        (at, !at.less(0) & at.less(len))
+    }
+    // Neither reads the other, so each joins a kernel that needs it.
+    let is_inside = g.map([indices], |[at]| from_start(at, len).1)?;
+    let safe = g.map([indices], |[at]| {
+        let (at, is_inside) = from_start(at, len);
+        is_inside.select(at.cast(DType::I32), 0)
+    })?;
     Ok((safe, is_inside))
 }
 

@@ -258,9 +258,9 @@ fn products_of_one_input_become_one() {
 }
 
 #[test]
-fn products_that_their_user_can_take_in_stay_apart() {
+fn products_of_many_rows_that_their_user_can_take_in_stay_apart() {
     let text = "
-        x = input: float32[8, 16]
+        x = input: float32[64, 16]
         a = constant: float32[16, 8]
         b = constant: float32[16, 8]
         left = matmul(x, a)

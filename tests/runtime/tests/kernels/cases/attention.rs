@@ -27,7 +27,8 @@ fn plain(name: &str, [heads, m, keys, depth, width]: [usize; 5]) -> Case {
         map!(y => y + 0.125).transpose(&[1, 0, 2]).output("y");
     });
     case.expect(move |launches, device| {
-        assert_eq!(launches.len(), if m <= 8 && device.class == DeviceClass::Gpu { 3 } else { 1 })
+        let is_apart = m <= 8 && device.class == DeviceClass::Gpu && device.backend != "cuda";
+        assert_eq!(launches.len(), if is_apart { 3 } else { 1 })
     })
 }
 
@@ -83,6 +84,15 @@ pub fn cases() -> Vec<Case> {
         plain("whole tiles", [2, 32, 64, 16, 16]),
         plain("ragged", [3, 19, 45, 5, 7]),
         plain("one query", [2, 1, 45, 8, 12]),
+        plain("keys for several blocks", [2, 2, 300, 64, 64]).overlapping(),
+        plain("keys for two trips of each block", [1, 1, 300, 128, 72]),
+        plain("one block for each query", [3, 1, 150, 6, 5]).posing(one_unit),
+        case("a cache that grows", |t| {
+            let keys = t.symbol("keys", &[200, 1, 0, 128, 129]);
+            let v = t.floats([keys.clone(), 8.into()]);
+            scores(t, 2, [1.into(), keys], 8).softmax(&[2]).matmul(&v).output("y");
+        })
+        .symbolic(),
         case("few queries of heads that share a cache", |t| {
             let [k, v] = [(); 2].map(|()| t.floats([37, 4, 1, 83]).transpose(&[1, 2, 0, 3]));
             let products = t.floats([4, 3, 2, 83]).matmul(&k.transpose(&[0, 1, 3, 2]));

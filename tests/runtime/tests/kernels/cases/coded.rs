@@ -14,13 +14,13 @@ use crate::twin::{Form, Twin, Val};
 
 /// How weights are stored.
 #[derive(Clone, Copy)]
-struct Format {
+pub struct Format {
     bits: u32,
     block: u32,
     zeros: Option<DType>,
 }
 
-const USUAL: Format = Format { bits: 4, block: 32, zeros: None };
+pub const USUAL: Format = Format { bits: 4, block: 32, zeros: None };
 /// Two blocks in a load of 16 bytes.
 const SHORT_BLOCKS: Format = Format { bits: 4, block: 16, zeros: Some(DType::U8) };
 /// Blocks that start within a load, and within a slice.
@@ -52,7 +52,7 @@ fn codes(t: &Twin, shape: [usize; 2]) -> Val<'_> {
 
 impl Format {
     /// `x` times `lines` lines of weights, whose scales are of `dtype`.
-    fn times<'t>(self, t: &'t Twin, x: &Val<'t>, dtype: DType, lines: usize) -> Val<'t> {
+    pub fn times<'t>(self, t: &'t Twin, x: &Val<'t>, dtype: DType, lines: usize) -> Val<'t> {
         self.times_codes(t, x, dtype, lines, |shape| codes(t, shape))
     }
 

@@ -1,4 +1,5 @@
 mod attention;
+mod bundles;
 mod bytes;
 mod coded;
 mod edges;
@@ -38,6 +39,7 @@ pub fn all() -> Vec<Case> {
         ("tensor cores", tensor_cores::cases()),
         ("tensor attention", tensor_attention::cases()),
         ("coded", coded::cases()),
+        ("bundles", bundles::cases()),
         ("bytes", bytes::cases()),
         ("edges", edges::cases()),
         ("symbols", symbols::cases()),

@@ -28,6 +28,13 @@ fn one_launch(case: Case) -> Case {
     case.scale(3.0).launches(1)
 }
 
+/// Tensor cores skip hidden keys, after a launch that looks for numbers which forbid it.
+fn surveyed(case: Case) -> Case {
+    case.scale(3.0).expect(|launches, device| {
+        assert_eq!(launches.len(), if device.limits.matrix_shapes.is_empty() { 1 } else { 2 });
+    })
+}
+
 fn plain(mode: Mode, sizes: [usize; 5]) -> Case {
     one_launch(mode.case(&format!("{sizes:?}"), move |t, dtype| {
         let bias = t.floats([sizes[1], sizes[2]]);
@@ -56,20 +63,44 @@ fn causal() -> Vec<Case> {
     let masked = [0, 45, -70].map(|lookahead| {
         let case =
             HALF.case(&format!("causal, with a lookahead of {lookahead}"), move |t, dtype| {
-                let factors = factors(t, dtype, [2, 150, 195, 16, 16]);
+                let factors = factors(t, dtype, [2, 260, 305, 16, 16]);
                 attend(factors, dtype, |scores| by_positions(scores, lookahead)).output("y");
             });
-        if lookahead == 45 { one_launch(case) } else { one_launch(case).slow() }
+        if lookahead == 45 { surveyed(case) } else { surveyed(case).slow() }
     });
     let stored = HALF.case("causal, by part of a stored triangle", |t, dtype| {
         let triangle =
-            (0..200 * 200).map(|at| if at % 200 > at / 200 { f32::NEG_INFINITY } else { 0.0 });
-        let triangle = t.constant(Tensor::new([200, 200], triangle.collect()).unwrap());
-        let mask = triangle.slice(0, 65, 195, 1).slice(1, 0, 195, 1);
-        attend(factors(t, dtype, [1, 130, 195, 16, 16]), dtype, |x| map!(x, mask => x + mask))
+            (0..330 * 330).map(|at| if at % 330 > at / 330 { f32::NEG_INFINITY } else { 0.0 });
+        let triangle = t.constant(Tensor::new([330, 330], triangle.collect()).unwrap());
+        let mask = triangle.slice(0, 65, 325, 1).slice(1, 0, 325, 1);
+        attend(factors(t, dtype, [1, 260, 325, 16, 16]), dtype, |x| map!(x, mask => x + mask))
             .output("y");
     });
-    masked.into_iter().chain([one_launch(stored)]).collect()
+    let spoiled = [100, 260].map(|len| {
+        HALF.case(
+            &format!("causal, with numbers that are not finite, of {len}"),
+            move |t, dtype| hidden_but_not_finite(t, dtype, len),
+        )
+        .scale(3.0)
+    });
+    masked.into_iter().chain([surveyed(stored)]).chain(spoiled).collect()
+}
+
+/// The last key is hidden from every other query, and yet spoils them all. Each head has another way
+/// for it to do so, except the last.
+fn hidden_but_not_finite(t: &Twin, dtype: DType, len: usize) {
+    let with_last = |width: usize, lasts: [f32; 5]| {
+        let element = |at: usize| match at % (len * width) + 1 == len * width {
+            true => lasts[at / (len * width)],
+            false => (at % 3) as f32 - 1.0,
+        };
+        t.given(&[5, len, width], &Vec::from_iter((0..5 * len * width).map(element)))
+    };
+    let q = with_last(16, [1.0; 5]).cast(dtype);
+    let k = with_last(16, [f32::NAN, f32::INFINITY, 1.0, 1.0, 1.0]).cast(dtype);
+    let v = with_last(16, [1.0, 1.0, f32::INFINITY, 1.0, 1.0]).cast(dtype);
+    let bias = with_last(1, [0.0, 0.0, 0.0, f32::NAN, 0.0]).transpose(&[0, 2, 1]);
+    attend([q, k, v], dtype, |x| by_positions(map!(x, bias => x + bias), 0)).output("y");
 }
 
 fn masks(t: &Twin, dtype: DType, zeroes_masked_rows: bool) {
