@@ -338,6 +338,7 @@ impl Shared {
             self.suspend(&mut state, pool)?;
         }
         state.tasks.get_mut(id).expect("it has not ended").edges().successors.push(caller);
+        state.tasks.get_mut(caller).expect("it is running").edges().awaited = Some(id);
         if let Some(body) = body {
             drop(state);
             drop(self.execute(id, &*body));

@@ -43,6 +43,8 @@ pub(crate) struct Edges {
     pub predecessors: Vec<Id>,
     /// Running tasks that wait for this one are among them, so one search finds both kinds of cycle.
     pub successors: Vec<Id>,
+    /// The task that this one last waited for.
+    pub awaited: Option<Id>,
 }
 
 impl Entry {
@@ -95,31 +97,43 @@ impl Table {
     }
 
     /// Whether `later` is `earlier`, or cannot end before it.
+    ///
+    /// It searches from both ends in step, and stops when either runs out. So joining two chains costs as
+    /// much as the shorter, and the order in which edges are added hardly matters.
     pub fn leads_to(&self, earlier: Id, later: Id) -> bool {
-        self.search(earlier, |edges| &edges.successors, |id, _| id == later)
+        let forward = self.search(earlier, |edges| edges.successors.iter());
+        let backward = self.search(later, |edges| edges.predecessors.iter().chain(&edges.awaited));
+        let is_live = |id| self.get(id).is_some();
+        is_live(earlier)
+            && is_live(later)
+            && forward.zip(backward).any(|(after, before)| after == later || before == earlier)
     }
 
     /// Whether the task, or one that it needs, is still a draft.
     pub fn needs_a_draft(&self, id: Id) -> bool {
-        self.search(id, |edges| &edges.predecessors, |_, entry| entry.phase == Phase::Draft)
+        let is_draft = |id| self.get(id).is_some_and(|entry| entry.phase == Phase::Draft);
+        self.search(id, |edges| edges.predecessors.iter()).any(is_draft)
     }
 
-    fn search(
-        &self,
+    /// `from`, and then the end of each edge that can be reached from it. A step follows one edge, however
+    /// many a task has.
+    fn search<'a, Next: Iterator<Item = &'a Id>>(
+        &'a self,
         from: Id,
-        next: impl Fn(&Edges) -> &Vec<Id>,
-        found: impl Fn(Id, &Entry) -> bool,
-    ) -> bool {
-        let mut stack = vec![from];
+        next: impl Fn(&'a Edges) -> Next,
+    ) -> impl Iterator<Item = Id> {
+        let mut stack: Vec<Next> = Vec::new();
         let mut seen = HashSet::new();
-        while let Some(id) = stack.pop() {
-            let Some(entry) = self.get(id) else { continue };
-            if found(id, entry) {
-                return true;
+        std::iter::successors(Some(from), move |id| {
+            let edges = self.get(*id).and_then(|entry| entry.edges.as_deref());
+            stack.extend(edges.filter(|_| seen.insert(*id)).map(&next));
+            loop {
+                match stack.last_mut()?.next() {
+                    Some(id) => return Some(*id),
+                    None => stack.pop(),
+                };
             }
-            stack.extend(entry.edges.iter().flat_map(|it| next(it)).filter(|id| seen.insert(**id)));
-        }
-        false
+        })
     }
 }
 

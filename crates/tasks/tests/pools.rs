@@ -86,6 +86,22 @@ fn bad_pools_and_edges_are_refused() {
     assert_eq!(c.after(&a), Err(Error::Started));
 }
 
+/// Were each edge to search all that follows it, this would take minutes.
+#[test]
+fn a_long_chain_can_be_linked_in_any_order() {
+    const TASKS: usize = 50_000;
+    let backward: Vec<usize> = (1..TASKS).rev().collect();
+    let mut shuffled = backward.clone();
+    fastrand::Rng::with_seed(1).shuffle(&mut shuffled);
+    for order in [backward, shuffled] {
+        let manager = Manager::new(1, 1, 1).unwrap();
+        let drafts: Vec<_> = (0..TASKS).map(|_| manager.run().draft(|| ())).collect();
+        order.into_iter().for_each(|at| drafts[at].after(&drafts[at - 1]).unwrap());
+        assert_eq!(drafts[0].after(&drafts[TASKS - 1]), Err(Error::Cycle));
+        assert_eq!(drafts[TASKS - 1].after(&drafts[0]), Ok(()));
+    }
+}
+
 #[test]
 fn a_panic_fails_descendants_and_nothing_else() {
     let manager = Manager::new(1, 1, 1).unwrap();
