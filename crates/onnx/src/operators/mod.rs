@@ -9,6 +9,7 @@ mod creation;
 mod detection;
 mod einsum;
 mod elementwise;
+mod fourier;
 mod heads;
 mod indexing;
 mod linear;

@@ -2,7 +2,7 @@
 
 use streamloom_graph::{Builder, DType, Dim, Reduction, Value, Window};
 
-use super::compose::{counting, padded, with_unit_axes};
+use super::compose::{counting, padded, part, with_unit_axes};
 use super::table::{Table, operator};
 use super::window::{declared, positive, spatial, unfolded, windows};
 use crate::attributes::required;
@@ -16,6 +16,9 @@ pub(super) const TABLE: Table = &[
     operator("MaxPool", max_pool),
     operator("MaxUnpool", max_unpool),
 ];
+
+/// A window of up to this many taps is searched by one formula. So short a reduction would be mostly overhead.
+const MOST_UNROLLED: usize = 9;
 
 /// The windows as the file pads them, and with whatever more padding `ceil_mode` takes.
 fn pool_windows(n: &mut Node, x: Value) -> Result<[Vec<Window>; 2]> {
@@ -63,10 +66,25 @@ fn positions_of_maxima(
     let taps = unfolded(g, x, windows, 0.0)?;
     let positions = unfolded(g, positions, windows, f64::INFINITY)?;
     let best = with_unit_axes(g, y, 0, rank)?;
-    let hits = g.map([taps, best, positions], |[x, best, at]| {
-        (x.equal(best) | x.is_nan()).select(at, i64::from(i32::MAX))
-    })?;
-    let first = g.reduce(hits, Reduction::Min, &(2 + rank..2 + 2 * rank).collect::<Vec<_>>())?;
+    let hit = |g: &mut Builder, taps, positions| {
+        g.map([taps, best, positions], |[x, best, at]| {
+            (x.equal(best) | x.is_nan()).select(at, i64::from(i32::MAX))
+        })
+    };
+    let count = windows.iter().fold(1, |count, it| usize::saturating_mul(count, it.size as usize));
+    let first = if count <= MOST_UNROLLED {
+        let mut first = None;
+        for tap in 0..count {
+            let taps = one_tap(g, taps, windows, tap)?;
+            let positions = one_tap(g, positions, windows, tap)?;
+            let own = hit(g, taps, positions)?;
+            first = Some(first.map_or(Ok(own), |first| g.map([first, own], |[a, b]| a.min(b)))?);
+        }
+        first.expect("a window has a tap")
+    } else {
+        let hits = hit(g, taps, positions)?;
+        g.reduce(hits, Reduction::Min, &Vec::from_iter(2 + rank..2 + 2 * rank))?
+    };
     let first = g.reshape(first, g.shape(y).to_vec())?;
     let item = counting(g, &shape[0], rank + 1)?;
     let channel = counting(g, &shape[1], rank)?;
@@ -81,6 +99,15 @@ fn positions_of_maxima(
         };
         ((item * &shape[1] + channel) * &area + at).cast(DType::I64)
     })?)
+}
+
+/// Row-major `tap` of each of the [`unfolded`] windows.
+fn one_tap(g: &mut Builder, mut x: Value, windows: &[Window], mut tap: usize) -> Result<Value> {
+    for (axis, window) in windows.iter().enumerate().rev() {
+        x = part(g, x, 2 + windows.len() + axis, tap % window.size as usize)?;
+        tap /= window.size as usize;
+    }
+    Ok(x)
 }
 
 /// As in the standard's tests, positions refer to the shape that the windows cover, and an

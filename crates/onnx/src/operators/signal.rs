@@ -1,10 +1,9 @@
-//! Fourier transforms, as products with a matrix of waves, and the windows and filters around them.
+//! The operators of Fourier transforms, and the windows and filters around them.
 
-use std::f64::consts::FRAC_PI_2;
-
-use streamloom_graph::{Builder, DType, Dim, IndexMap, Scalar, Value};
+use streamloom_graph::{DType, Dim, IndexMap, Value};
 
 use super::compose::{counting, sizes_of, with_unit_axes};
+use super::fourier::{cosine, require_period, transform};
 use super::table::{Table, operator};
 use crate::axes::Axes;
 use crate::node::Node;
@@ -18,58 +17,6 @@ pub(super) const TABLE: Table = &[
     operator("MelWeightMatrix", mel_weights),
     operator("STFT", stft),
 ];
-
-/// The longest period for which [`cosine`] stays within int32.
-const MAX_PERIOD: i64 = 1 << 27;
-
-/// The cosine of `steps / period` of a turn and `quarters` more, of which there are at least -1.
-///
-/// The angle is brought into the first quadrant in integers, so it loses nothing however many turns
-/// it makes, and the zeros are exact.
-fn cosine<'a>(steps: Scalar<'a>, quarters: Scalar<'a>, period: &Dim, dtype: DType) -> Scalar<'a> {
-    let quarter = steps.constant(period);
-    let half = quarter * 2;
-    let angle = (steps % quarter * 4 + (quarters + 1) * quarter) % (half * 2);
-    let acute = (angle % half).min(half - angle % half);
-    let sine = (acute.cast(dtype) / period * FRAC_PI_2).sin();
-    angle.less(half).select(sine, -sine)
-}
-
-fn require_period(g: &mut Builder, period: &Dim) -> Result<()> {
-    g.require_at_most(&Dim::ONE, period, "the length must be at least 1")?;
-    Ok(g.require_at_most(period, &MAX_PERIOD.into(), "the length is over its limit")?)
-}
-
-/// Transforms `x`, which is `[a, b, samples, 1 or 2]`, as if it were cut or padded to `len` samples.
-fn transform(g: &mut Builder, x: Value, len: &Dim, inverse: bool, onesided: bool) -> Result<Value> {
-    require_period(g, len)?;
-    let half = len.floor_div(2) + 1;
-    let (read, written, results) = match (onesided, inverse) {
-        (false, _) => (len, len, 2),
-        (true, false) => (len, &half, 2),
-        (true, true) => (&half, len, 1),
-    };
-    let x = g.slice(x, 2, 0, read, 1)?;
-    let [a, b, read, parts] = sizes_of(g, x, "input")?;
-    let dtype = g.dtype(x);
-    let valid = parts.maximum(1).minimum(2);
-    g.require_equal(&parts, &valid, "the last axis must hold a real or a complex number")?;
-
-    let axes = [(&read, 3), (&parts, 2), (written, 1), (&results.into(), 0)];
-    let [from, part, to, result] = axes.map(|(size, after)| counting(g, size, after));
-    let waves = g.map([from?, part?, to?, result?], |[from, part, to, result]| {
-        let wave =
-            cosine(from * to, if inverse { part - result } else { result - part }, len, dtype);
-        // Each frequency but the first and the middle one stands for its mirror image too.
-        let is_paired = from.greater(0) & (from * 2).less(len);
-        if inverse && onesided { is_paired.select(wave * 2.0, wave) } else { wave }
-    })?;
-    let waves = g.reshape(waves, [&read * &parts, written * results])?;
-    let rows = g.reshape(x, [&a, &b, &(read * parts)])?;
-    let y = g.matmul(rows, waves)?;
-    let y = g.map([y], |[y]| if inverse { y / len } else { y })?;
-    Ok(g.reshape(y, [a, b, written.clone(), results.into()])?)
-}
 
 fn dft(n: &mut Node) -> Result<Vec<Value>> {
     let x = n.input(0)?;
