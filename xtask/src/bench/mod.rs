@@ -3,6 +3,7 @@
 //! Times on a shared machine drift by a factor of two, so each figure is a ratio of two numbers
 //! taken in alternating rounds of one run. Nothing is timed before its outputs have been checked.
 
+mod cpu;
 mod decoding;
 mod gpu;
 mod half;
@@ -40,7 +41,11 @@ const RESNET50_F16: &str = "resnet50_f16";
 /// Every model that some section measures.
 fn all_models() -> Vec<&'static str> {
     let mut models = [&GENERAL[..], &[WIDE, LONG, RESNET50_F16]].concat();
-    models.extend(quantized::models());
+    for model in quantized::models().chain(cpu::models()) {
+        if !models.contains(&model) {
+            models.push(model);
+        }
+    }
     models
 }
 
@@ -50,7 +55,7 @@ type Section = fn(&Runner, &[&str]) -> Vec<Table>;
 const SECTIONS: [(&str, Section); 13] = [
     ("peers", peers::on_lavapipe),
     ("replay", sections::replay),
-    ("cpu", peers::on_the_cpu),
+    ("cpu", cpu::against_onnx_runtime),
     ("memory", sections::memory),
     ("quantized", quantized::on_the_cpu),
     ("decoding", decoding::on_the_cpu),

@@ -1,10 +1,10 @@
 //! Streamloom against the other runtimes that run on the same device.
 
 use super::rounds::{medians, race};
-use super::runner::Contender::{Ncnn, OrtCpu, OrtWebGpu, Streamloom};
+use super::runner::Contender::{Ncnn, OrtWebGpu, Streamloom};
 use super::runner::{Runner, VULKAN};
 use super::table::Table;
-use super::table::Target::{AtLeast, AtMost};
+use super::table::Target::AtLeast;
 
 pub const SOFTWARE: &str = "Both run on lavapipe, a software device. These are not GPU speeds.";
 
@@ -59,15 +59,4 @@ pub fn on_lavapipe(runner: &Runner, models: &[&str]) -> Vec<Table> {
         }
     }
     tables.into()
-}
-
-pub fn on_the_cpu(runner: &Runner, models: &[&str]) -> Vec<Table> {
-    let title = "cpu: the CPU backend against ONNX Runtime's";
-    let mut table = Table::new(title, ["Streamloom ms", "ONNX Runtime ms"]);
-    for Goal { model, .. } in goals(models) {
-        let sides = race(runner, &runner.model(model), &[Streamloom("cpu", &[]), OrtCpu]);
-        let times = medians([&sides[0], &sides[1]], "median_ms", &mut table);
-        table.row(model, times, NETWORKS.contains(model).then_some(AtMost(2.0)));
-    }
-    vec![table]
 }

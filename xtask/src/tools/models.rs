@@ -25,7 +25,7 @@ struct Script {
     models: &'static [&'static str],
 }
 
-const SCRIPTS: [Script; 5] = [
+const SCRIPTS: [Script; 6] = [
     Script {
         file: "zoo_extra.py",
         imports: &[],
@@ -79,6 +79,12 @@ const SCRIPTS: [Script; 5] = [
             ("requests", pins::REQUESTS),
         ],
         models: &["resnet50", "ssdlite", "unet"],
+    },
+    Script {
+        file: "zoo_timed.py",
+        imports: &[],
+        packages: &[],
+        models: &["mobilenet_v2", "regnet", "minilm_16x128"],
     },
 ];
 
