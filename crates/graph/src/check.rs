@@ -113,7 +113,12 @@ fn fits(node: &Node, inputs: &[&Node]) -> bool {
                 && shape.len() == windows.len() + 2
         }
         (Op::Attention(_), [_, _, _, ..]) => inputs[..3].iter().all(|input| is_factor(input)),
-        (Op::Argsort { .. }, [keys]) => keys.shape.len() == 3 && has_shape(&keys.shape[..2]),
+        (Op::Argsort { .. }, [keys]) => {
+            keys.shape.len() == 3 && shape.len() == 2 && shape[0] == keys.shape[0]
+        }
+        (Op::Suppress, [edges, candidates, _, _]) => {
+            edges.shape.len() == 3 && has_shape(&candidates.shape)
+        }
         (Op::Scan(_), [x]) | (Op::Scatter(_), [x, _, _, _]) => has_type(x) && has_shape(&x.shape),
         (Op::Call(_) | Op::Control(_), _) | (Op::Output(_) | Op::Read(_), [_]) => true,
         _ => false,

@@ -42,6 +42,7 @@ mod storage;
 mod tensor;
 mod variant;
 mod weights;
+pub mod winograd;
 
 pub use builder::{Builder, CodedWeights};
 pub use dim::{Bindings, Dim, Symbol};

@@ -162,8 +162,8 @@ pub enum Op {
     Attention(Box<Attention>),
     /// The value of the variable of this index at the start of a run.
     Variable(usize),
-    /// The int32 `[rows, items]` positions that sort each row of `[rows, items, width]`. Items compare
-    /// element by element, NaN is greatest, and ties keep their order.
+    /// The int32 positions that sort each row of `[rows, items, width]`, or as many of the first as its
+    /// shape has. Items compare element by element, NaN is greatest, and ties keep their order.
     Argsort {
         /// Whether the greatest comes first.
         descending: bool,
@@ -175,6 +175,11 @@ pub enum Op {
     /// have 32 bits or more. The other inputs are the int32 row of each update, which is in range; the
     /// positions that sort those; and the `[updates, width]` themselves.
     Scatter(Option<Reduction>),
+    /// Goes through each row of boxes, and gives an int32 1 for each that no kept one covers, which is then
+    /// kept. The inputs are the float32 `[rows, 4, boxes]`, with two low edges and then two high ones; an
+    /// int32 `[rows, boxes]` that is 1 for each candidate and else 0; the float32 share of their union that two
+    /// boxes may have in common; and the int32 most that a row keeps, which is not negative.
+    Suppress,
     /// A pack. The node is its first output.
     Call(Unique<PackCall>),
     /// A branch or loop over the inputs. The node itself has no value.
@@ -203,7 +208,14 @@ impl Op {
     /// Whether it has kernels of its own, which take their operands whole and dense, so that nothing is
     /// fused into it.
     pub fn is_unfused(&self) -> bool {
-        matches!(self, Self::Argsort { .. } | Self::Scan(_) | Self::Scatter(_) | Self::Call(_))
+        matches!(
+            self,
+            Self::Argsort { .. }
+                | Self::Scan(_)
+                | Self::Scatter(_)
+                | Self::Suppress
+                | Self::Call(_)
+        )
     }
 
     /// Whether its value simply appears in memory, so that no fused kernel computes it and no folding can.

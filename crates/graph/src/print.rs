@@ -87,6 +87,12 @@ fn operation(node: &Node, inputs: Vec<String>) -> String {
         Op::MatMul => with("matmul", vec![]),
         Op::CodedMatMul(it) => with("coded_matmul", coding(it)),
         Op::Panels(Panels::Codes(it)) => with("panels", coding(it)),
+        Op::Panels(Panels::Winograd { windows: all, side }) => {
+            with("panels", [vec![call("winograd", [side])], windows(all)].concat())
+        }
+        Op::Panels(Panels::Floats { windows: all, groups: groups @ 2.. }) => {
+            with("panels", [vec![call("groups", [groups])], windows(all)].concat())
+        }
         Op::Panels(it) => with("panels", windows(it.windows())),
         Op::Conv { groups: 1, windows: all } => with("conv", windows(all)),
         Op::Conv { groups, windows: all } => {
@@ -97,6 +103,7 @@ fn operation(node: &Node, inputs: Vec<String>) -> String {
         Op::Argsort { descending } => {
             with("argsort", descending.then(|| "descending".into()).into_iter().collect())
         }
+        Op::Suppress => with("suppress", Vec::new()),
         Op::Scan(reduction) => with("scan", vec![word(reduction)]),
         Op::Scatter(reduction) => with("scatter", reduction.iter().map(word).collect()),
         Op::Call(it) => with("call", vec![format!("{:?}", it.pack.name())]),

@@ -50,12 +50,26 @@ impl Coding {
 /// A step is one float, or four bytes. Scales and zeros lie likewise, with a block for a step.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Panels {
-    /// float32 or float16 weights.
-    Floats,
+    /// float32 or float16 weights. With windows it is a convolution of `[batch, spatial.., channels]`,
+    /// whose lines go tap by tap.
+    Floats {
+        /// One for each spatial axis.
+        windows: Vec<Window>,
+        /// Into how many groups the channels and the lines are divided. Each starts a panel.
+        groups: u32,
+    },
+    /// The [transformed](crate::winograd) float32 weights of such a convolution, which is 3x3 with no stride,
+    /// dilation or groups. Its lines go plane by plane.
+    Winograd {
+        /// For the height and the width.
+        windows: Vec<Window>,
+        /// That of a tile of results: 2 or 4.
+        side: u32,
+    },
     /// Codes. The further inputs are their scales, and perhaps their zeros.
     Codes(Coding),
-    /// int8 weights, for an input of uint8. With windows it is a convolution of `[batch, spatial..,
-    /// channels]`, whose lines go tap by tap, and a further input may say what its padding reads as.
+    /// int8 weights, for an input of uint8. With windows it is a convolution too, and a further input
+    /// may say what its padding reads as.
     Bytes(Vec<Window>),
 }
 
@@ -70,18 +84,35 @@ impl Panels {
 
     /// One for each spatial axis.
     pub fn windows(&self) -> &[Window] {
-        if let Self::Bytes(windows) = self { windows } else { &[] }
+        match self {
+            Self::Floats { windows, .. }
+            | Self::Winograd { windows, .. }
+            | Self::Bytes(windows) => windows,
+            Self::Codes(_) => &[],
+        }
+    }
+
+    /// Into how many groups the channels and the lines are divided.
+    pub fn groups(&self) -> u32 {
+        if let Self::Floats { groups, .. } = self { *groups } else { 1 }
+    }
+
+    /// How many panels hold this many lines.
+    pub fn count(&self, lines: &Dim) -> Dim {
+        lines.floor_div(self.groups()).ceil_div(Self::LINES) * self.groups()
     }
 
     /// How many products make one sum, if the input has this many elements along its last axis.
     pub fn depth(&self, channels: &Dim) -> Dim {
-        self.windows().iter().fold(channels.clone(), |depth, window| depth * window.size)
+        let channels = channels.floor_div(self.groups());
+        self.windows().iter().fold(channels, |depth, window| depth * window.size)
     }
 
     /// The elements in a line of weights, padding included.
     pub fn line_len(&self, depth: &Dim) -> Dim {
         match self {
-            Self::Floats => depth.clone(),
+            Self::Floats { .. } => depth.clone(),
+            Self::Winograd { side, .. } => depth.floor_div(9) * (side + 2).pow(2),
             Self::Codes(coding) => coding.bytes(depth),
             Self::Bytes(_) => depth.ceil_div(4) * 4,
         }

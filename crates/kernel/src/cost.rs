@@ -115,7 +115,7 @@ fn work(problem: &Problem, dtypes: &[DType], bindings: &Bindings) -> Result<(f64
             for (view, sizes) in it.views(&problem.shape) {
                 bytes += moving(&sizes, &view.layout.strides)? * dtypes[view.operand].size() as f64;
             }
-            let per_point = it.depth() * 2 + problem.formula.terms().len();
+            let per_point = it.multiplications() * 2 + problem.formula.terms().len();
             return Ok((points * count(&[per_point])?, bytes));
         }
         Kind::Joined(it) => {
@@ -167,7 +167,7 @@ fn multiply_adds(problem: &Problem, bindings: &Bindings) -> Result<f64> {
     let shape = &problem.shape;
     Ok(match &problem.kind {
         Kind::Joined(it) => multiply_adds(&it.parts, bindings)?,
-        Kind::Panels(it) => count(shape)? * count(&[it.depth()])?,
+        Kind::Panels(it) => count(shape)? * count(&[it.multiplications()])?,
         Kind::Product(_) | Kind::Stencil(Stencil { weights: Some(_), .. }) => {
             count(shape)? * count(problem.factors().0)?
         }

@@ -164,10 +164,20 @@ impl PanelProduct {
         self.panels.depth(&self.input[self.input.len() - 1])
     }
 
+    /// How many multiplications one sum takes.
+    pub(crate) fn multiplications(&self) -> Dim {
+        match self.panels {
+            Panels::Winograd { side, .. } => {
+                self.panels.line_len(&self.depth()).floor_div(side * side)
+            }
+            _ => self.depth(),
+        }
+    }
+
     /// As [`Core::views`].
     pub(crate) fn views(&self, shape: &[Dim]) -> Vec<(&View, Vec<Dim>)> {
         let depth = self.depth();
-        let count = shape[shape.len() - 1].ceil_div(Panels::LINES);
+        let count = self.panels.count(&shape[shape.len() - 1]);
         let in_panels = |line: Dim| vec![count.clone(), line * Panels::LINES];
         let further = match self.panels {
             Panels::Codes(coding) => in_panels(coding.blocks(&depth)),

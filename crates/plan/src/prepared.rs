@@ -158,7 +158,9 @@ impl PreparedKernel {
             Self::Pack(pack, site) => {
                 pack.resize(device, &sizes(&site.inputs)?, &sizes(&site.outputs)?)
             }
-            Self::Builtin(builtin, site) => builtin.resize(&sizes(&site.inputs)?),
+            Self::Builtin(builtin, site) => {
+                builtin.resize(&sizes(&site.inputs)?, &sizes(&site.outputs)?[0].1)
+            }
         }
     }
 }

@@ -71,7 +71,7 @@ pub(crate) fn offer(
     let old = OldGraph::new(&graph);
     old.rewrite(|new, index| {
         let node = &old[index];
-        let Some(primitive) = primitive(&node.op).filter(|_| !foldable[index]) else {
+        let Some(primitive) = primitive(&old, index).filter(|_| !foldable[index]) else {
             return Ok(None);
         };
         let inputs = node.inputs.iter().map(|input| &old[input.index()]);
@@ -96,14 +96,15 @@ pub(crate) fn offer(
     })
 }
 
-/// How a provider sees `op`, if that is offered at all.
-fn primitive(op: &Op) -> Option<Primitive<'_>> {
-    Some(match op {
+/// How a provider sees node `index`, if that is offered at all.
+fn primitive<'a>(old: &'a OldGraph, index: usize) -> Option<Primitive<'a>> {
+    let sorts_all = || old[index].shape[1] == old[old.input(index, 0)].shape[1];
+    Some(match &old[index].op {
         Op::MatMul => Primitive::MatMul,
         Op::Conv { groups, windows } => Primitive::Conv(*groups, windows),
         Op::Pool { reduction, windows } => Primitive::Pool(*reduction, windows),
         Op::Reduce { reduction, axes } => Primitive::Reduce(*reduction, axes),
-        Op::Argsort { descending } => Primitive::Argsort(*descending),
+        Op::Argsort { descending } if sorts_all() => Primitive::Argsort(*descending),
         Op::Scan(reduction) => Primitive::Scan(*reduction),
         Op::Scatter(reduction) => Primitive::Scatter(*reduction),
         Op::Call(call) => Primitive::Call(call.pack.name()),

@@ -32,8 +32,8 @@ pub fn next_token(
     let (logits, tokens) = match top_k {
         None => (logits, tokens),
         Some(count) => {
-            let order = g.argsort(logits, true)?;
-            let likeliest = g.slice(order, 0, 0, count.get().min(i32::MAX as usize), 1)?;
+            let count = g.shape(logits)[0].minimum(count.get().min(i32::MAX as usize));
+            let likeliest = g.argsort_first(logits, count, true)?;
             (g.gather(logits, likeliest, 0)?, likeliest)
         }
     };

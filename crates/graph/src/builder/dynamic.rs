@@ -84,11 +84,26 @@ impl Builder {
 
     /// The int32 positions that would sort `x` along its last axis. Ties keep their order, and NaN is greatest.
     pub fn argsort(&mut self, x: Value, descending: bool) -> Result<Value> {
-        let shape = self.shape(x).to_vec();
-        let (items, rows) =
-            shape.split_last().ok_or_else(|| Error::Invalid("a scalar cannot be sorted".into()))?;
-        let keys = self.reshape(x, [Dim::product(rows), items.clone(), Dim::ONE])?;
-        let order = self.argsort_items(keys, descending)?;
+        let items = self.shape(x).last().cloned().unwrap_or(Dim::ONE);
+        self.argsort_first(x, items, descending)
+    }
+
+    /// The first `count` positions of [`argsort`](Self::argsort), found without sorting the others.
+    pub fn argsort_first(
+        &mut self,
+        x: Value,
+        count: impl Into<Dim>,
+        descending: bool,
+    ) -> Result<Value> {
+        let count = count.into();
+        let mut shape = self.shape(x).to_vec();
+        let items =
+            shape.pop().ok_or_else(|| Error::Invalid("a scalar cannot be sorted".into()))?;
+        self.require_at_most(&Dim::ZERO, &count, "the count cannot be negative")?;
+        self.require_at_most(&count, &items, "the count cannot exceed the axis")?;
+        let keys = self.reshape(x, [Dim::product(&shape), items, Dim::ONE])?;
+        let order = self.first_items(keys, count.clone(), descending)?;
+        shape.push(count);
         self.reshape(order, shape)
     }
 
@@ -96,9 +111,36 @@ impl Builder {
     #[doc(hidden)]
     pub fn argsort_items(&mut self, keys: Value, descending: bool) -> Result<Value> {
         ensure!(self.shape(keys).len() == 3, "a sort takes a tensor of rank 3");
-        let shape = self.shape(keys)[..2].to_vec();
+        let items = self.shape(keys)[1].clone();
+        self.first_items(keys, items, descending)
+    }
+
+    fn first_items(&mut self, keys: Value, count: Dim, descending: bool) -> Result<Value> {
+        let shape = vec![self.shape(keys)[0].clone(), count];
         let keys = self.cast(keys, self.dtype(keys).native())?;
         self.add_unfused("argsort", Op::Argsort { descending }, vec![keys], DType::I32, shape)
+    }
+
+    /// See [`Op::Suppress`]. The inputs are converted to its types, and the limit is brought within the row.
+    #[doc(hidden)]
+    pub fn suppress(
+        &mut self,
+        edges: Value,
+        candidates: Value,
+        overlap: Value,
+        limit: Value,
+    ) -> Result<Value> {
+        let shape = self.shape(candidates).to_vec();
+        let fits = matches!((&shape[..], self.shape(edges)), ([rows, boxes], [a, four, b]) if rows == a && *four == 4 && boxes == b);
+        ensure!(fits, "suppression takes four edges for each candidate");
+        let inputs = vec![
+            self.cast(edges, DType::F32)?,
+            self.map([candidates], |[it]| it.cast(DType::Bool).cast(DType::I32))?,
+            self.cast(overlap, DType::F32).and_then(|it| self.reshape(it, [1]))?,
+            self.map([limit], |[it]| it.max(0).min(&shape[1]).cast(DType::I32))
+                .and_then(|it| self.reshape(it, [1]))?,
+        ];
+        self.add_unfused("suppress", Op::Suppress, inputs, DType::I32, shape)
     }
 
     /// The int32 row-major positions of the elements of `x` that are not zero, in order.
@@ -107,8 +149,7 @@ impl Builder {
         let flags = self.map([flat], |[x]| x.cast(DType::Bool).cast(DType::I32))?;
         let count = self.reduce(flags, Reduction::Sum, &[0])?;
         let count = self.read_size(count)?;
-        let order = self.argsort(flags, true)?;
-        self.narrow(order, 0, Dim::ZERO, count, Dim::ONE)
+        self.argsort_first(flags, count, true)
     }
 
     /// Runs `then` on `arguments` if the one element of `condition` is true, and `otherwise` if not.

@@ -1,9 +1,11 @@
 //! The primitives that are not fused. Each takes its operands whole and dense, and every size as an
 //! argument, so it is compiled once for each element type.
 
+mod host_sort;
 mod scan;
 mod scatter;
 mod sort;
+mod suppress;
 
 use std::sync::Arc;
 
@@ -17,7 +19,7 @@ use crate::{Cost, Error, LaunchWork, Resized, Result, SizedLaunch, Use, host};
 
 const THREADS: u32 = 256;
 
-/// A sort, scan or scatter made ready for one device and one element type.
+/// A sort, scan, scatter or suppression made ready for one device and one element type.
 #[derive(Debug)]
 pub struct Builtin {
     device: Arc<DeviceInfo>,
@@ -29,6 +31,7 @@ enum Kind {
     Sort(sort::Sorter),
     Scan(scan::Scanner),
     Scatter(scatter::Scatterer),
+    Suppress(suppress::Suppressor),
 }
 
 impl Builtin {
@@ -43,16 +46,20 @@ impl Builtin {
             Op::Scatter(reduction) => {
                 Kind::Scatter(scatter::Scatterer::new(reduction, dtype, &device)?)
             }
-            _ => return Err(Error::Invalid("it is not a sort, a scan or a scatter".into())),
+            Op::Suppress => Kind::Suppress(suppress::Suppressor::new(&device)?),
+            _ => return Err(Error::Invalid("it is not a built-in primitive".into())),
         };
         Ok(Self { device, kind })
     }
 
-    /// The launches for inputs of these types and shapes. The operands are those and then the output.
-    pub fn resize(&self, inputs: &[(DType, Vec<usize>)]) -> Result<Resized> {
+    /// The launches for inputs of these types and shapes, and an output of that shape. The operands are those.
+    pub fn resize(&self, inputs: &[(DType, Vec<usize>)], output: &[usize]) -> Result<Resized> {
         let shapes: Vec<&[usize]> = inputs.iter().map(|(_, shape)| &shape[..]).collect();
         match (&self.kind, &shapes[..]) {
-            (Kind::Sort(it), &[&[rows, items, width]]) => it.resize([rows, items, width]),
+            (Kind::Sort(it), &[&[rows, items, width]]) => {
+                it.resize(sort::Sizes { rows, items, width, kept: output[1] })
+            }
+            (Kind::Suppress(it), &[&[rows, _, items], ..]) => it.resize(rows, items, &self.device),
             (Kind::Scan(it), &[&[outer, items, inner]]) => {
                 it.resize([outer, items, inner], &self.device)
             }

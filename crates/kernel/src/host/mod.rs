@@ -7,11 +7,13 @@ mod few_queries;
 mod halves;
 mod lanes;
 mod matrix;
+mod outlet;
 mod panels;
 mod pixels;
 mod product;
 mod stencil;
-mod winograd;
+mod strips;
+mod vectors;
 
 use std::cell::RefCell;
 use std::ops::Range;
@@ -49,7 +51,7 @@ pub(crate) fn build(
             };
         }
         Kind::Attention(it, _) => return attention::build(problem, it, epilogue, shape, threads),
-        Kind::Winograd(it) => return winograd::build(it, epilogue, shape, threads),
+        Kind::Winograd(_) => unreachable!("the CPU has those weights in panels"),
         Kind::Panels(it) => return panels::build(problem, it, epilogue, shape, threads),
         Kind::Joined(_) => unreachable!("only CUDA joins within a launch"),
         Kind::Pointwise => (shape.count(&problem.shape)?, None),
@@ -266,7 +268,7 @@ impl Room {
 }
 
 /// Runs `body`, which must be `#[inline(always)]`, compiled for the widest vectors that this CPU has.
-fn vectorized<R>(body: impl FnOnce() -> R) -> R {
+pub(crate) fn vectorized<R>(body: impl FnOnce() -> R) -> R {
     struct Body<F>(F);
 
     impl<R, F: FnOnce() -> R> SimdOp for Body<F> {

@@ -3,6 +3,7 @@
 //! A vector holds neighbouring channels of one pixel, so the input is read where it lies, and a tap in
 //! the padding is simply left out.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use streamloom_device_api::{HostBuffer, HostKernel};
@@ -10,7 +11,10 @@ use streamloom_graph::{BinaryOp, DType, Dim, IndexMap, Reduction};
 
 use super::elements::Cursor;
 use super::epilogue::Epilogue;
-use super::{SCRATCH, Scratch, Shape, Sliding, Source, distance, lanes, share, vectorized};
+use super::outlet::{Ending, Outlet};
+use super::strips::Strips;
+use super::vectors::{Instructions, Job, LANES, Vectors};
+use super::{SCRATCH, Scratch, Shape, Sliding, Source, distance, share};
 use crate::Result;
 use crate::problem::{Kind, Problem, Stencil};
 
@@ -19,9 +23,13 @@ const FEWEST_CHANNELS: usize = 8;
 /// The weights of every tap and channel are kept in the cache, and so are the results of a stretch.
 const MOST_WEIGHTS: usize = 1 << 20;
 const STRETCH: usize = 8 << 10;
+/// The pixels that share each load of a weight.
+const NEIGHBOURS: usize = 4;
 
 struct Kernel {
+    instructions: Instructions,
     epilogue: Epilogue,
+    ending: Option<Ending>,
     reduction: Reduction,
     identity: f32,
     x: Source,
@@ -73,9 +81,11 @@ pub(super) fn build(
     let turned = problem.over(shape, &map, Kind::Pointwise);
     let channels = std::mem::replace(&mut outer[axis], 1);
     let pixels = outer.iter().chain(&counts).product();
-    let pixels_per_block = share(pixels, channels * taps, threads);
+    let pixels_per_block = share(pixels, (channels * taps).div_ceil(LANES / 4), threads);
     let kernel = Kernel {
+        instructions: Instructions::fastest(),
         epilogue: Epilogue::new(&turned, numbers)?,
+        ending: Ending::of(&turned, numbers)?,
         reduction: stencil.reduction,
         identity: stencil.reduction.identity(DType::F32).as_f64() as f32,
         x,
@@ -91,25 +101,29 @@ pub(super) fn build(
 }
 
 impl Kernel {
-    /// Where the window at row-major `place` starts, and whether it is clear of the padding.
-    #[inline(always)]
-    fn corner(&self, mut place: usize) -> (isize, bool) {
+    /// Where the window at row-major `place` starts, and how many from it on have the same taps.
+    fn corner(&self, mut place: usize) -> (isize, usize) {
         let mut corner = 0;
-        let mut is_clear = true;
+        let mut alike = None;
         for (slide, count) in self.x.slides.iter().zip(&self.counts).rev() {
-            let start = place % count * slide.stride;
+            let along = place % count;
+            let start = along * slide.stride;
             place /= count;
             corner += start as isize * slide.pitch;
-            is_clear &= slide.clear_starts().contains(&start);
+            let clear = slide.clear_starts();
+            alike.get_or_insert_with(|| match clear.contains(&start) {
+                true => clear.end.div_ceil(slide.stride).min(*count) - along,
+                false => 1,
+            });
         }
-        (corner, is_clear)
+        (corner, alike.unwrap_or(1))
     }
 
     /// Lists the taps of that window that are not in the padding, counted from its corner.
     fn find_taps(&self, mut place: usize, taps: &mut Vec<Tap>) {
         taps.clear();
         taps.push(Tap { in_input: 0, in_weights: 0 });
-        let mut weights_pitch = self.channels;
+        let mut weights_pitch = self.channels.next_multiple_of(LANES);
         for (slide, count) in self.x.slides.iter().zip(&self.counts).rev() {
             let Sliding { stride, dilation, pitch, .. } = *slide;
             let start = place % count * stride;
@@ -128,81 +142,129 @@ impl Kernel {
         }
     }
 
-    /// Joins the `taps` of one pixel into `out`. A pool has no `weights`.
+    /// Joins the taps of the windows at these row-major `places` in an `image`.
     ///
     /// # Safety
     ///
-    /// Every channel of each tap can be read from `image`.
-    #[inline(always)]
-    unsafe fn pixel(&self, out: &mut [f32], image: *const f32, taps: &[Tap], weights: &[f32]) {
-        let window = Window { image, taps, weights, identity: self.identity };
-        // SAFETY: the caller's promise.
-        unsafe {
-            match self.reduction.operator() {
-                _ if self.weights.is_some() => window.join::<true>(out, |sum, term| sum + term),
-                BinaryOp::Add => window.join::<false>(out, |a, b| a + b),
-                BinaryOp::Mul => window.join::<false>(out, |a, b| a * b),
-                BinaryOp::Min => window.join::<false>(out, lanes::min),
-                _ => window.join::<false>(out, lanes::max),
-            }
-        }
-    }
-}
-
-struct Window<'a> {
-    image: *const f32,
-    taps: &'a [Tap],
-    weights: &'a [f32],
-    identity: f32,
-}
-
-impl Window<'_> {
-    /// # Safety
-    ///
-    /// As for [`Kernel::pixel`].
-    #[inline(always)]
-    unsafe fn join<const IS_WEIGHTED: bool>(
+    /// They exist, `weights` has whole vectors for each tap unless this is a pool, and the outlet has a row
+    /// for each pixel, which no other thread has.
+    unsafe fn join(
         &self,
-        out: &mut [f32],
-        join: impl Fn(f32, f32) -> f32,
+        image: *const f32,
+        places: Range<usize>,
+        weights: &[f32],
+        taps: &mut Vec<Tap>,
+        outlet: Outlet,
     ) {
-        // SAFETY: the caller's promise.
-        unsafe {
-            let done = self.vectors::<64, IS_WEIGHTED>(out, 0, &join);
-            let done = self.vectors::<16, IS_WEIGHTED>(out, done, &join);
-            let done = self.vectors::<8, IS_WEIGHTED>(out, done, &join);
-            self.vectors::<1, IS_WEIGHTED>(out, done, &join);
+        let step = self.x.slides.last().map_or(0, |it| it.stride as isize * it.pitch);
+        let mut place = places.start;
+        while place < places.end {
+            let (corner, alike) = self.corner(place);
+            self.find_taps(place, taps);
+            let first = image.wrapping_offset(corner).cast();
+            let run = Run {
+                kernel: self,
+                corners: Strips { first, pitch: step * size_of::<f32>() as isize },
+                count: alike.min(places.end - place),
+                taps,
+                weights: weights.as_ptr(),
+                outlet: outlet.at(place - places.start, 0),
+            };
+            place += run.count;
+            // SAFETY: the caller's promise, and the taps leave out the padding.
+            unsafe { self.instructions.run(run) };
         }
     }
+}
 
-    /// Does the channels from `first` on, `N` at a time while they last. Gives the first that is left.
+/// Neighbouring pixels that have the same taps. To run it, every channel of each tap must be there to read.
+struct Run<'a> {
+    kernel: &'a Kernel,
+    corners: Strips,
+    count: usize,
+    taps: &'a [Tap],
+    weights: *const f32,
+    outlet: Outlet,
+}
+
+impl Job for Run<'_> {
+    unsafe fn run<V: Vectors>(self, v: V) {
+        macro_rules! fold {
+            (|$total:ident, $x:ident, $weights:pat_param| $step:expr) => {
+                // SAFETY: the caller's promise, and a convolution's taps lie in its weights.
+                unsafe {
+                    self.fold(
+                        v,
+                        #[inline(always)]
+                        |$total, $x, $weights| $step,
+                    )
+                }
+            };
+        }
+        match self.kernel.reduction.operator() {
+            _ if self.kernel.weights.is_some() => {
+                fold!(|total, x, weights| v.mul_add(x, v.load(weights, LANES), total))
+            }
+            BinaryOp::Add => fold!(|total, x, _| v.add(total, x)),
+            BinaryOp::Mul => fold!(|total, x, _| v.mul(total, x)),
+            BinaryOp::Min => fold!(|total, x, _| v.min(total, x)),
+            _ => fold!(|total, x, _| v.max(total, x)),
+        }
+    }
+}
+
+impl Run<'_> {
+    /// `step` takes a total, a tap's channels and where their weights are. It must be `#[inline(always)]`.
     ///
     /// # Safety
     ///
-    /// As for [`Kernel::pixel`].
-    #[inline(always)]
-    unsafe fn vectors<const N: usize, const IS_WEIGHTED: bool>(
+    /// As for running it.
+    unsafe fn fold<V: Vectors>(
         &self,
-        out: &mut [f32],
-        mut first: usize,
-        join: &impl Fn(f32, f32) -> f32,
-    ) -> usize {
-        for out in out[first..].as_chunks_mut::<N>().0 {
-            let mut totals = [self.identity; N];
-            for tap in self.taps {
-                let x = self.image.wrapping_offset(tap.in_input).wrapping_add(first);
-                // SAFETY: the caller's promise.
-                let mut terms = unsafe { x.cast::<[f32; N]>().read() };
-                if IS_WEIGHTED {
-                    let weights = &self.weights[tap.in_weights + first..][..N];
-                    terms.iter_mut().zip(weights).for_each(|(term, weight)| *term *= weight);
+        v: V,
+        step: impl Fn(V::Floats, V::Floats, *const f32) -> V::Floats,
+    ) {
+        let together = self.count / NEIGHBOURS * NEIGHBOURS;
+        v.enable(
+            #[inline(always)]
+            // SAFETY: the caller's promise, and the pixels lie in the run.
+            || unsafe {
+                for pixel in (0..together).step_by(NEIGHBOURS) {
+                    self.pixels::<V, NEIGHBOURS>(v, pixel, &step);
                 }
-                totals.iter_mut().zip(terms).for_each(|(total, term)| *total = join(*total, term));
+                for pixel in together..self.count {
+                    self.pixels::<V, 1>(v, pixel, &step);
+                }
+            },
+        );
+    }
+
+    /// # Safety
+    ///
+    /// As for running it, and it has `R` pixels from `first` on.
+    #[inline(always)]
+    unsafe fn pixels<V: Vectors, const R: usize>(
+        &self,
+        v: V,
+        first: usize,
+        step: &impl Fn(V::Floats, V::Floats, *const f32) -> V::Floats,
+    ) {
+        let channels = self.kernel.channels;
+        for channel in (0..channels).step_by(LANES) {
+            let lanes = LANES.min(channels - channel);
+            let corners = self.corners.skip(first).past::<f32>(channel);
+            let mut totals = [[v.splat(self.kernel.identity)]; R];
+            for tap in self.taps {
+                let weights = self.weights.wrapping_add(tap.in_weights + channel);
+                for (pixel, [total]) in totals.iter_mut().enumerate() {
+                    let x = corners.skip(pixel).first.cast::<f32>().wrapping_offset(tap.in_input);
+                    // SAFETY: the caller's promise.
+                    *total = step(*total, unsafe { v.load(x, lanes) }, weights);
+                }
             }
-            *out = totals;
-            first += N;
+            // SAFETY: the caller's promise.
+            unsafe { self.outlet.at(first, channel).put(v, totals) };
         }
-        first
     }
 }
 
@@ -216,55 +278,54 @@ impl HostKernel for Kernel {
             let moved = distance(image, &self.outer, &source.space.strides[..self.outer.len()]);
             Cursor::new(buffers[source.buffer], source.dtype).moved(source.space.offset + moved)
         };
-        SCRATCH.with_borrow_mut(
-            |Scratch { registers, tile, packed: [weights, _], taps, .. }| {
-                let weights =
-                    weights.take::<f32>(self.window.iter().product::<usize>() * self.channels);
-                let mut pixel = first;
-                while pixel < end {
-                    let image = pixel / per_image;
-                    let place = pixel % per_image;
-                    if let Some(source) =
-                        self.weights.as_ref().filter(|_| pixel == first || place == 0)
-                    {
-                        for (tap, out) in weights.chunks_exact_mut(self.channels).enumerate() {
-                            let tap = origin(source, image).moved(distance(
-                                tap,
-                                &self.window,
-                                &source.depth[1..],
-                            ));
-                            // SAFETY: the weights were checked to lie in their buffer.
-                            unsafe { tap.read(out, source.space.strides[self.axis]) };
-                        }
+        let pitch = self.channels.next_multiple_of(LANES);
+        let outlet = self.ending.as_ref().map(|ending| ending.outlet(buffers));
+        SCRATCH.with_borrow_mut(|scratch| {
+            let Scratch { registers, tile, packed: [weights, _], taps, .. } = scratch;
+            let weights = weights.take::<f32>(self.window.iter().product::<usize>() * pitch);
+            let mut pixel = first;
+            while pixel < end {
+                let image = pixel / per_image;
+                let place = pixel % per_image;
+                if let Some(source) = self.weights.as_ref().filter(|_| pixel == first || place == 0)
+                {
+                    for (tap, out) in weights.chunks_exact_mut(pitch).enumerate() {
+                        let tap = distance(tap, &self.window, &source.depth[1..]);
+                        let (out, spare) = out.split_at_mut(self.channels);
+                        // SAFETY: the weights were checked to lie in their buffer.
+                        unsafe {
+                            origin(source, image)
+                                .moved(tap)
+                                .read(out, source.space.strides[self.axis])
+                        };
+                        spare.fill(0.0);
                     }
-                    let count =
-                        STRETCH.div_ceil(self.channels).min(end - pixel).min(per_image - place);
-                    let out = tile.take::<f32>(count * self.channels);
-                    let x = origin(&self.x, image).address().cast::<f32>();
-                    vectorized(
-                        #[inline(always)]
-                        || {
-                            // Windows that are clear of the padding all have the same taps.
-                            let mut was_clear = false;
-                            for (place, out) in (place..).zip(out.chunks_exact_mut(self.channels)) {
-                                let (corner, is_clear) = self.corner(place);
-                                if !(is_clear && was_clear) {
-                                    self.find_taps(place, taps);
-                                }
-                                was_clear = is_clear;
-                                // SAFETY: the taps leave out the padding, so they lie in the input.
-                                unsafe {
-                                    self.pixel(out, x.wrapping_offset(corner), taps, weights)
-                                };
-                            }
-                        },
-                    );
-                    let points = pixel * self.channels..(pixel + count) * self.channels;
-                    // SAFETY: the caller's promise; no other block has these pixels.
-                    unsafe { self.epilogue.points(points, out.as_ptr(), buffers, registers) };
-                    pixel += count;
                 }
-            },
-        );
+                let x = origin(&self.x, image).address().cast::<f32>();
+                let mut count = (end - pixel).min(per_image - place);
+                if let Some(outlet) = outlet {
+                    // SAFETY: the caller's promise; no other block has these pixels.
+                    unsafe {
+                        self.join(x, place..place + count, weights, taps, outlet.at(pixel, 0))
+                    };
+                } else {
+                    count = count.min(STRETCH.div_ceil(self.channels));
+                    let sums = tile.take::<f32>(count * self.channels).as_mut_ptr();
+                    let points = pixel * self.channels..(pixel + count) * self.channels;
+                    // SAFETY: the same, and the sums are this thread's.
+                    unsafe {
+                        self.join(
+                            x,
+                            place..place + count,
+                            weights,
+                            taps,
+                            Outlet::plain(sums, self.channels),
+                        );
+                        self.epilogue.points(points, sums, buffers, registers);
+                    }
+                }
+                pixel += count;
+            }
+        });
     }
 }

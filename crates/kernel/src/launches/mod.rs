@@ -10,7 +10,7 @@ mod streamed;
 mod tensor_cores;
 mod winograd;
 
-use streamloom_device_api::{DeviceInfo, Dialect};
+use streamloom_device_api::DeviceInfo;
 use streamloom_graph::{DType, Dim, Formula, Term};
 
 pub(crate) use self::library::LibraryCall;
@@ -61,9 +61,7 @@ impl<'a> Launches<'a> {
                 .or_else(|| parts::add(self, problem, product)),
             Kind::Attention(it, _) => attention::add(self, problem, it),
             Kind::Rows { first } => long_rows::add(self, problem, *first),
-            Kind::Winograd(it) if self.device.dialect != Dialect::Host => {
-                return winograd::add(self, problem, it);
-            }
+            Kind::Winograd(it) => return winograd::add(self, problem, it),
             _ => None,
         };
         if split.is_none() {

@@ -3,7 +3,6 @@
 use streamloom_graph::{Builder, DType, Dim, Reduction, Tensor, Value};
 
 use super::compose::{blend, counting, number, part, sizes_of, with_unit_axes};
-use super::loops::counted_loop;
 use super::sampling::{Kernel, clamped};
 use super::table::{Table, operator};
 use super::window::positive;
@@ -176,7 +175,7 @@ fn edges(g: &mut Builder, boxes: Value, centred: bool) -> Result<Value> {
     Ok(g.concat(&[low, high], 1)?)
 }
 
-/// Each trip of a loop takes the best box that is left of every class, and drops those that it overlaps.
+/// Each class of each image is a row of boxes, with the best first.
 fn suppress(n: &mut Node) -> Result<Vec<Value>> {
     let boxes = n.input(0)?;
     let scores = n.input(1)?;
@@ -201,79 +200,29 @@ fn suppress(n: &mut Node) -> Result<Vec<Value>> {
         }
         None => n.g.map([scores], |[score]| !score.is_nan())?,
     };
-    let starts = any(n.g, left)?;
-    let results = counted_loop(n, limit, starts, &[left], |n, body, _, left| {
-        let [scores, edges, overlap] =
-            [scores, edges, overlap].map(|value| body.capture(n.g, "boxes", value));
-        let (chosen, left) = take_best(&mut body.g, left[0], [scores?, edges?, overlap?])?;
-        Ok((Some(any(&mut body.g, left)?), vec![left, chosen]))
-    })?;
 
-    let trips = n.shape(results[1]).swap_remove(0);
     let g = &mut *n.g;
-    let chosen = g.reshape(results[1], [trips.clone(), &batch * &classes])?;
-    let chosen = g.transpose(chosen, &[1, 0])?;
-    let chosen = g.reshape(chosen, [&batch * &classes * &trips])?;
-    let is_box = g.map([chosen], |[chosen]| !chosen.less(0))?;
-    let places = g.nonzero(is_box)?;
+    let rows = &batch * &classes;
+    let order = g.argsort(scores, true)?;
+    let left = g.gather_elements(left, order, 2)?;
+    let left = g.reshape(left, [&rows, &count])?;
+    let all = [batch.clone(), classes.clone(), 4.into(), count.clone()];
+    let edges = g.reshape(edges, [&batch, &Dim::ONE, &all[2], &count])?;
+    let edges = g.broadcast(edges, &all)?;
+    let boxes = g.reshape(order, [&batch, &classes, &Dim::ONE, &count])?;
+    let boxes = g.broadcast(boxes, &all)?;
+    let edges = g.gather_elements(edges, boxes, 3)?;
+    let edges = g.reshape(edges, [&rows, &all[2], &count])?;
+    let kept = g.suppress(edges, left, overlap, limit)?;
+
+    let places = g.nonzero(kept)?;
     let places = with_unit_axes(g, places, 0, 1)?;
+    let order = g.reshape(order, [rows * &count])?;
     let columns = [
-        g.map([places], |[at]| at / &trips / &classes)?,
-        g.map([places], |[at]| at / &trips % &classes)?,
-        g.gather(chosen, places, 0)?,
+        g.map([places], |[at]| at / &count / &classes)?,
+        g.map([places], |[at]| at / &count % &classes)?,
+        g.gather(order, places, 0)?,
     ];
     let rows = g.concat(&columns, 1)?;
     Ok(vec![g.cast(rows, DType::I64)?])
-}
-
-fn any(g: &mut Builder, flags: Value) -> Result<Value> {
-    let flags = g.cast(flags, DType::I32)?;
-    let any = g.reduce(flags, Reduction::Max, &[2])?;
-    let any = g.reduce(any, Reduction::Max, &[0, 1])?;
-    Ok(g.map([any], |[any]| any.greater(0))?)
-}
-
-/// The best box of each class among those `left`, or -1; and the boxes that are left after it.
-fn take_best(
-    g: &mut Builder,
-    left: Value,
-    [scores, edges, overlap]: [Value; 3],
-) -> Result<(Value, Value)> {
-    let shape = g.shape(scores).to_vec();
-    let count = &shape[2];
-    let at = g.iota(&shape[2])?;
-    let candidates =
-        g.map([scores, left], |[score, left]| left.select(score, f64::NEG_INFINITY))?;
-    let best = g.reduce(candidates, Reduction::Max, &[2])?;
-    let hits = g.map([scores, left, best, at], |[score, left, best, at]| {
-        (left & score.equal(best)).select(at, count)
-    })?;
-    let first = g.reduce(hits, Reduction::Min, &[2])?;
-    let index = g.map([first], |[first]| clamped(first, count))?;
-
-    // For each axis: the length of each box, that of the chosen one, and what the two share.
-    let [down, across] = [0, 1].map(|axis| {
-        let [low, high] = [axis, axis + 2].map(|at| {
-            let edge = part(g, edges, 1, at)?;
-            let all = g.broadcast(edge, &shape)?;
-            Result::<_>::Ok([edge, g.gather_elements(all, index, 2)?])
-        });
-        let [low, its_low] = low?;
-        let [high, its_high] = high?;
-        Result::<_>::Ok([
-            g.map([low, high], |[low, high]| high - low)?,
-            g.map([its_low, its_high], |[low, high]| high - low)?,
-            g.map([low, high, its_low, its_high], |[a, b, c, d]| (b.min(d) - a.max(c)).max(0))?,
-        ])
-    });
-    let down = down?;
-    let across = across?;
-    let [own, its, shared] = [0, 1, 2].map(|at| g.map([down[at], across[at]], |[a, b]| a * b));
-    let covered = g.map([own?, its?, shared?, overlap], |[own, its, shared, overlap]| {
-        shared.greater(0) & (shared / (own + its - shared)).greater(overlap)
-    })?;
-    let left = g.map([left, covered, at, first], |[left, covered, at, first]| {
-        left & !covered & !at.equal(first)
-    })?;
-    Ok((g.map([first], |[first]| first.less(count).select(first, -1))?, left))
 }

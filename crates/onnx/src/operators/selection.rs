@@ -115,8 +115,7 @@ fn top_k(n: &mut Node) -> Result<Vec<Value>> {
     let rank = shape.len();
     let largest = n.attributes.flag("largest", true)?;
     let rows = n.g.transpose(x, &moving(rank, axis, rank - 1))?;
-    let order = n.g.argsort(rows, largest)?;
-    let order = n.g.slice(order, rank - 1, 0, k, 1)?;
+    let order = n.g.argsort_first(rows, k, largest)?;
     let order = n.g.transpose(order, &moving(rank, rank - 1, axis))?;
     Ok(vec![n.g.gather_elements(x, order, axis)?, n.g.cast(order, DType::I64)?])
 }

@@ -1,5 +1,5 @@
-//! Keeps the channels of an image side by side in memory, wherever tensor cores or a CPU's integer dot
-//! products convolve it.
+//! Keeps the channels of an image side by side in memory, wherever tensor cores or a CPU's panels
+//! convolve it.
 //!
 //! A node is stored row-major, so a stretch of the graph is rebuilt with the shape `[batch, spatial..,
 //! channels]`, and each old node becomes a transposed view of its new one. Within the stretch those views
@@ -12,7 +12,8 @@ use streamloom_graph::rewrite::{OldGraph, Rewriter};
 use streamloom_graph::{DType, Dim, Graph, Op, Result, Value, Window};
 use streamloom_kernel::Layout;
 
-use super::{convolves_bytes, copied, is_tiled, per_copy, tensor_core_factors};
+use super::panel_filters::wants_channels_last;
+use super::{copied, is_tiled, per_copy, tensor_core_factors};
 
 /// A pool sums in float32 from start to end, which is accurate for this many pixels.
 const MOST_POOLED: i64 = 1024;
@@ -27,7 +28,7 @@ pub(super) fn turn(graph: &Graph, device: &DeviceInfo) -> Result<Graph> {
         let follows = node.inputs.iter().any(|input| is_turned[input.index()]);
         // How many channels a convolution reads at once, if it wants them last.
         let unit = match device.class {
-            DeviceClass::Cpu => convolves_bytes(node, old.nodes()).then_some(1),
+            DeviceClass::Cpu => wants_channels_last(&old, index).then_some(1),
             _ => tensor_core_factors(node, old.nodes(), device)
                 .filter(|_| is_tiled(node))
                 .map(per_copy),
@@ -37,7 +38,8 @@ pub(super) fn turn(graph: &Graph, device: &DeviceInfo) -> Result<Graph> {
             (Op::Conv { groups, .. }, Some(unit)) => {
                 let channels = new[inputs[0]].shape[1].floor_div(*groups).constant();
                 // Channels that do not fill whole copies gain nothing by lying last.
-                if channels.is_some_and(|it| it % unit == 0) && !has_channels_last(new, inputs[0]) {
+                let gains = unit == 1 || channels.is_some_and(|it| it % unit == 0);
+                if gains && !has_channels_last(new, inputs[0]) {
                     inputs[0] = match entries.entry(old.input(index, 0)) {
                         Entry::Occupied(known) => *known.get(),
                         Entry::Vacant(place) => *place.insert(stored_turned(new, inputs[0])?),
@@ -54,10 +56,12 @@ pub(super) fn turn(graph: &Graph, device: &DeviceInfo) -> Result<Graph> {
             // A CPU reduces rows one at a time, but a pool takes a vector of channels.
             (Op::Reduce { reduction, .. }, _)
                 if device.class == DeviceClass::Cpu
-                    && let Some(windows) = whole_image(&old, index) =>
+                    && let Some(pools) = whole_image(&old, index) =>
             {
-                let result = new.pool(inputs[0], *reduction, &windows)?;
-                stored_turned(new, result)?
+                pools.iter().try_fold(inputs[0], |image, windows| {
+                    let result = new.pool(image, *reduction, windows)?;
+                    stored_turned(new, result)
+                })?
             }
             (Op::Map { .. } | Op::Concat(_), _) => {
                 let order = channels_to_end(node.shape.len());
@@ -86,19 +90,27 @@ pub(super) fn turn(graph: &Graph, device: &DeviceInfo) -> Result<Graph> {
     })
 }
 
-/// The windows that do what the reduction `index` does, if it is of each channel of a small image.
-fn whole_image(old: &OldGraph, index: usize) -> Option<Vec<Window>> {
+/// The windows of pools that do what the reduction `index` does, if it is of each channel of an image. A
+/// large image takes a pool for each axis.
+fn whole_image(old: &OldGraph, index: usize) -> Option<Vec<Vec<Window>>> {
     let node = &old[index];
     let (channels, image) = old[old.input(index, 0)].shape.split_at(2);
+    let sizes: Vec<i64> = image.iter().map(Dim::constant).collect::<Option<_>>()?;
     let suits = node.dtype == DType::F32
         && node.shape[..2] == *channels
         && node.shape[2..].iter().all(|size| *size == 1)
-        && (1..=MOST_POOLED).contains(&Dim::product(image).constant()?);
-    let window = |size: &Dim| {
-        let size = size.constant()? as u32;
-        Some(Window { size, stride: 1, dilation: 1, pads: [Dim::ZERO; 2] })
+        && sizes.iter().all(|size| (1..=MOST_POOLED).contains(size));
+    let along = |only: Option<usize>| {
+        let window = |(axis, size): (usize, &i64)| {
+            let size = if only.is_none_or(|only| only == axis) { *size as u32 } else { 1 };
+            Window { size, stride: 1, dilation: 1, pads: [Dim::ZERO; 2] }
+        };
+        sizes.iter().enumerate().map(window).collect()
     };
-    suits.then(|| image.iter().map(window).collect())?
+    suits.then(|| match sizes.iter().product::<i64>() {
+        ..=MOST_POOLED => vec![along(None)],
+        _ => (0..sizes.len()).rev().map(Some).map(along).collect(),
+    })
 }
 
 pub(super) fn channels_to_end(rank: usize) -> Vec<usize> {
@@ -118,7 +130,7 @@ fn stored_turned(new: &mut Rewriter, x: Value) -> Result<Value> {
     turned_back(new, turned)
 }
 
-fn has_channels_last(new: &Rewriter, x: Value) -> bool {
+pub(super) fn has_channels_last(new: &Rewriter, x: Value) -> bool {
     let node = &new[x];
     let layout = match &node.op {
         Op::View(map) => Layout::dense(&new[node.inputs[0]].shape).through(map, node.shape.len()),

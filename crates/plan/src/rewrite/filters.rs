@@ -1,8 +1,8 @@
 //! Computes on a float32 convolution's constant weights once, so that each run computes less.
 
-use streamloom_device_api::{DeviceClass, DeviceInfo, Precision};
+use streamloom_device_api::{DeviceClass, DeviceInfo, Dialect, Precision};
 use streamloom_graph::rewrite::{OldGraph, Rewriter};
-use streamloom_graph::{DType, Dim, Graph, Op, Result, Tensor, Value, Window};
+use streamloom_graph::{DType, Dim, Graph, Op, Result, Tensor, Value, Window, winograd};
 
 use super::affine;
 use super::floats;
@@ -72,7 +72,8 @@ fn prepared(
 fn winograd_pays(windows: &[Window], channels: usize, result: &[Dim], device: &DeviceInfo) -> bool {
     let (fewest_channels, fewest_tiles) = match device.class {
         DeviceClass::Gpu => (64, 196),
-        DeviceClass::Cpu => (32, 32),
+        // Its weights are transformed as they are laid out in panels.
+        DeviceClass::Cpu => return false,
         _ => (32, 16),
     };
     let is_plain = |window: &Window| (window.size, window.stride, window.dilation) == (3, 1, 1);
@@ -86,23 +87,22 @@ fn winograd_pays(windows: &[Window], channels: usize, result: &[Dim], device: &D
         && device.precision == Precision::Float32
         && at_least(&filters.minimum(channels), fewest_channels)
         && at_least(&tiles, fewest_tiles)
-        && (device.class == DeviceClass::Cpu || between.constant().is_some_and(fits))
+        && device.dialect != Dialect::Host
+        && between.constant().is_some_and(fits)
 }
 
 /// `[filters, channels, 3, 3]` as `[16, filters, channels]`.
 fn transformed(weights: &[f32]) -> Vec<f32> {
-    let widen = |[a, b, c]: [f64; 3]| [a, (a + b + c) / 2.0, (a - b + c) / 2.0, c];
     let (kernels, _) = weights.as_chunks::<9>();
     let mut out = vec![0.0; 16 * kernels.len()];
     // A few kernels at a time, so that the 16 planes are written in whole cache lines.
     for (first, batch) in (0..).step_by(64).zip(kernels.chunks(64)) {
         let mut planes = [[0.0; 64]; 16];
         for (index, kernel) in batch.iter().enumerate() {
-            let rows = [0, 3, 6].map(|row| widen([0, 1, 2].map(|tap| kernel[row + tap].into())));
-            for column in 0..4 {
-                for (row, value) in widen(rows.map(|row| row[column])).into_iter().enumerate() {
-                    planes[4 * row + column][index] = value as f32;
-                }
+            for (plane, value) in
+                planes.iter_mut().zip(winograd::transformed::<4>(kernel).as_flattened())
+            {
+                plane[index] = *value;
             }
         }
         for (plane, values) in out.chunks_mut(kernels.len()).zip(&planes) {

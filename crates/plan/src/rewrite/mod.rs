@@ -13,6 +13,7 @@ mod filters;
 mod heads;
 mod narrow;
 mod packing;
+mod panel_filters;
 mod panels;
 mod quantized;
 mod rounding;
@@ -56,7 +57,7 @@ pub(crate) fn rewrite(mut graph: Graph, device: &DeviceInfo) -> Result<Graph> {
         return Ok(graph);
     }
     if device.class == DeviceClass::Cpu {
-        if graph.nodes().iter().any(|node| convolves_bytes(node, graph.nodes())) {
+        if has_convolutions {
             graph = channels_last::turn(&graph, device)?;
         }
         graph = panels::lay_out(&graph)?;

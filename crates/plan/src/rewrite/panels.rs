@@ -8,7 +8,7 @@ use std::collections::{HashMap, HashSet};
 use streamloom_graph::rewrite::{OldGraph, Rewriter};
 use streamloom_graph::{DType, Dim, Graph, IndexMap, Op, Panels, Result, Value};
 
-use super::channels_last::{channels_to_end, turned_back};
+use super::panel_filters::Filters;
 use super::{copied, matrix_behind, padded};
 
 const LINES: i64 = Panels::LINES as i64;
@@ -21,22 +21,21 @@ pub(super) fn lay_out(graph: &Graph) -> Result<Graph> {
         (0..old.nodes().len()).filter_map(|index| Some((index, matrices(&old, index)?))).collect();
     let moved: HashSet<Matrix> = products.values().flatten().copied().collect();
     let mut laid_out = LaidOut::default();
+    let mut filters = Filters::default();
     old.rewrite(|new, index| {
         let node = &old[index];
         if let Some(table) = table_of(&old, index).filter(|table| moved.contains(table)) {
             let panels = laid_out.get(new, table)?;
             return gather(&old, new, index, panels).map(Some);
         }
-        if let Op::Conv { windows, .. } = &node.op
-            && old[old.input(index, 0)].dtype == DType::U8
-        {
-            return convolve(&old, new, index, Panels::Bytes(windows.clone())).map(Some);
+        if let Some(result) = filters.convolve(&old, new, index)? {
+            return Ok(Some(result));
         }
         let Some(matrices) = products.get(&index) else { return Ok(None) };
         let panels = match (&node.op, node.dtype) {
             (Op::CodedMatMul(coding), _) => Panels::Codes(*coding),
             (_, DType::I32) => Panels::Bytes(Vec::new()),
-            _ => Panels::Floats,
+            _ => Panels::Floats { windows: Vec::new(), groups: 1 },
         };
         let mut inputs = vec![new.value(old.input(index, 0))];
         for matrix in matrices {
@@ -130,7 +129,7 @@ impl LaidOut {
 }
 
 /// `[lines, len]` as `[panels, elements]`, which is a view of one vector.
-fn interleaved(new: &mut Rewriter, lines: Value, step: usize) -> Result<Value> {
+pub(super) fn interleaved(new: &mut Rewriter, lines: Value, step: usize) -> Result<Value> {
     let panels = new[lines].shape[0].ceil_div(LINES);
     let steps = new[lines].shape[1].ceil_div(step);
     let lines = padded(new, lines, 0, &panels * LINES)?;
@@ -144,21 +143,6 @@ fn interleaved(new: &mut Rewriter, lines: Value, step: usize) -> Result<Value> {
     let shape = vec![panels, elements.clone()];
     let rows = |axis| Some((0, if axis == 0 { elements.clone() } else { Dim::ONE }));
     new.view(all, IndexMap::new(&shape, vec![Dim::ZERO], rows), shape)
-}
-
-/// The convolution `index`, which takes its channels last.
-fn convolve(old: &OldGraph, new: &mut Rewriter, index: usize, panels: Panels) -> Result<Value> {
-    let node = &old[index];
-    let order = channels_to_end(node.shape.len());
-    let mut inputs = new.inputs(index);
-    inputs[0] = new.transpose(inputs[0], &order)?;
-    let filters = new.transpose(inputs[1], &order)?;
-    let depth = Dim::product(&new[filters].shape[1..]);
-    let lines = new.reshape(filters, [node.shape[1].clone(), depth])?;
-    inputs[1] = interleaved(new, lines, Panels::step(DType::I8))?;
-    let shape = order.iter().map(|axis| node.shape[*axis].clone()).collect();
-    let turned = new.primitive(Op::Panels(panels), inputs, node.dtype, shape);
-    turned_back(new, turned)
 }
 
 /// The gather `index`, from the `panels` that its table has become.

@@ -12,6 +12,7 @@ pub const TESTS: &[Test] = &[
     ("a shape from an input takes one plan", a_shape_from_an_input),
     ("a computed size is checked", a_computed_size_is_checked),
     ("sorting is stable, with NaN last", sorting),
+    ("selecting gives the start of the sort", selecting),
 ];
 
 fn filter(backend: Backend) -> Outcome<streamloom::Session> {
@@ -112,5 +113,30 @@ fn sorting(backend: Backend) -> Outcome {
             }
         }
     }
+    Ok(())
+}
+
+fn selecting(backend: Backend) -> Outcome {
+    let session = session(backend, |g| {
+        let x = vector(g, "x", DType::F32)?;
+        let count = scalar(g, "count", DType::I32)?;
+        let count = g.read_size(count)?;
+        Ok(vec![g.argsort_first(x, count, true)?])
+    })?;
+    let run = |x: &[f32], count: i32| {
+        session.run([("x", list(x.iter().copied())), ("count", Tensor::scalar(count))])
+    };
+    let mut rng = fastrand::Rng::with_seed(5);
+    let shuffled: Vec<f32> = (0..1500).map(|_| rng.i32(-99..99) as f32).collect();
+    // Each of these beats all before it.
+    let rising: Vec<f32> = (0..1500).map(|at| at as f32).collect();
+    for x in [&shuffled[..], &rising, &shuffled[..257]] {
+        let mut expected: Vec<i32> = (0..x.len() as i32).collect();
+        expected.sort_by_key(|at| -x[*at as usize] as i32);
+        for count in [0, 1, 3, 64, 257] {
+            assert_eq!(run(x, count)?["0"].as_slice::<i32>()?, &expected[..count as usize]);
+        }
+    }
+    assert_fails(run(&[1.0], 2), "cannot exceed");
     Ok(())
 }

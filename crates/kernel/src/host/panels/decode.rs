@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use streamloom_graph::{Coding, DType};
 
-use super::tiles::Strips;
-use super::vectors::{LANES, Vectors};
+use crate::host::strips::Strips;
+use crate::host::vectors::{LANES, Vectors};
 
 /// Panels of weights.
 pub(super) trait Decode: Copy {

@@ -6,8 +6,9 @@
 use std::ops::Range;
 
 use super::decode::{Decode, Floats};
-use super::tiles::{Corner, Patch, Strips, Tiles, cover};
-use super::vectors::{Job, LANES, Vectors};
+use super::tiles::{Corner, Patch, Tiles, cover};
+use crate::host::strips::Strips;
+use crate::host::vectors::{Job, LANES, Vectors};
 
 /// The most rows that decode the weights for themselves.
 const FEW_ROWS: usize = 2;
@@ -53,6 +54,9 @@ impl<D: Decode> Tiles for Stretch<D> {
                     }
                 },
             );
+            if let Some(outlet) = &self.patch.outlet {
+                return outlet.at(row, panel * LANES).put(v, sums);
+            }
             for (row, sums) in sums.into_iter().enumerate() {
                 out.write(row, 0, sums);
             }
@@ -113,6 +117,7 @@ impl<D: Decode> Job for Decoded<'_, D> {
                 let steps = step..patch.depth.min(step + SLICE_DEPTH);
                 let following = patch.weights.skip(panels.end).span(SLICE_PANELS);
                 let upcoming = following.share(step / SLICE_DEPTH..step / SLICE_DEPTH + 1, slices);
+                let outlet = patch.outlet.filter(|_| steps.end == patch.depth);
                 // SAFETY: the caller's promise, and the slice is a part of the patch.
                 unsafe {
                     let part = Patch {
@@ -122,6 +127,7 @@ impl<D: Decode> Job for Decoded<'_, D> {
                         panel_count: panels.len(),
                         depth: steps.len(),
                         sums: patch.sums_from(0, panel),
+                        outlet: outlet.map(|outlet| outlet.at(0, panel * LANES)),
                         upcoming: Some(upcoming),
                     };
                     multiply(v, part, step == 0);

@@ -7,18 +7,20 @@ use streamloom_graph::{DType, Window};
 
 use super::super::elements::Cursor;
 use super::super::{Room, Shape, Sliding, distance, even_stride};
-use super::tiles::Strips;
+use crate::host::strips::Strips;
 use crate::{PanelProduct, Result};
 
 pub(super) struct Input {
     buffer: usize,
     dtype: DType,
+    element_size: usize,
     offset: isize,
     /// The sizes and the strides of the axes that make rows, but do not slide.
     outer: Vec<usize>,
     outer_strides: Vec<isize>,
     /// The axes that slide, and how many windows fit along each.
     slides: Vec<(Sliding, usize)>,
+    /// Those of one group.
     channels: usize,
     channel_stride: isize,
     /// The length of a row, which ends in zeros if the weights are padded.
@@ -45,22 +47,25 @@ impl Input {
         };
         let slides: Vec<_> = (first_sliding..).zip(windows).map(slide).collect::<Result<_>>()?;
         let dtype = numbers.dtype(product.x.operand);
+        let channels = sizes[last] / product.panels.groups() as usize;
+        let channel_stride = if sizes[last] == 1 { 1 } else { layout.strides[last] };
         let is_one_tap = |(slide, count): &(Sliding, usize)| {
             slide.taps == 1 && slide.stride == 1 && slide.size == *count
         };
         let is_plain = slides.iter().all(is_one_tap)
-            && sizes[last] == depth
-            && layout.strides[last] == 1
+            && channels == depth
+            && channel_stride == 1
             && !dtype.is_half();
         Ok(Self {
             buffer: numbers.buffer(product.x.operand),
             dtype,
+            element_size: dtype.size(),
             offset: layout.offset,
             outer: rows[..first_sliding].to_vec(),
             outer_strides: layout.strides[..first_sliding].to_vec(),
             slides,
-            channels: sizes[last],
-            channel_stride: layout.strides[last],
+            channels,
+            channel_stride,
             depth,
             in_place: even_stride(rows, &layout.strides[..last]).filter(|_| is_plain),
         })
@@ -70,20 +75,22 @@ impl Input {
         self.in_place.is_some()
     }
 
-    /// The `rows`, in `room` unless they can be read where they lie.
+    /// One group's part of the `rows`, in `room` unless they can be read where they lie.
     ///
     /// # Safety
     ///
-    /// The buffers are those that it was built for, the rows exist, and `T` is `u8` if the input is, and
+    /// The buffers are those that it was built for, the rows and the group exist, and `T` is `u8` if the input is, and
     /// otherwise `f32`.
     pub unsafe fn rows<T: bytemuck::Pod>(
         &self,
         rows: Range<usize>,
+        group: usize,
         padding: T,
         buffers: &[HostBuffer],
         room: &mut Room,
     ) -> Strips {
-        let origin = Cursor::new(buffers[self.buffer], self.dtype).moved(self.offset);
+        let offset = self.offset + (group * self.channels) as isize * self.channel_stride;
+        let origin = Cursor::new(buffers[self.buffer], self.dtype).moved(offset);
         if let Some(pitch) = self.in_place {
             let all = Strips { first: origin.address(), pitch: pitch * size_of::<T>() as isize };
             return all.skip(rows.start);
@@ -123,8 +130,8 @@ impl Input {
         // SAFETY: the caller's promise.
         unsafe {
             match self.channel_stride {
-                1 if size_of::<T>() == 1 => copy_bytes(
-                    std::slice::from_raw_parts(from.address(), out.len()),
+                1 if size_of::<T>() == self.element_size => copy_bytes(
+                    std::slice::from_raw_parts(from.address(), size_of_val(out)),
                     bytemuck::cast_slice_mut(out),
                 ),
                 stride => from.read(out, stride),
@@ -197,6 +204,8 @@ fn copy_bytes(from: &[u8], out: &mut [u8]) {
     match out.len() {
         8..16 => both_ends::<8>(from, out),
         16..=32 => both_ends::<16>(from, out),
+        33..=64 => both_ends::<32>(from, out),
+        65..=128 => both_ends::<64>(from, out),
         _ => out.copy_from_slice(from),
     }
 }

@@ -2,8 +2,9 @@
 
 use super::decode::Scaling;
 use super::rounding::RoundedBlock;
-use super::tiles::{Corner, Patch, Strips, Tiles, cover};
-use super::vectors::{Job, Vectors};
+use super::tiles::{Corner, Patch, Tiles, cover};
+use crate::host::strips::Strips;
+use crate::host::vectors::{Job, Vectors};
 
 /// Rows of uint8 times panels of int8, with exact int32 sums. To run it, its strips must be valid.
 pub(super) struct Bytes(pub Patch);

@@ -1,8 +1,9 @@
 //! Products whose weights were laid out in [`Panels`] when the model was loaded.
 //!
 //! A block takes some rows and some panels. It collects its rows once, and then computes a patch of sums
-//! at a time, whose epilogue runs while the patch is still in the cache.
+//! at a time, whose epilogue runs in registers, or else while the patch is still in the cache.
 
+mod blocks;
 mod decode;
 mod floats;
 mod input;
@@ -11,7 +12,7 @@ mod rounding;
 #[cfg(test)]
 mod tests;
 mod tiles;
-mod vectors;
+mod winograd;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -19,30 +20,26 @@ use std::sync::Arc;
 use streamloom_device_api::{HostBuffer, HostKernel};
 use streamloom_graph::{Coding, DType, Panels};
 
+use self::blocks::{Blocks, Demands, Extent, TILE_PANELS, TILE_ROWS};
 use self::decode::{Codes, Decode, Floats, PerBlock, Scaling};
 use self::floats::{Decoded, Plain, SLICE_LEN};
 use self::input::Input;
 use self::integers::{Bytes, Rounded};
-use self::tiles::{Patch, Strips};
-use self::vectors::{Instructions, LANES};
+use self::tiles::Patch;
 use super::elements::Cursor;
 use super::epilogue::{Epilogue, Lines};
+use super::outlet::Ending;
+use super::strips::Strips;
+use super::vectors::{Instructions, LANES};
 use super::{Room, SCRATCH, Scratch, Shape, Strided, vectorized};
 use crate::problem::Problem;
 use crate::{Error, PanelProduct, Result, View};
 
-/// The least multiply-adds that are worth handing to another thread. Each weight counts for some rows
-/// more than there are, since it comes from memory.
-const GRAIN: usize = 400_000;
-const ROWS_PER_LOAD: usize = 12;
-/// What collecting a row costs, in panels that it is multiplied by.
-const PANELS_PER_COPY: usize = 2;
-/// The bytes of a block's rows, and the sums in a patch, so that both stay in the cache.
+/// The bytes of a block's rows where they lie, of copies of them, and the sums in a patch, so that each
+/// stays in the cache.
 const ROW_BYTES: usize = 1 << 20;
+const COPIED_BYTES: usize = 256 << 10;
 const PATCH_SUMS: usize = 32 << 10;
-/// Blocks and patches are cut at multiples of the largest register tile.
-const TILE_ROWS: usize = 6;
-const TILE_PANELS: usize = 4;
 
 /// An input other than the rows.
 struct Operand {
@@ -78,20 +75,15 @@ impl Operand {
 struct Kernel {
     instructions: Instructions,
     epilogue: Epilogue,
+    ending: Option<Ending>,
     panels: Panels,
     input: Input,
     weights: Operand,
     further: Vec<Operand>,
-    rows: usize,
     columns: usize,
-    block: Block,
-}
-
-/// The most that a block takes.
-#[derive(Clone, Copy)]
-struct Block {
-    rows: usize,
-    panels: usize,
+    /// The columns of each group.
+    group_width: usize,
+    blocks: Blocks,
 }
 
 pub(super) fn build(
@@ -101,54 +93,45 @@ pub(super) fn build(
     numbers: Shape,
     threads: usize,
 ) -> Result<(Arc<dyn HostKernel>, usize)> {
+    let (unit, element_bytes, ending) = match product.panels {
+        Panels::Floats { .. } => (1, 4, Ending::of(problem, numbers)?),
+        Panels::Codes(coding) => (coding.block as usize, 4, None),
+        Panels::Bytes(_) => (4, 1, None),
+        Panels::Winograd { side, .. } => {
+            let build = if side == 2 { winograd::build::<4, 2> } else { winograd::build::<6, 4> };
+            return build(problem, product, epilogue, numbers, threads);
+        }
+    };
     let mut sizes = numbers.sizes(&problem.shape)?;
     let columns = sizes.pop().expect("a product has columns");
-    let rows: usize = sizes.iter().product();
-    let (unit, element_bytes) = match product.panels {
-        Panels::Floats => (1, 4),
-        Panels::Codes(coding) => (coding.block as usize, 4),
-        Panels::Bytes(_) => (4, 1),
-    };
+    let groups = product.panels.groups() as usize;
+    let group_width = columns / groups;
     let depth = numbers.count(&[product.depth()])?.next_multiple_of(unit);
     let input = Input::new(product, &sizes, depth, numbers)?;
-    let whole = Block { rows, panels: columns.div_ceil(LANES) };
-    let most_rows = (ROW_BYTES / (depth * element_bytes)).clamp(8 * TILE_ROWS, 32 * TILE_ROWS);
-    let block = choose_block(whole, most_rows, &input, threads);
+    let copies_windows = !input.is_in_place() && !product.panels.windows().is_empty();
+    let bytes = if copies_windows { COPIED_BYTES } else { ROW_BYTES };
+    let demands = Demands {
+        most_rows: (bytes / (depth * element_bytes)).clamp(9 * TILE_ROWS, 32 * TILE_ROWS),
+        collecting: if input.is_in_place() { 0 } else { 2 },
+        depth,
+    };
+    let whole =
+        Extent { rows: sizes.iter().product(), panels: groups * group_width.div_ceil(LANES) };
+    let blocks = Blocks::choose(whole, demands, threads);
     let further = product.further.iter().map(|view| Operand::new(view, numbers));
     let kernel = Kernel {
         instructions: Instructions::fastest(),
         epilogue,
+        ending,
         panels: product.panels.clone(),
         input,
         weights: Operand::new(&product.weights, numbers)?,
         further: further.collect::<Result<_>>()?,
-        rows,
         columns,
-        block,
+        group_width,
+        blocks,
     };
-    Ok((Arc::new(kernel), block.count_in(whole)))
-}
-
-impl Block {
-    fn count_in(self, whole: Self) -> usize {
-        whole.rows.div_ceil(self.rows) * whole.panels.div_ceil(self.panels)
-    }
-}
-
-/// The cut that leaves the busiest thread the least work. Each block collects its rows and loads its
-/// weights for itself, so more blocks are more work in all.
-fn choose_block(whole: Block, most_rows: usize, input: &Input, threads: usize) -> Block {
-    let copying = if input.is_in_place() { 0 } else { PANELS_PER_COPY };
-    let work = |block: Block| (block.rows + ROWS_PER_LOAD) * (block.panels + copying);
-    let sharers = (work(whole).saturating_mul(LANES * input.depth) / GRAIN).clamp(1, threads);
-    let fewest_down = whole.rows.div_ceil(most_rows);
-    let cut = |down: usize, across: usize| Block {
-        rows: whole.rows.div_ceil(down).next_multiple_of(TILE_ROWS).min(whole.rows),
-        panels: whole.panels.div_ceil(across).next_multiple_of(TILE_PANELS).min(whole.panels),
-    };
-    let cuts = (fewest_down..fewest_down + sharers)
-        .flat_map(|down| (1..=sharers).map(move |across| cut(down, across)));
-    cuts.min_by_key(|block| block.count_in(whole).div_ceil(sharers) * work(*block)).unwrap_or(whole)
+    Ok((Arc::new(kernel), blocks.count()))
 }
 
 /// A block's rows, as its product reads them.
@@ -161,43 +144,14 @@ struct Rows {
 
 impl HostKernel for Kernel {
     unsafe fn run(&self, [index, ..]: [u32; 3], buffers: &[HostBuffer], _: &[u32]) {
-        let all_panels = self.columns.div_ceil(LANES);
-        let across = all_panels.div_ceil(self.block.panels);
-        let top = index as usize / across * self.block.rows;
-        let left = index as usize % across * self.block.panels;
-        let rows = top..self.rows.min(top + self.block.rows);
-        let end = all_panels.min(left + self.block.panels);
-        let per_patch = (PATCH_SUMS / (rows.len() * LANES)).next_multiple_of(TILE_PANELS);
+        let [rows, panels] = self.blocks.get(index);
+        let per_group = self.group_width.div_ceil(LANES);
         SCRATCH.with_borrow_mut(|scratch| {
-            let Scratch { registers, tile, packed: [copies, slice], widened, .. } = scratch;
-            // SAFETY: the caller supplies the buffers that every view was checked against.
-            let collected = unsafe { self.collect(rows.clone(), buffers, copies, widened) };
-            for panel in (left..end).step_by(per_patch) {
-                let panel_count = per_patch.min(end - panel);
-                let pitch = panel_count * LANES;
-                let sums = tile.take::<u32>(rows.len() * pitch).as_mut_ptr();
-                let patch = Patch {
-                    rows: collected.elements,
-                    row_count: rows.len(),
-                    weights: self.weights.panels(panel, buffers),
-                    panel_count,
-                    upcoming: None,
-                    depth: self.input.depth,
-                    sums: Strips::dense(sums, pitch),
-                };
-                // SAFETY: the rows were just collected, the panels exist, and the sums are this thread's.
-                unsafe { self.multiply(patch, collected.blocks, panel, buffers, slice) };
-
-                let first = top * self.columns + panel * LANES;
-                let lines = Lines {
-                    first: first..first + pitch.min(self.columns - panel * LANES),
-                    count: rows.len(),
-                    pitch: self.columns,
-                    core: sums,
-                    core_pitch: pitch,
-                };
-                // SAFETY: the patch holds these points, and no other block has them.
-                unsafe { self.epilogue.lines(lines, buffers, registers) };
+            for group in panels.start / per_group..panels.end.div_ceil(per_group) {
+                let first = group * per_group;
+                let own = panels.start.max(first)..panels.end.min(first + per_group);
+                // SAFETY: the caller supplies the buffers that every view was checked against.
+                unsafe { self.run_group(rows.clone(), group, own, buffers, scratch) };
             }
         });
     }
@@ -206,10 +160,62 @@ impl HostKernel for Kernel {
 impl Kernel {
     /// # Safety
     ///
-    /// As for [`HostKernel::run`], and the rows exist.
+    /// As for [`HostKernel::run`]. The panels are of that group, and no other thread has them for these rows.
+    unsafe fn run_group(
+        &self,
+        rows: Range<usize>,
+        group: usize,
+        panels: Range<usize>,
+        buffers: &[HostBuffer],
+        scratch: &mut Scratch,
+    ) {
+        let Scratch { registers, tile, packed: [copies, slice], widened, .. } = scratch;
+        // SAFETY: the caller's promise.
+        let collected = unsafe { self.collect(rows.clone(), group, buffers, copies, widened) };
+        let padding = group * (self.group_width.next_multiple_of(LANES) - self.group_width);
+        let end = (group + 1) * self.group_width;
+        let outlet = self.ending.as_ref().map(|ending| ending.outlet(buffers).until(end));
+        let per_patch = (PATCH_SUMS / (rows.len() * LANES)).next_multiple_of(TILE_PANELS);
+        for panel in panels.clone().step_by(per_patch) {
+            let column = panel * LANES - padding;
+            let panel_count = per_patch.min(panels.end - panel);
+            let pitch = panel_count * LANES;
+            let sums = tile.take::<u32>(rows.len() * pitch).as_mut_ptr();
+            let patch = Patch {
+                rows: collected.elements,
+                row_count: rows.len(),
+                weights: self.weights.panels(panel, buffers),
+                panel_count,
+                upcoming: None,
+                depth: self.input.depth,
+                sums: Strips::dense(sums, pitch),
+                outlet: outlet.map(|outlet| outlet.at(rows.start, column)),
+            };
+            // SAFETY: the rows were just collected, the panels exist, and the sums are this thread's.
+            unsafe { self.multiply(patch, collected.blocks, panel, buffers, slice) };
+            if outlet.is_some() {
+                continue;
+            }
+            let first = rows.start * self.columns + column;
+            let lines = Lines {
+                first: first..first + pitch.min(end - column),
+                count: rows.len(),
+                pitch: self.columns,
+                core: sums,
+                core_pitch: pitch,
+            };
+            // SAFETY: the patch holds these points, and no other block has them.
+            unsafe { self.epilogue.lines(lines, buffers, registers) };
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`HostKernel::run`], and the rows and the group exist.
     unsafe fn collect(
         &self,
         rows: Range<usize>,
+        group: usize,
         buffers: &[HostBuffer],
         copies: &mut Room,
         for_rounding: &mut [Room; 2],
@@ -220,11 +226,11 @@ impl Kernel {
             if let Panels::Bytes(_) = self.panels {
                 let padding = self.further.first().map_or(0, |it| *it.start(buffers));
                 return Rows {
-                    elements: self.input.rows(rows, padding, buffers, copies),
+                    elements: self.input.rows(rows, group, padding, buffers, copies),
                     blocks: None,
                 };
             }
-            let elements = self.input.rows(rows, 0_f32, buffers, copies);
+            let elements = self.input.rows(rows, group, 0_f32, buffers, copies);
             match self.panels {
                 Panels::Codes(coding)
                     if coding.may_round && coding.block <= rounding::LONGEST_BLOCK =>
@@ -257,10 +263,14 @@ impl Kernel {
         unsafe {
             match self.panels {
                 Panels::Bytes(_) => instructions.run(Bytes(patch)),
-                Panels::Floats if self.weights.dtype == DType::F32 => {
+                Panels::Floats { .. } | Panels::Winograd { .. }
+                    if self.weights.dtype == DType::F32 =>
+                {
                     instructions.run(Plain(patch))
                 }
-                Panels::Floats => decoded(instructions, patch, Floats::<true>(words), slice),
+                Panels::Floats { .. } | Panels::Winograd { .. } => {
+                    decoded(instructions, patch, Floats::<true>(words), slice)
+                }
                 Panels::Codes(coding) => {
                     let scales = per_block(&self.further[0]);
                     let zeros = self.further.get(1).map(per_block);

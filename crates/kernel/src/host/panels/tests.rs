@@ -6,9 +6,10 @@ use streamloom_graph::{Coding, DType};
 use super::decode::{Codes, Floats, PerBlock, Scaling};
 use super::floats::Plain;
 use super::integers::{Bytes, Rounded};
-use super::tiles::{Patch, Strips};
-use super::vectors::{Instructions, LANES};
+use super::tiles::Patch;
 use super::{Room, Rows, decoded, round_rows};
+use crate::host::strips::Strips;
+use crate::host::vectors::{Instructions, LANES};
 
 /// A whole tile of panels and one more.
 const PANELS: usize = 5;
@@ -17,7 +18,7 @@ const LINES: usize = PANELS * LANES;
 const DEPTH: usize = 576;
 const BLOCK: usize = 48;
 /// Each height of tile is among these, or is left over by them.
-const ROW_COUNTS: [usize; 4] = [1, 2, 3, 9];
+const ROW_COUNTS: [usize; 5] = [1, 2, 3, 7, 9];
 
 fn random<T>(len: usize, mut element: impl FnMut(&mut fastrand::Rng) -> T) -> Vec<T> {
     let mut rng = fastrand::Rng::with_seed(len as u64);
@@ -65,6 +66,7 @@ fn check<Sum: Default + Copy + Into<f64>, X: Copy + Into<f64>, W: Copy + Into<f6
                 weights: panels_of(stored),
                 panel_count: PANELS,
                 depth: DEPTH,
+                outlet: None,
                 upcoming: None,
                 sums: Strips::dense(sums.as_mut_ptr(), LINES),
             };

@@ -2,10 +2,10 @@
 
 use expect_test::expect;
 
-use super::{check, check_unchanged, cpu, h100};
+use super::{check, check_unchanged, cpu, h100, text};
 use crate::fold::fold;
 use crate::rewrite::{
-    attention, channels_last, few_channels, filters, narrow, packing, rounding, siblings,
+    attention, channels_last, few_channels, filters, narrow, packing, rewrite, rounding, siblings,
 };
 
 #[test]
@@ -197,18 +197,18 @@ fn a_scale_and_a_shift_go_into_the_filters() {
 #[test]
 fn many_channels_take_winograd() {
     let before = "
-        x = input: float32[1, 32, 16, 16]
-        w = constant: float32[32, 32, 3, 3]
+        x = input: float32[1, 64, 28, 28]
+        w = constant: float32[64, 64, 3, 3]
         y = conv(x, w, window(3, pads(1, 1)), window(3, pads(1, 1)))
         output y
     ";
     check(
-        |graph| filters::prepare(graph, &cpu()),
+        |graph| filters::prepare(graph, &h100()),
         before,
         expect![[r#"
-        x = input: float32[1, 32, 16, 16]
-        y = constant: float32[16, 32, 32]
-        y.1 = winograd(x, y, window(3, pads(1, 1)), window(3, pads(1, 1))): float32[1, 32, 16, 16]
+        x = input: float32[1, 64, 28, 28]
+        y = constant: float32[16, 64, 64]
+        y.1 = winograd(x, y, window(3, pads(1, 1)), window(3, pads(1, 1))): float32[1, 64, 28, 28]
         output y.1
     "#]],
     );
@@ -217,12 +217,30 @@ fn many_channels_take_winograd() {
 #[test]
 fn an_infinite_weight_does_not() {
     let text = "
-        x = input: float32[1, 32, 16, 16]
-        w = constant(inf): float32[32, 32, 3, 3]
+        x = input: float32[1, 64, 28, 28]
+        w = constant(inf): float32[64, 64, 3, 3]
         y = conv(x, w, window(3, pads(1, 1)), window(3, pads(1, 1)))
         output y
     ";
-    check_unchanged(|graph| filters::prepare(graph, &cpu()), text);
+    check_unchanged(|graph| filters::prepare(graph, &h100()), text);
+}
+
+#[test]
+fn a_cpu_takes_the_largest_winograd_tiles_that_its_image_has_enough_of() {
+    let rewritten = |side: u32, weight: &str| {
+        let text = format!(
+            "x = input: float32[1, 16, {side}, {side}]
+            w = constant({weight}): float32[16, 16, 3, 3]
+            y = conv(x, w, window(3, pads(1, 1)), window(3, pads(1, 1)))
+            output y"
+        );
+        rewrite(text::read(&text), &cpu()).unwrap().to_string()
+    };
+    assert!(rewritten(28, "1").contains("winograd(4)"));
+    assert!(rewritten(14, "1").contains("winograd(2)"));
+    for plain in [rewritten(7, "1"), rewritten(28, "inf")] {
+        assert!(plain.contains("panels(") && !plain.contains("winograd"), "{plain}");
+    }
 }
 
 #[test]

@@ -17,7 +17,8 @@ fn winograd(name: &str, input: [usize; 4], filters: usize, pads: [[usize; 2]; 2]
         map!(y, residual => (y + residual).max(-1.0)).output("y");
     });
     let in_phases = |launches: &[Work], device: &DeviceInfo| {
-        assert_eq!(launches.len(), if device.class == DeviceClass::Cpu { 1 } else { 3 })
+        // The CPU first turns the image.
+        assert_eq!(launches.len(), if device.class == DeviceClass::Cpu { 2 } else { 3 })
     };
     case.posing(one_unit).expect(in_phases)
 }

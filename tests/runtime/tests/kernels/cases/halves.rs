@@ -142,9 +142,11 @@ pub fn cases() -> Vec<Case> {
             let strided = [SAME, slide(3, 2, 1, [1, 0])];
             image.conv(&weights(t, dtype, &[12, 4, 3, 3]), 1, &strided).output("conv");
         });
-        // For tensor cores, the convolution's image is padded first.
-        let factors = factors.exact().expect(|launches, device| {
-            assert_eq!(launches.len(), if device.limits.matrix_shapes.is_empty() { 5 } else { 6 })
+        // For tensor cores, the convolution's image is padded first, and for a CPU's panels it is turned.
+        let factors = factors.exact().expect(move |launches, device| {
+            let turns = device.class == DeviceClass::Cpu && dtype == DType::F16;
+            let pads = !device.limits.matrix_shapes.is_empty();
+            assert_eq!(launches.len(), 5 + usize::from(turns || pads))
         });
         let older =
             factors.clone().posing(|info| info.limits.matrix_shapes = &[]).within("older GPU");

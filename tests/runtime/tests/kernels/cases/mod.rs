@@ -6,6 +6,7 @@ mod edges;
 mod exact;
 mod filters;
 mod halves;
+mod images;
 mod products;
 mod random;
 mod rows;
@@ -31,6 +32,7 @@ pub fn all() -> Vec<Case> {
         ("products", products::cases()),
         ("windows", windows::cases()),
         ("filters", filters::cases()),
+        ("images", images::cases()),
         ("attention", attention::cases()),
         ("unfused", unfused::cases()),
         ("types", types::cases()),

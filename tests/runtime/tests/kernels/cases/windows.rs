@@ -1,5 +1,6 @@
 //! Convolution and pooling.
 
+use streamloom::DeviceClass;
 use streamloom::graph::Reduction::{Max, Min, Product, Sum};
 
 use super::products::{many_units, one_unit};
@@ -13,7 +14,8 @@ pub const fn slide(size: usize, stride: usize, dilation: usize, pads: [usize; 2]
 const SAME: Slide = slide(3, 1, 1, [1, 1]);
 const POINT: Slide = slide(1, 1, 1, [0, 0]);
 
-/// A convolution with a bias and an activation, which is one launch.
+/// A convolution with a bias and an activation, which is one launch. For 8 filters in a group, the CPU
+/// first turns the image.
 fn conv(name: &str, input: &[usize], filters: usize, groups: usize, slides: &[Slide]) -> Case {
     let input = input.to_vec();
     let slides = slides.to_vec();
@@ -24,7 +26,10 @@ fn conv(name: &str, input: &[usize], filters: usize, groups: usize, slides: &[Sl
         let bias = t.weights(&[vec![filters], vec![1; slides.len()]].concat());
         map!(y, bias => (y + bias).max(-1.0)).output("y");
     });
-    case.launches(1)
+    case.expect(move |launches, device| {
+        let turns = device.class == DeviceClass::Cpu && filters / groups >= 8;
+        assert_eq!(launches.len(), 1 + usize::from(turns), "the number of launches");
+    })
 }
 
 pub fn cases() -> Vec<Case> {

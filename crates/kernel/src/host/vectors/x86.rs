@@ -26,6 +26,11 @@ impl<const VNNI: bool> Avx512<VNNI> {
     }
 }
 
+#[inline(always)]
+fn first_lanes(count: usize) -> __mmask16 {
+    ((1_u32 << count) - 1) as __mmask16
+}
+
 // SAFETY: each type is one register of 16 such lanes.
 unsafe impl<const VNNI: bool> Vectors for Avx512<VNNI> {
     type Floats = __m512;
@@ -54,6 +59,33 @@ unsafe impl<const VNNI: bool> Vectors for Avx512<VNNI> {
     #[inline(always)]
     fn splat_word(self, value: u32) -> __m512i {
         proved!(_mm512_set1_epi32(value as i32))
+    }
+
+    #[inline(always)]
+    unsafe fn load(self, from: *const f32, count: usize) -> __m512 {
+        // SAFETY: the caller's promise covers the lanes in the mask, and `self` proves the instruction.
+        unsafe { _mm512_maskz_loadu_ps(first_lanes(count), from) }
+    }
+
+    #[inline(always)]
+    unsafe fn store(self, to: *mut f32, count: usize, floats: __m512) {
+        // SAFETY: as for `load`.
+        unsafe { _mm512_mask_storeu_ps(to, first_lanes(count), floats) }
+    }
+
+    #[inline(always)]
+    fn add(self, a: __m512, b: __m512) -> __m512 {
+        proved!(_mm512_add_ps(a, b))
+    }
+
+    #[inline(always)]
+    fn min(self, a: __m512, b: __m512) -> __m512 {
+        proved!(_mm512_mask_min_ps(a, _mm512_cmpord_ps_mask(a, a), a, b))
+    }
+
+    #[inline(always)]
+    fn max(self, a: __m512, b: __m512) -> __m512 {
+        proved!(_mm512_mask_max_ps(a, _mm512_cmpord_ps_mask(a, a), a, b))
     }
 
     #[inline(always)]
@@ -131,6 +163,15 @@ impl<const VNNI: bool> Avx2<VNNI> {
         is_present.then_some(Self(()))
     }
 
+    /// `result`, but `a` where that is NaN. The instructions for bounds keep only their second operand's.
+    #[inline(always)]
+    fn keep_nan(self, a: Floats, result: Floats) -> Floats {
+        proved!([
+            _mm256_blendv_ps(result[0], a[0], _mm256_cmp_ps::<_CMP_UNORD_Q>(a[0], a[0])),
+            _mm256_blendv_ps(result[1], a[1], _mm256_cmp_ps::<_CMP_UNORD_Q>(a[1], a[1]))
+        ])
+    }
+
     #[inline(always)]
     fn half_dot(self, sums: __m256i, unsigned: __m256i, signed: __m256i) -> __m256i {
         proved!({
@@ -190,6 +231,21 @@ unsafe impl<const VNNI: bool> Vectors for Avx2<VNNI> {
     #[inline(always)]
     fn splat_word(self, value: u32) -> Words {
         proved!([_mm256_set1_epi32(value as i32); 2])
+    }
+
+    #[inline(always)]
+    fn add(self, a: Floats, b: Floats) -> Floats {
+        proved!([_mm256_add_ps(a[0], b[0]), _mm256_add_ps(a[1], b[1])])
+    }
+
+    #[inline(always)]
+    fn min(self, a: Floats, b: Floats) -> Floats {
+        self.keep_nan(a, proved!([_mm256_min_ps(a[0], b[0]), _mm256_min_ps(a[1], b[1])]))
+    }
+
+    #[inline(always)]
+    fn max(self, a: Floats, b: Floats) -> Floats {
+        self.keep_nan(a, proved!([_mm256_max_ps(a[0], b[0]), _mm256_max_ps(a[1], b[1])]))
     }
 
     #[inline(always)]

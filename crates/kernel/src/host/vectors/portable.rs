@@ -5,6 +5,7 @@ use std::array::from_fn;
 use half::slice::{HalfBitsSliceExt, HalfFloatSliceExt};
 
 use super::{LANES, Vectors};
+use crate::host::lanes;
 
 pub(super) type Words = [u32; LANES];
 type Floats = [f32; LANES];
@@ -68,6 +69,21 @@ unsafe impl<D: Dot> Vectors for Arrays<D> {
     #[inline(always)]
     fn splat_word(self, value: u32) -> Words {
         [value; LANES]
+    }
+
+    #[inline(always)]
+    fn add(self, a: Floats, b: Floats) -> Floats {
+        from_fn(|lane| a[lane] + b[lane])
+    }
+
+    #[inline(always)]
+    fn min(self, a: Floats, b: Floats) -> Floats {
+        from_fn(|lane| lanes::min(a[lane], b[lane]))
+    }
+
+    #[inline(always)]
+    fn max(self, a: Floats, b: Floats) -> Floats {
+        from_fn(|lane| lanes::max(a[lane], b[lane]))
     }
 
     #[inline(always)]

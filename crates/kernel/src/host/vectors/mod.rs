@@ -1,4 +1,4 @@
-//! Vectors with a lane for each line of a panel, on each instruction set.
+//! Vectors with a lane for each line of a panel, or for as many channels, on each instruction set.
 
 #[cfg(target_arch = "aarch64")]
 mod arm;
@@ -27,6 +27,10 @@ pub(super) unsafe trait Vectors: Copy {
 
     fn splat(self, value: f32) -> Self::Floats;
     fn splat_word(self, value: u32) -> Self::Words;
+    fn add(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
+    /// NaN if either is.
+    fn min(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
+    fn max(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
     fn sub(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
     fn mul(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
     /// `a * b + c`.
@@ -40,6 +44,46 @@ pub(super) unsafe trait Vectors: Copy {
     fn field(self, words: Self::Words, shift: u32, mask: u32) -> Self::Words;
     /// Adds to each of `sums` the four products of the bytes in its lane, exactly.
     fn dot(self, sums: Self::Words, unsigned: Self::Words, signed: Self::Words) -> Self::Words;
+
+    #[inline(always)]
+    fn lanes(self, floats: Self::Floats) -> [f32; LANES] {
+        // SAFETY: the trait's promise.
+        unsafe { std::mem::transmute_copy(&floats) }
+    }
+
+    /// The first `count` lanes, and zeros after them.
+    ///
+    /// # Safety
+    ///
+    /// That many floats can be read, and they are at most a vector.
+    #[inline(always)]
+    unsafe fn load(self, from: *const f32, count: usize) -> Self::Floats {
+        // SAFETY: the caller's promise, and the trait's.
+        unsafe {
+            if count == LANES {
+                return from.cast::<Self::Floats>().read_unaligned();
+            }
+            let mut lanes = [0.0; LANES];
+            from.copy_to_nonoverlapping(lanes.as_mut_ptr(), count);
+            std::mem::transmute_copy(&lanes)
+        }
+    }
+
+    /// Stores the first `count` lanes.
+    ///
+    /// # Safety
+    ///
+    /// That many floats can be written, and they are at most a vector.
+    #[inline(always)]
+    unsafe fn store(self, to: *mut f32, count: usize, floats: Self::Floats) {
+        // SAFETY: the caller's promise, and the trait's.
+        unsafe {
+            match count {
+                LANES => to.cast::<Self::Floats>().write_unaligned(floats),
+                _ => to.copy_from_nonoverlapping(self.lanes(floats).as_ptr(), count),
+            }
+        }
+    }
 
     /// As [`dot`](Self::dot), where no unsigned byte is over 127.
     #[inline(always)]
