@@ -38,7 +38,8 @@ pub fn transformed<const N: usize>(kernel: &[f32; 9]) -> [[f32; N]; N] {
     from_fn(|row| from_fn(|column| evaluate(from_fn(|tap| rows[tap][column]), row) as f32))
 }
 
-/// The kernel that [`transformed`] made these row-major planes of, but for rounding.
+/// The kernel that [`transformed`] made these row-major planes of, but for rounding. A weight that is no
+/// larger than that rounding is taken to have been zero, which matters where it meets an infinity.
 pub fn untransformed<const N: usize>(plane: impl Fn(usize) -> f32) -> [[f32; 3]; 3] {
     let [_, at_zero] = point::<N>(0);
     let [first, divisor] = point::<N>(1);
@@ -47,7 +48,10 @@ pub fn untransformed<const N: usize>(plane: impl Fn(usize) -> f32) -> [[f32; 3];
     };
     let rows: [[f64; 3]; N] = from_fn(|row| taps(&|column| plane(row * N + column).into()));
     let columns: [[f64; 3]; 3] = from_fn(|column| taps(&|row| rows[row][column]));
-    from_fn(|row| from_fn(|column| columns[column][row] as f32))
+    let largest = columns.as_flattened().iter().fold(0.0, |largest, it| it.abs().max(largest));
+    let noise = largest * 8.0 * f64::from(f32::EPSILON);
+    let cleaned = |weight: f64| if weight.abs() <= noise { 0.0 } else { weight as f32 };
+    from_fn(|row| from_fn(|column| cleaned(columns[column][row])))
 }
 
 #[cfg(test)]

@@ -19,6 +19,8 @@ struct State {
     is_general: bool,
     /// What each argument was made for, if it is not simply any size of its value.
     owners: Vec<Option<*const Dim>>,
+    /// The shared arrays that hold nothing between their uses, by type and length.
+    passing: HashMap<(Type, u32), ArrayId>,
 }
 
 #[derive(Default)]
@@ -138,11 +140,13 @@ impl Builder {
         ArrayId(arrays.len() - 1)
     }
 
-    /// Shared memory of this type and length that was made earlier, or else new.
+    /// Shared memory that holds nothing from one use to the next, so that all such calls for a type and a
+    /// length get the same. It is never an array that [`shared`](Self::shared) gave.
     pub fn shared_again(&self, element: Type, len: u32) -> ArrayId {
-        let is_alike = |array: &Array| array.element == element && array.shared == Some(len);
-        let earlier = self.0.borrow().function.arrays.iter().position(is_alike);
-        earlier.map_or_else(|| self.shared(element, len), ArrayId)
+        let earlier = self.0.borrow().passing.get(&(element, len)).copied();
+        let array = earlier.unwrap_or_else(|| self.shared(element, len));
+        self.0.borrow_mut().passing.insert((element, len), array);
+        array
     }
 
     /// Makes `count` buffers of `len` elements each, from `first` on, load and store as one.

@@ -1,7 +1,7 @@
 //! Plans for ranges, against the exact plans of their shapes.
 
 use fastrand::Rng;
-use streamloom_device_api::{Command, DeviceInfo, Program, Work};
+use streamloom_device_api::{ByteRange, Command, DeviceInfo, Program, Work};
 use streamloom_graph::{Bindings, Builder, DType, Graph, Reduction, Symbol, Value};
 
 use super::changing::{self, WIDTH};
@@ -20,25 +20,43 @@ fn symbols(graph: &Graph) -> Vec<Symbol> {
     symbols
 }
 
-/// What each command does, apart from its addresses and its stream.
-fn work(program: &Program) -> Vec<String> {
+/// What each command does, apart from its addresses and its stream. `program` is that of `sized`, or the exact
+/// plan's for the same shape.
+///
+/// A kernel that reads its scalars from a block has another source. So with a block, the sources are left
+/// out, and so are the zeros that pad an entry.
+fn work(program: &Program, sized: &SizedPlan) -> Vec<String> {
+    let commands = || program.streams.iter().flatten();
+    let block = commands().find_map(|command| match command {
+        Command::Copy { from, to, .. } if *from == sized.staging.sizes => Some(*to),
+        _ => None,
+    });
+    let entry = |buffer: &ByteRange| {
+        let start = buffer.offset.checked_sub(block.filter(|it| it.slot == buffer.slot)?.offset)?;
+        let bytes = sized.sizes.get(start as usize..(start + buffer.len) as usize)?;
+        Some(Vec::from_iter(bytes.as_chunks().0.iter().map(|word| u32::from_le_bytes(*word))))
+    };
     let describe = |command: &Command| match command {
         Command::Launch(launch) => {
             let what = match &launch.work {
-                Work::Kernel { kernel, grid, scalars } => {
-                    format!(
-                        "{:?} {grid:?} {scalars:?}",
-                        program.kernels[kernel.index()].code.source()
-                    )
+                Work::Kernel { kernel, grid, scalars } if sized.sizes.is_empty() => {
+                    let source = program.kernels[kernel.index()].code.source();
+                    format!("{source:?} {grid:?} {scalars:?}")
+                }
+                Work::Kernel { grid, scalars, .. } => {
+                    let read = launch.buffers.last().filter(|_| scalars.is_empty()).and_then(entry);
+                    let scalars = read.as_ref().unwrap_or(scalars);
+                    let len = scalars.iter().rposition(|it| *it != 0).map_or(0, |last| last + 1);
+                    format!("{grid:?} {:?}", &scalars[..len])
                 }
                 product => format!("{product:?}"),
             };
             Some(format!("{}: {what}", launch.label))
         }
-        Command::Copy { to, .. } => Some(format!("copy {}", to.len)),
+        Command::Copy { to, .. } if Some(*to) != block => Some(format!("copy {}", to.len)),
         _ => None,
     };
-    let mut lines = Vec::from_iter(program.streams.iter().flatten().filter_map(describe));
+    let mut lines = Vec::from_iter(commands().filter_map(describe));
     lines.sort();
     lines
 }
@@ -83,7 +101,7 @@ fn every_shape_that_fits_is_sound_and_does_what_its_exact_plan_does() {
             let sized = fit(range).unwrap();
             verify(&sized.program).unwrap_or_else(|violation| panic!("seed {seed}: {violation}"));
             let exact = planner.plan(&bindings, &options).unwrap();
-            assert_eq!(work(&sized.program), work(exact.program()), "seed {seed}");
+            assert_eq!(work(&sized.program, &sized), work(exact.program(), &sized), "seed {seed}");
             assert_eq!(sized.staging.shapes, exact.staging().shapes);
             if let Some(near) = &range.1 {
                 let mut updated = near.program.clone();

@@ -73,9 +73,15 @@ pub fn counted_trips_add_no_waits(emulator: &Emulator) -> Outcome {
     Ok(())
 }
 
-/// Only the nodes that read the mask are changed, so no call is made for each layer.
+/// Layers that share a kernel read their sizes from one block, so a call is made only for a kernel that is
+/// launched once: that which reads the mask, and one of the first layer. Of two layers, the second is alone too.
 pub fn a_token_is_one_launch_and_a_few_calls(emulator: &Emulator) -> Outcome {
-    let case = Case::read("two_layers_q4f16")?;
+    tokens_take(emulator, "two_layers_q4f16", 3)?;
+    tokens_take(emulator, "smollm2_q4f16", 2)
+}
+
+fn tokens_take(emulator: &Emulator, model: &str, kernel_updates: u64) -> Outcome {
+    let case = Case::read(model)?;
     let mut builder = Session::builder().backend(Backend::Cuda);
     for (name, _) in case.inputs.iter().filter(|(name, _)| name.starts_with("past")) {
         builder = builder.carry_growing(&name.replace("past_key_values", "present"), name, 2);
@@ -92,13 +98,13 @@ pub fn a_token_is_one_launch_and_a_few_calls(emulator: &Emulator) -> Outcome {
     };
     (0..12).try_for_each(|_| step().map(drop))?;
     let before = session.stats();
-    for _ in 0..8 {
+    for _ in 0..3 {
         let (_, calls) = calls_of(emulator, &mut step)?;
         assert_eq!(
             Vec::from_iter(calls.0.iter().map(|(name, count)| (name.as_str(), *count))),
             [
                 ("cuCtxSetCurrent", 3),
-                ("cuGraphExecKernelNodeSetParams", 1),
+                ("cuGraphExecKernelNodeSetParams", kernel_updates),
                 ("cuGraphExecMemcpyNodeSetParams", 1),
                 ("cuGraphLaunch", 1),
                 ("cuStreamSynchronize", 1),

@@ -68,7 +68,8 @@ pub fn cases() -> Vec<Case> {
             // The copies of the caches stay apart, so that a plan can leave them out.
             own.push(on_cuda(case(name, move |t| projections(t, product, rows.into(), sizes)), 3));
         }
-        for (rows, sizes) in [(1, [576, 200]), (3, [2048, 24])] {
+        // In the last, the normalised rows take just as much shared memory as joining the sums does.
+        for (rows, sizes) in [(1, [576, 200]), (3, [2048, 24]), (8, [256, 24])] {
             let name = format!("a gate of {rows} rows, {sizes:?}");
             own.push(on_cuda(case(name, move |t| gated(t, product, rows.into(), sizes)), 1));
         }
