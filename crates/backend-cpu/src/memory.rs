@@ -95,6 +95,11 @@ impl CpuMemory {
         self.0.start.wrapping_add(offset as usize)
     }
 
+    /// The host reaches the memory of kernels, and the `staging` that goes its way.
+    fn check_access(&self, staging: MemoryKind, what: &str) -> Result<()> {
+        if self.0.kind == MemoryKind::Device { Ok(()) } else { check::kind(self, staging, what) }
+    }
+
     /// The bytes of `slice`, which are valid for as long as its allocation lives.
     pub(crate) fn bytes(slice: Slice<'_, Self>) -> HostBuffer {
         HostBuffer { ptr: slice.memory().at(slice.offset()), len: slice.size() as usize }
@@ -128,7 +133,7 @@ impl Memory for CpuMemory {
     }
 
     unsafe fn write(&self, parts: &[(u64, &[u8])]) -> Result<()> {
-        check::kind(self, MemoryKind::Upload, "a write")?;
+        self.check_access(MemoryKind::Upload, "a write")?;
         check::parts(self, parts.iter().map(|(offset, bytes)| (*offset, bytes.len())))?;
         for (offset, bytes) in parts {
             // SAFETY: the part is in range, and the caller has the allocation to itself.
@@ -138,9 +143,12 @@ impl Memory for CpuMemory {
     }
 
     unsafe fn read(&self, parts: &mut [(u64, &mut [u8])]) -> Result<()> {
-        check::kind(self, MemoryKind::Download, "a read")?;
+        self.check_access(MemoryKind::Download, "a read")?;
         check::parts(self, parts.iter().map(|(offset, bytes)| (*offset, bytes.len())))?;
         for (offset, bytes) in parts {
+            // A large result goes into fresh pages, and faulting in small ones takes longer than the copy.
+            #[cfg(target_os = "linux")]
+            prefer_huge_pages(bytes.as_mut_ptr(), bytes.len());
             // SAFETY: the part is in range, and the caller has the allocation to itself.
             unsafe { self.at(*offset).copy_to_nonoverlapping(bytes.as_mut_ptr(), bytes.len()) };
         }

@@ -60,6 +60,7 @@ impl DeviceInfo {
             compute_units: cores,
             units_per_kernel: threads.max(1),
             concurrent_streams: cores > 1,
+            shares_memory: true,
             ..Limits::new(Dialect::Host)
         };
         Self::new("cpu", format!("CPU ({cores} cores)"), DeviceClass::Cpu, Dialect::Host, limits)

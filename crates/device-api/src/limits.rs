@@ -52,6 +52,9 @@ pub struct Limits {
     /// Whether the host may [write](crate::Memory::write) some bytes of an allocation while the
     /// device copies others.
     pub writes_beside_copies: bool,
+    /// Whether the host may [write](crate::Memory::write) and [read](crate::Memory::read) the memory that
+    /// kernels use, as fast as its own.
+    pub shares_memory: bool,
     /// Whether a stream may copy from and to the memory of another device of its backend, and wait for
     /// that device's events. A pipeline on several devices needs this.
     pub crosses_devices: bool,
@@ -85,6 +88,7 @@ impl Limits {
             matrix_shapes: &[],
             early_launch: false,
             writes_beside_copies: false,
+            shares_memory: false,
             crosses_devices: false,
         };
         // The other dialects have the 64-bit types, and take arguments as any function does.

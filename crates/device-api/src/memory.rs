@@ -37,7 +37,8 @@ pub trait Memory: Clone + Send + Sync + 'static {
         None
     }
 
-    /// Writes each `(offset, bytes)` part into [`MemoryKind::Upload`] memory.
+    /// Writes each `(offset, bytes)` part into [`MemoryKind::Upload`] memory, or into
+    /// [`MemoryKind::Device`] memory if the device [shares it](crate::Limits::shares_memory).
     ///
     /// # Safety
     ///
@@ -45,7 +46,8 @@ pub trait Memory: Clone + Send + Sync + 'static {
     /// [`writes_beside_copies`](crate::Limits::writes_beside_copies), work may read its other bytes.
     unsafe fn write(&self, parts: &[(u64, &[u8])]) -> Result<()>;
 
-    /// Fills each `(offset, bytes)` part from [`MemoryKind::Download`] memory.
+    /// Fills each `(offset, bytes)` part from [`MemoryKind::Download`] memory, or from
+    /// [`MemoryKind::Device`] memory if the device [shares it](crate::Limits::shares_memory).
     ///
     /// # Safety
     ///

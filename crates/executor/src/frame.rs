@@ -1,6 +1,6 @@
 //! What one run needs: staging, arenas, streams and events, and the recordings made with them.
 
-use streamloom_device_api::{Device, Memory, MemoryKind, Program, Resources, Result};
+use streamloom_device_api::{Device, Memory, MemoryKind, Program, Resources, Result, SlotId};
 use streamloom_plan::Staging;
 
 use crate::heap::Heap;
@@ -97,12 +97,13 @@ impl<D: Device> Frame<D> {
         (&mut self.streams[0], self.events.last().expect("a frame in use has been fitted"))
     }
 
-    pub fn upload(&self) -> &D::Memory {
-        &self.own[Staging::UPLOAD.index()]
+    /// One of the slots of the staging.
+    pub fn own(&self, slot: SlotId) -> &D::Memory {
+        &self.own[slot.index()]
     }
 
-    pub fn download(&self) -> &D::Memory {
-        &self.own[Staging::DOWNLOAD.index()]
+    pub fn upload(&self) -> &D::Memory {
+        self.own(Staging::UPLOAD)
     }
 
     /// The table of slots for a program with these weights, variables and tensors.

@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use streamloom_device_api::{Device, Memory, Stream};
+use streamloom_device_api::{ByteRange, Device, Memory, Stream};
 use streamloom_graph::{DType, Tensor};
 use streamloom_plan::Staging;
 
@@ -26,7 +26,7 @@ pub(crate) enum Output {
     /// On the host, or in a tensor on the device that the work may still be writing.
     Tensor(AnyTensor),
     /// The work leaves it in its frame's staging.
-    Staged { dtype: DType, shape: Vec<usize>, offset: u64 },
+    Staged { dtype: DType, shape: Vec<usize>, place: ByteRange },
 }
 
 /// What has been queued on one frame.
@@ -130,8 +130,9 @@ impl<D: Device> Work<D> {
         let waited = if self.observer.is_some() { frame.streams.len() } else { 1 };
         frame.streams[..waited].iter_mut().try_for_each(Stream::synchronize)?;
 
-        let mut status = vec![0; self.staging.as_ref().map_or(0, |it| it.status.len as usize)];
-        self.read(self.staging.as_ref().map_or(0, |it| it.status.offset), &mut status)?;
+        let place = self.staging.as_ref().map(|it| it.status);
+        let mut status = vec![0; place.map_or(0, |it| it.len as usize)];
+        place.map_or(Ok(()), |place| self.read(place, &mut status))?;
         let verdict = self.oversight.check_wanted().and_then(|()| {
             self.sources.iter().try_for_each(|source| source.land().map_err(Error::of_source))?;
             Ok(self.staging.as_ref().map_or(Ok(()), |staging| staging.check(&status))?)
@@ -140,12 +141,12 @@ impl<D: Device> Work<D> {
     }
 
     /// Reads from the staging, once the work is over.
-    fn read(&mut self, offset: u64, bytes: &mut [u8]) -> Result<()> {
+    fn read(&mut self, place: ByteRange, bytes: &mut [u8]) -> Result<()> {
         if bytes.is_empty() {
             return Ok(());
         }
         // SAFETY: the work is over, and the frame is still its alone.
-        Ok(unsafe { self.lease.frame().download().read(&mut [(offset, bytes)]) }?)
+        Ok(unsafe { self.lease.frame().own(place.slot).read(&mut [(place.offset, bytes)]) }?)
     }
 
     fn finish(mut self, outputs: Vec<Output>) -> Result<Vec<AnyTensor>> {
@@ -158,8 +159,8 @@ impl<D: Device> Work<D> {
         }
         let take = |output| match output {
             Output::Tensor(tensor) => Ok(tensor),
-            Output::Staged { dtype, shape, offset } => {
-                Tensor::filled_by(dtype, shape, |bytes| self.read(offset, bytes)).map(Into::into)
+            Output::Staged { dtype, shape, place } => {
+                Tensor::filled_by(dtype, shape, |bytes| self.read(place, bytes)).map(Into::into)
             }
         };
         let results = match verdict {

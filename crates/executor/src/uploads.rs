@@ -46,7 +46,7 @@ impl PiecedProgram {
     pub fn of(plan: &Plan, limits: &Limits) -> Result<Option<Self>> {
         let inputs = &plan.staging().inputs;
         let is_large = |it: &ByteRange| it.slot == Staging::UPLOAD && it.len >= 2 * PIECE_BYTES;
-        if !limits.writes_beside_copies || !inputs.iter().any(is_large) {
+        if !limits.writes_beside_copies || limits.shares_memory || !inputs.iter().any(is_large) {
             return Ok(None);
         }
         let program = plan.program();

@@ -1,5 +1,7 @@
 //! Where a run's inputs go, and where its results are found.
 
+use std::sync::Arc;
+
 use streamloom_device_api::{ByteRange, MemoryKind, Slot, SlotId};
 use streamloom_graph::{Bindings, Dim, Port};
 
@@ -13,15 +15,21 @@ use crate::{Error, Placement, Result};
 /// pointing its recording at another tensor in each run.
 const WORTH_LENDING: u64 = 1 << 20;
 
+/// Where a device shares its memory, the host passes a tensor of this size through the exchange, which saves a
+/// copy. Smaller ones lie with the rest of the arena, where their room is used again.
+const WORTH_SHARING: u64 = 128 << 10;
+
 /// The places of a plan's inputs and outputs.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Staging {
-    /// For each input: in the upload slot, or if it is on the device, in the exchange slot or a slot of
-    /// its own. It is empty for one that the graph does not use.
+    /// For each input: in the upload slot or the exchange slot, or if it is on the device, in the exchange slot
+    /// or a slot of its own. It is empty for one that the graph does not use.
     pub inputs: Vec<ByteRange>,
-    /// For each output: in the download slot, or if it stays on the device, in any other.
+    /// For each output: in the download slot or the exchange slot, or if it stays on the device, anywhere there.
     pub outputs: Vec<ByteRange>,
+    /// For each output, whether it stays on the device.
+    pub kept: Arc<[bool]>,
     /// The shape of each output.
     pub shapes: Vec<Vec<usize>>,
     /// The status words. See [`check`](Self::check).
@@ -68,7 +76,7 @@ impl Staging {
     /// How many slots come before the weights.
     pub const SLOTS: u32 = 3;
 
-    /// Also gives a place in `places` to each buffer of a port that is on the device.
+    /// Also gives a place in `places` to each buffer of a port that is not staged.
     pub(crate) fn new(
         prepared: &PreparedGraph,
         sizes: Sizes,
@@ -85,7 +93,10 @@ impl Staging {
         };
         let mut locate = |port: &Port, buffer: BufferId, on_device: bool, staged: SlotId| {
             let len = port_bytes(port, sizes)?;
-            if !on_device {
+            let is_shared = device.limits.shares_memory
+                && len >= WORTH_SHARING
+                && places[buffer].is_none_or(|place| place.slot == Self::EXCHANGE);
+            if !on_device && !is_shared {
                 return Ok(append(staged, len));
             }
             let whole = binding_len(sizes.reserved_for(&graph.buffers[buffer])?);
@@ -110,6 +121,7 @@ impl Staging {
         Ok(Self {
             inputs,
             outputs,
+            kept: (0..graph.outputs.len()).map(|at| placement.has_output(at)).collect(),
             status: append(Self::DOWNLOAD, status_bytes),
             lasting_status,
             shapes: output_shapes(prepared, sizes.bindings)?,
@@ -157,6 +169,7 @@ impl Staging {
                 .zip(&signature.outputs)
                 .map(resize)
                 .collect::<Option<_>>()?,
+            kept: self.kept.clone(),
             shapes: output_shapes(prepared, bindings).ok()?,
             status: self.status,
             lasting_status: self.lasting_status,

@@ -109,7 +109,9 @@ pub(super) fn misuse_is_refused<D: Device>(rig: Rig<D>) -> Outcome {
         refused!(download.read(&mut [(5, &mut [0; 4])]), Invalid);
         refused!(download.write(&[(0, &[0; 4])]), Invalid);
         refused!(upload.read(&mut [(0, &mut [0; 4])]), Invalid);
-        refused!(rig.blank(1)?.write(&[(0, &[0; 4])]), Invalid);
+        if !rig.device.info().limits.shares_memory {
+            refused!(rig.blank(1)?.write(&[(0, &[0; 4])]), Invalid);
+        }
         refused!(stream.fill_zero(Slice::whole(&upload)), Invalid);
         refused!(stream.copy(Slice::new(&memory, 0, 4)?, Slice::new(&memory, 4, 4)?), Invalid);
     }
@@ -117,6 +119,21 @@ pub(super) fn misuse_is_refused<D: Device>(rig: Rig<D>) -> Outcome {
     refused!(copy(&mut stream, &memory, &upload), Invalid);
     refused!(copy(&mut stream, &download, &memory), Invalid);
     assert_eq!(rig.download(&mut stream, &memory)?, [1, 2]);
+    Ok(())
+}
+
+pub(super) fn the_host_reaches_shared_memory<D: Device>(rig: Rig<D>) -> Outcome {
+    let mut stream = rig.device.create_stream()?;
+    let first = rig.blank(2)?;
+    let second = rig.blank(2)?;
+    // SAFETY: nothing is in flight.
+    unsafe { first.write(&[(0, b"in place")]) }?;
+    copy(&mut stream, &first, &second)?;
+    stream.synchronize()?;
+    let mut bytes = [0; 5];
+    // SAFETY: the stream is idle.
+    unsafe { second.read(&mut [(3, &mut bytes)]) }?;
+    assert_eq!(&bytes, b"place");
     Ok(())
 }
 

@@ -112,6 +112,7 @@ pub(crate) fn all<D: Device>() -> Vec<Case<D>> {
     add!(|info| info.limits.early_launch; early::a_buffer_that_is_not_there_is_refused);
     add!(|info| !info.limits.early_launch; early::refused_where_there_is_none);
     add!(|info| info.limits.writes_beside_copies; memory::pieces_are_staged_beside_copies);
+    add!(|info| info.limits.shares_memory; memory::the_host_reaches_shared_memory);
     add_in_both_modes!(|info| info.limits.gemm_workspace.is_none(); gemm::refused_with_no_library);
     cases
 }

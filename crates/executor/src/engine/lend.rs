@@ -57,7 +57,7 @@ impl<D: Device> Engine<D> {
             }
         }
         for (at, place) in staging.outputs.iter().enumerate() {
-            if place.slot != Staging::DOWNLOAD && !staging.is_lent(*place) {
+            if staging.kept[at] && !staging.is_lent(*place) {
                 let shape = staging.shapes[at].clone();
                 tensors.kept[at] = Some(self.allocate(outputs[at].dtype, shape)?);
             }

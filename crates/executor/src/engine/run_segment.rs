@@ -47,9 +47,7 @@ impl<D: Device> SegmentRun<'_, D> {
         let outputs = ports.zip(&staging.outputs).zip(self.tensors.kept);
         let outputs = outputs.map(|(((port, shape), place), kept)| match kept {
             Some(tensor) => Output::Tensor(tensor.into()),
-            None => {
-                Output::Staged { dtype: port.dtype, shape: shape.clone(), offset: place.offset }
-            }
+            None => Output::Staged { dtype: port.dtype, shape: shape.clone(), place: *place },
         });
         InFlight { outputs: outputs.collect(), work: Some(self.work) }
     }
@@ -91,8 +89,8 @@ impl<D: Device> Engine<D> {
             false => self.any_plan(segment, &key, !cx.appendable.is_empty())?,
         };
         let staging = runnable.staging();
-        let downloads = staging.outputs.iter().filter(|place| place.slot == Staging::DOWNLOAD);
-        cx.oversight.reserve(downloads.map(|place| place.len).sum())?;
+        let downloads = staging.outputs.iter().zip(&*staging.kept).filter(|(_, kept)| !**kept);
+        cx.oversight.reserve(downloads.map(|(place, _)| place.len).sum())?;
 
         let grows = |slot: &TensorSlot| slot.input.and(slot.output).is_some();
         let has_room = runnable.shape.is_some() || staging.tensors.iter().any(grows);
@@ -187,12 +185,14 @@ impl<D: Device> Engine<D> {
         // An observer issues the plan's own program, so that each upload is one span of a trace.
         let pieced = runnable.compiled.pieced.as_ref().filter(|_| work.observer.is_none());
         let mut staged = vec![(staging.sizes.offset, runnable.sizes())];
+        let mut shared = Vec::new();
         for (position, (place, input)) in staging.inputs.iter().zip(inputs).enumerate() {
             if let AnyTensor::Host(tensor) = input
                 && place.len > 0
                 && !pieced.is_some_and(|it| it.uploads(position))
             {
-                staged.push((place.offset, tensor.as_bytes()));
+                let parts = if place.slot == Staging::UPLOAD { &mut staged } else { &mut shared };
+                parts.push((place.offset, tensor.as_bytes()));
             }
         }
         staged.retain(|(_, bytes)| !bytes.is_empty());
@@ -204,6 +204,10 @@ impl<D: Device> Engine<D> {
         // SAFETY: the frame is this run's alone. Only pieces are in flight, which read other bytes, and
         // which there are only on a device that allows this.
         unsafe { frame.upload().write(&staged) }?;
+        if !shared.is_empty() {
+            // SAFETY: the frame is this run's alone, and a plan that shares memory has no pieces.
+            unsafe { frame.own(Staging::EXCHANGE).write(&shared) }?;
+        }
         if let Some(flag) = &cx.oversight.abandoned {
             for stream in &mut frame.streams {
                 // SAFETY: the flag is never cleared, and all the plan's streams get it. Once it is set

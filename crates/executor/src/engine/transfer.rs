@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use streamloom_device_api::{Device, Memory, Slice, Stream};
+use streamloom_device_api::{ByteRange, Device, Memory, Slice, Stream};
 use streamloom_graph::{DType, Tensor};
+use streamloom_plan::Staging;
 
 use super::Engine;
 use super::context::RunContext;
@@ -151,12 +152,13 @@ pub(super) unsafe fn read<D: Device>(
 ) -> Result<InFlight<D>> {
     let len = byte_len(dtype, &shape);
     if len > 0 {
-        let staging = work.lease.frame().download().clone();
+        let staging = work.lease.frame().own(Staging::DOWNLOAD).clone();
         let copy = (Slice::new(memory, 0, len)?, Slice::new(&staging, 0, len)?);
         // SAFETY: the caller's promise, and the frame is the work's alone.
         unsafe { queue_copies(&mut work, [copy]) }?;
     }
-    Ok(InFlight { work: Some(work), outputs: vec![Output::Staged { dtype, shape, offset: 0 }] })
+    let place = ByteRange { slot: Staging::DOWNLOAD, offset: 0, len };
+    Ok(InFlight { work: Some(work), outputs: vec![Output::Staged { dtype, shape, place }] })
 }
 
 /// Adds to `work` a copy of `tensor` to the start of `memory`.
