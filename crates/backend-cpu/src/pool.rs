@@ -1,4 +1,7 @@
 //! Helper threads that take a share of each launch's blocks.
+//!
+//! The blocks are dealt into stretches. Each thread starts on its own, and then helps with the others. So from
+//! launch to launch it gets the same part of a tensor, and finds in its cache what it has just written.
 
 use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -21,11 +24,28 @@ pub(crate) fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> Result<
     builder.spawn(body).map_err(|error| Error::Driver(format!("cannot start a thread: {error}")))
 }
 
+/// With more threads than this, some start on the same stretch.
+const MOST_STRETCHES: usize = 32;
+
+/// The blocks of a stretch that nobody has claimed yet.
+#[derive(Default)]
+struct Stretch {
+    next: AtomicU64,
+    end: u64,
+}
+
+impl Stretch {
+    fn claim(&self) -> Option<u64> {
+        // Looking first leaves a finished stretch in every thread's cache.
+        (self.next.load(Relaxed) < self.end).then_some(())?;
+        Some(self.next.fetch_add(1, Relaxed)).filter(|&block| block < self.end)
+    }
+}
+
 /// A launch lives on the stack of its owner, the stream's thread.
 struct Launch<'a> {
     body: &'a (dyn Fn(u64) + Sync),
-    blocks: u64,
-    next: AtomicU64,
+    stretches: &'a [Stretch],
     /// The helpers that have claimed a block and not yet left.
     helpers: AtomicU32,
     owner: Thread,
@@ -33,15 +53,17 @@ struct Launch<'a> {
 }
 
 impl Launch<'_> {
-    fn claim(&self) -> Option<u64> {
-        Some(self.next.fetch_add(1, Relaxed)).filter(|&block| block < self.blocks)
+    /// `seat` is 0 for the owner, and counts the helpers from 1.
+    fn claim(&self, seat: usize) -> Option<u64> {
+        let (others, own) = self.stretches.split_at(seat % self.stretches.len());
+        own.iter().chain(others).find_map(Stretch::claim)
     }
 
     /// Runs block `first`, and then whichever it can claim. Never unwinds.
-    fn work(&self, first: u64) {
-        let blocks = std::iter::once(first).chain(std::iter::from_fn(|| self.claim()));
+    fn work(&self, seat: usize, first: u64) {
+        let blocks = std::iter::once(first).chain(std::iter::from_fn(|| self.claim(seat)));
         if let Err(panic) = catch_unwind(AssertUnwindSafe(|| blocks.for_each(self.body))) {
-            self.next.fetch_max(self.blocks, Relaxed);
+            self.stretches.iter().for_each(|it| _ = it.next.fetch_max(it.end, Relaxed));
             self.panic.lock().get_or_insert(panic);
         }
     }
@@ -72,27 +94,27 @@ struct Shared {
 
 impl Shared {
     /// Claims a block of some launch, and counts the caller among that launch's helpers.
-    fn join(&self, board: &Board) -> Option<(Posted, u64)> {
+    fn join(&self, board: &Board, seat: usize) -> Option<(Posted, u64)> {
         board.launches.iter().find_map(|&posted| {
             // SAFETY: the launch is on the board, which is locked.
             let launch = unsafe { &*posted.0 };
             if launch.helpers.load(Relaxed) >= self.helpers_per_launch {
                 return None;
             }
-            let block = launch.claim()?;
+            let block = launch.claim(seat)?;
             launch.helpers.fetch_add(1, Relaxed);
             Some((posted, block))
         })
     }
 
-    fn help(&self) {
+    fn help(&self, seat: usize) {
         loop {
             let board = self.board.lock();
             if board.closed {
                 return;
             }
             let seen = self.posts.load(Relaxed);
-            let joined = self.join(&board);
+            let joined = self.join(&board, seat);
             drop(board);
             let Some((posted, block)) = joined else {
                 self.await_post(seen);
@@ -100,7 +122,7 @@ impl Shared {
             };
             // SAFETY: this thread is counted in `helpers` until its last use of the launch.
             let launch = unsafe { &*posted.0 };
-            launch.work(block);
+            launch.work(seat, block);
             let owner = launch.owner.clone();
             if launch.helpers.fetch_sub(1, Release) == 1 {
                 owner.unpark();
@@ -127,9 +149,9 @@ impl Pool {
     pub(crate) fn new(helpers: u32, helpers_per_launch: u32) -> Result<Self> {
         let shared = Arc::new(Shared { helpers_per_launch, ..Shared::default() });
         let mut pool = Self { shared, threads: Vec::new() };
-        for _ in 0..helpers {
+        for seat in 1..=helpers as usize {
             let shared = pool.shared.clone();
-            pool.threads.push(spawn("streamloom-helper", move || shared.help())?);
+            pool.threads.push(spawn("streamloom-helper", move || shared.help(seat))?);
         }
         Ok(pool)
     }
@@ -141,10 +163,17 @@ impl Pool {
         if wanted == 0 {
             return catch_unwind(AssertUnwindSafe(|| (0..blocks).for_each(body)));
         }
+        let mut stretches: [Stretch; MOST_STRETCHES] = Default::default();
+        let stretches = &mut stretches[..MOST_STRETCHES.min(wanted as usize + 1)];
+        let each = blocks.div_ceil(stretches.len() as u64);
+        for (at, stretch) in (0..).zip(stretches.iter_mut()) {
+            // The owner has the first block already.
+            *stretch =
+                Stretch { next: (at * each).max(1).into(), end: blocks.min((at + 1) * each) };
+        }
         let launch = Launch {
             body,
-            blocks,
-            next: AtomicU64::new(1),
+            stretches,
             helpers: AtomicU32::new(0),
             owner: thread::current(),
             panic: Mutex::new(None),
@@ -160,7 +189,7 @@ impl Pool {
                 break;
             }
         }
-        launch.work(0);
+        launch.work(0, 0);
         self.shared.board.lock().launches.retain(|&other| other != posted);
         // The stream is on the critical path, so this spin does not give its core away.
         let alone = || launch.helpers.load(Acquire) == 0;
