@@ -24,8 +24,8 @@ Usage: cargo xtask TASK
       Check the layer rules and the layout of the repository
   bench [--models A,B] [--only SECTION,...] [--seconds S] [--save NAME] [--baseline NAME] [--profile NAME]
       Measure Streamloom and its peers in turn, and print ratios beside those of a saved run. The
-      sections are peers, replay, cpu, memory, quantized, decoding, gpu, plans, machine-code,
-      streams, scaling, executors and serve
+      sections are peers, replay, cpu, operators, memory, quantized, decoding, gpu, plans,
+      machine-code, streams, scaling, executors and serve
   fuzz [onnx|pack|npy] [--seconds S]
       Fuzz one reader of files, or each in turn, for ten minutes unless told otherwise
   outside

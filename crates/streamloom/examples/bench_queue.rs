@@ -1,6 +1,6 @@
 //! Measures the task pools and the request queue against their alternatives, and prints one JSON object.
 //!
-//! `cargo run --release --example bench_queue tasks`, or `... batching MODEL.onnx`
+//! `cargo run --release --example bench_queue tasks`, `... chain TASKS`, or `... batching MODEL.onnx`
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -57,6 +57,22 @@ fn tasks() -> Result<()> {
     Ok(())
 }
 
+/// Links the tasks last to first, so that each new edge has all the earlier ones after it.
+fn chain(tasks: usize) -> Result<()> {
+    static DONE: AtomicUsize = AtomicUsize::new(0);
+    let scheduler = Scheduler::new();
+    let pool = scheduler.pool("bench", 1)?;
+    let start = Instant::now();
+    let in_turn = |at| move || _ = DONE.compare_exchange(at, at + 1, Relaxed, Relaxed);
+    let drafts = Vec::from_iter((0..tasks).map(|at| pool.draft(in_turn(at))));
+    drafts.windows(2).rev().try_for_each(|pair| pair[1].after(&pair[0]))?;
+    drafts.into_iter().rev().for_each(|draft| drop(draft.submit()));
+    pool.wait()?;
+    ensure!(DONE.load(Relaxed) == tasks, "the tasks ran out of order");
+    println!(r#"{{"ms": {:.2}}}"#, start.elapsed().as_secs_f64() * 1e3);
+    Ok(())
+}
+
 /// Eight requests of one row wait together, on a queue that batches and on one that does not.
 fn batching(model: &str) -> Result<()> {
     let session = Session::builder().backend(Backend::Cpu).load(model)?;
@@ -100,7 +116,8 @@ fn main() -> Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["tasks"] => tasks(),
+        ["chain", tasks] => chain(tasks.parse()?),
         ["batching", model] => batching(model),
-        _ => bail!("usage: bench_queue tasks | bench_queue batching MODEL.onnx"),
+        _ => bail!("usage: bench_queue tasks | chain TASKS | batching MODEL.onnx"),
     }
 }

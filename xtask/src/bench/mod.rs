@@ -8,6 +8,7 @@ mod decoding;
 mod gpu;
 mod half;
 mod machine_code;
+mod operators;
 mod peers;
 mod quantized;
 mod rounds;
@@ -52,10 +53,11 @@ fn all_models() -> Vec<&'static str> {
 /// Measures those of the given models that it has rows for.
 type Section = fn(&Runner, &[&str]) -> Vec<Table>;
 
-const SECTIONS: [(&str, Section); 13] = [
+const SECTIONS: [(&str, Section); 14] = [
     ("peers", peers::on_lavapipe),
     ("replay", sections::replay),
     ("cpu", cpu::against_onnx_runtime),
+    ("operators", operators::on_the_cpu),
     ("memory", sections::memory),
     ("quantized", quantized::on_the_cpu),
     ("decoding", decoding::on_the_cpu),

@@ -75,6 +75,20 @@ impl Report {
     pub fn text(&self, field: &str) -> Result<&str> {
         self.0[field].as_str().with_context(|| format!("no string `{field}` in {}", self.0))
     }
+
+    pub fn flag(&self, field: &str) -> bool {
+        self.0[field] == true
+    }
+
+    /// The object in `field`.
+    pub fn part(&self, field: &str) -> Self {
+        Self(self.0[field].clone())
+    }
+
+    pub fn list(&self, field: &str) -> Result<Vec<Self>> {
+        let list = self.0[field].as_array().with_context(|| format!("no list `{field}`"))?;
+        Ok(list.iter().cloned().map(Self).collect())
+    }
 }
 
 pub struct Runner<'w> {
@@ -170,6 +184,15 @@ impl<'w> Runner<'w> {
         Report::of(&mut self.timer(contender, model, self.seconds)?, self.seconds)
     }
 
+    /// Checks and times each operator at two sizes. They are many and short, so a round is a tenth of a model's.
+    pub fn time_operators(&self) -> Result<Report> {
+        eprintln!("Timing the operators");
+        let mut python = python_command(&self.python);
+        python.args(["-B", "-m", "operator_timings"]).current_dir(self.workspace.scripts());
+        python.arg(self.built.join("streamloom")).arg(format!("--seconds={}", self.seconds / 10.0));
+        Report::of(&mut python, 1000.0 * self.seconds)
+    }
+
     /// Generates `count` tokens greedily after a prompt of `prompt_len`. The report has `device` and
     /// `tokens_per_second`.
     pub fn decode(
@@ -198,9 +221,14 @@ impl<'w> Runner<'w> {
     /// The most resident memory, in bytes, of a process that loads a model on the CPU and runs it
     /// a few times.
     pub fn peak_memory(&self, model: &Model) -> Result<f64> {
+        self.peak_of(&self.timer(Contender::Streamloom("cpu", &[]), model, 0.0)?)
+    }
+
+    /// The most resident memory, in bytes, of the process that `command` starts.
+    pub fn peak_of(&self, command: &Command) -> Result<f64> {
         let mut peak = self.script("peak.py");
-        let bench = self.timer(Contender::Streamloom("cpu", &[]), model, 0.0)?;
-        Report::of(peak.arg(bench.get_program()).args(bench.get_args()), 0.0)?.number("peak_bytes")
+        peak.arg(command.get_program()).args(command.get_args());
+        Report::of(&mut peak, 0.0)?.number("peak_bytes")
     }
 
     /// The command that times `contender` for `seconds`.

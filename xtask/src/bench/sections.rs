@@ -4,8 +4,9 @@ use std::ffi::OsStr;
 
 use anyhow::Result;
 
+use super::operators::GROWTH;
 use super::peers::SOFTWARE;
-use super::rounds::{Side, interleave, medians, race, shared};
+use super::rounds::{ROUNDS, Side, interleave, medians, race, shared};
 use super::runner::Contender::Streamloom;
 use super::runner::{Report, Runner, VULKAN};
 use super::table::Table;
@@ -161,10 +162,32 @@ pub fn scaling(runner: &Runner, _: &[&str]) -> Vec<Table> {
         {
             let least = |side: &Side| side.sorted(field).map(|sorted| sorted[0] / unit);
             let best = least(&sides[0]).and_then(|large| Ok([large, least(&sides[1])?]));
-            table.row(shape, best, Some(AtMost(15.0)));
+            table.row(shape, best, Some(AtMost(GROWTH)));
         }
     }
-    vec![time, memory]
+    vec![time, memory, task_chain(runner)]
+}
+
+fn task_chain(runner: &Runner) -> Table {
+    let title = "scaling: a chain of tasks, linked last to first and then run";
+    let mut table = Table::new(title, ["1,000,000", "100,000"]).noting("The median of 3 rounds.");
+    let example = |tasks: &&str| {
+        let mut example = runner.example("bench_queue");
+        example.args(["chain", tasks]);
+        example
+    };
+    let lengths = ["1000000", "100000"];
+    let reports = interleave(&lengths, ROUNDS, |tasks| Report::of(&mut example(tasks), 0.0));
+    let sides = Vec::from_iter(reports.into_iter().map(Side));
+    let median = |at: usize| sides[at].sorted("ms").map(|sorted| sorted[ROUNDS / 2]);
+    table.row("ms", median(0).and_then(|it| Ok([it, median(1)?])), Some(AtMost(GROWTH)));
+    let peak = |tasks| runner.peak_of(&example(&tasks)).map(|bytes| bytes / MB);
+    table.row(
+        "peak MB",
+        peak(lengths[0]).and_then(|it| Ok([it, peak(lengths[1])?])),
+        Some(AtMost(GROWTH)),
+    );
+    table
 }
 
 /// Each example checks its results, and times both of its sides in alternating rounds.
