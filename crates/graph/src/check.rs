@@ -1,6 +1,6 @@
 //! Finds nodes that do not fit their inputs. The builder makes none, but a pass can add any primitive.
 
-use crate::{DType, Dim, Error, Formula, Graph, IndexMap, Node, Op, Result, Term};
+use crate::{DType, Dim, Error, Formula, Graph, IndexMap, Node, Op, Regions, Result, Term};
 
 /// Whether two shapes can be the same. Sizes with symbols may be equal only by a guard, which a part cut
 /// from a graph does not have, so only constants tell shapes apart.
@@ -118,6 +118,22 @@ fn fits(node: &Node, inputs: &[&Node]) -> bool {
         }
         (Op::Suppress, [edges, candidates, _, _]) => {
             edges.shape.len() == 3 && has_shape(&candidates.shape)
+        }
+        (Op::Regions(_), [images, owners, down, across])
+            if let [boxes, rows, columns, _] = shape =>
+        {
+            let is_table = |it: &Node, bins: &Dim| {
+                has_type(it)
+                    && may_be_equal(
+                        &it.shape,
+                        &[boxes.clone(), bins.clone(), Regions::NUMBERS.into()],
+                    )
+            };
+            has_type(images)
+                && images.shape.len() == 4
+                && owners.dtype == DType::I32
+                && is_table(down, rows)
+                && is_table(across, columns)
         }
         (Op::Scan(_), [x]) | (Op::Scatter(_), [x, _, _, _]) => has_type(x) && has_shape(&x.shape),
         (Op::Call(_) | Op::Control(_), _) | (Op::Output(_) | Op::Read(_), [_]) => true,

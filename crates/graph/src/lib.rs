@@ -44,7 +44,7 @@ mod variant;
 mod weights;
 pub mod winograd;
 
-pub use builder::{Builder, CodedWeights};
+pub use builder::{Builder, CodedWeights, Regions};
 pub use dim::{Bindings, Dim, Symbol};
 pub use error::{Error, Result};
 pub use fingerprint::{Fingerprint, HostWeights};

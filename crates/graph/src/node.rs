@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use crate::{
     BinaryOp, Coding, DType, Dim, Formula, Graph, IndexMap, Initial, Literal, PackCall, PackOutput,
-    Panels, Symbol, Term, TermId, Unique,
+    Panels, Regions, Symbol, Term, TermId, Unique,
 };
 
 /// A tensor in a graph: the result of one node.
@@ -180,6 +180,10 @@ pub enum Op {
     /// int32 `[rows, boxes]` that is 1 for each candidate and else 0; the float32 share of their union that two
     /// boxes may have in common; and the int32 most that a row keeps, which is not negative.
     Suppress,
+    /// Pools each bin of each box, and gives `[boxes, rows, columns, channels]`. The inputs are the floats `[images,
+    /// height, width, channels]`; the int32 image of each box, which is in range; and the numbers of the bins,
+    /// as `[boxes, rows, 5]` and `[boxes, columns, 5]`.
+    Regions(Regions),
     /// A pack. The node is its first output.
     Call(Unique<PackCall>),
     /// A branch or loop over the inputs. The node itself has no value.
@@ -214,6 +218,7 @@ impl Op {
                 | Self::Scan(_)
                 | Self::Scatter(_)
                 | Self::Suppress
+                | Self::Regions(_)
                 | Self::Call(_)
         )
     }

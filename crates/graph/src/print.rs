@@ -90,9 +90,10 @@ fn operation(node: &Node, inputs: Vec<String>) -> String {
         Op::Panels(Panels::Winograd { windows: all, side }) => {
             with("panels", [vec![call("winograd", [side])], windows(all)].concat())
         }
-        Op::Panels(Panels::Floats { windows: all, groups: groups @ 2.. }) => {
-            with("panels", [vec![call("groups", [groups])], windows(all)].concat())
-        }
+        Op::Panels(
+            Panels::Floats { windows: all, groups: groups @ 2.. }
+            | Panels::Narrow { windows: all, groups },
+        ) => with("panels", [vec![call("groups", [groups])], windows(all)].concat()),
         Op::Panels(it) => with("panels", windows(it.windows())),
         Op::Conv { groups: 1, windows: all } => with("conv", windows(all)),
         Op::Conv { groups, windows: all } => {
@@ -104,6 +105,7 @@ fn operation(node: &Node, inputs: Vec<String>) -> String {
             with("argsort", descending.then(|| "descending".into()).into_iter().collect())
         }
         Op::Suppress => with("suppress", Vec::new()),
+        Op::Regions(it) => with("regions", vec![word(it.reduction)]),
         Op::Scan(reduction) => with("scan", vec![word(reduction)]),
         Op::Scatter(reduction) => with("scatter", reduction.iter().map(word).collect()),
         Op::Call(it) => with("call", vec![format!("{:?}", it.pack.name())]),

@@ -164,7 +164,12 @@ impl Rows {
             Op::Winograd(_) | Op::Panels(_) | Op::Attention(_) => false,
             Op::Variable(_) => return Err("is a variable, which each run sees once"),
             Op::Scan(_) => alike && axis != Some(1),
-            Op::Argsort { .. } | Op::Scatter(_) | Op::Suppress | Op::Call(_) | Op::Output(_) => {
+            Op::Argsort { .. }
+            | Op::Scatter(_)
+            | Op::Suppress
+            | Op::Regions(_)
+            | Op::Call(_)
+            | Op::Output(_) => {
                 return Err("calls a kernel that may combine rows");
             }
             Op::Control(_) => return Err("branches or loops once for all rows"),

@@ -58,6 +58,13 @@ pub enum Panels {
         /// Into how many groups the channels and the lines are divided. Each starts a panel.
         groups: u32,
     },
+    /// The float32 weights of a convolution whose groups share panels. Each turns 4 or 8 float32 channels into as many.
+    Narrow {
+        /// One for each spatial axis.
+        windows: Vec<Window>,
+        /// Into how many groups the channels and the lines are divided.
+        groups: u32,
+    },
     /// The [transformed](crate::winograd) float32 weights of such a convolution, which is 3x3 with no stride,
     /// dilation or groups. Its lines go plane by plane.
     Winograd {
@@ -86,6 +93,7 @@ impl Panels {
     pub fn windows(&self) -> &[Window] {
         match self {
             Self::Floats { windows, .. }
+            | Self::Narrow { windows, .. }
             | Self::Winograd { windows, .. }
             | Self::Bytes(windows) => windows,
             Self::Codes(_) => &[],
@@ -94,12 +102,16 @@ impl Panels {
 
     /// Into how many groups the channels and the lines are divided.
     pub fn groups(&self) -> u32 {
-        if let Self::Floats { groups, .. } = self { *groups } else { 1 }
+        match self {
+            Self::Floats { groups, .. } | Self::Narrow { groups, .. } => *groups,
+            _ => 1,
+        }
     }
 
     /// How many panels hold this many lines.
     pub fn count(&self, lines: &Dim) -> Dim {
-        lines.floor_div(self.groups()).ceil_div(Self::LINES) * self.groups()
+        let apart = if let Self::Floats { groups, .. } = self { *groups } else { 1 };
+        lines.floor_div(apart).ceil_div(Self::LINES) * apart
     }
 
     /// How many products make one sum, if the input has this many elements along its last axis.
@@ -111,7 +123,7 @@ impl Panels {
     /// The elements in a line of weights, padding included.
     pub fn line_len(&self, depth: &Dim) -> Dim {
         match self {
-            Self::Floats { .. } => depth.clone(),
+            Self::Floats { .. } | Self::Narrow { .. } => depth.clone(),
             Self::Winograd { side, .. } => depth.floor_div(9) * (side + 2).pow(2),
             Self::Codes(coding) => coding.bytes(depth),
             Self::Bytes(_) => depth.ceil_div(4) * 4,

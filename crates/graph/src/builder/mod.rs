@@ -3,6 +3,7 @@ mod coded;
 mod compute;
 mod dynamic;
 mod nibbles;
+mod regions;
 mod state;
 mod views;
 
@@ -12,6 +13,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 pub use self::coded::CodedWeights;
+pub use self::regions::Regions;
 use crate::error::ensure;
 use crate::known::{self, Known};
 use crate::signature::Origin;

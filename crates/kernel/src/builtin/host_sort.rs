@@ -2,17 +2,21 @@
 //!
 //! A key and its position are packed into one number, so comparing two needs no look at the keys. To select,
 //! a row passes by a short list, which is cut down to the best whenever it is full. Most items then cost one
-//! comparison with the worst of those.
+//! comparison with the worst of those, which is made for a batch at a time, in vectors.
 
+use std::hint::select_unpredictable;
+use std::ops::Range;
 use std::slice;
 
 use streamloom_device_api::{HostBuffer, HostKernel};
 use streamloom_graph::{DType, bf16, f16};
 
 use super::sort::{KEYS, ORDER, SCRATCH, Sizes};
+use crate::host::vectorized;
 
 /// However few are kept, the list takes this many more before it is cut down.
 const LEAST_SPARE: usize = 256;
+const BATCH: usize = 64;
 
 pub(super) struct HostSort {
     pub dtype: DType,
@@ -45,11 +49,13 @@ keys!(i64 => |key| key.cast_unsigned() ^ (1 << 63));
 keys!(f16, bf16 => |key| key.to_f32().rank());
 keys!(f32 => |key| {
     let magnitude = key.abs().to_bits().cast_signed();
-    if key.is_nan() { i32::MAX } else if key < 0.0 { -magnitude } else { magnitude }.rank()
+    let signed = select_unpredictable(key < 0.0, -magnitude, magnitude);
+    if key.is_nan() { i32::MAX } else { signed }.rank()
 });
 keys!(f64 => |key| {
     let magnitude = key.abs().to_bits().cast_signed();
-    if key.is_nan() { i64::MAX } else if key < 0.0 { -magnitude } else { magnitude }.rank()
+    let signed = select_unpredictable(key < 0.0, -magnitude, magnitude);
+    if key.is_nan() { i64::MAX } else { signed }.rank()
 });
 
 /// A rank and a position, which compare in that order.
@@ -110,42 +116,61 @@ impl HostSort {
         };
         let flip = if self.descending { u64::MAX } else { 0 };
         let best = if width == 1 {
-            let entries = keys.iter().enumerate().map(|(at, key)| E::new(key.rank() ^ flip, at));
-            select(entries, list, kept, E::cmp)
+            // The batch comes after the worst, so it loses a tie.
+            let may_beat = |batch: Range<usize>, worst: E| {
+                let worst = keys[worst.position() as usize].rank();
+                let keys = &keys[batch];
+                vectorized(
+                    #[inline(always)]
+                    || match self.descending {
+                        true => keys.iter().fold(false, |any, key| any | (key.rank() > worst)),
+                        false => keys.iter().fold(false, |any, key| any | (key.rank() < worst)),
+                    },
+                )
+            };
+            let entry = |at: usize| E::new(keys[at].rank() ^ flip, at);
+            select(items, entry, list, kept, E::cmp, may_beat)
         } else {
             let ranks = |entry: &E| {
                 keys[entry.position() as usize * width..][..width]
                     .iter()
                     .map(|key| key.rank() ^ flip)
             };
-            let entries = (0..items).map(|at| E::new(0, at));
-            select(entries, list, kept, |a, b| ranks(a).cmp(ranks(b)).then(a.cmp(b)))
+            let compare = |a: &E, b: &E| ranks(a).cmp(ranks(b)).then(a.cmp(b));
+            select(items, |at| E::new(0, at), list, kept, compare, |_, _| true)
         };
         order.iter_mut().zip(best).for_each(|(place, entry)| *place = entry.position());
     }
 }
 
-/// The least `kept` of the `entries`, in order. `list` is as long as they are, or longer than `kept`.
+/// The least `kept` entries of so many `items`, in order. `list` is as long as they are, or longer than `kept`.
+/// A batch of items is passed over unless it `may_beat` the worst that is kept.
 fn select<E: Copy>(
-    mut entries: impl Iterator<Item = E>,
+    items: usize,
+    entry: impl Fn(usize) -> E,
     list: &mut [E],
     kept: usize,
     compare: impl Fn(&E, &E) -> std::cmp::Ordering,
+    may_beat: impl Fn(Range<usize>, E) -> bool,
 ) -> &[E] {
-    list.iter_mut().zip(&mut entries).for_each(|(place, entry)| *place = entry);
+    list.iter_mut().enumerate().for_each(|(at, place)| *place = entry(at));
     if kept < list.len() {
         let cut_down = |list: &mut [E]| *list.select_nth_unstable_by(kept - 1, &compare).1;
         let mut worst = cut_down(list);
         let mut len = kept;
-        for entry in entries {
-            if compare(&entry, &worst).is_gt() {
+        for start in (list.len()..items).step_by(BATCH) {
+            let batch = start..items.min(start + BATCH);
+            if !may_beat(batch.clone(), worst) {
                 continue;
             }
-            list[len] = entry;
-            len += 1;
-            if len == list.len() {
-                worst = cut_down(list);
-                len = kept;
+            for entry in batch.map(&entry) {
+                // An entry that is no better is written over by the next.
+                list[len] = entry;
+                len += usize::from(compare(&entry, &worst).is_lt());
+                if len == list.len() {
+                    worst = cut_down(list);
+                    len = kept;
+                }
             }
         }
         cut_down(&mut list[..len]);

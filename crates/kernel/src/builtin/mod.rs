@@ -2,6 +2,7 @@
 //! argument, so it is compiled once for each element type.
 
 mod host_sort;
+mod regions;
 mod scan;
 mod scatter;
 mod sort;
@@ -19,7 +20,7 @@ use crate::{Cost, Error, LaunchWork, Resized, Result, SizedLaunch, Use, host};
 
 const THREADS: u32 = 256;
 
-/// A sort, scan, scatter or suppression made ready for one device and one element type.
+/// A sort, scan, scatter, suppression or pool over boxes, made ready for one device and one element type.
 #[derive(Debug)]
 pub struct Builtin {
     device: Arc<DeviceInfo>,
@@ -32,6 +33,7 @@ enum Kind {
     Scan(scan::Scanner),
     Scatter(scatter::Scatterer),
     Suppress(suppress::Suppressor),
+    Regions(regions::RegionPooler),
 }
 
 impl Builtin {
@@ -47,6 +49,7 @@ impl Builtin {
                 Kind::Scatter(scatter::Scatterer::new(reduction, dtype, &device)?)
             }
             Op::Suppress => Kind::Suppress(suppress::Suppressor::new(&device)?),
+            Op::Regions(it) => Kind::Regions(regions::RegionPooler::new(it, dtype, &device)?),
             _ => return Err(Error::Invalid("it is not a built-in primitive".into())),
         };
         Ok(Self { device, kind })
@@ -60,6 +63,13 @@ impl Builtin {
                 it.resize(sort::Sizes { rows, items, width, kept: output[1] })
             }
             (Kind::Suppress(it), &[&[rows, _, items], ..]) => it.resize(rows, items, &self.device),
+            (
+                Kind::Regions(it),
+                &[&[_, height, width, channels], _, &[boxes, rows, _], &[_, columns, _]],
+            ) => it.resize(
+                regions::Sizes { height, width, channels, boxes, rows, columns },
+                &self.device,
+            ),
             (Kind::Scan(it), &[&[outer, items, inner]]) => {
                 it.resize([outer, items, inner], &self.device)
             }
@@ -133,7 +143,7 @@ fn cost(bytes: usize, blocks: usize, threads: u32) -> Cost {
 }
 
 /// Sets `len` elements at the first address to those at the second joined with those at the third,
-/// one after another.
+/// one after another. So if the second is one element before the first, it is a running reduction.
 ///
 /// # Safety
 ///
@@ -147,7 +157,18 @@ fn host_join(reduction: Reduction, dtype: DType) -> Result<Join> {
             |out: *mut u8, a: *const u8, b: *const u8, len: usize| {
                 let (out, a, b) = (out.cast::<$type>(), a.cast::<$type>(), b.cast::<$type>());
                 // SAFETY: the conditions on `Join`.
-                (0..len).for_each(|at| unsafe { *out.add(at) = $function(*a.add(at), *b.add(at)) });
+                unsafe {
+                    if len > 0 && a == out.wrapping_sub(1) {
+                        // In a register, the total need not wait for its way through memory.
+                        let mut total = *a;
+                        for at in 0..len {
+                            total = $function(total, *b.add(at));
+                            *out.add(at) = total;
+                        }
+                    } else {
+                        (0..len).for_each(|at| *out.add(at) = $function(*a.add(at), *b.add(at)));
+                    }
+                }
             }
         };
     }

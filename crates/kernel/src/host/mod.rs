@@ -56,7 +56,8 @@ pub(crate) fn build(
         Kind::Joined(_) => unreachable!("only CUDA joins within a launch"),
         Kind::Pointwise => (shape.count(&problem.shape)?, None),
         Kind::Rows { first } => {
-            (shape.count(&problem.shape[..*first])?, Some(shape.count(&problem.shape[*first..])?))
+            let [items, points] = epilogue.row_items(shape.count(&problem.shape[..*first])?);
+            (items, Some(points))
         }
     };
     let per_block = share(len, row.unwrap_or(1), threads);

@@ -2,7 +2,8 @@
 //!
 //! A short one is a product with a matrix of waves. A long one is split into short ones, as Cooley and Tukey
 //! do, so every backend runs it with its product kernels. A length with a large prime factor is turned into
-//! a convolution of a convenient length, as Bluestein does.
+//! a convolution of a convenient length, as Bluestein does. So is a long one that is symbolic, in a variant of the graph
+//! for each factor of two.
 
 use std::f64::consts::FRAC_PI_2;
 
@@ -17,6 +18,8 @@ const MAX_PERIOD: i64 = 1 << 27;
 const LONGEST_PRODUCT: i64 = 512;
 /// The length of the short transforms that a long one is split into, where its factors allow.
 const RADIX: i64 = 32;
+
+const ASSUMPTION: &str = "the length of a transform must suit the way that it is split";
 
 /// The cosine of `steps / period` of a turn and `quarters` more, of which there are at least -1.
 ///
@@ -53,23 +56,28 @@ pub(super) fn transform(
     let [_, _, _, parts] = sizes_of(g, x, "input")?;
     let valid = parts.maximum(1).minimum(2);
     g.require_equal(&parts, &valid, "the last axis must hold a real or a complex number")?;
-    let Some(long) = len.constant().filter(|len| *len > LONGEST_PRODUCT) else {
+    let is_short = g.assume_equal(&len.is_less(LONGEST_PRODUCT + 1), &Dim::ONE, ASSUMPTION)?;
+    let Some(long) = len.constant().or_else(|| g.hint(len)).filter(|_| !is_short) else {
         return by_product(g, x, len, inverse, onesided);
     };
 
     let dtype = g.dtype(x);
     let mut x = g.cast(x, if dtype.is_half() { DType::F32 } else { dtype })?;
-    let half = long / 2 + 1;
-    x = g.slice(x, 2, 0, if inverse && onesided { half } else { long }, 1)?;
+    let half = len.floor_div(2) + 1;
+    x = g.slice(x, 2, 0, if inverse && onesided { &half } else { len }, 1)?;
     let read = g.shape(x)[2].clone();
     if inverse && onesided {
         let from = counting(g, &read, 1)?;
         x = g.map([x, from], |[x, from]| is_paired(from, len).select(x * 2.0, x))?;
     }
     x = padded(g, x, 2, [Dim::ZERO, len - read], 0.0)?;
-    let y = match is_smooth(long) {
+    let y = match len.constant().is_some_and(is_smooth) {
         true => by_factors(g, x, long, inverse)?,
-        false => by_convolution(g, x, long, inverse)?,
+        false => {
+            let room = long.cast_unsigned().next_power_of_two().cast_signed();
+            g.assume_equal(&(len - 1).floor_div(room / 2), &Dim::ONE, ASSUMPTION)?;
+            by_convolution(g, x, len, 2 * room, inverse)?
+        }
     };
     let y = match (onesided, inverse) {
         (false, _) => y,
@@ -142,7 +150,7 @@ fn by_factors(g: &mut Builder, x: Value, len: i64, inverse: bool) -> Result<Valu
     let row = counting(g, radix, 2)?;
     let column = counting(g, rest, 1)?;
     let steps = g.map([row, column], |[row, column]| row * column)?;
-    let turns = waves(g, steps, len, inverse, g.dtype(x))?;
+    let turns = waves(g, steps, &len.into(), inverse, g.dtype(x))?;
     let rows = times(g, rows, turns)?;
     let rows = by_factors(g, rows, rest, inverse)?;
     let y = g.transpose(rows, &[0, 2, 1, 3])?;
@@ -150,27 +158,25 @@ fn by_factors(g: &mut Builder, x: Value, len: i64, inverse: bool) -> Result<Valu
 }
 
 /// For any `len`, which `x` has. Since `2nk = n² + k² - (k - n)²`, the transform is a convolution with a
-/// chirp, between two multiplications by its conjugate.
-fn by_convolution(g: &mut Builder, x: Value, len: i64, inverse: bool) -> Result<Value> {
+/// chirp, between two multiplications by its conjugate. That is done by transforms of `long`, which is a power of
+/// two and at least twice the length.
+fn by_convolution(g: &mut Builder, x: Value, len: &Dim, long: i64, inverse: bool) -> Result<Value> {
     let dtype = g.dtype(x);
-    let long = (2 * len - 1).cast_unsigned().next_power_of_two().cast_signed();
+    let period = len * 2;
     require_period(g, &long.into())?;
     let at = counting(g, long, 1)?;
     // The convolution is circular, so the far end stands for the negative distances.
-    let steps = g.map([at], |[at]| {
-        let distance = at.min(at.constant(long) - at).cast(DType::I64);
-        (distance * distance % (2 * len)).cast(DType::I32)
-    })?;
-    let chirp = waves(g, steps, 2 * len, !inverse, dtype)?;
+    let steps = g.map([at], |[at]| square(at.min(at.constant(long) - at), long, &period))?;
+    let chirp = waves(g, steps, &period, !inverse, dtype)?;
     let chirp = g.reshape(chirp, [1, 1, long, 2])?;
     let response = by_factors(g, chirp, long, false)?;
     let steps = g.slice(steps, 0, 0, len, 1)?;
-    let conjugate = waves(g, steps, 2 * len, inverse, dtype)?;
+    let conjugate = waves(g, steps, &period, inverse, dtype)?;
 
     let missing = Dim::from(2) - &g.shape(x)[3];
     let x = padded(g, x, 3, [Dim::ZERO, missing], 0.0)?;
     let x = times(g, x, conjugate)?;
-    let x = padded(g, x, 2, [Dim::ZERO, (long - len).into()], 0.0)?;
+    let x = padded(g, x, 2, [Dim::ZERO, Dim::from(long) - len], 0.0)?;
     let spectrum = by_factors(g, x, long, false)?;
     let spectrum = times(g, spectrum, response)?;
     let y = by_factors(g, spectrum, long, true)?;
@@ -179,12 +185,27 @@ fn by_convolution(g: &mut Builder, x: Value, len: i64, inverse: bool) -> Result<
     Ok(g.map([y], |[y]| if inverse { y / len } else { y })?)
 }
 
+/// The square of an `x` that is under `bound`, modulo `period`. It takes one octal digit of a factor at a time, and
+/// so stays within int32, which every device has.
+fn square<'a>(x: Scalar<'a>, bound: i64, period: &Dim) -> Scalar<'a> {
+    let digits = i64::from(bound.ilog2().div_ceil(3));
+    (0..digits)
+        .rev()
+        .fold(x.constant(0), |sum, digit| (sum * 8 + x * (x >> (3 * digit) & 7)) % period)
+}
+
 /// The complex numbers that are `steps / period` of a turn from 1: clockwise, unless `inverse`. The last
 /// axis of `steps` has size 1.
-fn waves(g: &mut Builder, steps: Value, period: i64, inverse: bool, dtype: DType) -> Result<Value> {
+fn waves(
+    g: &mut Builder,
+    steps: Value,
+    period: &Dim,
+    inverse: bool,
+    dtype: DType,
+) -> Result<Value> {
     let part = g.iota(2)?;
     Ok(g.map([steps, part], |[steps, part]| {
-        cosine(steps, if inverse { -part } else { part }, &period.into(), dtype)
+        cosine(steps, if inverse { -part } else { part }, period, dtype)
     })?)
 }
 

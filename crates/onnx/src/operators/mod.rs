@@ -26,6 +26,7 @@ mod quantization;
 mod random;
 mod recurrent;
 mod reduction;
+mod regions;
 mod resize;
 mod rules;
 mod sampling;
@@ -68,6 +69,7 @@ const STANDARD: &[Table] = &[
     random::TABLE,
     recurrent::TABLE,
     reduction::TABLE,
+    regions::TABLE,
     resize::TABLE,
     sampling::TABLE,
     scatter::TABLE,

@@ -37,7 +37,15 @@ fn filters_in_group(old: &OldGraph, index: usize) -> Option<i64> {
     old[source].shape[0].floor_div(groups).constant().filter(|_| suits)
 }
 
-/// The panels of each old node of filters, by its number of groups, so that its users share them.
+/// Whether the convolution `index` suits [`Panels::Narrow`].
+fn has_narrow_groups(old: &OldGraph, index: usize) -> bool {
+    let [x, filters] = [0, 1].map(|position| &old[old.input(index, position)]);
+    matches!(old[index].op, Op::Conv { groups: 2.., .. })
+        && (x.dtype, filters.dtype) == (DType::F32, DType::F32)
+        && matches!(filters_in_group(old, index), Some(width @ (4 | 8)) if filters.shape[1] == width)
+}
+
+/// The panels of each old node of filters, by how many groups start a panel, so that its users share them.
 #[derive(Default)]
 pub(super) struct Filters(HashMap<(usize, u32), Value>);
 
@@ -68,12 +76,15 @@ impl Filters {
             inputs[1] = new.constant(weights)?;
             Panels::Winograd { windows: windows.clone(), side }
         } else {
-            inputs[1] = match self.0.get(&(source, *groups)) {
+            let is_narrow = has_narrow_groups(old, index);
+            let apart = if is_narrow { 1 } else { *groups };
+            inputs[1] = match self.0.get(&(source, apart)) {
                 Some(known) => *known,
-                None => in_panels(new, inputs[1], *groups)?,
+                None => in_panels(new, inputs[1], apart)?,
             };
-            self.0.insert((source, *groups), inputs[1]);
+            self.0.insert((source, apart), inputs[1]);
             match convolves_bytes(node, old.nodes()) {
+                false if is_narrow => Panels::Narrow { windows: windows.clone(), groups: *groups },
                 true => Panels::Bytes(windows.clone()),
                 false => Panels::Floats { windows: windows.clone(), groups: *groups },
             }

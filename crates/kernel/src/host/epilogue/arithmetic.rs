@@ -4,13 +4,15 @@ use std::mem::MaybeUninit;
 
 use bytemuck::Pod;
 use rten_simd::SimdUnaryOp;
-use streamloom_graph::{BinaryOp, DType, Literal, Reduction, UnaryOp, bf16, f16};
+use streamloom_graph::{BinaryOp, DType, Literal, UnaryOp, bf16, f16};
 
-use super::super::lanes::{max, min, reduce_floats};
+use super::super::halves::{Half, narrow};
+use super::super::lanes::{max, min};
+use super::functions::{LARGEST_ANGLE, arc_tangent, sine};
 use super::routine::{Lane, Register, Routine, Segment, routine};
 
 /// A function of lanes that a routine can hold.
-trait Shared: Send + Sync + 'static {}
+pub(super) trait Shared: Send + Sync + 'static {}
 
 impl<T: Send + Sync + 'static> Shared for T {}
 
@@ -82,7 +84,7 @@ pub(super) fn literal(out: Register, value: Literal) -> Routine {
     routine(move |segment| set(segment, out, value))
 }
 
-fn set(segment: &mut Segment, out: Register, value: Literal) {
+pub(super) fn set(segment: &mut Segment, out: Register, value: Literal) {
     match out.lane() {
         Lane::F32 => segment.write(out).fill(value.as_f64() as f32),
         Lane::F64 => segment.write(out).fill(value.as_f64()),
@@ -94,9 +96,15 @@ fn set(segment: &mut Segment, out: Register, value: Literal) {
 /// Rounds or wraps what was just computed for `out`, if its lanes are wider than its type.
 pub(super) fn fit(out: Register) -> Option<Routine> {
     Some(match out.dtype {
-        DType::F16 => in_place(out, |lane| f16::from_f32(lane).into()),
+        DType::F16 => routine(move |segment| {
+            for lanes in segment.write::<f32>(out).chunks_mut(64) {
+                let halves = &mut [f16::ZERO; 64][..lanes.len()];
+                narrow(lanes, halves);
+                f16::widen(halves, lanes);
+            }
+        }),
         DType::BF16 => in_place(out, |lane| bf16::from_f32(lane).into()),
-        DType::Bool => in_place(out, |lane: i64| lane & 1),
+        DType::Bool => in_place(out, |lane: i32| lane & 1),
         DType::U32 => in_place(out, |lane: i64| i64::from(lane as u32)),
         DType::U16 => in_place(out, |lane: i32| i32::from(lane as u16)),
         DType::I16 => in_place(out, |lane: i32| i32::from(lane as i16)),
@@ -121,7 +129,6 @@ pub(super) fn unary(op: UnaryOp, out: Register, a: Register) -> Routine {
 }
 
 fn float_unary(op: UnaryOp, out: Register, a: Register) -> Routine {
-    let plain = |function: fn(f32) -> f32| map(out, a, function);
     match op {
         UnaryOp::Neg => map(out, a, |a: f32| -a),
         UnaryOp::Abs => map(out, a, f32::abs),
@@ -129,16 +136,37 @@ fn float_unary(op: UnaryOp, out: Register, a: Register) -> Routine {
         UnaryOp::Exp => approximated(out, a, rten_vecmath::Exp {}),
         UnaryOp::Tanh => approximated(out, a, rten_vecmath::Tanh {}),
         UnaryOp::Erf => approximated(out, a, rten_vecmath::Erf {}),
-        UnaryOp::Log => plain(f32::ln),
-        UnaryOp::Sin => plain(f32::sin),
-        UnaryOp::Cos => plain(f32::cos),
-        UnaryOp::Atan => plain(f32::atan),
+        UnaryOp::Log => approximated(out, a, rten_vecmath::Ln {}),
+        UnaryOp::Sin => wave(out, a, 0.0, f32::sin),
+        UnaryOp::Cos => wave(out, a, 0.5, f32::cos),
+        UnaryOp::Atan => map(out, a, arc_tangent),
         UnaryOp::Floor => map(out, a, f32::floor),
         UnaryOp::Ceil => map(out, a, f32::ceil),
         UnaryOp::Round => map(out, a, f32::round_ties_even),
-        UnaryOp::IsNan => map(out, a, |a: f32| i64::from(a.is_nan())),
+        UnaryOp::IsNan => map(out, a, |a: f32| i32::from(a.is_nan())),
         UnaryOp::Not => unreachable!("formulas are type-checked"),
     }
+}
+
+pub(super) fn sigmoid(out: Register, a: Register) -> Routine {
+    approximated(out, a, rten_vecmath::Sigmoid {})
+}
+
+/// The sine, some `half_turns` ahead. `library` is the same for angles of any size.
+fn wave(out: Register, a: Register, half_turns: f64, library: fn(f32) -> f32) -> Routine {
+    routine(
+        #[inline(always)]
+        move |segment| {
+            let out = segment.write::<f32>(out);
+            let angles = segment.read::<f32>(a);
+            let is_large = |angle: &f32| angle.abs() > LARGEST_ANGLE;
+            map_lanes(out, angles, |angle| sine(angle, half_turns));
+            if angles.iter().fold(false, |found, angle| found | is_large(angle)) {
+                let large = out.iter_mut().zip(angles).filter(|(_, angle)| is_large(angle));
+                large.for_each(|(out, angle)| *out = library(*angle));
+            }
+        },
+    )
 }
 
 fn approximated(out: Register, a: Register, function: impl SimdUnaryOp<f32> + Shared) -> Routine {
@@ -170,7 +198,7 @@ fn double_unary(op: UnaryOp, out: Register, a: Register) -> Routine {
         UnaryOp::Floor => f64::floor,
         UnaryOp::Ceil => f64::ceil,
         UnaryOp::Round => f64::round_ties_even,
-        UnaryOp::IsNan => return map(out, a, |a: f64| i64::from(a.is_nan())),
+        UnaryOp::IsNan => return map(out, a, |a: f64| i32::from(a.is_nan())),
         UnaryOp::Not => unreachable!("formulas are type-checked"),
     };
     map(out, a, function)
@@ -185,17 +213,32 @@ pub(super) fn binary(op: BinaryOp, out: Register, operands: [Register; 2]) -> Ro
         (Lane::U64, true) => compare::<u64>(op, out, operands),
         (Lane::F32, false) => float_binary(op, out, operands),
         (Lane::F64, false) => zip(out, operands, on_doubles(op)),
+        (Lane::I32, false) if op == BinaryOp::Div => zip(out, operands, quotient),
+        (Lane::I32, false) if op == BinaryOp::Rem => zip(out, operands, |a: i32, b| {
+            if b == 0 { 0 } else { a.wrapping_sub(quotient(a, b).wrapping_mul(b)) }
+        }),
         (Lane::I32, false) => binary_of_i32(op, out, operands),
         (Lane::I64, false) => binary_of_i64(op, out, operands),
         (Lane::U64, false) => binary_of_u64(op, out, operands),
     }
 }
 
+/// No CPU divides vectors of integers. But in float64, no quotient of these is rounded up to a whole number.
+#[inline(always)]
+fn quotient(a: i32, b: i32) -> i32 {
+    // Dividing by -1 is the one way to leave the range.
+    let is_plain = b != 0 && b != -1;
+    // SAFETY: the quotient is finite, and no greater in size than `a`.
+    let plain =
+        unsafe { (f64::from(a) / f64::from(if is_plain { b } else { 1 })).to_int_unchecked() };
+    if is_plain { plain } else { a.wrapping_mul(b) }
+}
+
 fn compare<T: Pod + PartialOrd>(op: BinaryOp, out: Register, operands: [Register; 2]) -> Routine {
     match op {
-        BinaryOp::Equal => zip(out, operands, |a: T, b| i64::from(a == b)),
-        BinaryOp::Less => zip(out, operands, |a: T, b| i64::from(a < b)),
-        _ => zip(out, operands, |a: T, b| i64::from(a <= b)),
+        BinaryOp::Equal => zip(out, operands, |a: T, b| i32::from(a == b)),
+        BinaryOp::Less => zip(out, operands, |a: T, b| i32::from(a < b)),
+        _ => zip(out, operands, |a: T, b| i32::from(a <= b)),
     }
 }
 
@@ -214,7 +257,7 @@ fn float_binary(op: BinaryOp, out: Register, operands: [Register; 2]) -> Routine
     }
 }
 
-fn on_doubles(op: BinaryOp) -> fn(f64, f64) -> f64 {
+pub(super) fn on_doubles(op: BinaryOp) -> fn(f64, f64) -> f64 {
     match op {
         BinaryOp::Add => |a, b| a + b,
         BinaryOp::Sub => |a, b| a - b,
@@ -261,8 +304,8 @@ integer_binary!(binary_of_u64, u64);
 
 pub(super) fn select(out: Register, operands: [Register; 3]) -> Routine {
     match out.lane().size() {
-        4 => zip3(out, operands, |flag: i64, a: u32, b| if flag != 0 { a } else { b }),
-        _ => zip3(out, operands, |flag: i64, a: u64, b| if flag != 0 { a } else { b }),
+        4 => zip3(out, operands, |flag: i32, a: u32, b| if flag != 0 { a } else { b }),
+        _ => zip3(out, operands, |flag: i32, a: u64, b| if flag != 0 { a } else { b }),
     }
 }
 
@@ -273,7 +316,7 @@ pub(super) fn cast(out: Register, a: Register) -> Routine {
             match out.dtype {
                 DType::F16 | DType::BF16 | DType::F32 => map(out, a, |a: $lane| a as f32),
                 DType::F64 => map(out, a, |a: $lane| a as f64),
-                DType::Bool => map(out, a, |a: $lane| i64::from(a != 0 as $lane)),
+                DType::Bool => map(out, a, |a: $lane| i32::from(a != 0 as $lane)),
                 DType::U64 => map(out, a, |a: $lane| a as u64),
                 DType::I64 => map(out, a, |a: $lane| a as i64),
                 DType::U32 => map(out, a, |a: $lane| i64::from(a as u32)),
@@ -289,12 +332,23 @@ pub(super) fn cast(out: Register, a: Register) -> Routine {
         Lane::F32 if out.dtype.is_integer() && out.dtype.size() < 4 => {
             map(out, a, saturating(out.dtype))
         }
+        Lane::F32 if out.dtype == DType::I32 => map(out, a, truncated),
         Lane::F32 => from!(f32),
         Lane::F64 => from!(f64),
         Lane::I32 => from!(i32),
         Lane::I64 => from!(i64),
         Lane::U64 => from!(u64),
     }
+}
+
+/// `a as i32`, in a way that vectorises.
+#[inline(always)]
+fn truncated(a: f32) -> i32 {
+    let fits = a.abs() < -(i32::MIN as f32);
+    // SAFETY: it is a number within the range.
+    let whole = unsafe { (if fits { a } else { 0.0 }).to_int_unchecked() };
+    let beyond = if a > 0.0 { i32::MAX } else { i32::MIN };
+    if fits || a.is_nan() { whole } else { beyond }
 }
 
 /// Casts floats to integers of 8 or 16 bits in a way that vectorises, which `as` does not.
@@ -320,87 +374,4 @@ pub(super) fn quantize(out: Register, operands: [Register; 3]) -> Routine {
 
 pub(super) fn dequantize(out: Register, operands: [Register; 3]) -> Routine {
     zip3(out, operands, |code: i32, zero: i32, scale: f32| code.wrapping_sub(zero) as f32 * scale)
-}
-
-/// Begins the reduction of a row.
-pub(super) fn start_total(reduction: Reduction, dtype: DType) -> Routine {
-    let identity = reduction.identity(dtype);
-    routine(move |segment| segment.total = identity)
-}
-
-/// Joins a segment of `terms` onto the row's total.
-pub(super) fn add_to_total(reduction: Reduction, terms: Register) -> Routine {
-    macro_rules! integers {
-        ($lane:ty) => {
-            match reduction.operator() {
-                BinaryOp::Add => fold_integers(
-                    terms,
-                    |total| total as $lane,
-                    <$lane>::wrapping_add,
-                    |it| it as i64,
-                ),
-                BinaryOp::Mul => fold_integers(
-                    terms,
-                    |total| total as $lane,
-                    <$lane>::wrapping_mul,
-                    |it| it as i64,
-                ),
-                BinaryOp::Min => {
-                    fold_integers(terms, |total| total as $lane, <$lane>::min, |it| it as i64)
-                }
-                _ => fold_integers(terms, |total| total as $lane, <$lane>::max, |it| it as i64),
-            }
-        };
-    }
-    match terms.lane() {
-        Lane::F32 => fold(
-            terms,
-            #[inline(always)]
-            move |total, lanes| Literal::float(reduce_floats(reduction, total.as_f64(), lanes)),
-        ),
-        Lane::F64 => {
-            let join = on_doubles(reduction.operator());
-            fold(terms, move |total, lanes| {
-                Literal::float(lanes.iter().copied().fold(total.as_f64(), join))
-            })
-        }
-        Lane::I32 => integers!(i32),
-        Lane::I64 => integers!(i64),
-        Lane::U64 => integers!(u64),
-    }
-}
-
-fn fold_integers<T: Pod>(
-    terms: Register,
-    narrow: impl Fn(i64) -> T + Shared,
-    join: impl Fn(T, T) -> T + Shared,
-    widen: impl Fn(T) -> i64 + Shared,
-) -> Routine {
-    fold(
-        terms,
-        #[inline(always)]
-        move |total, lanes: &[T]| {
-            Literal::Int(widen(lanes.iter().copied().fold(narrow(total.as_i64()), &join)))
-        },
-    )
-}
-
-fn fold<T: Pod>(terms: Register, join: impl Fn(Literal, &[T]) -> Literal + Shared) -> Routine {
-    routine(
-        #[inline(always)]
-        move |segment| {
-            // The one lane of a uniform term stands for every point.
-            for _ in 0..if terms.is_uniform { segment.len() } else { 1 } {
-                segment.total = join(segment.total, segment.read(terms));
-            }
-        },
-    )
-}
-
-/// Makes the row's total the value of `out`.
-pub(super) fn finish_total(out: Register) -> Routine {
-    routine(move |segment| match segment.total {
-        total @ Literal::Int(_) => set(segment, out, total.cast(out.dtype)),
-        total => set(segment, out, total),
-    })
 }

@@ -1,13 +1,13 @@
 //! Gives each term of a formula its lanes and its routines, and decides how often those run.
 
-use streamloom_graph::{DType, Literal, Term, TermId};
+use streamloom_graph::{BinaryOp, DType, Literal, Term, TermId};
 
 use super::super::Shape;
 use super::memory::{self, Gather, Place};
 use super::routine::{Lane, Register, Routine};
 use super::space::Space;
 use super::steps::{Step, last_uses, needed};
-use super::{Epilogue, Pass, arithmetic};
+use super::{Epilogue, arithmetic, totals};
 use crate::fused::reductions;
 use crate::problem::Problem;
 use crate::{Leaf, Result};
@@ -43,7 +43,10 @@ pub(super) fn compile(problem: &Problem, space: Space, shape: Shape) -> Result<E
             compiler.release(*step, |operand| last_uses[operand] == id);
         }
     }
-    let Compiler { terms, rooms, .. } = compiler;
+    let Compiler { terms, mut rooms, .. } = compiler;
+    // One more room than there are terms serves each reduction in turn.
+    let offset = rooms.add(if space.abreast.is_some() { 8 * space.segment } else { 0 });
+    let spare = Register { term: terms.len(), dtype: DType::F64, offset, is_uniform: false };
 
     let mut constant = Vec::new();
     let mut per_column = Vec::new();
@@ -65,14 +68,13 @@ pub(super) fn compile(problem: &Problem, space: Space, shape: Shape) -> Result<E
     };
     let mut passes = Vec::new();
     for (into, reduction, of) in reductions {
-        let mut each_segment = routines_for(of);
-        each_segment.push(arithmetic::add_to_total(reduction, terms[of.0].register));
-        let start = arithmetic::start_total(reduction, formula.dtype(into));
-        passes.push(Pass {
-            start,
-            each_segment,
-            finish: arithmetic::finish_total(terms[into.0].register),
-        });
+        let [reduced, out] = [of, into].map(|term| terms[term.0].register);
+        let mut pass = match space.abreast {
+            Some(_) => totals::abreast(reduction, reduced, out, spare),
+            None => totals::along_a_row(reduction, reduced, out),
+        };
+        pass.each_segment.splice(..0, routines_for(of));
+        passes.push(pass);
     }
     let mut last_pass = routines_for(problem.result);
     let target = Place { buffer: shape.buffer(problem.store.operand), walk: space.walk(0) };
@@ -83,7 +85,7 @@ pub(super) fn compile(problem: &Problem, space: Space, shape: Shape) -> Result<E
         per_column,
         passes,
         last_pass,
-        terms: terms.len(),
+        terms: terms.len() + 1,
         storage: rooms.len,
     })
 }
@@ -145,7 +147,10 @@ impl Compiler<'_> {
                 is_uniform = false;
                 repeats = false;
             }
-            Step::Plain(Term::Leaf(Leaf::Reduce(..))) => repeats = false,
+            Step::Plain(Term::Leaf(Leaf::Reduce(..))) => {
+                is_uniform = self.space.abreast.is_none();
+                repeats = false;
+            }
             Step::Plain(Term::Leaf(_)) => {
                 self.walks += 1;
                 let walk = self.space.walk(self.walks);
@@ -165,6 +170,7 @@ impl Compiler<'_> {
             Step::Dequantize(all) => {
                 vec![arithmetic::dequantize(register, all.map(|a| self.register(a)))]
             }
+            Step::Sigmoid(a) => vec![arithmetic::sigmoid(register, self.register(a))],
             Step::Renamed(_) => Vec::new(),
         };
         self.terms.push(Compiled { register, routines, repeats });
@@ -197,6 +203,8 @@ impl Compiler<'_> {
             Term::StoreAs(_) => unreachable!("it has the lanes of its operand"),
         };
         let may_exceed = match term {
+            // The bitwise operators keep to the bits that their operands have.
+            Term::Binary(BinaryOp::And | BinaryOp::Or | BinaryOp::Xor, ..) => false,
             Term::Binary(op, ..) => !op.compares(),
             Term::Cast(_) => out.dtype.is_half(),
             _ => matches!(term, Term::Unary(..)),

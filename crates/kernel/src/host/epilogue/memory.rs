@@ -24,11 +24,10 @@ macro_rules! with_types {
             DType::F16 => $function::<f16, f32> $arguments,
             DType::BF16 => $function::<bf16, f32> $arguments,
             DType::F32 | DType::I32 => $function::<u32, u32> $arguments,
-            DType::U8 => $function::<u8, i32> $arguments,
+            DType::U8 | DType::Bool => $function::<u8, i32> $arguments,
             DType::I8 => $function::<i8, i32> $arguments,
             DType::U16 => $function::<u16, i32> $arguments,
             DType::I16 => $function::<i16, i32> $arguments,
-            DType::Bool => $function::<u8, i64> $arguments,
             DType::U32 => $function::<u32, i64> $arguments,
             _ => $function::<u64, u64> $arguments,
         }
@@ -121,6 +120,27 @@ pub(super) struct Gather {
 }
 
 impl Gather {
+    /// Fills `lanes`, unless some index is negative or out of range. Looking for those first leaves the loop
+    /// without a branch.
+    #[inline(always)]
+    fn read_if_plain<I, L>(self, indices: &[I], lanes: &mut [L], read: impl Fn(isize) -> L) -> bool
+    where
+        I: Copy + Ord + From<i32> + Into<i64>,
+    {
+        let end = I::from(self.extent.try_into().unwrap_or(i32::MAX));
+        if !indices.iter().fold(true, |all, it| all & (*it >= 0.into()) & (*it < end)) {
+            return false;
+        }
+        let pairs = lanes.iter_mut().zip(indices.iter().map(|index| (*index).into() as isize));
+        match (self.from.walk.along, self.stride) {
+            (0, 1) => pairs.for_each(|(out, index)| *out = read(index)),
+            (along, stride) => (0..)
+                .zip(pairs)
+                .for_each(|(lane, (out, index))| *out = read(lane * along + index * stride)),
+        }
+        true
+    }
+
     /// How far `index` moves the load.
     #[inline(always)]
     fn moved(&self, segment: &Segment, index: i64) -> isize {
@@ -154,7 +174,15 @@ fn gather_as<E: Copy + 'static, L: From<E> + bytemuck::Pod>(
                 _ => gather.moved(segment, segment.read::<i64>(index)[lane]),
             };
             // SAFETY: the walk, moved by any index within its extent, is inside the buffer.
-            let read = |at: isize| L::from(unsafe { *first.wrapping_offset(at) });
+            let read = move |at: isize| L::from(unsafe { *first.wrapping_offset(at) });
+            let is_done = match index.lane() {
+                _ if index.is_uniform => false,
+                Lane::I32 => gather.read_if_plain::<i32, L>(segment.read(index), lanes, read),
+                _ => gather.read_if_plain::<i64, L>(segment.read(index), lanes, read),
+            };
+            if is_done {
+                return;
+            }
             let lanes = (0..).zip(lanes);
             match (index.is_uniform.then(|| moved(0)), walk.along) {
                 (Some(moved), 1) => lanes.for_each(|(lane, out)| *out = read(lane + moved)),
@@ -181,9 +209,8 @@ pub(super) fn store(result: Register, to: Place) -> Routine {
         DType::BF16 => store_as(result, to, bf16::from_f32),
         DType::F32 | DType::I32 => store_as(result, to, |bits: u32| bits),
         DType::U16 | DType::I16 => store_as(result, to, |lane: i32| lane as u16),
-        DType::U8 | DType::I8 => store_as(result, to, |lane: i32| lane as u8),
+        DType::U8 | DType::I8 | DType::Bool => store_as(result, to, |lane: i32| lane as u8),
         DType::U32 => store_as(result, to, |lane: i64| lane as u32),
-        DType::Bool => store_as(result, to, |lane: i64| lane as u8),
         _ => store_as(result, to, |bits: u64| bits),
     }
 }

@@ -14,13 +14,18 @@
 //! The formula is compiled to a list of [routines](routine), so a run asks nothing about types or
 //! operators. A term that is the same all through a segment has one lane. A term that is the same from
 //! line to line, as a bias is, is computed once.
+//!
+//! Reductions go through one row at a time. But rows that are very short, or whose neighbours are adjacent in
+//! memory, go abreast: a segment then has one point of each, and a lane holds each one's total.
 
 mod arithmetic;
 mod compile;
+mod functions;
 mod memory;
 mod routine;
 mod space;
 mod steps;
+mod totals;
 
 use std::ops::Range;
 
@@ -121,7 +126,16 @@ impl Epilogue {
         }
     }
 
-    /// Computes and stores these rows.
+    /// How `count` rows are dealt out: the number of items, and the points in each.
+    pub fn row_items(&self, count: usize) -> [usize; 2] {
+        let Space { abreast, segment, row_len, .. } = self.space;
+        match abreast {
+            Some(line) => [count / line * line.div_ceil(segment), row_len * segment.min(line)],
+            None => [count, row_len],
+        }
+    }
+
+    /// Computes and stores these [items of rows](Self::row_items).
     ///
     /// # Safety
     ///
@@ -135,6 +149,9 @@ impl Epilogue {
         let len = self.space.row_len;
         // SAFETY: the caller's promise.
         let mut machine = unsafe { Machine::new(self, buffers, registers) };
+        if let Some(line) = self.space.abreast {
+            return rows.for_each(|item| machine.rows_abreast(item, line));
+        }
         for row in rows {
             let points = row * len..(row + 1) * len;
             self.passes.iter().for_each(|pass| machine.reduce(pass, points.clone()));
@@ -216,6 +233,31 @@ impl<'a> Machine<'a> {
             self.run(&pass.each_segment);
         }
         (pass.finish)(&mut self.segment);
+    }
+
+    /// Does a segment's worth of the rows that lie side by side, of which there are `line` together.
+    fn rows_abreast(&mut self, item: usize, line: usize) {
+        let Epilogue { space, passes, .. } = self.epilogue;
+        let across = line.div_ceil(space.segment);
+        let left = item % across * space.segment;
+        let width = space.segment.min(line - left);
+        let points = |step: usize| {
+            let first = (item / across * space.row_len + step) * line + left;
+            first..first + width
+        };
+        for pass in passes {
+            for step in 0..space.row_len {
+                self.advance(&mut points(step));
+                if step == 0 {
+                    (pass.start)(&mut self.segment);
+                }
+                self.run(&pass.each_segment);
+            }
+            (pass.finish)(&mut self.segment);
+        }
+        for step in 0..if space.stores_once_per_row { 1 } else { space.row_len } {
+            self.finish(points(step), std::ptr::null::<u8>());
+        }
     }
 
     fn finish<T>(&mut self, mut points: Range<usize>, core: *const T) {

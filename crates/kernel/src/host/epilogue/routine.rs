@@ -42,9 +42,9 @@ pub(super) enum Lane {
     /// Also for the 16-bit floats.
     F32,
     F64,
-    /// For every integer that fits.
+    /// For bool, and every integer that fits.
     I32,
-    /// For bool and the other signed or shorter integers.
+    /// Also for uint32.
     I64,
     U64,
 }
@@ -54,7 +54,7 @@ impl Lane {
         match dtype {
             DType::F16 | DType::BF16 | DType::F32 => Self::F32,
             DType::F64 => Self::F64,
-            DType::Bool | DType::U32 | DType::I64 => Self::I64,
+            DType::U32 | DType::I64 => Self::I64,
             DType::U64 => Self::U64,
             _ => Self::I32,
         }

@@ -1,5 +1,5 @@
 //! What is done for each term of a formula. Most terms are a step as they stand, but some need no work,
-//! and quantising and dequantising, which are several terms each, take one pass over their lanes.
+//! and the sigmoid, quantising and dequantising, which are several terms each, take one pass over their lanes.
 
 use streamloom_graph::{BinaryOp, DType, Formula, Term, TermId, UnaryOp};
 
@@ -11,6 +11,8 @@ pub(super) enum Step<'f> {
     Plain(&'f Term<Leaf>),
     /// It has the very lanes of that term.
     Renamed(TermId),
+    /// `1 / (exp(-x) + 1)`.
+    Sigmoid(TermId),
     /// `round(x / scale) + zero`, saturated to an integer of 8 or 16 bits.
     Quantize([TermId; 3]),
     /// `float32(code - zero) * scale`.
@@ -35,7 +37,9 @@ impl<'f> Step<'f> {
             Term::Cast(a) if dtype.is_integer() && dtype.size() < 4 => {
                 quantize(formula, a).unwrap_or(Self::Plain(term))
             }
-            _ => dequantize(formula, id).unwrap_or(Self::Plain(term)),
+            _ => dequantize(formula, id)
+                .or_else(|| sigmoid(formula, id))
+                .unwrap_or(Self::Plain(term)),
         }
     }
 
@@ -47,7 +51,7 @@ impl<'f> Step<'f> {
             Self::Plain(term) => {
                 operands.iter_mut().zip(term.operands()).for_each(|(to, a)| *to = Some(a))
             }
-            Self::Renamed(a) => operands[0] = Some(a),
+            Self::Renamed(a) | Self::Sigmoid(a) => operands[0] = Some(a),
             Self::Quantize(all) | Self::Dequantize(all) => operands = all.map(Some),
         }
         operands.into_iter().flatten()
@@ -60,6 +64,16 @@ fn binary(formula: &Formula<Leaf>, id: TermId, op: BinaryOp, dtype: DType) -> Op
         (Term::Binary(own, a, b), own_type) if own == op && own_type == dtype => Some([a, b]),
         _ => None,
     }
+}
+
+fn sigmoid<'f>(formula: &Formula<Leaf>, quotient: TermId) -> Option<Step<'f>> {
+    let term = |id: TermId| &formula.terms()[id.0].0;
+    let is_one = |id| matches!(term(id), Term::Literal(value) if value.as_f64() == 1.0);
+    let [numerator, sum] = binary(formula, quotient, BinaryOp::Div, DType::F32)?;
+    let [power, addend] = binary(formula, sum, BinaryOp::Add, DType::F32)?;
+    let Term::Unary(UnaryOp::Exp, exponent) = *term(power) else { return None };
+    let Term::Unary(UnaryOp::Neg, x) = *term(exponent) else { return None };
+    (is_one(numerator) && is_one(addend)).then_some(Step::Sigmoid(x))
 }
 
 fn quantize<'f>(formula: &Formula<Leaf>, sum: TermId) -> Option<Step<'f>> {

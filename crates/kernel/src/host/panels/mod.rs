@@ -31,7 +31,7 @@ use super::epilogue::{Epilogue, Lines};
 use super::outlet::Ending;
 use super::strips::Strips;
 use super::vectors::{Instructions, LANES};
-use super::{Room, SCRATCH, Scratch, Shape, Strided, vectorized};
+use super::{Room, SCRATCH, Scratch, Shape, Strided, pixels, vectorized};
 use crate::problem::Problem;
 use crate::{Error, PanelProduct, Result, View};
 
@@ -97,6 +97,9 @@ pub(super) fn build(
         Panels::Floats { .. } => (1, 4, Ending::of(problem, numbers)?),
         Panels::Codes(coding) => (coding.block as usize, 4, None),
         Panels::Bytes(_) => (4, 1, None),
+        Panels::Narrow { .. } => {
+            return pixels::of_narrow_groups(problem, product, epilogue, numbers, threads);
+        }
         Panels::Winograd { side, .. } => {
             let build = if side == 2 { winograd::build::<4, 2> } else { winograd::build::<6, 4> };
             return build(problem, product, epilogue, numbers, threads);
@@ -263,13 +266,12 @@ impl Kernel {
         unsafe {
             match self.panels {
                 Panels::Bytes(_) => instructions.run(Bytes(patch)),
-                Panels::Floats { .. } | Panels::Winograd { .. }
-                    if self.weights.dtype == DType::F32 =>
-                {
+                Panels::Floats { .. } if self.weights.dtype == DType::F32 => {
                     instructions.run(Plain(patch))
                 }
-                Panels::Floats { .. } | Panels::Winograd { .. } => {
-                    decoded(instructions, patch, Floats::<true>(words), slice)
+                Panels::Floats { .. } => decoded(instructions, patch, Floats::<true>(words), slice),
+                Panels::Narrow { .. } | Panels::Winograd { .. } => {
+                    unreachable!("they have kernels of their own")
                 }
                 Panels::Codes(coding) => {
                     let scales = per_block(&self.further[0]);

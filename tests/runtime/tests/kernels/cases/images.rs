@@ -45,6 +45,12 @@ pub fn cases() -> Vec<Case> {
         layer("seven panels", [1, 9, 7, 7], |t, x| conv(t, x, 100, 1, [POINT; 2])),
         layer("three filters", [1, 8, 4, 5], |t, x| conv(t, x, 3, 1, [SAME; 2])),
         layer("narrow groups", [2, 24, 5, 6], |t, x| conv(t, x, 24, 3, [SAME; 2])),
+        layer("groups of four", [2, 28, 7, 19], |t, x| conv(t, x, 28, 7, UNEVEN)),
+        layer("groups that widen", [1, 12, 5, 6], |t, x| conv(t, x, 24, 3, [SAME; 2])),
+        case("narrow groups of an input", |t| {
+            conv(t, &t.floats([2, 40, 3, 9]), 40, 5, [SAME; 2]).output("y");
+        })
+        .only(|target, _| target == Target::Cpu),
         layer("wide groups", [1, 10, 9, 9], |t, x| conv(t, x, 140, 2, [POINT; 2])),
         layer("small Winograd tiles", [1, 17, 11, 13], |t, x| conv(t, x, 70, 1, [SAME; 2])),
         layer("large Winograd tiles", [2, 19, 18, 21], |t, x| {

@@ -1,30 +1,31 @@
-//! Pooling and depthwise convolution on the CPU, where the channels lie side by side.
+//! Pooling, and convolutions that are depthwise or in narrow groups, on the CPU, where the channels lie side by side.
 //!
 //! A vector holds neighbouring channels of one pixel, so the input is read where it lies, and a tap in
 //! the padding is simply left out.
+
+mod run;
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use streamloom_device_api::{HostBuffer, HostKernel};
-use streamloom_graph::{BinaryOp, DType, Dim, IndexMap, Reduction};
+use streamloom_graph::{DType, Dim, IndexMap, Reduction};
 
+use self::run::Run;
 use super::elements::Cursor;
 use super::epilogue::Epilogue;
 use super::outlet::{Ending, Outlet};
 use super::strips::Strips;
-use super::vectors::{Instructions, Job, LANES, Vectors};
-use super::{SCRATCH, Scratch, Shape, Sliding, Source, distance, share};
-use crate::Result;
+use super::vectors::{Instructions, LANES};
+use super::{SCRATCH, Scratch, Shape, Sliding, Source, Strided, distance, share};
 use crate::problem::{Kind, Problem, Stencil};
+use crate::{Error, PanelProduct, Result};
 
 /// Fewer channels leave most of a vector empty.
 const FEWEST_CHANNELS: usize = 8;
 /// The weights of every tap and channel are kept in the cache, and so are the results of a stretch.
 const MOST_WEIGHTS: usize = 1 << 20;
 const STRETCH: usize = 8 << 10;
-/// The pixels that share each load of a weight.
-const NEIGHBOURS: usize = 4;
 
 struct Kernel {
     instructions: Instructions,
@@ -33,16 +34,25 @@ struct Kernel {
     reduction: Reduction,
     identity: f32,
     x: Source,
-    weights: Option<Source>,
-    /// The axis of the space that holds the channels, and their number.
-    axis: usize,
+    weights: Weights,
     channels: usize,
-    /// The other axes that do not slide, with 1 in the place of that one.
+    /// In the input. Only groups can have another than 1.
+    channel_stride: isize,
+    /// The axes that do not slide, with 1 in the place of any that holds the channels.
     outer: Vec<usize>,
     /// How many windows fit along each axis that slides, and the taps of one.
     counts: Vec<usize>,
     window: Vec<usize>,
     pixels_per_block: usize,
+}
+
+enum Weights {
+    /// It is a pool.
+    None,
+    /// Each block copies them, so that a tap has whole vectors.
+    Depthwise { source: Source, channel_stride: isize },
+    /// [In panels](streamloom_graph::Panels::Narrow), for groups of this many channels.
+    Groups { buffer: usize, panels: Strided, width: usize },
 }
 
 /// A tap that lies inside the input.
@@ -82,6 +92,13 @@ pub(super) fn build(
     let channels = std::mem::replace(&mut outer[axis], 1);
     let pixels = outer.iter().chain(&counts).product();
     let pixels_per_block = share(pixels, (channels * taps).div_ceil(LANES / 4), threads);
+    let weights = match &stencil.weights {
+        Some(factor) => {
+            let source = numbers.source(factor)?;
+            Weights::Depthwise { channel_stride: source.space.strides[axis], source }
+        }
+        None => Weights::None,
+    };
     let kernel = Kernel {
         instructions: Instructions::fastest(),
         epilogue: Epilogue::new(&turned, numbers)?,
@@ -89,15 +106,70 @@ pub(super) fn build(
         reduction: stencil.reduction,
         identity: stencil.reduction.identity(DType::F32).as_f64() as f32,
         x,
-        weights: stencil.weights.as_ref().map(|weights| numbers.source(weights)).transpose()?,
-        axis,
+        weights,
         channels,
+        channel_stride: 1,
         outer,
         counts,
         window,
         pixels_per_block,
     };
     Ok(Some((Arc::new(kernel), pixels.div_ceil(pixels_per_block))))
+}
+
+/// The kernel for a convolution whose weights are [narrow panels](streamloom_graph::Panels::Narrow).
+pub(super) fn of_narrow_groups(
+    problem: &Problem,
+    product: &PanelProduct,
+    epilogue: Epilogue,
+    numbers: Shape,
+    threads: usize,
+) -> Result<(Arc<dyn HostKernel>, usize)> {
+    let windows = product.panels.windows();
+    let mut outer = numbers.sizes(&problem.shape)?;
+    let channels = outer.pop().expect("a product has columns");
+    let counts = outer.split_off(outer.len() - windows.len());
+    let width = channels / product.panels.groups() as usize;
+    let sizes = numbers.sizes(&product.input)?;
+    let mut space = numbers.strided(&product.x.layout)?;
+    let panels = numbers.strided(&product.weights.layout)?;
+    let are_floats =
+        [&product.x, &product.weights].map(|it| numbers.dtype(it.operand)) == [DType::F32; 2];
+    if !(are_floats
+        && matches!(width, 4 | 8)
+        && sizes.last() == Some(&channels)
+        && panels.strides[1] == 1)
+    {
+        return Err(Error::Invalid("its operands do not suit narrow panels".into()));
+    }
+
+    let mut slides = Vec::new();
+    for (axis, window) in (outer.len()..).zip(windows) {
+        let slide = numbers.sliding(window, sizes[axis], space.strides[axis])?;
+        space.offset -= slide.pad as isize * slide.pitch;
+        slides.push(slide);
+    }
+    let window = Vec::from_iter(slides.iter().map(|slide| slide.taps));
+    let pixels = outer.iter().chain(&counts).product();
+    let work = channels * width * window.iter().product::<usize>();
+    let pixels_per_block = share(pixels, work.div_ceil(LANES / 4), threads);
+    let buffer = numbers.buffer(product.x.operand);
+    let kernel = Kernel {
+        instructions: Instructions::fastest(),
+        epilogue,
+        ending: Ending::of(problem, numbers)?,
+        reduction: Reduction::Sum,
+        identity: 0.0,
+        channel_stride: space.strides[sizes.len() - 1],
+        x: Source { buffer, dtype: DType::F32, space, depth: Vec::new(), slides },
+        weights: Weights::Groups { buffer: numbers.buffer(product.weights.operand), panels, width },
+        channels,
+        outer,
+        counts,
+        window,
+        pixels_per_block,
+    };
+    Ok((Arc::new(kernel), pixels.div_ceil(pixels_per_block)))
 }
 
 impl Kernel {
@@ -123,7 +195,10 @@ impl Kernel {
     fn find_taps(&self, mut place: usize, taps: &mut Vec<Tap>) {
         taps.clear();
         taps.push(Tap { in_input: 0, in_weights: 0 });
-        let mut weights_pitch = self.channels.next_multiple_of(LANES);
+        let mut weights_pitch = match self.weights {
+            Weights::Groups { width, .. } => width * LANES,
+            _ => self.channels.next_multiple_of(LANES),
+        };
         for (slide, count) in self.x.slides.iter().zip(&self.counts).rev() {
             let Sliding { stride, dilation, pitch, .. } = *slide;
             let start = place % count * stride;
@@ -152,7 +227,7 @@ impl Kernel {
         &self,
         image: *const f32,
         places: Range<usize>,
-        weights: &[f32],
+        weights: Strips,
         taps: &mut Vec<Tap>,
         outlet: Outlet,
     ) {
@@ -167,103 +242,12 @@ impl Kernel {
                 corners: Strips { first, pitch: step * size_of::<f32>() as isize },
                 count: alike.min(places.end - place),
                 taps,
-                weights: weights.as_ptr(),
+                weights,
                 outlet: outlet.at(place - places.start, 0),
             };
             place += run.count;
             // SAFETY: the caller's promise, and the taps leave out the padding.
             unsafe { self.instructions.run(run) };
-        }
-    }
-}
-
-/// Neighbouring pixels that have the same taps. To run it, every channel of each tap must be there to read.
-struct Run<'a> {
-    kernel: &'a Kernel,
-    corners: Strips,
-    count: usize,
-    taps: &'a [Tap],
-    weights: *const f32,
-    outlet: Outlet,
-}
-
-impl Job for Run<'_> {
-    unsafe fn run<V: Vectors>(self, v: V) {
-        macro_rules! fold {
-            (|$total:ident, $x:ident, $weights:pat_param| $step:expr) => {
-                // SAFETY: the caller's promise, and a convolution's taps lie in its weights.
-                unsafe {
-                    self.fold(
-                        v,
-                        #[inline(always)]
-                        |$total, $x, $weights| $step,
-                    )
-                }
-            };
-        }
-        match self.kernel.reduction.operator() {
-            _ if self.kernel.weights.is_some() => {
-                fold!(|total, x, weights| v.mul_add(x, v.load(weights, LANES), total))
-            }
-            BinaryOp::Add => fold!(|total, x, _| v.add(total, x)),
-            BinaryOp::Mul => fold!(|total, x, _| v.mul(total, x)),
-            BinaryOp::Min => fold!(|total, x, _| v.min(total, x)),
-            _ => fold!(|total, x, _| v.max(total, x)),
-        }
-    }
-}
-
-impl Run<'_> {
-    /// `step` takes a total, a tap's channels and where their weights are. It must be `#[inline(always)]`.
-    ///
-    /// # Safety
-    ///
-    /// As for running it.
-    unsafe fn fold<V: Vectors>(
-        &self,
-        v: V,
-        step: impl Fn(V::Floats, V::Floats, *const f32) -> V::Floats,
-    ) {
-        let together = self.count / NEIGHBOURS * NEIGHBOURS;
-        v.enable(
-            #[inline(always)]
-            // SAFETY: the caller's promise, and the pixels lie in the run.
-            || unsafe {
-                for pixel in (0..together).step_by(NEIGHBOURS) {
-                    self.pixels::<V, NEIGHBOURS>(v, pixel, &step);
-                }
-                for pixel in together..self.count {
-                    self.pixels::<V, 1>(v, pixel, &step);
-                }
-            },
-        );
-    }
-
-    /// # Safety
-    ///
-    /// As for running it, and it has `R` pixels from `first` on.
-    #[inline(always)]
-    unsafe fn pixels<V: Vectors, const R: usize>(
-        &self,
-        v: V,
-        first: usize,
-        step: &impl Fn(V::Floats, V::Floats, *const f32) -> V::Floats,
-    ) {
-        let channels = self.kernel.channels;
-        for channel in (0..channels).step_by(LANES) {
-            let lanes = LANES.min(channels - channel);
-            let corners = self.corners.skip(first).past::<f32>(channel);
-            let mut totals = [[v.splat(self.kernel.identity)]; R];
-            for tap in self.taps {
-                let weights = self.weights.wrapping_add(tap.in_weights + channel);
-                for (pixel, [total]) in totals.iter_mut().enumerate() {
-                    let x = corners.skip(pixel).first.cast::<f32>().wrapping_offset(tap.in_input);
-                    // SAFETY: the caller's promise.
-                    *total = step(*total, unsafe { v.load(x, lanes) }, weights);
-                }
-            }
-            // SAFETY: the caller's promise.
-            unsafe { self.outlet.at(first, channel).put(v, totals) };
         }
     }
 }
@@ -281,25 +265,28 @@ impl HostKernel for Kernel {
         let pitch = self.channels.next_multiple_of(LANES);
         let outlet = self.ending.as_ref().map(|ending| ending.outlet(buffers));
         SCRATCH.with_borrow_mut(|scratch| {
-            let Scratch { registers, tile, packed: [weights, _], taps, .. } = scratch;
-            let weights = weights.take::<f32>(self.window.iter().product::<usize>() * pitch);
+            let Scratch { registers, tile, packed: [copies, _], taps, .. } = scratch;
+            let mut weights = Strips::dense(std::ptr::null::<f32>(), 0);
+            if let Weights::Groups { buffer, panels, .. } = &self.weights {
+                let first = buffers[*buffer].ptr.cast::<f32>().wrapping_offset(panels.offset);
+                weights = Strips::dense(first, panels.strides[0] as usize);
+            }
             let mut pixel = first;
             while pixel < end {
                 let image = pixel / per_image;
                 let place = pixel % per_image;
-                if let Some(source) = self.weights.as_ref().filter(|_| pixel == first || place == 0)
+                if let Weights::Depthwise { source, channel_stride } = &self.weights
+                    && (pixel == first || place == 0)
                 {
-                    for (tap, out) in weights.chunks_exact_mut(pitch).enumerate() {
+                    let copies = copies.take::<f32>(self.window.iter().product::<usize>() * pitch);
+                    for (tap, out) in copies.chunks_exact_mut(pitch).enumerate() {
                         let tap = distance(tap, &self.window, &source.depth[1..]);
                         let (out, spare) = out.split_at_mut(self.channels);
                         // SAFETY: the weights were checked to lie in their buffer.
-                        unsafe {
-                            origin(source, image)
-                                .moved(tap)
-                                .read(out, source.space.strides[self.axis])
-                        };
+                        unsafe { origin(source, image).moved(tap).read(out, *channel_stride) };
                         spare.fill(0.0);
                     }
+                    weights = Strips::dense(copies.as_ptr(), LANES);
                 }
                 let x = origin(&self.x, image).address().cast::<f32>();
                 let mut count = (end - pixel).min(per_image - place);
