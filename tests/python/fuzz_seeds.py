@@ -1,8 +1,11 @@
 """Writes the inputs that the fuzz targets start from: fuzz_seeds.py REPOSITORY FOLDER."""
 
+import hashlib
 import io
 import json
+import struct
 import sys
+import tomllib
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -81,6 +84,23 @@ def packs(repository: Path) -> Iterator[bytes]:
             yield json.dumps(pack).encode()
 
 
+def kernels(repository: Path) -> Iterator[bytes]:
+    """The index of a file of precompiled kernels, its body, and all of it."""
+    manifest = tomllib.loads((repository / "Cargo.toml").read_text())
+    target = {"name": "t4", "kernels": [[[1] * 32, 3], [[2] * 32, 5]], "winners": {"a": {"b": 2}}}
+    fields = {
+        "release": manifest["workspace"]["package"]["version"],
+        "precision": "tf32",
+        "overlaps_launches": False,
+        "sizes": [["batch", 1, 1], ["length", 1, 48]],
+        "targets": [target, target | {"name": "h100"}],
+    }
+    index = json.dumps(fields).encode()
+    body = struct.pack("<Q", len(index)) + index + bytes(16)
+    header = b"streamloom kernels\n" + struct.pack("<IQ", 1, len(body))
+    yield from [index, body, header + hashlib.sha256(body).digest() + body]
+
+
 def arrays() -> Iterator[bytes]:
     block = np.arange(24).reshape(2, 3, 4)
     samples = [block.astype(kind) for kind in ["?", "u1", ">i2", "f2", ">f4", "i8", "c8", "U2"]]
@@ -97,7 +117,13 @@ def arrays() -> Iterator[bytes]:
 
 
 def main(repository: Path, folder: Path) -> None:
-    for target, seeds in [("onnx", models()), ("pack", packs(repository)), ("npy", arrays())]:
+    targets = {
+        "onnx": models(),
+        "pack": packs(repository),
+        "kernels": kernels(repository),
+        "npy": arrays(),
+    }
+    for target, seeds in targets.items():
         (folder / target / "seeds").mkdir(parents=True, exist_ok=True)
         for number, seed in enumerate(dict.fromkeys(seeds)):
             if len(seed) <= MAX_BYTES:

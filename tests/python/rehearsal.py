@@ -70,6 +70,9 @@ print(json.dumps({{"tokens": [1, 2, 3], "tokens_per_second": 1.0}}))
 # The real program, but for a scale on what `run` writes.
 WRONG_STREAMLOOM = """
 import numpy as np
+if sys.argv[1] == "check" and "--tune" in sys.argv:
+    print("node     `planted` (Sqrt) is not finite")
+    sys.exit(1)
 status = subprocess.call([os.environ["REAL_STREAMLOOM"], *sys.argv[1:]])
 for path in (word.split("=")[1] for word in sys.argv if word.startswith("--output=")):
     np.savez(path, output=np.load(path)["output"] * np.float32(1.05))
@@ -183,6 +186,9 @@ class Rehearsal(unittest.TestCase):
         found = self.run_part("tuning", "--backends cpu --models encoder", status=1)
         self.assertNotIn("Tuning", found["tables"])
         self.assertTrue(all(" is over " in check["note"] for check in found["checks"]))
+        for check in found["checks"]:
+            is_tuned = "tuned" in check["name"]
+            self.assertIn("`planted` (Sqrt)" if is_tuned else "finds no wrong node", check["note"])
 
     def test_a_failure_is_run_again_alone(self) -> None:
         self.replace_programs({"streamloom": DEVICES} | dict.fromkeys(SUITES, FRAGILE_SUITE))

@@ -26,7 +26,7 @@ Usage: cargo xtask TASK
       Measure Streamloom and its peers in turn, and print ratios beside those of a saved run. The
       sections are peers, replay, cpu, operators, memory, quantized, decoding, gpu, plans,
       machine-code, streams, scaling, executors and serve
-  fuzz [onnx|pack|npy] [--seconds S]
+  fuzz [onnx|pack|kernels|npy] [--seconds S]
       Fuzz one reader of files, or each in turn, for ten minutes unless told otherwise
   outside
       Use the crate and the command from git and from packages, and run all of the README's commands

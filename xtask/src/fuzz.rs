@@ -9,7 +9,7 @@ use crate::process::{Run, command};
 use crate::tools::{Tools, python_command};
 use crate::workspace::Workspace;
 
-const TARGETS: [&str; 3] = ["npy", "pack", "onnx"];
+const TARGETS: [&str; 4] = ["npy", "kernels", "pack", "onnx"];
 const PACKAGE: &str = "streamloom-fuzz";
 
 /// The instrumentation that libFuzzer steers by.

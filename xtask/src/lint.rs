@@ -4,6 +4,8 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 
+use crate::environment::Environment;
+use crate::outside::embedded;
 use crate::process::Run;
 use crate::tools::{Tools, python_command};
 use crate::workspace::Workspace;
@@ -11,6 +13,7 @@ use crate::workspace::Workspace;
 pub fn lint(workspace: &Workspace) -> Result<()> {
     let mut checks = python_checks(workspace)?;
     checks.extend(rust_checks(workspace));
+    checks.extend(example_checks(workspace)?);
     let failures: Vec<_> =
         checks.iter_mut().filter_map(|check| Some(format!("{:#}", check.run().err()?))).collect();
     ensure!(failures.is_empty(), "some checks failed:\n  {}", failures.join("\n  "));
@@ -31,6 +34,14 @@ fn rust_checks(workspace: &Workspace) -> Vec<Command> {
         cargo("clippy --workspace --all-features --all-targets -- -D warnings"),
         doc,
     ]
+}
+
+/// Those of the one example that is not in the workspace.
+fn example_checks(workspace: &Workspace) -> Result<Vec<Command>> {
+    let mut environment = Environment::default();
+    Tools::new()?.add_nvrtc(&mut environment)?;
+    let lines = ["fmt --check", "clippy --release -- -D warnings"];
+    lines.into_iter().map(|line| embedded::cargo(workspace, &environment, line)).collect()
 }
 
 /// Runs clippy on the library with no feature, and with each alone. Each checks its own build of the

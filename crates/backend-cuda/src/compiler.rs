@@ -58,7 +58,8 @@ pub struct Compiled {
 }
 
 impl Compiled {
-    pub(crate) fn to_bytes(&self) -> Vec<u8> {
+    /// What a [`CudaDevice`](crate::CudaDevice) takes as a kernel's translation.
+    pub fn to_bytes(&self) -> Vec<u8> {
         let header = [self.target.0.into(), self.target.1.into(), self.cubin.len() as u64];
         [header.map(u64::to_le_bytes).as_flattened(), &self.cubin, self.ptx.as_bytes()].concat()
     }
@@ -76,6 +77,7 @@ impl Compiler {
     /// Finds NVRTC: where `STREAMLOOM_NVRTC` says, or else on the library path, in a toolkit or in
     /// a pip wheel.
     pub fn find() -> Result<Self> {
+        check_not_turned_off()?;
         Search::new().find(&NVRTC, &MAJORS, Self::new).map_err(|miss| not_found(miss, MAJORS[0]))
     }
 
@@ -85,6 +87,7 @@ impl Compiler {
         driver_major: u32,
         capability: (u32, u32),
     ) -> Result<Self> {
+        check_not_turned_off()?;
         let accept = |library| {
             let compiler = Self::new(library)?;
             let major = compiler.version.0;
@@ -197,6 +200,16 @@ impl Compiler {
 /// CUDA 13 dropped the GPUs before Turing.
 pub(crate) fn supported_by_cuda_13(capability: (u32, u32)) -> bool {
     capability >= (7, 5)
+}
+
+fn check_not_turned_off() -> Result<()> {
+    match std::env::var_os(NVRTC.variable).is_some_and(|value| value == "none") {
+        true => Err(Error::Unavailable(format!(
+            "there is no CUDA compiler, since {}=none",
+            NVRTC.variable
+        ))),
+        false => Ok(()),
+    }
 }
 
 fn not_found(miss: Miss, major: u32) -> Error {

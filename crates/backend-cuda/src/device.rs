@@ -1,6 +1,6 @@
 //! The device.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use cudarc::driver::sys::CUdevice;
 use streamloom_device_api::check::Signature;
@@ -16,19 +16,17 @@ use crate::{
     info,
 };
 
-/// A GPU and the libraries that suit it. Finding them creates no context.
+/// A GPU and any cuBLAS that suits it. Finding them creates no context.
 struct Equipment {
     info: DeviceInfo,
     capability: (u32, u32),
-    compiler: Compiler,
     blas: Option<blas::Api>,
 }
 
 impl Equipment {
     fn find(driver: &Driver, ordinal: usize, device: CUdevice, search: &Search) -> Result<Self> {
         let capability = info::capability(driver, device)?;
-        let compiler = Compiler::find_for(search, driver.version.0, capability)?;
-        let mut info = info::describe(driver, device, capability, compiler.target(capability)?)?;
+        let mut info = info::describe(driver, device, capability)?;
         info.cuda_ordinal = Some(ordinal);
         let blas = blas::find(search, driver.version.0, capability)?;
         match blas {
@@ -38,7 +36,7 @@ impl Equipment {
             }
             None => (info.limits.gemm_workspace, info.limits.gemm_precisions) = (None, &[]),
         }
-        Ok(Self { info, capability, compiler, blas })
+        Ok(Self { info, capability, blas })
     }
 }
 
@@ -46,7 +44,10 @@ impl Equipment {
 pub fn devices() -> Result<Vec<DeviceInfo>> {
     let driver = Driver::load()?;
     let search = Search::new();
-    let describe = |(ordinal, device)| Ok(Equipment::find(&driver, ordinal, device, &search)?.info);
+    let describe = |(ordinal, device)| {
+        Compiler::find_for(&search, driver.version.0, info::capability(&driver, device)?)?;
+        Ok(Equipment::find(&driver, ordinal, device, &search)?.info)
+    };
     driver.devices()?.into_iter().enumerate().map(describe).collect()
 }
 
@@ -64,28 +65,45 @@ pub fn has_gpu() -> bool {
 pub struct CudaDevice {
     context: Arc<Context>,
     capability: (u32, u32),
-    compiler: Compiler,
+    compiler: OnceLock<Result<Compiler>>,
     blas: Option<Arc<blas::Api>>,
 }
 
 impl CudaDevice {
     /// Opens the GPU that the driver numbers `index`.
     pub fn open(index: usize) -> Result<Self> {
+        Self::open_with(index, true)
+    }
+
+    /// The same, for a session whose kernels are precompiled. NVRTC is looked for only if one is missing.
+    pub fn open_for_precompiled(index: usize) -> Result<Self> {
+        Self::open_with(index, false)
+    }
+
+    fn open_with(index: usize, needs_compiler: bool) -> Result<Self> {
         let driver = Driver::load()?;
         let devices = driver.devices()?;
         let &device = devices.get(index).ok_or_else(|| {
             Error::Unavailable(format!("there is no CUDA device {index}; found {}", devices.len()))
         })?;
-        let Equipment { info, capability, compiler, blas } =
-            Equipment::find(&driver, index, device, &Search::new())?;
+        let search = Search::new();
+        let mut compiler = OnceLock::new();
+        if needs_compiler {
+            let capability = info::capability(&driver, device)?;
+            compiler = Ok(Compiler::find_for(&search, driver.version.0, capability)?).into();
+        }
+        let Equipment { info, capability, blas } =
+            Equipment::find(&driver, index, device, &search)?;
         let context = Arc::new(Context::retain(driver, device, info)?);
         Ok(Self { context, capability, compiler, blas: blas.map(Arc::new) })
     }
 
-    /// The compiler that was chosen for this GPU and its driver.
+    /// The compiler for this GPU and its driver.
     #[doc(hidden)]
-    pub fn compiler(&self) -> &Compiler {
-        &self.compiler
+    pub fn compiler(&self) -> Result<&Compiler> {
+        let find =
+            || Compiler::find_for(&Search::new(), self.context.driver.version.0, self.capability);
+        self.compiler.get_or_init(find).as_ref().map_err(Error::clone)
     }
 }
 
@@ -140,16 +158,14 @@ unsafe impl Device for CudaDevice {
     }
 
     fn toolchain(&self, kernel: &Kernel) -> Option<String> {
-        self.compiler
-            .toolchain(self.capability)
-            .ok()
-            .filter(|_| matches!(kernel.code, Code::Cuda(_)))
+        matches!(kernel.code, Code::Cuda(_)).then_some(())?;
+        self.compiler().ok()?.toolchain(self.capability).ok()
     }
 
     fn translate(&self, kernel: &Kernel) -> Result<Vec<u8>> {
         self.context.check_not_lost()?;
         Signature::of(kernel, &self.context.info.limits)?;
-        Ok(self.compiler.compile(kernel, self.capability)?.to_bytes())
+        Ok(self.compiler()?.compile(kernel, self.capability)?.to_bytes())
     }
 
     unsafe fn load(&self, kernel: &Kernel, translation: &[u8]) -> Result<CudaKernel> {

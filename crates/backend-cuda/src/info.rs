@@ -37,10 +37,10 @@ pub(crate) fn forbids_tf32() -> bool {
     env::var_os("NVIDIA_TF32_OVERRIDE").is_some_and(|value| value == "0")
 }
 
-/// The products that code compiled for `target` can ask of tensor cores.
-fn matrix_shapes(target: (u32, u32)) -> &'static [MatrixShape] {
+/// The products that a kernel can ask of tensor cores. Every NVRTC that is accepted knows their instructions.
+fn matrix_shapes(capability: (u32, u32)) -> &'static [MatrixShape] {
     match MatrixShape::SM_80 {
-        _ if target < (8, 0) => &[],
+        _ if capability < (8, 0) => &[],
         [others @ .., _tf32] if forbids_tf32() => others,
         all => all,
     }
@@ -60,13 +60,11 @@ fn matrix_flops_per_cycle(capability: (u32, u32), name: &str) -> Option<f64> {
     })
 }
 
-/// Describes `device`, which has `capability`, as if it had an H100's GEMM library. Its kernels are
-/// compiled for `target`, which is older if the compiler does not know the GPU.
+/// Describes `device`, which has `capability`, as if it had an H100's GEMM library.
 pub(crate) fn describe(
     driver: &Driver,
     device: CUdevice,
     capability: (u32, u32),
-    target: (u32, u32),
 ) -> Result<DeviceInfo> {
     let get = |which| attribute(driver, device, which);
     let mut name = [0_u8; 256];
@@ -78,6 +76,7 @@ pub(crate) fn describe(
     }
     let mut info = DeviceInfo::h100();
     info.name = CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into();
+    info.compute_capability = Some(capability);
 
     let limits = &mut info.limits;
     limits.max_allocation = memory as u64;
@@ -99,8 +98,8 @@ pub(crate) fn describe(
     limits.compute_units = get(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
     limits.units_per_kernel = limits.compute_units;
     limits.concurrent_streams = get(CU_DEVICE_ATTRIBUTE_CONCURRENT_KERNELS)? != 0;
-    limits.matrix_shapes = matrix_shapes(target);
-    limits.early_launch = target >= (9, 0) && driver.version >= EARLY_LAUNCH_DRIVER;
+    limits.matrix_shapes = matrix_shapes(capability);
+    limits.early_launch = capability >= (9, 0) && driver.version >= EARLY_LAUNCH_DRIVER;
 
     // Clocks are in kHz. A lane does two operations a cycle, and the bus two transfers. Some GPUs
     // report zero for a clock, and keep the default.

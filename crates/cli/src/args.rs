@@ -1,13 +1,13 @@
 //! The options that several commands share.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use streamloom::pack::Pack;
 use streamloom::plan::{MAX_STREAMS, Profile};
-use streamloom::{Backend, Precision, Session, SessionBuilder, Streams};
+use streamloom::{Backend, Precision, Precompiled, Session, SessionBuilder, Streams};
 
 use crate::progress;
 
@@ -48,6 +48,37 @@ fn split_hub_name(name: &str) -> Option<(&str, &str)> {
     Some((&name[..slash], &name[slash + 1..]))
 }
 
+// The options that decide which kernels a model gets on a device.
+#[derive(clap::Args)]
+pub struct KernelOptions {
+    /// f32; or, for tensor cores on CUDA, tf32 or f16, to which the factors of products and convolutions may be rounded
+    #[arg(long, value_name = "f32|tf32|f16", default_value = "f32", value_parser = precision)]
+    precision: Precision,
+    /// Let a kernel start while the one before it ends. It needs CUDA and compute capability 9.0
+    #[arg(long)]
+    overlap_launches: bool,
+    /// Kernel packs that stand for ONNX operators. Their code runs unchecked, so give only folders that you trust
+    #[arg(long, value_name = "FOLDER")]
+    kernels: Vec<PathBuf>,
+}
+
+impl KernelOptions {
+    pub fn builder(&self) -> Result<SessionBuilder> {
+        let mut builder =
+            Session::builder().precision(self.precision).overlap_launches(self.overlap_launches);
+        for folder in &self.kernels {
+            // SAFETY: by naming the folder, the user vouches for its kernels, as the option's help says.
+            builder = builder.kernels(unsafe { Pack::load_folder(folder) }?);
+        }
+        Ok(builder)
+    }
+}
+
+pub fn read_precompiled(path: &Path) -> streamloom::Result<Precompiled> {
+    // SAFETY: by naming the file, the user vouches for its code, as the option's help says.
+    unsafe { Precompiled::read(path) }
+}
+
 #[derive(clap::Args)]
 #[command(next_help_heading = "Device and plan")]
 pub struct Runtime {
@@ -63,12 +94,8 @@ pub struct Runtime {
     /// Threads for each kernel on the CPU [default: all cores]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1024))]
     threads: Option<u32>,
-    /// f32; or, for tensor cores on CUDA, tf32 or f16, to which the factors of products and convolutions may be rounded
-    #[arg(long, value_name = "f32|tf32|f16", default_value = "f32", value_parser = precision)]
-    precision: Precision,
-    /// Let a kernel start while the one before it ends. It needs CUDA and compute capability 9.0
-    #[arg(long)]
-    overlap_launches: bool,
+    #[command(flatten)]
+    options: KernelOptions,
     /// Time each kernel's alternatives on this device, unless the cache has the winner, and use the fastest
     #[arg(long)]
     tune: bool,
@@ -84,17 +111,24 @@ pub struct Runtime {
     /// Plan with the kernel times that --save-profile measured
     #[arg(long, value_name = "FILE.json")]
     profile: Option<PathBuf>,
-    /// Kernel packs that stand for ONNX operators. Their code runs unchecked, so give only folders that you trust
-    #[arg(long, value_name = "FOLDER")]
-    kernels: Vec<PathBuf>,
+    /// Take CUDA kernels from a file that `streamloom compile` wrote. Its code runs unchecked, so give only one that you trust
+    #[arg(long, value_name = "FILE")]
+    pub precompiled: Option<PathBuf>,
 }
 
 impl Runtime {
     pub fn builder(&self) -> Result<SessionBuilder> {
-        let mut builder = Session::builder().backend(self.backend).device(self.device);
+        let builder = self.builder_without_precompiled()?;
+        Ok(match &self.precompiled {
+            Some(path) => builder.precompiled(read_precompiled(path)?),
+            None => builder,
+        })
+    }
+
+    pub fn builder_without_precompiled(&self) -> Result<SessionBuilder> {
+        let mut builder = self.options.builder()?.backend(self.backend).device(self.device);
         builder = builder.streams(self.streams.clone()).replay(!self.no_replay);
-        builder = builder.precision(self.precision).tune(self.tune);
-        builder = builder.overlap_launches(self.overlap_launches);
+        builder = builder.tune(self.tune);
         if let Some(threads) = self.threads {
             builder = builder.threads(threads);
         }
@@ -110,10 +144,6 @@ impl Runtime {
             builder = builder.profile(
                 Profile::from_json(&text).with_context(|| format!("`{}`", path.display()))?,
             );
-        }
-        for folder in &self.kernels {
-            // SAFETY: by naming the folder, the user vouches for its kernels, as the option's help says.
-            builder = builder.kernels(unsafe { Pack::load_folder(folder) }?);
         }
         Ok(builder)
     }

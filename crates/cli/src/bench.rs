@@ -6,7 +6,7 @@ use streamloom::Session;
 
 use crate::args::{Model, Runtime, Timings, seconds};
 use crate::inputs::{self, Inputs, Named};
-use crate::{devices, progress};
+use crate::{devices, progress, top};
 
 /// After the first run: one that records, and one that replays.
 const WARM_UP_RUNS: usize = 2;
@@ -17,7 +17,7 @@ const FEWEST_RUNS: usize = 3;
 Examples:
   streamloom bench model.onnx --dim batch=8
   streamloom bench model.onnx --inputs inputs.npz --clients 4 --json
-  streamloom bench model.onnx --trace trace.json")]
+  streamloom bench model.onnx --top 10 --trace trace.json")]
 pub struct Args {
     #[command(flatten)]
     model: Model,
@@ -30,6 +30,9 @@ pub struct Args {
     /// How many threads call the model at once
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=1024))]
     clients: u16,
+    /// Also list this many of the kernels that take the most time, with their nodes
+    #[arg(long, value_name = "N", num_args = 0..=1, default_missing_value = "10")]
+    top: Option<usize>,
     #[command(flatten)]
     inputs: Inputs,
     #[command(flatten)]
@@ -61,6 +64,11 @@ pub fn main(args: &Args, out: &mut impl Write) -> Result<()> {
         })?;
     let stats = session.stats();
     args.timings.save(&session, &inputs)?;
+    let trace =
+        args.top.map(|_| progress::during("tracing", || session.trace(inputs.iter().cloned())));
+    let trace = trace.transpose()?;
+    let slowest =
+        trace.as_ref().zip(args.top).map(|((_, trace), count)| top::slowest(trace, count));
 
     times.sort_unstable();
     let runs = times.len();
@@ -74,7 +82,7 @@ pub fn main(args: &Args, out: &mut impl Write) -> Result<()> {
     let device = session.device();
     let summary = plan.as_ref().map(|plan| plan.summary());
     if args.json {
-        let json = serde_json::json!({
+        let mut json = serde_json::json!({
             "backend": device.backend,
             "device": device.name,
             "made_up_inputs": args.inputs.are_made_up(),
@@ -91,6 +99,9 @@ pub fn main(args: &Args, out: &mut impl Write) -> Result<()> {
             "compiles": stats.compiles,
             "peak_device_bytes": stats.peak_device_bytes,
         });
+        if let Some(kernels) = &slowest {
+            json["top"] = kernels.iter().map(top::Kernel::to_json).collect();
+        }
         return Ok(writeln!(out, "{json:#}")?);
     }
     writeln!(out, "{}", devices::line(device))?;
@@ -110,7 +121,8 @@ pub fn main(args: &Args, out: &mut impl Write) -> Result<()> {
         "warm     {median:.3} ms median, {p99:.3} ms p99, {rate:.1} runs a second, over {runs} runs"
     )?;
     writeln!(out, "host     {submit_us:.1} µs to issue a run")?;
-    Ok(writeln!(out, "memory   {:.1} MB at most", stats.peak_device_bytes as f64 / 1e6)?)
+    writeln!(out, "memory   {:.1} MB at most", stats.peak_device_bytes as f64 / 1e6)?;
+    slowest.map_or(Ok(()), |kernels| top::write(&kernels, out))
 }
 
 fn time(session: &Session, inputs: &Named) -> Result<Duration> {

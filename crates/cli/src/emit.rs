@@ -6,12 +6,14 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 use streamloom::plan::{Code, Command, Kernel, Plan, Work};
 
-/// Writes each distinct kernel of `plan` to a file of its own.
-pub fn write(plan: &Plan, folder: &Path) -> Result<()> {
-    let program = plan.program();
+/// Writes each distinct kernel of the `plans` to a file of its own.
+pub fn write<'a>(plans: impl IntoIterator<Item = &'a Plan>, folder: &Path) -> Result<()> {
     let mut seen = HashSet::new();
     let mut files = Vec::new();
-    for command in program.streams.iter().flatten() {
+    let programs = plans.into_iter().map(Plan::program);
+    for (program, command) in
+        programs.flat_map(|it| it.streams.iter().flatten().map(move |command| (it, command)))
+    {
         let Command::Launch(launch) = command else { continue };
         let Work::Kernel { kernel, .. } = launch.work else { continue };
         let kernel = &program.kernels[kernel.index()];

@@ -5,11 +5,9 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
-use streamloom::graph::{Dim, Signature};
-use streamloom::{DType, Port, Tensor, bf16, f16, npy};
+use streamloom::graph::Signature;
+use streamloom::{DType, Port, SizeRanges, Tensor, bf16, f16, npy};
 
-/// The value of a symbolic size that no option sets, on an input's first axis and on the others.
-const DEFAULT_SIZES: [usize; 2] = [1, 32];
 /// Made-up inputs stop here, so that a slip in --dim does not fill the machine's memory.
 const MAX_MADE_UP: usize = 1 << 28;
 
@@ -75,53 +73,12 @@ impl Inputs {
         if let Some(port) = ports.iter().find(|port| port.any_rank) {
             bail!("the model does not give the rank of `{}`, so give it with --input", port.name);
         }
-        let sizes = self.sizes(signature)?;
-        let size = |dim: &Dim| match dim.symbol() {
-            Some(symbol) => sizes[symbol.name()],
-            None => dim.constant().unwrap_or(0) as usize,
-        };
-        Ok(ports
-            .iter()
-            .map(|port| (port.name.clone(), port.shape.iter().map(size).collect()))
-            .collect())
+        // The last value of a name counts.
+        let sizes: HashMap<_, _> = self.dim.iter().cloned().collect();
+        let sizes =
+            sizes.iter().fold(SizeRanges::new(), |all, (name, size)| all.with(name, *size..=*size));
+        Ok(sizes.shapes(signature)?.remove(0))
     }
-
-    /// The value of each symbolic size of the made-up inputs.
-    fn sizes(&self, signature: &Signature) -> Result<HashMap<String, usize>> {
-        let mut names = Vec::new();
-        let mut sizes = HashMap::new();
-        for (axis, dim) in signature.inputs.iter().flat_map(|port| port.shape.iter().enumerate()) {
-            if let Some(name) = dim.symbol().map(|it| it.name()).filter(|it| !names.contains(it)) {
-                names.push(name);
-                sizes.insert(name.to_owned(), default_size(name, axis));
-            }
-        }
-        if let Some((name, _)) = self.dim.iter().find(|(name, _)| !sizes.contains_key(name)) {
-            let known: Vec<String> = names.iter().map(|name| format!("`{name}`")).collect();
-            ensure!(
-                !known.is_empty(),
-                "there is no size called `{name}`: the model's inputs have fixed shapes"
-            );
-            bail!("there is no size called `{name}`; the model has {}", known.join(", "));
-        }
-        sizes.extend(self.dim.iter().cloned());
-        let is_free = |name: &str| self.dim.iter().all(|(given, _)| given != name);
-        for name in names.into_iter().filter(|name| is_free(name)) {
-            // Exporters name a mask's length as a sum, such as `past_length + length`.
-            let terms = name.split('+').map(|term| sizes.get(term.trim()).copied());
-            if let Some(terms) = terms.collect::<Option<Vec<usize>>>() {
-                sizes.insert(name.into(), terms.into_iter().fold(0, usize::saturating_add));
-            }
-        }
-        signature.fit_sizes(&mut sizes, is_free);
-        Ok(sizes)
-    }
-}
-
-/// A decoder starts with an empty cache, and then every way of naming its mask's length fits.
-fn default_size(name: &str, axis: usize) -> usize {
-    let is_cache = name.starts_with("past") && !name.contains('+');
-    if is_cache { 0 } else { DEFAULT_SIZES[axis.min(1)] }
 }
 
 /// `tensor` in the type of `port`, if it has the type that NumPy would have given it by default, or

@@ -2,6 +2,8 @@
 
 mod args;
 mod bench;
+mod check;
+mod compile;
 mod completions;
 mod devices;
 mod emit;
@@ -11,7 +13,9 @@ mod plan;
 mod progress;
 mod run;
 mod serve;
+mod sizes;
 mod test;
+mod top;
 
 use std::io::{self, IsTerminal, Write};
 use std::path::Path;
@@ -48,11 +52,15 @@ enum Command {
     Generate(generate::Args),
     /// Show a model's plan, for a device at hand or a described one
     Plan(plan::Args),
+    /// Find the first node whose result is not finite, or differs from the CPU backend's
+    Check(check::Args),
+    /// Build a model's CUDA kernels ahead, with no GPU, so that running it needs no compiler
+    Compile(compile::Args),
     /// Time warm runs, from host arrays in to host arrays out
     Bench(bench::Args),
     /// Run folders in the layout of ONNX's test data
     Test(test::Args),
-    /// Serve a model over HTTP, with the Open Inference Protocol
+    /// Serve a model, or a folder of them, over HTTP, with the Open Inference Protocol
     Serve(serve::Args),
     /// Print the script that completes these commands in a shell
     Completions(completions::Args),
@@ -76,6 +84,8 @@ fn main() -> ExitCode {
         Command::Run(args) => run::main(&args, out),
         Command::Generate(args) => generate::main(&args, out),
         Command::Plan(args) => plan::main(&args, out),
+        Command::Check(args) => check::main(&args, out),
+        Command::Compile(args) => compile::main(&args, out),
         Command::Bench(args) => bench::main(&args, out),
         Command::Test(args) => test::main(&args, out),
         Command::Serve(args) => serve::main(&args, out),

@@ -3,6 +3,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use streamloom::Tensor;
+use streamloom::check::Range;
 
 use crate::args::{Model, Runtime, Timings};
 use crate::inputs::{self, Inputs};
@@ -13,13 +14,17 @@ use crate::{devices, progress};
 Examples:
   streamloom run model.onnx --dim batch=2
   streamloom run model.onnx --inputs inputs.npz --output outputs.npz
-  streamloom run model.onnx --input image=cat.npy --backend cuda")]
+  streamloom run model.onnx --input image=cat.npy --backend cuda
+  streamloom run model.onnx --value /layer.3/Softmax --output inner.npz")]
 pub struct Args {
     #[command(flatten)]
     model: Model,
     /// Save the outputs by name. bfloat16 is saved as float32, since NumPy lacks it
     #[arg(long, value_name = "OUT.npz")]
     output: Option<PathBuf>,
+    /// Also give the inner tensor of this name, or all that the node of this name gives
+    #[arg(long, value_name = "NAME")]
+    value: Vec<String>,
     #[command(flatten)]
     inputs: Inputs,
     #[command(flatten)]
@@ -29,7 +34,8 @@ pub struct Args {
 }
 
 pub fn main(args: &Args, out: &mut impl Write) -> Result<()> {
-    let builder = args.runtime.builder()?;
+    let builder =
+        args.value.iter().fold(args.runtime.builder()?, |builder, name| builder.inner_value(name));
     let path = args.model.path()?;
     let session = progress::during("loading", || builder.load(path))?;
     let inputs = args.inputs.tensors(session.signature())?;
@@ -45,6 +51,12 @@ pub fn main(args: &Args, out: &mut impl Write) -> Result<()> {
     }
     for (name, tensor) in outputs.iter() {
         writeln!(out, "output   {}  {}", inputs::describe(name, tensor), summary(tensor)?)?;
+    }
+    for (name, tensor) in outputs.iter().filter(|(_, tensor)| tensor.dtype().is_float()) {
+        if Range::of(tensor)?.nans > 0 {
+            let advice = "`streamloom check` names the node that it comes from";
+            _ = writeln!(std::io::stderr(), "warning: output `{name}` holds NaN; {advice}");
+        }
     }
     Ok(())
 }

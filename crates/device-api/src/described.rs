@@ -32,6 +32,7 @@ impl DeviceInfo {
                 launch_us: 2.5,
                 wait_us: 0.5,
             },
+            compute_capability: Some((9, 0)),
             requirements: Requirements {
                 tf32: "it needs compute capability 8.0 or later, and NVIDIA_TF32_OVERRIDE must not be 0",
                 float16: "it needs compute capability 8.0 or later, or else 7.0 and cuBLAS, which comes \

@@ -23,6 +23,8 @@ pub struct DeviceInfo {
     /// The CUDA driver's number for the GPU, if the device's addresses and streams are those of that
     /// GPU's primary context.
     pub cuda_ordinal: Option<usize>,
+    /// That of an NVIDIA GPU under CUDA, as major and minor.
+    pub compute_capability: Option<(u32, u32)>,
     /// How far the factors of float32 products may be rounded.
     #[doc(hidden)]
     pub precision: Precision,
@@ -96,6 +98,7 @@ impl DeviceInfo {
                 early_launch: "only the cuda backend can",
             },
             cuda_ordinal: None,
+            compute_capability: None,
             precision: Precision::Float32,
             overlaps_launches: false,
         }

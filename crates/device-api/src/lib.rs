@@ -16,6 +16,7 @@ mod device;
 mod dialect;
 mod dtype;
 mod error;
+mod gpus;
 mod info;
 mod kernel;
 mod limits;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use streamloom_device_api::{DType, DeviceInfo, Precision};
 use streamloom_plan::{Options, Profile, Provider, Streams, Winners};
 
-use crate::{Allocator, Error, ErrorKind, Listener, Result};
+use crate::{Allocator, Error, ErrorKind, Listener, Precompiled, Result};
 
 /// How a session plans and runs.
 #[derive(Clone)]
@@ -34,6 +34,8 @@ pub struct Config {
     pub allocator: Option<Arc<dyn Allocator>>,
     /// The folder in which compiled kernels outlive the process, if any.
     pub kernel_cache: Option<PathBuf>,
+    /// Kernels that need no compiler.
+    pub precompiled: Option<Precompiled>,
     /// The most trips that one loop may make.
     pub max_trips: u64,
 }
@@ -53,6 +55,7 @@ impl Default for Config {
             providers: Vec::new(),
             allocator: None,
             kernel_cache: crate::kernels::default_directory(),
+            precompiled: None,
             max_trips: 1_000_000,
         }
     }

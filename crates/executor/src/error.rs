@@ -9,8 +9,17 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub struct Error {
     kind: ErrorKind,
     message: String,
-    /// Whether the inputs only broke an assumption, so that a variant of the graph may take them.
-    is_unforeseen: bool,
+    cause: Cause,
+}
+
+/// What the engine may yet do something about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Cause {
+    Final,
+    /// The inputs only broke an assumption, so a variant of the graph may take them.
+    Unforeseen,
+    /// A precompiled file lacks a kernel, and there is no compiler. The inputs tell why.
+    MissingKernel,
 }
 
 /// The kinds of [`Error`]. After any but [`DeviceLost`](Self::DeviceLost), a session is still usable.
@@ -38,7 +47,7 @@ pub enum ErrorKind {
 impl Error {
     /// An error of this kind.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), is_unforeseen: false }
+        Self { kind, message: message.into(), cause: Cause::Final }
     }
 
     /// Its kind.
@@ -47,7 +56,20 @@ impl Error {
     }
 
     pub(crate) fn is_unforeseen(&self) -> bool {
-        self.is_unforeseen
+        self.cause == Cause::Unforeseen
+    }
+
+    /// Says that this failure to find a compiler came of a kernel that was not precompiled.
+    pub(crate) fn for_a_missing_kernel(self) -> Self {
+        Self { cause: Cause::MissingKernel, ..self }
+    }
+
+    /// If a kernel was missing, says `why` first.
+    pub(crate) fn explained(self, why: impl FnOnce() -> String) -> Self {
+        match self.cause {
+            Cause::MissingKernel => Self::new(self.kind, format!("{} ({})", why(), self.message)),
+            _ => self,
+        }
     }
 
     /// Says that it is that of another run, whose output was an input of this one.
@@ -67,7 +89,8 @@ impl Error {
 impl From<streamloom_graph::Error> for Error {
     fn from(error: streamloom_graph::Error) -> Self {
         let is_unforeseen = matches!(error, streamloom_graph::Error::Unforeseen(_));
-        Self { is_unforeseen, ..streamloom_plan::Error::from(error).into() }
+        let cause = if is_unforeseen { Cause::Unforeseen } else { Cause::Final };
+        Self { cause, ..streamloom_plan::Error::from(error).into() }
     }
 }
 

@@ -33,7 +33,8 @@ impl Drop for Loan {
 }
 
 pub(crate) struct Heap<D> {
-    pub device: D,
+    /// Sessions that are loaded together have the same one.
+    pub device: Arc<D>,
     pub allocator: Option<Arc<dyn Allocator>>,
 }
 

@@ -31,6 +31,10 @@ impl ActiveHooks {
         Ok(active)
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.hooks.is_empty()
+    }
+
     pub fn contains(&self, hook: &Arc<dyn Hooks>) -> bool {
         self.hooks.iter().any(|other| Arc::ptr_eq(other, hook))
     }

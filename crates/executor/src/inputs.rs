@@ -1,6 +1,6 @@
 //! Matches what a caller names to a graph's inputs.
 
-use streamloom_graph::{DType, Port, Signature};
+use streamloom_graph::{DType, Given, Port, Shapes, Signature};
 
 use crate::{Error, ErrorKind, Result};
 
@@ -57,4 +57,26 @@ pub(crate) fn check_type(port: &Port, given: DType) -> Result<()> {
     }
     let message = format!("input `{}` is {given}, but the model takes {}", port.name, port.dtype);
     Err(Error::new(ErrorKind::Invalid, message))
+}
+
+pub(crate) fn borrowed(shapes: &Shapes) -> Vec<(&str, &[usize])> {
+    shapes.iter().map(|(name, shape)| (name.as_str(), &shape[..])).collect()
+}
+
+/// Does `work` for each of the `shapes`. A range may hold some that the model refuses, such as an image that is too
+/// small. That is an error only if it refuses them all.
+pub(crate) fn for_each_valid(
+    shapes: &[Shapes],
+    mut work: impl FnMut(&Given) -> Result<()>,
+) -> Result<()> {
+    let mut refusals = 0;
+    for one in shapes {
+        match work(&borrowed(one)) {
+            Err(error) if error.kind() == ErrorKind::Invalid && refusals + 1 < shapes.len() => {
+                refusals += 1
+            }
+            result => result?,
+        }
+    }
+    Ok(())
 }

@@ -5,6 +5,7 @@
 
 mod call;
 mod config;
+mod described;
 mod device_tensor;
 mod engine;
 mod error;
@@ -23,6 +24,7 @@ mod pending;
 pub mod pipeline;
 mod plans;
 mod pool;
+mod precompiled;
 pub mod queue;
 mod ranges;
 mod recording;
@@ -36,6 +38,7 @@ mod weights;
 
 pub use call::Call;
 pub use config::Config;
+pub use described::{SegmentPlan, plan_segments};
 pub use device_tensor::{AnyTensor, DeviceTensor};
 pub use error::{Error, ErrorKind, Result};
 pub use heap::Allocator;
@@ -43,6 +46,7 @@ pub use inputs::arrange;
 pub use listener::{KernelEvent, Listener};
 pub use outputs::Outputs;
 pub use pending::Pending;
+pub use precompiled::{Precompiled, Translate};
 pub use sequence::{Sequence, Step};
 pub use session::Session;
 pub use stats::Stats;

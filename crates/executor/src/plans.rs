@@ -12,12 +12,13 @@ use streamloom_plan::{Placement, Plan, RangePlan, SizedPlan, Staging};
 use streamloom_tasks::aside;
 
 use crate::Result;
+use crate::ranges::CompiledRange;
 use crate::uploads::PiecedProgram;
 
 const CAPACITY: usize = 64;
 
 /// All that can differ between the plans of one segment.
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct PlanKey {
     pub bindings: Bindings,
     pub placement: Placement,
@@ -58,6 +59,12 @@ impl<D: Device> Clone for CompiledShape<D> {
     fn clone(&self) -> Self {
         Self { range: self.range.clone(), sized: self.sized.clone(), kernels: self.kernels.clone() }
     }
+}
+
+/// The plan of a shape that was prepared ahead. No other takes its place.
+pub(crate) enum Pinned<D: Device> {
+    Exact(Arc<CompiledPlan<D>>),
+    Range(Arc<CompiledRange<D>>),
 }
 
 /// What one run of a segment runs.

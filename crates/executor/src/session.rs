@@ -2,7 +2,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use streamloom_device_api::{Device, DeviceInfo};
-use streamloom_graph::{Carry, DType, Graph, Port, Signature, Tensor};
+use streamloom_graph::{Carry, DType, Given, Graph, Port, Signature, SizeRanges, Tensor};
 use streamloom_plan::Plan;
 
 use crate::engine::{AnyEngine, Engine, Job, Request, Run};
@@ -27,19 +27,83 @@ pub struct Session {
     pub(crate) independent_rows: Result<()>,
 }
 
+/// A session whose engine still has its type.
+struct Loaded<D: Device> {
+    engine: Engine<D>,
+    listeners: Arc<[Arc<dyn Listener>]>,
+    is_static: bool,
+    independent_rows: Result<()>,
+}
+
+impl<D: Device> Loaded<D> {
+    fn new(device: Arc<D>, graph: Graph, config: &Config) -> Result<Self> {
+        Ok(Self {
+            listeners: config.listeners.iter().cloned().collect(),
+            is_static: graph.is_static(),
+            independent_rows: graph.check_rows_are_independent().map_err(Error::from),
+            engine: Engine::new(device, graph, config)?,
+        })
+    }
+
+    fn into_session(self) -> Session {
+        let Self { engine, listeners, is_static, independent_rows } = self;
+        let signature = engine.signature();
+        let is_carried = |port: &&Port| signature.carried.iter().any(|it| it.input == port.name);
+        Session {
+            inputs: signature.inputs.iter().filter(|port| !is_carried(port)).cloned().collect(),
+            output_names: signature.outputs.iter().map(|port| port.name.clone()).collect(),
+            engine: Box::new(engine),
+            next_run: AtomicU64::new(0),
+            listeners,
+            is_static,
+            independent_rows,
+        }
+    }
+}
+
 impl Session {
     /// Fuses `graph` for `device`, and uploads its weights.
     pub fn new<D: Device>(device: D, graph: Graph, config: &Config) -> Result<Self> {
-        let is_static = graph.is_static();
-        let independent_rows = graph.check_rows_are_independent().map_err(Error::from);
-        let signature = graph.signature();
-        let is_carried = |port: &&Port| signature.carried.iter().any(|it| it.input == port.name);
-        let inputs = signature.inputs.iter().filter(|port| !is_carried(port)).cloned().collect();
-        let output_names = signature.outputs.iter().map(|port| port.name.clone()).collect();
-        let engine = Box::new(Engine::new(device, graph, config)?);
-        let listeners = config.listeners.iter().cloned().collect();
-        let next_run = AtomicU64::new(0);
-        Ok(Self { engine, listeners, output_names, next_run, inputs, is_static, independent_rows })
+        Ok(Loaded::new(device.into(), graph, config)?.into_session())
+    }
+
+    /// Loads each of `members` in turn. They share the device, their frames, and a `budget` that takes the place of
+    /// their own.
+    pub fn together<D: Device>(
+        device: D,
+        mut budget: Option<u64>,
+        members: impl Iterator<Item = Result<(Graph, Config)>>,
+    ) -> Vec<Result<Self>> {
+        let device = Arc::new(device);
+        let load = |member: Result<(Graph, Config)>| {
+            let (graph, config) = member?;
+            let loaded =
+                Loaded::new(device.clone(), graph, &Config { memory_budget: budget, ..config })?;
+            if loaded.engine.has_hooks() {
+                let message = "a kernel with a prologue needs frames of its own, so its model must be loaded alone";
+                return Err(Error::new(ErrorKind::Unsupported, message));
+            }
+            budget = budget.map(|bytes| bytes - loaded.engine.fixed_bytes());
+            Ok(loaded)
+        };
+        let mut all = Vec::from_iter(members.map(load));
+        Engine::pool_together(all.iter_mut().flatten().map(|it| &mut it.engine), budget);
+        all.into_iter().map(|loaded| loaded.map(Loaded::into_session)).collect()
+    }
+
+    /// Plans and compiles for `sizes`. `report` is told how many shapes are done, and of how many.
+    pub fn prepare(&self, sizes: &SizeRanges, mut report: impl FnMut(usize, usize)) -> Result<()> {
+        let shapes = sizes.shapes(self.signature())?;
+        let mut done = 0;
+        self.engine.prepare(&shapes, &mut || {
+            done += 1;
+            report(done, shapes.len());
+        })
+    }
+
+    /// Whether these shapes of the required inputs are among those.
+    pub(crate) fn is_prepared(&self, given: &Given) -> bool {
+        self.engine.is_prepared(given)
     }
 
     /// The device.
@@ -68,11 +132,11 @@ impl Session {
         &self,
         shapes: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<[usize]>)>,
     ) -> Result<Arc<Plan>> {
-        self.prepare(shapes, false)
+        self.find_plan(shapes, false)
     }
 
     /// The same. If it `may_be_shared`, it is the plan that a run would take, which may be a range's envelope.
-    pub(crate) fn prepare(
+    pub(crate) fn find_plan(
         &self,
         shapes: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<[usize]>)>,
         may_be_shared: bool,

@@ -6,12 +6,18 @@ use serde_json::json;
 use streamloom_device_api::Position;
 use streamloom_plan::{Plan, Profile};
 
+use crate::plans::PlanKey;
+
 /// When each kernel and copy of one run ran, by the device's own clock.
 #[derive(Clone, Debug)]
 pub struct Trace {
     device: String,
     spans: Vec<Span>,
+    /// When the last of them ends.
+    end: Option<Duration>,
     profile: Profile,
+    /// For each segment and key that the run met: how many it had met before, and how often it did.
+    visits: HashMap<(Option<usize>, PlanKey), (usize, u64)>,
 }
 
 /// One kernel or copy of a [`Trace`].
@@ -26,29 +32,54 @@ pub struct Span {
     pub start: Duration,
     /// Its length.
     pub duration: Duration,
+    /// The nodes that it computes. A copy has none.
+    pub nodes: Arc<[Arc<str>]>,
+    /// How long its work would take at the device's [full rate](streamloom_device_api::Rates) of arithmetic or of
+    /// memory, whichever is the limit.
+    pub at_full_rate: Duration,
 }
 
 impl Trace {
     pub(crate) fn new(device: &str) -> Self {
-        Self { device: device.into(), spans: Vec::new(), profile: Profile::default() }
+        Self {
+            device: device.into(),
+            spans: Vec::new(),
+            end: None,
+            profile: Profile::default(),
+            visits: HashMap::new(),
+        }
     }
 
     pub(crate) fn clear(&mut self) {
         *self = Self::new(&self.device);
     }
 
+    /// Notes a run of the first graph's segment at this position, or of a variant's.
+    pub(crate) fn visit(&mut self, segment: Option<usize>, key: &PlanKey) {
+        let earlier = self.visits.len();
+        self.visits.entry((segment, key.clone())).or_insert((earlier, 0)).1 += 1;
+    }
+
+    /// Each segment and key, with its runs, in the order of their first. There are none if a variant ran.
+    pub(crate) fn visits(&self) -> Option<Vec<((usize, PlanKey), u64)>> {
+        let mut visits = Vec::from_iter(&self.visits);
+        visits.sort_by_key(|(_, (earlier, _))| earlier);
+        visits
+            .into_iter()
+            .map(|((at, key), (_, runs))| Some((((*at)?, key.clone()), *runs)))
+            .collect()
+    }
+
     /// Adds a plan that was issued `offset` into the run. `stamps` has the start and end of each of its
     /// labelled commands, in their order.
     pub(crate) fn add(&mut self, plan: &Plan, offset: Duration, stamps: &[Duration]) {
         // The first plan starts the clock, and a later one cannot start before those before it end.
-        let offset = self
-            .spans
-            .iter()
-            .map(|span| span.start + span.duration)
-            .max()
-            .map_or(Duration::ZERO, |end| end.max(offset));
+        let offset = self.end.map_or(Duration::ZERO, |end| end.max(offset));
         let mut times: HashMap<Position, f64> = HashMap::new();
-        for ((position, label), [start, end]) in plan.labels().zip(stamps.as_chunks().0) {
+        let commands = plan.labels().zip(plan.work());
+        for (((position, label), (nodes, work_us)), [start, end]) in
+            commands.zip(stamps.as_chunks().0)
+        {
             let duration = end.saturating_sub(*start);
             times.insert(position, micros(duration));
             self.spans.push(Span {
@@ -56,7 +87,10 @@ impl Trace {
                 stream: position.stream.index(),
                 start: offset + *start,
                 duration,
+                nodes: nodes.clone(),
+                at_full_rate: Duration::try_from_secs_f64(work_us / 1e6).unwrap_or_default(),
             });
+            self.end = self.end.max(Some(offset + *start + duration));
         }
         self.profile.merge(plan.profile(|position| times[&position]));
     }

@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
 use crate::sharing::SharedWeights;
-use crate::{Literal, Node, Op, Port, Signature, Tensor, Value};
+use crate::{Literal, Node, Op, Port, Signature, Step, Tensor, Value};
 
 /// A finished graph, made by a [`Builder`](crate::Builder). It prints as a line for each node.
 #[derive(Clone, Debug, Default)]
@@ -23,6 +23,8 @@ pub struct Graph {
     pub(crate) shared_weights: SharedWeights,
     /// Values, each with the form that it takes as state which grows. See [`Builder::offer_append`](crate::Builder::offer_append).
     pub(crate) appends: Vec<(Value, Value)>,
+    /// The nodes of the file that it was read from. No pass keeps them.
+    pub(crate) steps: Vec<Step>,
     pub(crate) source: Option<Arc<dyn crate::Source>>,
 }
 

@@ -162,7 +162,8 @@ impl Lowering {
         let Self { device, operands, steps, footprints, .. } = self;
         let sizes = footprints.iter().flatten().flat_map(|it| &it.shape);
         let sizes = sizes.map(|size| Ok((size.eval(bindings)?.max(0) as u64).next_power_of_two()));
-        Ok(format!("{device:?} {operands:?} {steps:?} {:?}", sizes.collect::<Result<Vec<_>>>()?))
+        let device = device.kind();
+        Ok(format!("{device} {operands:?} {steps:?} {:?}", sizes.collect::<Result<Vec<_>>>()?))
     }
 
     /// The variant for one shape, built if no earlier one serves. There is none if the result is empty.

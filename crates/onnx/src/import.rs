@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
 use std::sync::Arc;
 
-use streamloom_graph::{AnyPack, Builder, Given, Graph, HostWeights};
+use streamloom_graph::{AnyPack, Builder, Given, Graph, HostWeights, Step};
 
 use crate::attributes::Attributes;
 use crate::item::{Item, Names};
@@ -313,6 +313,19 @@ impl Scope<'_, '_> {
                 invalid!("`{output}` is defined twice");
             }
         }
+        self.note_step(node);
         Ok(())
+    }
+
+    fn note_step(&mut self, node: &proto::Node) {
+        let tensor = |name: &str| Some((name.into(), self.names.get(name)?.tensor()?));
+        let inputs = node.inputs.iter().map(String::as_str).chain(captured_names(node));
+        let step = Step {
+            name: name(node).into(),
+            operator: node.op_type.as_str().into(),
+            inputs: inputs.filter_map(tensor).collect(),
+            outputs: node.outputs.iter().filter_map(|output| tensor(output)).collect(),
+        };
+        self.g.note_step(step);
     }
 }

@@ -20,8 +20,7 @@ pub(crate) fn kernel(device: &DeviceInfo, cost: &Cost) -> Estimate {
     let limits = &device.limits;
     let rates = &device.rates;
     let units = f64::from(limits.compute_units);
-    // The time that the whole device would take.
-    let work_us = arithmetic_us(rates, cost).max(cost.bytes / rates.bytes_per_us);
+    let work_us = work_us(rates, cost);
     let (speed, occupancy) = match device.class {
         DeviceClass::Gpu => {
             let saturating =
@@ -37,6 +36,11 @@ pub(crate) fn kernel(device: &DeviceInfo, cost: &Cost) -> Estimate {
     let time_us = rates.launch_us + work_us / speed;
     // It takes the larger of its share of the threads and its share of the throughput.
     Estimate { time_us, share: share(device, occupancy.max(work_us / time_us)) }
+}
+
+/// The time that the whole device would take, at its rate of arithmetic or of memory.
+pub(crate) fn work_us(rates: &Rates, cost: &Cost) -> f64 {
+    arithmetic_us(rates, cost).max(cost.bytes / rates.bytes_per_us)
 }
 
 fn arithmetic_us(rates: &Rates, cost: &Cost) -> f64 {

@@ -13,7 +13,7 @@ use crate::prepared::PreparedGraph;
 use crate::schedule::critical_path_us;
 use crate::strategy::Choice;
 use crate::workload::Workload;
-use crate::{Error, Profile, Result, Staging, draw, verify};
+use crate::{Error, Profile, Result, Staging, cost, draw, verify};
 
 /// A verified program for one shape.
 ///
@@ -32,6 +32,9 @@ pub struct Plan {
 #[derive(Debug)]
 pub(crate) struct ScheduledCommand {
     pub label: Arc<str>,
+    pub nodes: Arc<[Arc<str>]>,
+    /// The time that its work takes at the device's full rate.
+    pub work_us: f64,
     pub position: Position,
     /// It is a kernel if it has one.
     pub cost: Option<Cost>,
@@ -135,7 +138,9 @@ impl Plan {
             workload.commands.into_iter().zip(workload.dependencies).zip(waits.before).enumerate();
         let commands = commands.map(|(id, ((it, dependencies), waits))| ScheduledCommand {
             cost: is_kernel(&it.command).then_some(it.cost),
+            work_us: cost::work_us(&prepared.device.rates, &it.cost),
             label: it.label,
+            nodes: it.nodes,
             position: positions[id],
             times: timeline.times[id],
             dependencies,
@@ -170,6 +175,13 @@ impl Plan {
     #[doc(hidden)]
     pub fn labels(&self) -> impl Iterator<Item = (Position, &Arc<str>)> {
         self.commands.iter().map(|it| (it.position, &it.label))
+    }
+
+    /// In the order of the [`labels`](Self::labels): the nodes that each computes, and the microseconds that its work
+    /// takes at the device's full rate.
+    #[doc(hidden)]
+    pub fn work(&self) -> impl Iterator<Item = (&Arc<[Arc<str>]>, f64)> {
+        self.commands.iter().map(|it| (&it.nodes, it.work_us))
     }
 
     /// A profile of this plan's kernels, given the microseconds measured for the command at a position.

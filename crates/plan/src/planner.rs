@@ -2,16 +2,18 @@
 
 use std::sync::Arc;
 
-use streamloom_device_api::DeviceInfo;
+use streamloom_device_api::{DeviceInfo, Kernel};
 use streamloom_graph::{Bindings, Graph, Signature, Symbol};
+use streamloom_kernel::LaunchWork;
 use streamloom_pack::Hooks;
 
+use crate::bind::Resizer;
 use crate::prepared::{PreparedGraph, PreparedKernel};
 use crate::room::Sizes;
 use crate::workload::Workload;
 use crate::{
-    Error, Options, Plan, Provider, RangePlan, Result, Room, SizedPlan, WeightSlot, provider,
-    rewrite, strategy, weights,
+    Error, Options, Plan, Provider, RangePlan, Result, Room, SizedPlan, WeightSlot, Winners,
+    provider, rewrite, strategy, weights,
 };
 
 /// Plans one static graph for one device, at any shape. The same shapes and options give the same plan.
@@ -55,7 +57,7 @@ impl Planner {
 
     /// Why a graph that is not static has no one plan.
     pub const NOT_STATIC: &str = "the model's shapes or paths depend on data, so it has a plan for each stretch \
-        between those points, and only a run can make them; trace a run to see its kernels";
+        between those points, and only a run can make them; give it inputs to see them";
 
     /// What the graph takes and gives. Its [`bind`](Signature::bind) makes the bindings for a plan.
     pub fn signature(&self) -> &Signature {
@@ -83,6 +85,29 @@ impl Planner {
         let plan = Plan::new(&self.prepared, workload, choice)?;
         tracing::debug!(summary = ?plan.summary(), "planned");
         Ok(plan)
+    }
+
+    /// Every kernel that a plan for one shape launches, perhaps with repeats. If the shape may lie `in_ranges`, also the
+    /// forms that their plans may take.
+    pub fn kernels(
+        &self,
+        bindings: &Bindings,
+        winners: &Winners,
+        in_ranges: bool,
+    ) -> Result<Vec<Arc<Kernel>>> {
+        let mut resizer = Resizer::new(&self.prepared, bindings, winners);
+        let mut kernels = Vec::new();
+        for index in 0..self.prepared.kernels.len() {
+            for launch in &resizer.resize(index)?.launches {
+                if let LaunchWork::Kernel { kernel, .. } = &launch.work {
+                    kernels.push(kernel.clone());
+                }
+                kernels.extend(
+                    launch.indirect.iter().filter(|_| in_ranges).map(|it| it.kernel.clone()),
+                );
+            }
+        }
+        Ok(kernels)
     }
 
     /// Room for `bindings`, and for the `varying` symbols to grow.

@@ -23,6 +23,7 @@ use crate::{Options, Result, Staging, hazards};
 /// A launch, copy or fill that has no stream yet, and whose intermediates have no addresses.
 pub(crate) struct PendingCommand {
     pub label: Arc<str>,
+    pub nodes: Arc<[Arc<str>]>,
     pub command: Command,
     pub cost: Cost,
     pub estimate: Estimate,
@@ -171,6 +172,7 @@ impl Builder<'_> {
             let estimate = cost::transfer(&self.prepared.device, bytes);
             self.push(PendingCommand {
                 label: label.into(),
+                nodes: Arc::default(),
                 command,
                 cost: Cost::default(),
                 estimate,
@@ -354,7 +356,8 @@ impl Builder<'_> {
             }
             entries.push(entry);
             let command = Command::Launch(launch);
-            self.push(PendingCommand { label, command, cost: *cost, estimate });
+            let nodes = kernel.nodes.clone();
+            self.push(PendingCommand { label, nodes, command, cost: *cost, estimate });
         }
         Ok(KernelSite { commands: first..self.workload.commands.len(), scratch, entries })
     }

@@ -57,9 +57,13 @@ impl Answer {
     }
 
     /// The body fails, and so closes its connection, unless the client takes it within `timeout`.
-    pub fn into_body(mut self, timeout: Duration) -> Body {
+    pub fn into_body(self, timeout: Duration) -> Body {
+        Body::new(Unsent { pieces: self.into_pieces(), deadline: Instant::now() + timeout })
+    }
+
+    pub fn into_pieces(mut self) -> VecDeque<Bytes> {
         self.finish_text();
-        Body::new(Unsent { pieces: self.finished, deadline: Instant::now() + timeout })
+        self.finished
     }
 
     fn finish_text(&mut self) {

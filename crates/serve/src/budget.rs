@@ -22,6 +22,9 @@ use crate::failure::Failure;
 /// A claim is small if the budget holds this many like it.
 const SMALL_CLAIMS: usize = 256;
 
+/// A body's buffer grows by this factor, so a client holds at most so many times what it has sent.
+const GROWTH: usize = 4;
+
 /// How many bytes are granted between two returns of freed memory to the system.
 const TRIM_INTERVAL: usize = 128 << 20;
 
@@ -111,6 +114,16 @@ impl Claim {
         self.grow(capacity.saturating_sub(vector.capacity()).saturating_mul(size_of::<T>()))?;
         let reserved = vector.try_reserve_exact(capacity.saturating_sub(vector.len()));
         reserved.map_err(|_| Failure::unavailable("the machine is out of memory"))
+    }
+
+    /// Appends to a body that is not expected to pass `most` bytes, at this claim's expense.
+    pub fn append(&self, body: &mut Vec<u8>, bytes: &[u8], most: usize) -> Result<(), Failure> {
+        let needed = body.len() + bytes.len();
+        if needed > body.capacity() {
+            self.reserve(body, body.capacity().saturating_mul(GROWTH).min(most).max(needed))?;
+        }
+        body.extend_from_slice(bytes);
+        Ok(())
     }
 
     fn refusal(&self, total: usize, ceiling: usize) -> Failure {

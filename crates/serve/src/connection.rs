@@ -16,7 +16,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Sleep, sleep, timeout};
 
-use crate::model::Model;
+use crate::repository::Repository;
 use crate::routes;
 
 /// The wait for a connection to end, when there are no file descriptors for another.
@@ -32,14 +32,14 @@ const REFUSAL_TIME: Duration = Duration::from_secs(1);
 /// Serves each connection in a task of its own until `stop`, and returns those that are still open.
 pub async fn accept(
     listener: TcpListener,
-    model: &Arc<Model>,
+    repository: &Arc<Repository>,
     stop: impl Future<Output = ()>,
 ) -> GracefulShutdown {
     let connections = GracefulShutdown::new();
     let mut stop = pin!(stop);
     let refusals = Arc::new(Semaphore::new(REFUSALS));
-    let service = TowerToHyperService::new(routes::router(model.clone()));
-    let timeout = model.options.client_timeout;
+    let service = TowerToHyperService::new(routes::router(repository.clone()));
+    let timeout = repository.options.client_timeout;
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(timeout).max_buf_size(BUFFER_BYTES);
     loop {
@@ -57,23 +57,23 @@ pub async fn accept(
             }
         };
         // Only this loop adds to the count, so it cannot pass the limit.
-        if model.metrics.connections.load(Relaxed) >= model.options.max_connections as u64 {
-            model.metrics.refused_connections.fetch_add(1, Relaxed);
+        if repository.connections.load(Relaxed) >= repository.options.max_connections as u64 {
+            repository.refused_connections.fetch_add(1, Relaxed);
             if let Ok(place) = refusals.clone().try_acquire_owned() {
                 tokio::spawn(refuse(stream, place));
             }
             continue;
         }
-        model.metrics.connections.fetch_add(1, Relaxed);
+        repository.connections.fetch_add(1, Relaxed);
         _ = stream.set_nodelay(true);
         let socket = TokioIo::new(Socket { stream, timeout, deadline: None });
         let connection = connections.watch(http.serve_connection(socket, service.clone()));
-        let model = model.clone();
+        let repository = repository.clone();
         tokio::spawn(async move {
             if let Err(error) = connection.await {
                 tracing::debug!("a connection ended early: {error}");
             }
-            model.metrics.connections.fetch_sub(1, Relaxed);
+            repository.connections.fetch_sub(1, Relaxed);
         });
     }
 }

@@ -1,9 +1,8 @@
-//! Counts of what the server has done.
+//! Counts of what a model has done.
 
 use std::collections::BTreeMap;
-
 use std::sync::atomic::AtomicU64;
-use std::time::Instant;
+use std::time::{Duration, Instant, SystemTime};
 
 use parking_lot::Mutex;
 
@@ -16,10 +15,8 @@ pub const BUCKETS: [f64; 14] =
 
 #[derive(Default)]
 pub struct Metrics {
-    pub connections: AtomicU64,
     pub cancelled: AtomicU64,
     pub abandoned: AtomicU64,
-    pub refused_connections: AtomicU64,
     requests: Mutex<Requests>,
 }
 
@@ -28,7 +25,22 @@ pub struct Requests {
     pub by_status: BTreeMap<u16, u64>,
     /// Of those that succeeded: how many were within each bound, and their total time.
     pub within: [u64; BUCKETS.len()],
-    pub seconds: f64,
+    pub succeeded: Duration,
+    pub phases: Phases,
+    /// Where requests are batched, the rows of those that succeeded, and otherwise their number.
+    pub rows: u64,
+    /// The total time of the others.
+    pub failed: Duration,
+    pub last: Option<SystemTime>,
+}
+
+/// Where the time of requests goes, once their bodies have arrived.
+#[derive(Clone, Copy, Default)]
+pub struct Phases {
+    pub input: Duration,
+    pub queue: Duration,
+    pub run: Duration,
+    pub output: Duration,
 }
 
 /// Counts an inference request when it is dropped, which it is however the request ends.
@@ -36,6 +48,8 @@ pub struct Timing<'a> {
     metrics: &'a Metrics,
     started: Instant,
     pub status: u16,
+    pub phases: Phases,
+    pub rows: u64,
 }
 
 impl Metrics {
@@ -44,20 +58,34 @@ impl Metrics {
     }
 
     pub fn time_request(&self) -> Timing<'_> {
-        Timing { metrics: self, started: Instant::now(), status: CLIENT_LEFT }
+        Timing {
+            metrics: self,
+            started: Instant::now(),
+            status: CLIENT_LEFT,
+            phases: Phases::default(),
+            rows: 1,
+        }
     }
 }
 
 impl Drop for Timing<'_> {
     fn drop(&mut self) {
-        let seconds = self.started.elapsed().as_secs_f64();
-        let mut requests = self.metrics.requests.lock();
+        let time = self.started.elapsed();
+        let requests = &mut *self.metrics.requests.lock();
         *requests.by_status.entry(self.status).or_default() += 1;
-        if self.status == 200 {
-            requests.seconds += seconds;
-            for (count, bound) in requests.within.iter_mut().zip(BUCKETS) {
-                *count += u64::from(seconds <= bound);
-            }
+        requests.last = Some(SystemTime::now());
+        if self.status != 200 {
+            requests.failed += time;
+            return;
+        }
+        requests.succeeded += time;
+        requests.rows += self.rows;
+        requests.phases.input += self.phases.input;
+        requests.phases.queue += self.phases.queue;
+        requests.phases.run += self.phases.run;
+        requests.phases.output += self.phases.output;
+        for (count, bound) in requests.within.iter_mut().zip(BUCKETS) {
+            *count += u64::from(time.as_secs_f64() <= bound);
         }
     }
 }

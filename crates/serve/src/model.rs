@@ -1,34 +1,36 @@
-//! What every request shares.
+//! A session, its queue, and the way of a request through that.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
-use axum::extract::State;
 use streamloom::queue::{self, Queue, Request, Stop, Ticket};
-use streamloom::{ErrorKind, Outputs, Session};
+use streamloom::{Error, ErrorKind, Outputs, Port, Session};
 use tokio::sync::{RwLock, RwLockReadGuard};
 use tokio::time::timeout;
 
-use crate::Options;
-use crate::budget::Budget;
+use crate::datatype::Datatype;
 use crate::metrics::Metrics;
 
-/// The protocol lets a URL name a version, and a file has only one.
-pub const VERSION: &str = "1";
+/// How requests are joined into runs.
+#[derive(Clone, Copy, Debug)]
+pub struct Batching {
+    /// The most rows in a run.
+    pub rows: usize,
+    /// How long a request may wait for others.
+    pub delay: Duration,
+}
 
+/// A model that takes requests.
 pub struct Model {
-    pub options: Options,
-    pub session: Session,
-    pub queue: Queue,
-    pub metrics: Metrics,
-    pub budget: Arc<Budget>,
+    pub(crate) session: Session,
+    pub(crate) queue: Queue,
+    pub(crate) batching: Option<Batching>,
+    pub(crate) metrics: Metrics,
     /// Each request holds this from its headers until it is in the queue.
     intake: RwLock<()>,
     device_lost: AtomicBool,
 }
-
-/// How a handler is given the model.
-pub type SharedModel = State<Arc<Model>>;
 
 /// A request that the queue will not be stopped ahead of.
 pub struct Admission<'a> {
@@ -58,35 +60,51 @@ impl Drop for Waiting<'_> {
 }
 
 impl Model {
-    pub fn new(session: Session, queue: Queue, options: Options) -> Self {
-        Self {
-            budget: Budget::new(options.max_memory),
-            options,
+    /// Starts a queue for `capacity` requests. It fails if the protocol has no datatype for one of the model's inputs
+    /// or outputs.
+    pub fn start(
+        session: Session,
+        capacity: usize,
+        batching: Option<Batching>,
+    ) -> streamloom::Result<Self> {
+        let inputs = session.inputs().iter().chain(session.optional_inputs());
+        if let Some(Port { name, dtype, .. }) =
+            inputs.chain(session.outputs()).find(|it| Datatype::of(it.dtype).is_err())
+        {
+            let message = format!("`{name}` is {dtype}, for which the protocol has no datatype");
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
+        let mut queue = session.queue().capacity(capacity);
+        if let Some(Batching { rows, delay }) = batching {
+            queue = queue.batching(rows, delay);
+        }
+        Ok(Self {
+            queue: queue.start()?,
             session,
-            queue,
+            batching,
             metrics: Metrics::default(),
             intake: RwLock::default(),
             device_lost: AtomicBool::new(false),
-        }
+        })
     }
 
     /// Only a new process can use a device that was lost.
-    pub fn is_healthy(&self) -> bool {
+    pub(crate) fn is_healthy(&self) -> bool {
         !self.device_lost.load(Relaxed)
     }
 
-    pub async fn admit(&self) -> Admission<'_> {
+    pub(crate) async fn admit(&self) -> Admission<'_> {
         Admission { model: self, intake: self.intake.read().await }
     }
 
     /// Lets the requests that are still arriving reach the queue, and runs all that it holds. What is
-    /// left when the time for that is up is abandoned.
-    pub async fn stop(self: &Arc<Self>) {
+    /// left after `patience` is abandoned.
+    pub(crate) async fn stop(self: Arc<Self>, patience: Duration) {
         let drain = async {
             drop(self.intake.write().await);
             self.stop_queue(Stop::Drain).await;
         };
-        if timeout(self.options.stop_timeout, drain).await.is_err() {
+        if timeout(patience, drain).await.is_err() {
             tracing::warn!(
                 pending = self.queue.stats().pending,
                 "abandoning what has not finished"

@@ -1,11 +1,9 @@
 use std::time::Duration;
 
-/// What a model is called, and what its clients are allowed.
+/// What clients are allowed.
 #[derive(Clone, Debug)]
 pub struct Options {
-    /// The model's name in URLs.
-    pub name: String,
-    /// The most bytes in the body of a request.
+    /// The most bytes in the body of a request, both as it is sent and once it is inflated.
     pub max_body: usize,
     /// The most bytes of bodies, tensors and unsent answers, over all clients.
     pub max_memory: usize,

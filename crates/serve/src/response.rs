@@ -1,34 +1,43 @@
 //! Writes the answer to an inference request.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use axum::http::HeaderName;
-use axum::http::header::CONTENT_TYPE;
+use axum::http::header::{CONTENT_ENCODING, CONTENT_TYPE};
+use axum::http::{HeaderMap, HeaderName, HeaderValue};
 use axum::response::{IntoResponse, Response};
 use serde_json::json;
 use streamloom::Outputs;
 
-use crate::Options;
 use crate::answer::Answer;
 use crate::budget::Claim;
+use crate::compression::Encoding;
 use crate::datatype::Datatype;
 use crate::failure::Failure;
 use crate::json_body::JSON;
-use crate::model::VERSION;
 use crate::request::{HEADER_LENGTH, Wanted};
+
+/// What an answer says of its model, and how it is sent.
+pub struct Envelope {
+    pub name: String,
+    pub version: String,
+    pub encoding: Option<Encoding>,
+    /// How long the client may take to read it.
+    pub timeout: Duration,
+}
 
 /// The answer to an inference request: a JSON object, and then the bytes of any binary outputs.
 /// `id` is JSON. `claim` covers `outputs`, and comes to cover the answer instead.
 pub fn encode(
-    options: &Options,
+    envelope: &Envelope,
     id: Option<&str>,
     wanted: &[Wanted],
     outputs: Outputs,
     claim: Arc<Claim>,
 ) -> Result<Response, Failure> {
     let mut answer = Answer::new(claim.clone());
-    let model = json!(options.name);
-    answer.push_text(&format!(r#"{{"model_name":{model},"model_version":"{VERSION}","#))?;
+    let [model, version] = [&envelope.name, &envelope.version].map(|text| json!(text));
+    answer.push_text(&format!(r#"{{"model_name":{model},"model_version":{version},"#))?;
     if let Some(id) = id {
         [r#""id":"#, id, ","].into_iter().try_for_each(|text| answer.push_text(text))?;
     }
@@ -59,14 +68,17 @@ pub fn encode(
     let all_bytes: usize = outputs.into_iter().map(|(_, tensor)| tensor.as_bytes().len()).sum();
     let binary_bytes: usize = binary.iter().map(|tensor| tensor.as_bytes().len()).sum();
     claim.shrink(all_bytes - binary_bytes);
-    if binary.is_empty() {
-        return Ok(
-            ([(CONTENT_TYPE, JSON)], answer.into_body(options.client_timeout)).into_response()
-        );
+    let mut headers = HeaderMap::new();
+    let kind = if binary.is_empty() { JSON } else { "application/octet-stream" };
+    headers.insert(CONTENT_TYPE, HeaderValue::from_static(kind));
+    if !binary.is_empty() {
+        let name = HeaderName::try_from(HEADER_LENGTH).map_err(Failure::internal)?;
+        headers.insert(name, answer.length().into());
     }
-    let length = HeaderName::try_from(HEADER_LENGTH).map_err(Failure::internal)?;
-    let headers =
-        [(CONTENT_TYPE, "application/octet-stream".into()), (length, answer.length().to_string())];
     binary.into_iter().for_each(|tensor| answer.push_tensor(tensor));
-    Ok((headers, answer.into_body(options.client_timeout)).into_response())
+    if let Some(encoding) = envelope.encoding {
+        headers.insert(CONTENT_ENCODING, HeaderValue::from_static(encoding.name()));
+        answer = encoding.deflate(answer, claim)?;
+    }
+    Ok((headers, answer.into_body(envelope.timeout)).into_response())
 }

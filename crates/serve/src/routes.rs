@@ -3,46 +3,54 @@
 use std::sync::Arc;
 
 use axum::Router;
-use axum::extract::State;
+use axum::body::{Body, to_bytes};
+use axum::extract::{Path, State};
 use axum::http::header::CONTENT_TYPE;
 use axum::http::{Method, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
-
 use serde_json::{Value, json};
-use streamloom::Port;
+use tokio::time::timeout;
 
-use crate::datatype::Datatype;
 use crate::failure::{Failure, excerpt};
 use crate::json_body::json;
-use crate::model::{Model, SharedModel, VERSION};
-use crate::model_path::{self, ModelPath};
-use crate::{infer, metrics_page};
+use crate::repository::{ModelPath, Name, Repository, Shared};
+use crate::{describe, infer, metrics_page};
 
-pub fn router(model: Arc<Model>) -> Router {
+/// The most bytes in a request for the index.
+const SMALL_BODY: usize = 4 << 10;
+
+type Reply = Result<Response, Failure>;
+
+pub fn router(repository: Arc<Repository>) -> Router {
     let mut router = Router::new()
         .route("/v2", get(server_metadata))
         .route("/v2/", get(server_metadata))
         .route(
             "/v2/health/live",
-            get(async |State(it): SharedModel| health(&it, json!({}), "live")),
+            get(async |State(it): Shared| health(it.is_healthy(), json!({}), "live")),
         )
         .route(
             "/v2/health/ready",
-            get(async |State(it): SharedModel| health(&it, json!({}), "ready")),
+            get(async |State(it): Shared| health(it.is_healthy(), json!({}), "ready")),
         )
+        .route("/v2/models/stats", get(all_statistics))
+        .route("/v2/repository/index", post(index))
+        .route("/v2/repository/models/{model}/load", post(refuse_changes))
+        .route("/v2/repository/models/{model}/unload", post(refuse_changes))
         .route("/metrics", get(metrics));
     for path in ["/v2/models/{model}", "/v2/models/{model}/versions/{version}"] {
         router = router
             .route(path, get(model_metadata))
             .route(&format!("{path}/ready"), get(model_ready))
+            .route(&format!("{path}/config"), get(configuration))
+            .route(&format!("{path}/stats"), get(statistics))
             .route(&format!("{path}/infer"), post(infer::infer));
     }
-    router.fallback(no_such_path).method_not_allowed_fallback(wrong_method).with_state(model)
+    router.fallback(no_such_path).method_not_allowed_fallback(wrong_method).with_state(repository)
 }
 
-fn health(model: &Model, mut body: Value, field: &str) -> Response {
-    let is_healthy = model.is_healthy();
+fn health(is_healthy: bool, mut body: Value, field: &str) -> Response {
     body[field] = is_healthy.into();
     let status = if is_healthy { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
     (status, json(&body)).into_response()
@@ -52,34 +60,58 @@ async fn server_metadata() -> Response {
     json(&json!({
         "name": "streamloom",
         "version": env!("CARGO_PKG_VERSION"),
-        "extensions": ["binary_tensor_data"],
+        "extensions": ["binary_tensor_data", "model_configuration", "model_repository", "statistics"],
     }))
 }
 
-async fn model_ready(State(model): SharedModel, path: ModelPath) -> Result<Response, Failure> {
-    model_path::check(&model, path)?;
-    Ok(health(&model, json!({ "name": model.options.name }), "ready"))
+async fn model_ready(State(repository): Shared, path: ModelPath) -> Reply {
+    let found = repository.find(path)?;
+    Ok(health(found.model.is_healthy(), json!({ "name": found.name }), "ready"))
 }
 
-async fn model_metadata(State(model): SharedModel, path: ModelPath) -> Result<Response, Failure> {
-    model_path::check(&model, path)?;
-    let describe = |port: &Port| {
-        let shape: Vec<i64> = port.shape.iter().map(|it| it.constant().unwrap_or(-1)).collect();
-        let shape = if port.any_rank { vec![-1] } else { shape };
-        Ok(json!({ "name": port.name, "datatype": Datatype::of(port.dtype)?.name, "shape": shape }))
+async fn model_metadata(State(repository): Shared, path: ModelPath) -> Reply {
+    Ok(json(&describe::metadata(repository.find(path)?)))
+}
+
+async fn configuration(State(repository): Shared, path: ModelPath) -> Reply {
+    Ok(json(&describe::configuration(repository.find(path)?)))
+}
+
+async fn statistics(State(repository): Shared, path: ModelPath) -> Reply {
+    Ok(json(&describe::statistics([repository.find(path)?])))
+}
+
+async fn all_statistics(State(repository): Shared) -> Response {
+    // The protocol gives this path to a model of that name.
+    match repository.find(Ok(Path(Name { model: "stats".into(), version: None }))) {
+        Ok(found) => json(&describe::metadata(found)),
+        Err(_) => json(&describe::statistics(repository.loaded())),
+    }
+}
+
+async fn index(State(repository): Shared, body: Body) -> Reply {
+    let read = timeout(repository.options.client_timeout, to_bytes(body, SMALL_BODY)).await;
+    let body = read.map_err(Failure::bad_request)?.map_err(Failure::bad_request)?;
+    let only_ready = match body.trim_ascii() {
+        [] => false,
+        text => {
+            serde_json::from_slice::<Value>(text).map_err(Failure::bad_request)?["ready"] == true
+        }
     };
-    let all = |ports: &[Port]| ports.iter().map(describe).collect::<Result<Value, Failure>>();
-    Ok(json(&json!({
-        "name": model.options.name,
-        "versions": [VERSION],
-        "platform": "onnx_onnxv1",
-        "inputs": all(model.session.inputs())?,
-        "outputs": all(model.session.outputs())?,
-    })))
+    Ok(json(&describe::index(&repository, only_ready)))
 }
 
-async fn metrics(State(model): SharedModel) -> impl IntoResponse {
-    ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], metrics_page::render(&model))
+async fn refuse_changes() -> Failure {
+    Failure::bad_request(
+        "models are loaded when the server starts; loading and unloading them later is not supported",
+    )
+}
+
+async fn metrics(State(repository): Shared) -> impl IntoResponse {
+    (
+        [(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")],
+        metrics_page::render(&repository),
+    )
 }
 
 async fn no_such_path(uri: Uri) -> Failure {

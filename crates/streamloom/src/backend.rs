@@ -124,6 +124,26 @@ impl Backend {
         }
     }
 
+    /// Opens a CUDA device with no compiler, if that is what this stands for. Otherwise `task` comes back.
+    #[cfg_attr(not(feature = "cuda"), expect(unused_variables))]
+    pub(crate) fn open_for_precompiled<T: WithDevice>(
+        self,
+        index: usize,
+        task: T,
+    ) -> Result<Result<T::Output, T>> {
+        #[cfg(feature = "cuda")]
+        if matches!(self, Self::Cuda | Self::Auto) {
+            match streamloom_backend_cuda::CudaDevice::open_for_precompiled(index) {
+                Ok(device) => return Ok(Ok(task.with(device))),
+                Err(error) if self == Self::Cuda => return Err(error.into()),
+                Err(error) => {
+                    auto::warn_once(format!("the precompiled kernels are not used: {error}"))
+                }
+            }
+        }
+        Ok(Err(task))
+    }
+
     fn left_out(self) -> Error {
         Error::new(
             ErrorKind::Unavailable,

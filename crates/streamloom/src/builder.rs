@@ -10,10 +10,10 @@ use crate::device::{Device, WithDevice};
 use crate::graph::Graph;
 use crate::pack::Pack;
 use crate::pipeline::{self, Pipeline, Stages};
-use crate::plan::{Plan, Profile};
+use crate::plan::{Plan, Profile, SegmentPlan};
 use crate::{
     Allocator, Backend, DeviceInfo, Error, ErrorKind, Listener, Precision, Provider, Result,
-    Session, Streams,
+    Session, Streams, Tensor,
 };
 
 /// Chooses a [`Session`]'s device, and how it plans and runs.
@@ -39,12 +39,13 @@ use crate::{
 #[derive(Clone, Default)]
 #[must_use]
 pub struct SessionBuilder {
-    backend: Backend,
-    device: usize,
-    threads: Option<u32>,
-    config: Config,
+    pub(crate) backend: Backend,
+    pub(crate) device: usize,
+    pub(crate) threads: Option<u32>,
+    pub(crate) config: Config,
     kernels: Vec<Pack>,
-    random_seed: Option<u64>,
+    pub(crate) random_seed: Option<u64>,
+    inner_values: Vec<Arc<str>>,
     carried: Vec<Carry>,
 }
 
@@ -190,6 +191,13 @@ impl SessionBuilder {
         Self { random_seed: Some(seed), ..self }
     }
 
+    /// Adds the tensor called `name` to the model's outputs. The name of a node stands for all that it gives. Those
+    /// inside a branch or a loop cannot be had.
+    pub fn inner_value(mut self, name: &str) -> Self {
+        self.inner_values.push(name.into());
+        self
+    }
+
     /// Makes `output` the `input` of the next step, as for an LSTM's state. The model then runs in
     /// [sequences](Session::sequence).
     pub fn carry(mut self, output: &str, input: &str) -> Self {
@@ -262,14 +270,13 @@ impl SessionBuilder {
     pub fn build_on<D: Device>(&self, device: D, graph: Graph) -> Result<Session> {
         let _span = tracing::info_span!("load").entered();
         self.check_no_device_is_chosen()?;
-        LoadSession { graph: self.for_session(graph)?, config: &self.config }.with(device)
+        LoadSession { graph: self.for_session(graph)?, builder: self }.with(device)
     }
 
     /// Loads a graph as a [pipeline](crate::pipeline). The memory budget holds for each of its devices.
     pub fn pipeline(&self, graph: Graph, stages: &Stages) -> Result<Pipeline> {
         let _span = tracing::info_span!("load").entered();
-        self.check_nothing_is_carried("a pipeline")?;
-        let graph = graph.seeded(self.random_seed);
+        let graph = self.for_pipeline(graph)?;
         self.backend.load(self.device, graph, |backend, graph| {
             self.pipeline_load(graph, stages).on_backend(backend)
         })
@@ -287,8 +294,7 @@ impl SessionBuilder {
     ) -> Result<Pipeline> {
         let _span = tracing::info_span!("load").entered();
         self.check_no_device_is_chosen()?;
-        self.check_nothing_is_carried("a pipeline")?;
-        self.pipeline_load(graph.seeded(self.random_seed), stages).on_given(devices)
+        self.pipeline_load(self.for_pipeline(graph)?, stages).on_given(devices)
     }
 
     fn pipeline_load<'a>(&'a self, graph: Graph, stages: &'a Stages) -> pipeline::Load<'a> {
@@ -317,20 +323,44 @@ impl SessionBuilder {
         Err(Error::new(ErrorKind::Invalid, message))
     }
 
-    fn check_nothing_is_carried(&self, user: &str) -> Result<()> {
+    pub(crate) fn check_nothing_is_carried(&self, user: &str) -> Result<()> {
         let Some(Carry { input, .. }) = self.carried.first() else { return Ok(()) };
         let message = format!("{user} cannot carry `{input}`; only a session's sequences can");
         Err(Error::new(ErrorKind::Unsupported, message))
     }
 
-    fn for_session(&self, graph: Graph) -> Result<Graph> {
-        Ok(graph.seeded(self.random_seed).carrying(&self.carried)?)
+    fn with_inner_values(&self, graph: Graph) -> Result<Graph> {
+        match self.inner_values.is_empty() {
+            true => Ok(graph),
+            false => Ok(graph.exposing(self.inner_values.clone())?),
+        }
+    }
+
+    pub(crate) fn for_session(&self, graph: Graph) -> Result<Graph> {
+        Ok(self.with_inner_values(graph)?.seeded(self.random_seed).carrying(&self.carried)?)
+    }
+
+    fn for_pipeline(&self, graph: Graph) -> Result<Graph> {
+        self.check_nothing_is_carried("a pipeline")?;
+        if self.config.precompiled.is_some() {
+            let message =
+                "a pipeline cannot use precompiled kernels, which are those of a whole graph";
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
+        self.for_session(graph)
     }
 
     fn open(&self, graph: Graph) -> Result<Session> {
-        self.backend.load(self.device, self.for_session(graph)?, |backend, graph| {
-            let load = LoadSession { graph, config: &self.config };
-            backend.open_with_threads(self.device, self.threads, load)?
+        let graph = self.for_session(graph)?;
+        if self.config.precompiled.is_some() {
+            return self.with_device(true, LoadSession { graph, builder: self })?;
+        }
+        self.backend.load(self.device, graph, |backend, graph| {
+            backend.open_with_threads(
+                self.device,
+                self.threads,
+                LoadSession { graph, builder: self },
+            )?
         })
     }
 
@@ -346,11 +376,7 @@ impl SessionBuilder {
             }
         }
 
-        self.config.describe(&self.backend.open_with_threads(
-            self.device,
-            self.threads,
-            Describe,
-        )?)
+        self.config.describe(&self.with_device(self.config.precompiled.is_some(), Describe)?)
     }
 
     /// Plans `graph` for a described device, such as [`DeviceInfo::h100`], and for inputs of these
@@ -362,6 +388,7 @@ impl SessionBuilder {
         shapes: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<[usize]>)>,
     ) -> Result<Plan> {
         self.check_nothing_is_carried("a plan for a described device")?;
+        let graph = self.with_inner_values(graph)?;
         let shapes = arrange(graph.signature(), shapes)?;
         let shapes = Vec::from_iter(shapes.into_iter().map(|(port, it)| (port.name.clone(), it)));
         let given = Vec::from_iter(shapes.iter().map(|(name, it)| (name.as_str(), it.as_ref())));
@@ -371,12 +398,31 @@ impl SessionBuilder {
         Ok(planner
             .plan(&bindings, &self.config.options(weights.iter().map(|slot| slot.bytes).sum())?)?)
     }
+
+    /// As [`plan_for`](Self::plan_for), for a graph whose shapes or paths depend on data. It runs once, on this
+    /// builder's device, and each segment that it meets is planned for `device`.
+    pub fn plan_segments(
+        &self,
+        device: &DeviceInfo,
+        graph: Graph,
+        inputs: impl IntoIterator<Item = (impl AsRef<str>, Tensor)>,
+    ) -> Result<Vec<SegmentPlan>> {
+        self.check_nothing_is_carried("a plan for a described device")?;
+        let inputs = arrange(graph.signature(), inputs)?;
+        let inputs = Vec::from_iter(inputs.into_iter().map(|(port, it)| (port.name.clone(), it)));
+        let given = Vec::from_iter(inputs.iter().map(|(name, it)| (name.as_str(), it.shape())));
+        let (graph, _) = self.with_inner_values(graph)?.suited_to(&given)?;
+        // These options may be only for the described device.
+        let runner = self.clone().precision(Precision::Float32).overlap_launches(false);
+        let (_, trace) = runner.build(graph.clone())?.trace(inputs)?;
+        streamloom_executor::plan_segments(graph, device, &self.config, &trace)
+    }
 }
 
 /// A session that is about to be loaded.
 struct LoadSession<'a> {
     graph: Graph,
-    config: &'a Config,
+    builder: &'a SessionBuilder,
 }
 
 impl WithDevice for LoadSession<'_> {
@@ -384,7 +430,8 @@ impl WithDevice for LoadSession<'_> {
 
     fn with<D: Device>(self, device: D) -> Result<Session> {
         tracing::info!(backend = device.info().backend, device = device.info().name, "opened");
-        let session = streamloom_executor::Session::new(device, self.graph, self.config)?;
+        let config = self.builder.config_for(&device, self.builder.config.precompiled.clone());
+        let session = streamloom_executor::Session::new(device, self.graph, &config)?;
         Ok(Session(Arc::new(session)))
     }
 }

@@ -47,6 +47,8 @@
 //! | Overlap the iterations of a long sequence | [`pipeline`] |
 //! | Run kernels of your own | [`pack`] |
 //! | Bring a device of your own, or use streams and events | [`device`] |
+//! | Ship without a compiler, or start warm | [`SessionBuilder::precompiled`], [`Session::prepare`] |
+//! | Find where a result goes wrong | [`check`], [`SessionBuilder::inner_value`] |
 //! | See how a model will run, or how it ran | [`plan`], [`Session::trace`] |
 //!
 //! What is documented here keeps to semantic versioning. Hidden items, the `streamloom-*` crates, the
@@ -67,8 +69,10 @@
 
 mod backend;
 mod builder;
+pub mod check;
 #[cfg(feature = "cudarc")]
 pub mod cudarc;
+mod deploy;
 pub mod device;
 pub mod graph;
 #[cfg(feature = "hub")]
@@ -92,9 +96,9 @@ pub use session::Session;
 pub use streamloom_device_api::{DType, DeviceClass, DeviceInfo, Precision};
 pub use streamloom_executor::{
     Allocator, AnyTensor, Call, DeviceTensor, Error, ErrorKind, KernelEvent, Listener, Outputs,
-    Pending, Result, Sequence, Span, Stats, Step, Trace,
+    Pending, Precompiled, Result, Sequence, Span, Stats, Step, Trace,
 };
-pub use streamloom_graph::{Element, Port, Tensor, bf16, f16};
+pub use streamloom_graph::{Element, Port, SizeRanges, Tensor, bf16, f16};
 pub use streamloom_plan::{NodeInfo, Primitive, Provider, Streams};
 
 #[cfg(doctest)]

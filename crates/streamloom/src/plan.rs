@@ -42,6 +42,7 @@ pub use streamloom_device_api::{
     Access, AccessKind, ByteRange, Code, Command, EventId, Kernel, KernelId, Launch, MemoryKind,
     Position, Program, Region, Slot, SlotId, StreamId, Work,
 };
+pub use streamloom_executor::SegmentPlan;
 pub use streamloom_plan::{
     Culprit, Error, KernelInfo, MAX_STREAMS, Partition, Plan, Profile, Summary, Violation, verify,
 };

@@ -3,7 +3,8 @@ use std::sync::Arc;
 
 use crate::plan::Plan;
 use crate::{
-    Call, DType, DeviceInfo, DeviceTensor, Outputs, Port, Result, Sequence, Stats, Tensor, Trace,
+    Call, DType, DeviceInfo, DeviceTensor, Outputs, Port, Result, Sequence, SizeRanges, Stats,
+    Tensor, Trace,
 };
 
 /// A model on a device. It runs at any shape, from any number of threads at once.
@@ -162,6 +163,39 @@ impl Session {
         shapes: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<[usize]>)>,
     ) -> Result<Arc<Plan>> {
         self.0.plan(shapes)
+    }
+
+    /// Plans and compiles for every shape within `sizes`, and keeps the plans for good, so that no run at such a
+    /// shape does either. Nothing runs, so no variable changes.
+    ///
+    /// A model that carries state, or whose shapes or paths depend on data, gets only its kernels: those that the
+    /// sizes alone decide.
+    ///
+    /// ```
+    /// # use streamloom::{DType, Session, SizeRanges, Tensor, graph::Builder};
+    /// # let mut g = Builder::new();
+    /// # let n = g.symbol("n");
+    /// # let x = g.input("x", DType::F32, [n])?;
+    /// # let y = g.map([x], |[x]| x * 2.0)?;
+    /// # g.output("doubled", y)?;
+    /// # let session = Session::builder().build(g.finish())?;
+    /// session.prepare(&SizeRanges::new().with("n", 1..=100))?;
+    /// let plans = session.stats().plans;
+    /// session.run([("x", Tensor::new([37], vec![0.5f32; 37])?)])?;
+    /// assert_eq!(session.stats().plans, plans);
+    /// # Ok::<(), streamloom::Error>(())
+    /// ```
+    pub fn prepare(&self, sizes: &SizeRanges) -> Result<()> {
+        self.prepare_reporting(sizes, |_, _| ())
+    }
+
+    /// As [`prepare`](Self::prepare). `report` is told how many shapes are done, and of how many.
+    pub fn prepare_reporting(
+        &self,
+        sizes: &SizeRanges,
+        report: impl FnMut(usize, usize),
+    ) -> Result<()> {
+        self.0.prepare(sizes, report)
     }
 
     /// What the model takes, except what it [carries](crate::SessionBuilder::carry).

@@ -1,5 +1,5 @@
-//! Feeds any bytes to the readers of models, kernel packs and arrays. Each may refuse them, but may
-//! not panic, hang, take much memory or blame itself.
+//! Feeds any bytes to the readers of models, kernel packs, precompiled kernels and arrays. Each may
+//! refuse them, but may not panic, hang, take much memory or blame itself.
 //!
 //! `cargo xtask fuzz` builds this with libFuzzer. An ordinary build replays the files that it is given,
 //! and says what became of each. Both take the target's name from `STREAMLOOM_FUZZ_TARGET`.
@@ -21,8 +21,9 @@ fn feed(bytes: &[u8]) -> Result<()> {
     let result = match TARGET.as_str() {
         "onnx" => targets::model(bytes),
         "pack" => targets::pack(bytes),
+        "kernels" => targets::precompiled(bytes),
         "npy" => targets::arrays(bytes),
-        other => panic!("STREAMLOOM_FUZZ_TARGET must be onnx, pack or npy, not `{other}`"),
+        other => panic!("STREAMLOOM_FUZZ_TARGET must be onnx, pack, kernels or npy, not `{other}`"),
     };
     result.inspect_err(|error| assert_ne!(error.kind(), ErrorKind::Internal, "{error}"))
 }

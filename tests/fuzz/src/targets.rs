@@ -4,9 +4,10 @@ use std::path::PathBuf;
 use std::sync::LazyLock;
 
 use serde_json::Value as Json;
+use sha2::{Digest, Sha256};
 use streamloom::graph::{Builder, Dim, Graph};
 use streamloom::pack::Pack;
-use streamloom::{Backend, DType, DeviceInfo, Result, Session, Tensor, npy, onnx};
+use streamloom::{Backend, DType, DeviceInfo, Precompiled, Result, Session, Tensor, npy, onnx};
 use tempfile::TempDir;
 
 /// Holds the input, beside the file of weights that some seeds name.
@@ -67,6 +68,22 @@ pub fn pack(bytes: &[u8]) -> Result<()> {
         g.output(&position.to_string(), output)?;
     }
     plan(g.finish(), bytes.len())
+}
+
+/// Reads precompiled kernels. No mutation would get past the checksum, so the bytes are also read as the index of a
+/// file that is otherwise sound. Whatever is read must survive being written and read again.
+pub fn precompiled(bytes: &[u8]) -> Result<()> {
+    // SAFETY: no session is made, so the code never runs.
+    let read = |file: Vec<u8>| unsafe { Precompiled::from_bytes(file) };
+    let sealed = |body: &[u8]| {
+        let len = (body.len() as u64).to_le_bytes();
+        [&b"streamloom kernels\n\x01\0\0\0"[..], &len, &Sha256::digest(body), body].concat()
+    };
+    let indexed = [&(bytes.len() as u64).to_le_bytes(), bytes, &[0; 64]].concat();
+    let file =
+        read(bytes.into()).or_else(|_| read(sealed(bytes))).or_else(|_| read(sealed(&indexed)))?;
+    assert_eq!(read(file.to_bytes()).unwrap().to_bytes(), file.to_bytes(), "{file:?}");
+    Ok(())
 }
 
 /// Reads an array or an archive. Whatever is read must survive being written and read again.

@@ -76,8 +76,21 @@ def check(visit: Visit, contestant: Contestant) -> Outcome | None:
     outcome = judge(visit, contestant) if first.passed else first
     if outcome.passed:
         outcome = check_replays(visit, contestant)
+    if first.passed and outcome.verdict == FAILED:
+        add_the_node(visit, contestant, outcome)
     visit.report.check(outcome)
     return first if outcome.passed else None
+
+
+def add_the_node(visit: Visit, contestant: Contestant, failure: Outcome) -> None:
+    """Add to a wrong result what `streamloom check` makes of it."""
+    command = contestant.command(visit, "check")
+    found = visit.runner.run(f"{contestant}: find the node", command, share=0.3)
+    node = re.search(r"^node +(.*)", found.stdout, re.MULTILINE)
+    otherwise = "finds no wrong node" if found.passed else f"did not finish ({found.note})"
+    verdict = f"says that {node[1]}" if node else otherwise
+    failure.note += f"; `streamloom check` {verdict}"
+    failure.stdout += found.stdout
 
 
 def run_once(visit: Visit, contestant: Contestant, inputs: str) -> Outcome:

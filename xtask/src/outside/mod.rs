@@ -1,5 +1,7 @@
 //! Uses Streamloom as someone outside the workspace would: from a git URL, and from packages.
 
+pub mod embedded;
+
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -68,7 +70,8 @@ pub fn check(workspace: &Workspace, tools: &Tools, environment: &Environment) ->
     let revision = snapshot::working_tree(workspace, &source)?;
     let checks = Checks { workspace, environment, model, python, source };
     checks.by_git(&revision).context("from a git URL")?;
-    checks.by_packages().context("from the output of `cargo package`")
+    checks.by_packages().context("from the output of `cargo package`")?;
+    embedded::check(workspace, environment).context("the example that embeds its kernels")
 }
 
 impl Checks<'_> {

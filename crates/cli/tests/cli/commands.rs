@@ -112,12 +112,13 @@ fn rust_log_shows_a_span_for_each_stage() {
 #[test]
 fn every_example_in_the_help_is_right_usage() {
     let folder = Folder::new();
-    for command in ["", "run", "plan", "bench", "serve", "completions"] {
+    for command in ["", "run", "plan", "check", "compile", "bench", "serve", "completions"] {
         let help = folder.run(&format!("{command} --help"));
         let examples = help.success().split_once("Examples:\n").expect(command).1.lines();
         for example in examples.filter_map(|line| line.strip_prefix("  streamloom ")) {
             // Each is parsed in full, and then fails on a model that is not there, or has no need of one.
-            let line = example.split('>').next().unwrap().replace(" model.onnx", " lost.onnx");
+            let line =
+                example.split(['>', '#']).next().unwrap().replace(" model.onnx", " lost.onnx");
             let ran =
                 folder.run(&line.replace("8000", "0").replace("0.0.0.0", "127.0.0.1 --port 0"));
             assert_ne!(ran.status, Some(2), "`{example}` said: {}", ran.err);

@@ -1,11 +1,13 @@
 //! The `streamloom` binary, as a user runs it.
 
 mod commands;
+mod debugging;
 mod drivers;
 mod failures;
 mod generate;
 mod hard_cases;
 mod node_tests;
+mod precompiled;
 mod python;
 mod random_graphs;
 mod serve;

@@ -5,11 +5,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use streamloom_device_api::{Device, DeviceInfo, Memory};
-use streamloom_graph::{DType, Given, Signature};
-use streamloom_plan::{Placement, Plan, Planner};
+use streamloom_graph::{DType, Given, Shapes, Signature};
+use streamloom_plan::{Plan, Planner};
 
 use super::variants::Variants;
-use super::{Backup, Engine, Request, Submitted};
+use super::{Backup, Engine, Request, Segment, Submitted};
 use crate::device_tensor::byte_len;
 use crate::{DeviceTensor, Error, ErrorKind, Result, Stats};
 
@@ -19,6 +19,9 @@ pub(crate) trait AnyEngine: Send + Sync {
     fn signature(&self) -> &Signature;
     /// If it `may_be_shared`, the plan may be the envelope of a range.
     fn plan(&self, given: &Given, may_be_shared: bool) -> Result<Arc<Plan>>;
+    /// `report` is told of each shape that is done.
+    fn prepare(&self, shapes: &[Shapes], report: &mut dyn FnMut()) -> Result<()>;
+    fn is_prepared(&self, given: &Given) -> bool;
     fn submit(&self, request: Request) -> Result<Submitted>;
     /// # Safety
     ///
@@ -46,22 +49,29 @@ impl<D: Device> AnyEngine for Engine<D> {
 
     fn plan(&self, given: &Given, may_be_shared: bool) -> Result<Arc<Plan>> {
         self.with_suitable_graph(given, |graph, bindings| {
-            let ([segment], 1) = (graph.segments, graph.flow.actions.len()) else {
-                return Err(Error::new(ErrorKind::Unsupported, Planner::NOT_STATIC));
-            };
-            let Signature { inputs, outputs, .. } = segment.planner.signature();
-            let placement = Placement {
-                inputs_on_device: vec![false; inputs.len()],
-                outputs_on_device: vec![false; outputs.len()],
-                repeats: false,
-            };
-            let key = segment.key(&bindings, placement);
+            let segment = graph.sole_segment();
+            let segment =
+                segment.ok_or_else(|| Error::new(ErrorKind::Unsupported, Planner::NOT_STATIC))?;
+            let key = segment.key_for_host(&bindings);
             let runnable = match may_be_shared && self.kernel_listeners.is_empty() {
                 true => self.any_plan(segment, &key, false),
                 false => self.exact_plan(segment, &key),
             };
             Ok(runnable?.compiled.plan.clone())
         })
+    }
+
+    fn prepare(&self, shapes: &[Shapes], report: &mut dyn FnMut()) -> Result<()> {
+        self.prepare_shapes(shapes, report)
+    }
+
+    fn is_prepared(&self, given: &Given) -> bool {
+        let found = self.with_suitable_graph(given, |graph, bindings| {
+            let has_it =
+                |it: &Segment<D>| it.pinned.read().contains_key(&it.key_for_host(&bindings));
+            Ok(graph.sole_segment().is_some_and(has_it))
+        });
+        found == Ok(true)
     }
 
     fn submit(&self, request: Request) -> Result<Submitted> {
@@ -128,6 +138,7 @@ impl<D: Device> AnyEngine for Engine<D> {
         self.for_each_segment(|segment| {
             segment.plans.clear();
             segment.ranges.clear();
+            segment.pinned.write().clear();
         });
         self.pool.forget_recordings();
     }

@@ -19,15 +19,15 @@ use crate::pool::Pool;
 use crate::{Config, Result, weights};
 
 /// A segment whose weights are still on the host.
-struct FusedSegment {
-    planner: Planner,
+pub(crate) struct FusedSegment {
+    pub planner: Planner,
     /// The position of each of its slots among those of all segments.
     slots: Vec<usize>,
-    symbols: Vec<Symbol>,
+    pub symbols: Vec<Symbol>,
 }
 
 /// Fuses each segment. Also returns the slots of all their weights, in which each is just once.
-fn fuse_segments(
+pub(crate) fn fuse_segments(
     mut cut: Vec<flow::Segment>,
     info: &DeviceInfo,
     config: &Config,
@@ -58,18 +58,43 @@ fn fuse_segments(
 }
 
 impl<D: Device> Engine<D> {
-    pub fn new(device: D, graph: Graph, config: &Config) -> Result<Self> {
+    pub fn new(device: Arc<D>, graph: Graph, config: &Config) -> Result<Self> {
         Self::load(device, vec![graph], config, true)
     }
 
     /// For those stages of a pipeline that are on one device.
     pub fn for_stages(device: D, graphs: Vec<Graph>, config: &Config) -> Result<Self> {
-        Self::load(device, graphs, config, false)
+        Self::load(device.into(), graphs, config, false)
     }
 
-    fn load(device: D, graphs: Vec<Graph>, config: &Config, is_shared: bool) -> Result<Self> {
+    /// The bytes of its weights and variables.
+    pub fn fixed_bytes(&self) -> u64 {
+        self.fixed_bytes
+    }
+
+    /// Makes `engines`, which have not run and have one device, take their frames and tensors from one pool of
+    /// `budget` bytes.
+    pub fn pool_together<'a>(engines: impl Iterator<Item = &'a mut Self>, budget: Option<u64>) {
+        let mut shared = None;
+        for engine in engines {
+            let new = || Arc::new(Pool::new(budget, engine.info.limits.max_allocation, true));
+            engine.pool = shared.get_or_insert_with(new).clone();
+            engine.options.frame_budget = budget;
+        }
+    }
+
+    /// Whether any of its kernels has a prologue, which ties each frame to it.
+    pub fn has_hooks(&self) -> bool {
+        !self.hooks.is_empty()
+    }
+
+    fn load(device: Arc<D>, graphs: Vec<Graph>, config: &Config, is_shared: bool) -> Result<Self> {
         let mut cut = Vec::new();
-        let info = config.describe(device.info())?;
+        let mut info = config.describe(device.info())?;
+        let target = config.precompiled.as_ref().map(|it| it.target_for(&info)).transpose()?;
+        if let Some(target) = &target {
+            info = config.describe(&info.posing_as(&target.gpu))?;
+        }
         let source = graphs[0].source().cloned();
         let mut variants = source.map(|source| Variants::new(source, config.providers.clone()));
         let flows: Vec<Flow> = graphs.into_iter().map(|it| Flow::new(it, &mut cut)).collect();
@@ -82,7 +107,10 @@ impl<D: Device> Engine<D> {
             .collect();
         // Every segment is fused before anything is uploaded, so that too small a budget is refused first.
         let fixed_bytes = slots.iter().chain(&initial).map(|slot| slot.bytes).sum();
-        let options = config.options(fixed_bytes)?;
+        let mut options = config.options(fixed_bytes)?;
+        if let Some(target) = &target {
+            options.winners = target.winners.clone();
+        }
 
         let hooks = ActiveHooks::session(fused.iter().flat_map(|it| it.planner.hooks()), &info)?;
         let heap = Heap { device, allocator: config.allocator.clone() };
@@ -101,7 +129,8 @@ impl<D: Device> Engine<D> {
         Ok(Self {
             pool: Arc::new(Pool::new(options.frame_budget, info.limits.max_allocation, is_shared)),
             segments,
-            kernels: KernelCache::new(config.kernel_cache.clone()),
+            kernels: KernelCache::new(config.kernel_cache.clone(), target),
+            precompiled: config.precompiled.clone(),
             winners: config.tune.then(|| WinnerCache::new(config.kernel_cache.as_deref()).into()),
             variables,
             variables_lock: RwLock::default(),

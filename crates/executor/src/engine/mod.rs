@@ -15,6 +15,7 @@ mod lend;
 mod load;
 mod loops;
 mod planning;
+mod prepare;
 mod race;
 mod replay;
 mod run_segment;
@@ -36,6 +37,7 @@ use streamloom_plan::Options;
 
 pub(crate) use self::any::AnyEngine;
 pub(crate) use self::backup::Backup;
+pub(crate) use self::load::{FusedSegment, fuse_segments};
 use self::segment::Segment;
 pub(crate) use self::submit::{Job, Request, Run, Submitted};
 use self::variants::Variants;
@@ -45,12 +47,13 @@ use crate::hooks::ActiveHooks;
 use crate::kernels::{KernelCache, WinnerCache};
 
 use crate::pool::{Lease, Pool};
-use crate::{Error, Listener, Result};
+use crate::{Error, Listener, Precompiled, Result};
 
 pub(crate) struct Engine<D: Device> {
     pool: Arc<Pool<D>>,
     segments: Vec<Segment<D>>,
     kernels: KernelCache<D>,
+    precompiled: Option<Precompiled>,
     /// Present if the session tunes.
     winners: Option<Mutex<WinnerCache>>,
     variables: Vec<D::Memory>,

@@ -6,19 +6,25 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 use streamloom_device_api::{Command, Device, Kernel, Launch, Work};
-use streamloom_graph::Bindings;
+use streamloom_graph::{Bindings, Symbol};
 use streamloom_plan::{Options, Placement};
 use streamloom_tasks::aside;
 
 use super::{Engine, Segment};
 use crate::Result;
-use crate::plans::{CompiledPlan, CompiledShape, PlanKey, Runnable};
+use crate::plans::{CompiledPlan, CompiledShape, Pinned, PlanKey, Runnable};
 use crate::ranges::CompiledRange;
 use crate::uploads::PiecedProgram;
+
+/// A shape, with the range that it was fitted to.
+type Fitted<D> = (Runnable<D>, Arc<CompiledRange<D>>);
 
 impl<D: Device> Engine<D> {
     /// The plan of a segment for just this shape, which is made and compiled the first time.
     pub(super) fn exact_plan(&self, segment: &Segment<D>, key: &PlanKey) -> Result<Runnable<D>> {
+        if let Some(Pinned::Exact(compiled)) = segment.pinned.read().get(key) {
+            return Ok(Runnable { compiled: compiled.clone(), shape: None });
+        }
         let compiled = segment.plans.get(key, || {
             let mut options = self.options_for(segment, &key.placement);
             if let Some(cache) = &self.winners {
@@ -40,15 +46,27 @@ impl<D: Device> Engine<D> {
         key: &PlanKey,
         grows: bool,
     ) -> Result<Runnable<D>> {
-        // Tuning picks the launches of each shape by itself, as it is planned.
-        if self.winners.is_none()
-            && !segment.plans.contains(key)
-            && segment.ranges.should_serve(key, &segment.symbols, segment.plans.len(), grows)
-            && let Some(runnable) = self.range_plan(segment, key)?
-        {
-            return Ok(runnable);
-        }
-        self.exact_plan(segment, key)
+        let pinned = segment.pinned.read().get(key).map(|pinned| match pinned {
+            Pinned::Exact(_) => Vec::new(),
+            Pinned::Range(range) => vec![range.clone()],
+        });
+        let ranged = match pinned {
+            _ if segment.plans.contains(key) => None,
+            Some(range) => self.fit_any(segment, &range, &key.bindings)?,
+            // Tuning picks the launches of each shape by itself, as it is planned.
+            None if self.winners.is_none()
+                && segment.ranges.should_serve(
+                    key,
+                    &segment.symbols,
+                    segment.plans.len(),
+                    grows,
+                ) =>
+            {
+                self.range_plan(segment, key, &segment.ranges.varying())?
+            }
+            None => None,
+        };
+        ranged.map_or_else(|| self.exact_plan(segment, key), |(runnable, _)| Ok(runnable))
     }
 
     fn options_for(&self, segment: &Segment<D>, placement: &Placement) -> Options {
@@ -60,19 +78,24 @@ impl<D: Device> Engine<D> {
     }
 
     /// The shape within a range that it fits, which is planned if there is none, and if that can be done.
-    fn range_plan(&self, segment: &Segment<D>, key: &PlanKey) -> Result<Option<Runnable<D>>> {
+    pub(super) fn range_plan(
+        &self,
+        segment: &Segment<D>,
+        key: &PlanKey,
+        varying: &[Symbol],
+    ) -> Result<Option<Fitted<D>>> {
         let tried = segment.ranges.candidates(&key.placement);
-        if let Some(runnable) = self.fit_any(segment, &tried, &key.bindings)? {
-            return Ok(Some(runnable));
+        if let Some(fitted) = self.fit_any(segment, &tried, &key.bindings)? {
+            return Ok(Some(fitted));
         }
         aside(|| {
             let mut impossible = segment.ranges.impossible.lock();
             let mut newer = segment.ranges.candidates(&key.placement);
             newer.retain(|range| !tried.iter().any(|other| Arc::ptr_eq(other, range)));
-            if let Some(runnable) = self.fit_any(segment, &newer, &key.bindings)? {
-                return Ok(Some(runnable));
+            if let Some(fitted) = self.fit_any(segment, &newer, &key.bindings)? {
+                return Ok(Some(fitted));
             }
-            let room = segment.planner.room(&key.bindings, &segment.ranges.varying());
+            let room = segment.planner.room(&key.bindings, varying);
             let wanted = (room.clone(), key.placement.clone());
             if impossible.contains(&wanted) {
                 return Ok(None);
@@ -106,7 +129,7 @@ impl<D: Device> Engine<D> {
         segment: &Segment<D>,
         ranges: &[Arc<CompiledRange<D>>],
         bindings: &Bindings,
-    ) -> Result<Option<Runnable<D>>> {
+    ) -> Result<Option<Fitted<D>>> {
         for range in ranges.iter().filter(|range| range.plan.spans(bindings)) {
             let latest = range.latest.lock().take();
             let shape = match latest {
@@ -122,7 +145,8 @@ impl<D: Device> Engine<D> {
             };
             *range.latest.lock() = Some(shape.clone());
             segment.ranges.promote(range);
-            return Ok(Some(Runnable { compiled: range.envelope.clone(), shape: Some(shape) }));
+            let runnable = Runnable { compiled: range.envelope.clone(), shape: Some(shape) };
+            return Ok(Some((runnable, range.clone())));
         }
         Ok(None)
     }
@@ -160,7 +184,7 @@ impl<D: Device> Engine<D> {
     }
 
     /// Repeated layers share their kernels, so few of these are distinct, and only those are looked up.
-    fn compile<'k>(
+    pub(super) fn compile<'k>(
         &self,
         kernels: impl Iterator<Item = &'k Arc<Kernel>>,
     ) -> Result<Vec<D::Kernel>> {

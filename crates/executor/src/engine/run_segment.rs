@@ -83,6 +83,11 @@ impl<D: Device> Engine<D> {
     ) -> Result<SegmentRun<'s, D>> {
         let repeats = placement.repeats;
         let key = segment.key(bindings, placement);
+        if let Some(run) = &cx.trace {
+            // A variant's segments are not among these.
+            let position = self.segments.iter().position(|own| std::ptr::eq(own, segment));
+            run.trace.lock().visit(position, &key);
+        }
         // What an observer reports comes from the plan, so that must be the shape's own.
         let runnable = match self.is_observed(cx) {
             true => self.exact_plan(segment, &key)?,
@@ -132,7 +137,7 @@ impl<D: Device> Engine<D> {
         let offer = Offer { inputs, appendable: &cx.appendable, is_frugal };
         let tensors = self.run_tensors(runnable.staging(), &signature.outputs, &offer)?;
         let observer = self.is_observed(cx).then(|| {
-            Observer::new(&self.heap.device, plan, cx.number, &self.kernel_listeners, &cx.trace)
+            Observer::new(&*self.heap.device, plan, cx.number, &self.kernel_listeners, &cx.trace)
         });
         let observer = observer.transpose()?;
         if !signature.variables.is_empty() {

@@ -49,6 +49,13 @@ pub(super) struct Candidate<'a, D: Device> {
     pub variant: Option<&'a Arc<Variant<D>>>,
 }
 
+impl<'a, D: Device> Candidate<'a, D> {
+    /// Its one segment, if one plan covers a run.
+    pub fn sole_segment(&self) -> Option<&'a Segment<D>> {
+        self.segments.first().filter(|_| self.segments.len() == 1 && self.flow.actions.len() == 1)
+    }
+}
+
 impl<D: Device> Variants<D> {
     pub fn new(source: Arc<dyn Source>, providers: Vec<Arc<dyn Provider>>) -> Self {
         let builder = VariantBuilder {
@@ -104,6 +111,17 @@ impl<D: Device> Engine<D> {
     /// Does `attempt` with the first graph, and then with variants until one foresees the inputs. An
     /// assumption within a branch or loop, or about data, is found broken only on the way.
     pub(super) fn with_suitable_graph<T>(
+        &self,
+        given: &Given,
+        attempt: impl FnMut(Candidate<D>, Bindings) -> Result<T>,
+    ) -> Result<T> {
+        self.try_each_graph(given, attempt).map_err(|error| match &self.precompiled {
+            Some(file) => error.explained(|| file.explain_lack(&self.flows[0].signature, given)),
+            None => error,
+        })
+    }
+
+    fn try_each_graph<T>(
         &self,
         given: &Given,
         mut attempt: impl FnMut(Candidate<D>, Bindings) -> Result<T>,

@@ -5,8 +5,8 @@ use std::fmt;
 use sha2::{Digest, Sha256};
 use streamloom_device_api::{Code, DeviceInfo, Kernel, Parameter};
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct Key(pub [u8; 32]);
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Key(pub [u8; 32]);
 
 impl Key {
     /// A digest of `parts`, in which their boundaries count.

@@ -1,6 +1,7 @@
 //! Writes each group of nodes as one formula over loads.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use streamloom_device_api::{DeviceInfo, Dialect};
 use streamloom_graph::{BinaryOp, DType, Dim, Formula, IndexMap, Literal, Node, Op, Term, TermId};
@@ -102,8 +103,10 @@ fn bundle(members: &Members, write: impl Fn(usize, &[BufferId]) -> FusedKernel) 
     members.all().for_each(|member| whole.operands = write(member, &whole.operands).operands);
     whole.reads.clear();
     whole.writes.clear();
+    let mut names = Vec::new();
     let mut take = |member: usize| {
-        let FusedKernel { body, reads, writes, .. } = write(member, &whole.operands);
+        let FusedKernel { body, reads, writes, nodes, .. } = write(member, &whole.operands);
+        names.extend_from_slice(&nodes);
         // What one member leaves for another is no input of the bundle.
         let is_inner = |read: &(BufferId, Part)| whole.writes.contains(read);
         let reads = reads.into_iter().filter(|it| !is_inner(it) && !whole.reads.contains(it));
@@ -116,7 +119,14 @@ fn bundle(members: &Members, write: impl Fn(usize, &[BufferId]) -> FusedKernel) 
     let prelude = members.prelude.map(&mut take);
     let product = members.product.map(&mut take);
     let maps = members.maps.iter().copied().map(take).collect();
-    FusedKernel { body: Body::Bundle(Bundle { prelude, product, maps }.into()), ..whole }
+    let body = Body::Bundle(Bundle { prelude, product, maps }.into());
+    FusedKernel { body, nodes: distinct(names), ..whole }
+}
+
+/// A file's node becomes several primitives, which all have its name.
+fn distinct(names: impl IntoIterator<Item = Arc<str>>) -> Arc<[Arc<str>]> {
+    let mut seen = HashSet::new();
+    names.into_iter().filter(|name| seen.insert(name.clone())).collect()
 }
 
 fn copies_onto_itself(fused: &Fused) -> bool {
@@ -143,6 +153,7 @@ fn unfused(nodes: &[Node], index: usize, operands: Vec<BufferId>) -> FusedKernel
     let site = UnfusedNode { op: node.op.clone(), inputs, outputs, initials };
     FusedKernel {
         label: node.name.clone(),
+        nodes: [node.name.clone()].into(),
         body: Body::Unfused(site.into()),
         operands,
         reads,
@@ -250,6 +261,15 @@ impl Writer<'_> {
         };
         FusedKernel {
             label: nodes[named].name.clone(),
+            nodes: distinct(
+                group
+                    .members
+                    .iter()
+                    .rev()
+                    .map(|member| member.0)
+                    .chain([named])
+                    .map(|at| nodes[at].name.clone()),
+            ),
             body: Body::Fused(Box::new(fused)),
             writes: [(written, group.destination.part.clone())].into_iter().chain(words).collect(),
             operands: self.operands,

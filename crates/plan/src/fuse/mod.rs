@@ -50,6 +50,8 @@ pub(crate) struct Buffer {
 #[derive(Debug)]
 pub(crate) struct FusedKernel {
     pub label: Arc<str>,
+    /// The names of the nodes that it computes, in order.
+    pub nodes: Arc<[Arc<str>]>,
     pub body: Body,
     /// The buffer of each operand.
     pub operands: Vec<BufferId>,

@@ -108,7 +108,7 @@ fn has_gpu(backend: Backend) -> bool {
 }
 
 /// The choice is made anew for each session, and its reasons are worth hearing only once.
-fn warn_once(message: String) {
+pub(super) fn warn_once(message: String) {
     static SAID: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
     let is_new = SAID.lock().unwrap_or_else(PoisonError::into_inner).insert(message.clone());
     if is_new {

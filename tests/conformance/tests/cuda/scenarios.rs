@@ -74,7 +74,7 @@ fn open() -> Result<String> {
     let got = sketch.load(&rig, Mode::Replay)?.run(&rig, [input, output], &[3, 4])?;
     assert_eq!(got, Sketch::diamond_of(&[3, 4]));
     let cublas = if rig.device.info().limits.gemm_workspace.is_some() { "with" } else { "no" };
-    Ok(format!("ran with NVRTC {}, {cublas} cuBLAS", rig.device.compiler().version().0))
+    Ok(format!("ran with NVRTC {}, {cublas} cuBLAS", rig.device.compiler()?.version().0))
 }
 
 /// Says what the first device's tensor cores and launches can do.

@@ -12,6 +12,7 @@ mod log;
 mod order;
 mod overlap;
 mod precision;
+mod precompiled;
 mod quantized_counts;
 mod quantized_graphs;
 #[path = "../../../../crates/plan/src/tests/random.rs"]
@@ -62,6 +63,7 @@ const SCENARIOS: &[(&str, Scenario)] = scenarios![
     overlap::no_bit_changes_when_issued_or_replayed,
     overlap::trials_overlap_too,
     tuning::all_trials_share_one_cublas_handle,
+    precompiled::the_winners_of_tuning_travel_with_the_file,
     counts::products,
     counts::matrix_vector,
     counts::convolutions,
@@ -82,7 +84,10 @@ const SCENARIOS: &[(&str, Scenario)] = scenarios![
     failures::a_failed_recording_is_said_once,
 ];
 
-const WITH_MODELS: &[(&str, Scenario)] = scenarios![waits::a_token_is_one_launch_and_a_few_calls];
+const WITH_MODELS: &[(&str, Scenario)] = scenarios![
+    precompiled::minilm_runs_at_every_length,
+    waits::a_token_is_one_launch_and_a_few_calls
+];
 
 fn main() -> ExitCode {
     if play_if_child(&[SCENARIOS, WITH_MODELS].concat()) {

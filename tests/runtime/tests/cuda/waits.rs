@@ -74,13 +74,13 @@ pub fn counted_trips_add_no_waits(emulator: &Emulator) -> Outcome {
 }
 
 /// Layers that share a kernel read their sizes from one block, so a call is made only for a kernel that is
-/// launched once: that which reads the mask, and one of the first layer. Of two layers, the second is alone too.
+/// launched once. There are as many of those with 30 layers as with 2.
 pub fn a_token_is_one_launch_and_a_few_calls(emulator: &Emulator) -> Outcome {
-    tokens_take(emulator, "two_layers_q4f16", 3)?;
-    tokens_take(emulator, "smollm2_q4f16", 2)
+    tokens_take(emulator, "two_layers_q4f16")?;
+    tokens_take(emulator, "smollm2_q4f16")
 }
 
-fn tokens_take(emulator: &Emulator, model: &str, kernel_updates: u64) -> Outcome {
+fn tokens_take(emulator: &Emulator, model: &str) -> Outcome {
     let case = Case::read(model)?;
     let mut builder = Session::builder().backend(Backend::Cuda);
     for (name, _) in case.inputs.iter().filter(|(name, _)| name.starts_with("past")) {
@@ -104,7 +104,7 @@ fn tokens_take(emulator: &Emulator, model: &str, kernel_updates: u64) -> Outcome
             Vec::from_iter(calls.0.iter().map(|(name, count)| (name.as_str(), *count))),
             [
                 ("cuCtxSetCurrent", 3),
-                ("cuGraphExecKernelNodeSetParams", kernel_updates),
+                ("cuGraphExecKernelNodeSetParams", 3),
                 ("cuGraphExecMemcpyNodeSetParams", 1),
                 ("cuGraphLaunch", 1),
                 ("cuStreamSynchronize", 1),

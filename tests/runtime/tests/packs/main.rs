@@ -3,6 +3,7 @@
 mod access;
 mod binaries;
 mod cache;
+mod check;
 mod example;
 mod files;
 mod hooks;
@@ -18,6 +19,7 @@ fn main() -> std::process::ExitCode {
         access::trials,
         binaries::trials,
         cache::trials,
+        check::trials,
         example::trials,
         files::trials,
         hooks::trials,

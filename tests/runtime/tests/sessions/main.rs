@@ -1,5 +1,6 @@
 //! One session under many callers, many shapes, a memory budget and bad inputs.
 
+mod ahead;
 #[path = "../../../../crates/plan/src/tests/changing.rs"]
 mod changing;
 mod devices;
@@ -40,6 +41,9 @@ fn main() -> ExitCode {
         a_bad_index_fails_only_its_own_run,
         a_class_is_tuned_once_and_its_winner_is_kept,
         tuning_stays_within_the_budget,
+        ahead::a_prepared_shape_plans_and_compiles_nothing,
+        ahead::preparing_touches_no_variable,
+        ahead::models_share_one_budget,
         ranges::a_shape_gives_the_bits_of_its_exact_plan,
         ranges::changing_shapes_share_plans_and_recordings,
         ranges::a_frequent_shape_gets_its_own_plan,

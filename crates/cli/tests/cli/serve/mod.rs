@@ -3,6 +3,8 @@
 #[path = "../../../examples/bench_serve/client.rs"]
 mod client;
 mod clients;
+mod compression;
+mod folder;
 #[path = "../../../examples/bench_serve/load.rs"]
 #[expect(dead_code, reason = "only the benchmark reads the time")]
 mod load;
@@ -108,7 +110,7 @@ fn many_clients_each_get_their_own_answers() {
 }
 
 #[test]
-fn tritons_client_gets_minilms_metadata_and_answers() {
+fn tritons_client_lists_describes_and_calls_models() {
     let tools = ["STREAMLOOM_TEST_TRITON_PYTHON", "STREAMLOOM_TEST_MODELS"].map(std::env::var_os);
     let [Some(python), Some(models)] = tools else {
         assert!(std::env::var_os("STREAMLOOM_TEST_REQUIRE").is_none(), "tritonclient is missing");
@@ -118,13 +120,14 @@ fn tritons_client_gets_minilms_metadata_and_answers() {
     let model = Path::new(&models).join("minilm.onnx");
     let minilm = Server::start(folder.command("serve --backend cpu").arg(&model)).unwrap();
     let echo = numbers::echo_for_triton();
+    let several = folder::serve_all(&folder::repository(), "--backend cpu");
     let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/python/triton_client.py");
     let mut client = Command::new(python);
     client
         .arg("-B")
         .arg(script)
         .arg(models)
-        .args([&minilm, &echo].map(|it| it.address.to_string()));
+        .args([&minilm, &echo, &several].map(|it| it.address.to_string()));
     let output = client.output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
 }

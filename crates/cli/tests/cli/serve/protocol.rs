@@ -15,7 +15,9 @@ fn it_describes_itself_and_its_model() {
     assert_eq!(get("/v2/health/live").check(200), json!({"live": true}));
     assert_eq!(get("/v2/health/ready").check(200), json!({"ready": true}));
     assert_eq!(get("/v2/models/model/ready").check(200), json!({"name": "model", "ready": true}));
-    assert_eq!(get("/v2").check(200)["extensions"], json!(["binary_tensor_data"]));
+    let extensions =
+        ["binary_tensor_data", "model_configuration", "model_repository", "statistics"];
+    assert_eq!(get("/v2").check(200)["extensions"], json!(extensions));
     let port = |name, datatype| json!({"name": name, "datatype": datatype, "shape": [-1, -1]});
     let metadata = json!({
         "name": "model",
@@ -145,8 +147,6 @@ fn a_bad_request_gets_400_with_its_cause_and_spoils_no_other() {
         connection.exchange(&bytes).unwrap().check_error(400, &[cause]);
         connection.exchange(&bytes_of(&request())).unwrap().check_scores();
     }
-    let compressed = post("model", "Content-Encoding: gzip\r\n", b"{}");
-    server.send(&compressed).check_error(415, &["gzip"]);
 }
 
 #[test]
@@ -183,7 +183,6 @@ fn metrics_count_requests_by_status_and_time_those_that_succeed() {
         "# TYPE streamloom_requests_total counter",
         r#"streamloom_requests_total{model="a\"b",code="200"} 2"#,
         r#"streamloom_requests_total{model="a\"b",code="400"} 1"#,
-        r#"streamloom_requests_total{model="a\"b",code="404"} 1"#,
         r#"streamloom_request_duration_seconds_bucket{model="a\"b",le="+Inf"} 2"#,
         r#"streamloom_request_duration_seconds_count{model="a\"b"} 2"#,
         r#"streamloom_runs_total{model="a\"b"} 2"#,
@@ -191,6 +190,7 @@ fn metrics_count_requests_by_status_and_time_those_that_succeed() {
     ] {
         check_contains(&page, &[&format!("{line}\n")]);
     }
+    assert!(!page.contains(r#"code="404""#), "a request for another model was counted:\n{page}");
 }
 
 #[test]

@@ -65,11 +65,12 @@ impl Dispatcher {
     }
 
     /// A range's plan tells a shape's time only roughly. So it serves where that cannot matter, which is
-    /// also where a plan of its own would cost as much as the run.
+    /// also where a plan of its own would cost as much as the run. A shape that was prepared ahead is never planned.
     fn plan(&self, shapes: &Shapes) -> crate::Result<Arc<Plan>> {
         let named = || self.input_names().zip(shapes);
-        let plan = self.session.prepare(named(), true)?;
-        if Estimate::of_plan(&plan).is_far_from_long() {
+        let plan = self.session.find_plan(named(), true)?;
+        let given = || Vec::from_iter(named().map(|(name, shape)| (name, &shape[..])));
+        if Estimate::of_plan(&plan).is_far_from_long() || self.session.is_prepared(&given()) {
             Ok(plan)
         } else {
             self.session.plan(named())

@@ -1,14 +1,19 @@
+mod folder;
+mod load;
+
 use std::io::Write;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use clap::value_parser;
-use streamloom::{DeviceClass, ErrorKind};
-use streamloom_serve::{Options, Server, available_memory};
+use streamloom_serve::{Batching, Entry, Options, Server, available_memory};
 
+use self::folder::Source;
+use self::load::Loaded;
 use crate::args::{Model, Runtime, seconds, size};
-use crate::{devices, progress};
+use crate::devices;
+use crate::sizes::Sizes;
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 const DEFAULT_MAX_MEMORY: u64 = 1 << 30;
@@ -18,6 +23,7 @@ const DEFAULT_MAX_MEMORY: u64 = 1 << 30;
 Examples:
   streamloom serve model.onnx --port 8000
   streamloom serve model.onnx --host 0.0.0.0 --name embedder --max-batch 16
+  streamloom serve models --dim batch=1..16 --dim sequence=1..128   # each models/NAME/1/model.onnx
   curl localhost:8000/v2/models/embedder")]
 pub struct Args {
     #[command(flatten)]
@@ -37,7 +43,7 @@ pub struct Args {
     /// How many seconds a request may wait for others to join it
     #[arg(long, value_name = "S", default_value = "0.002", value_parser = seconds, requires = "max_batch")]
     batch_delay: Duration,
-    /// The most requests that wait or run; more get 429
+    /// The most requests to one model that wait or run; more get 429
     #[arg(long, value_name = "N", default_value_t = 256, value_parser = value_parser!(u32).range(1..))]
     max_queue: u32,
     /// The largest body of a request; a larger one gets 413
@@ -55,6 +61,8 @@ pub struct Args {
     /// How many seconds runs may go on after SIGTERM or SIGINT; later ones are abandoned, and get 503
     #[arg(long, value_name = "S", default_value = "8", value_parser = timeout)]
     stop_timeout: Duration,
+    #[command(flatten)]
+    sizes: Sizes,
     #[command(flatten)]
     runtime: Runtime,
 }
@@ -76,46 +84,77 @@ pub fn main(args: &Args, out: &mut impl Write) -> Result<()> {
         TcpListener::bind(address).with_context(|| format!("cannot listen on {address}"))?;
     let address = listener.local_addr()?;
 
-    let mut builder = args.runtime.builder()?;
-    let path = args.model.path()?;
+    let builder = args.runtime.builder_without_precompiled()?;
+    let sources = sources(args)?;
     let available = available_memory();
     let half = available.map_or(u64::MAX, |bytes| bytes / 2);
     let max_memory = args.max_memory.unwrap_or(DEFAULT_MAX_MEMORY.min(half));
-    let mut default_budget = None;
-    // A GPU refuses an allocation that it has no room for. The host grants it, and kills the process later.
-    if args.runtime.memory_budget.is_none() && builder.device_info()?.class != DeviceClass::Gpu {
-        // An eighth is left for stacks, plans and connections.
-        default_budget = available.map(|bytes| bytes / 8 * 7 - max_memory.min(half));
+    // An eighth is left for stacks, plans and connections.
+    let left = available.map(|bytes| bytes / 8 * 7 - max_memory.min(half));
+    let loaded =
+        load::all(builder, &sources, left.filter(|_| args.runtime.memory_budget.is_none()))?;
+    let sizes = args.sizes.ranges();
+    load::check_names(&sizes, &loaded)?;
+
+    let batching =
+        args.max_batch.map(|rows| Batching { rows: rows as usize, delay: args.batch_delay });
+    let device = loaded.iter().flatten().next().map(|it| devices::line(it.session.device()));
+    let mut lines = Vec::from_iter(device);
+    let mut entries = Vec::new();
+    for (Source { name, version, .. }, loaded) in sources.into_iter().zip(loaded) {
+        let start = |loaded: Loaded| {
+            let model = streamloom_serve::Model::start(
+                loaded.session.clone(),
+                args.max_queue as usize,
+                batching,
+            )?;
+            loaded.warm(&name, &sizes).map(|()| model)
+        };
+        let model = loaded.and_then(start).map_err(|error| format!("{error:#}"));
+        lines.extend(model.is_ok().then(|| format!("model    {name}")));
+        entries.push(Entry { name, version, model });
     }
-    if let Some(bytes) = default_budget {
-        builder = builder.memory_budget(bytes);
-    }
-    let session = match progress::during("loading", || builder.load(&path)) {
-        Err(error) if error.kind() == ErrorKind::OutOfMemory && default_budget.is_some() => {
-            bail!(
-                "{error}; that follows from the memory that is free, and --memory-budget overrides it"
-            )
-        }
-        loaded => loaded?,
-    };
-    let mut queue = session.queue().capacity(args.max_queue as usize);
-    if let Some(rows) = args.max_batch {
-        queue = queue.batching(rows as usize, args.batch_delay);
-    }
-    let stem = || path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
-    let name = args.name.clone().unwrap_or_else(stem);
+    report_failures(&entries)?;
+
     let options = Options {
-        name: name.clone(),
         max_body: usize::try_from(args.max_body).unwrap_or(usize::MAX),
         max_memory: usize::try_from(max_memory).unwrap_or(usize::MAX),
         max_connections: args.max_connections as usize,
         client_timeout: args.client_timeout,
         stop_timeout: args.stop_timeout,
     };
-    let device = devices::line(session.device());
-    let server = Server::new(listener, session, queue.start()?, options)?;
+    let server = Server::new(listener, entries, options)?;
     // In one write, since whoever waits for the address may stop reading at any line.
-    out.write_all(format!("{device}\nmodel    {name}\naddress  http://{address}\n").as_bytes())?;
+    out.write_all(format!("{}\naddress  http://{address}\n", lines.join("\n")).as_bytes())?;
     out.flush()?;
     Ok(server.run()?)
+}
+
+fn sources(args: &Args) -> Result<Vec<Source>> {
+    let path = args.model.path()?;
+    let precompiled = args.runtime.precompiled.clone();
+    if path.is_dir() {
+        ensure!(
+            args.name.is_none(),
+            "--name is for one file; a folder's models have the names of their folders"
+        );
+        return folder::list(&path, precompiled.as_deref());
+    }
+    let stem = || path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+    let name = args.name.clone().unwrap_or_else(stem);
+    Ok(vec![Source { name, version: "1".into(), file: Ok(path), precompiled }])
+}
+
+/// A model that has failed stops no other, so it is an error only if none is left.
+fn report_failures(entries: &[Entry]) -> Result<()> {
+    if let [Entry { model: Err(why), .. }] = entries {
+        bail!("{why}");
+    }
+    for Entry { name, model, .. } in entries {
+        if let Err(why) = model {
+            eprintln!("warning: `{name}` is not served: {why}");
+        }
+    }
+    ensure!(entries.iter().any(|entry| entry.model.is_ok()), "no model could be loaded");
+    Ok(())
 }
