@@ -198,7 +198,8 @@ fn memory_and_plans_level_off(backend: Backend) -> Outcome {
     fastrand::Rng::with_seed(0).shuffle(&mut lens);
     lens.into_iter().try_for_each(|len| check(&session, len, 0))?;
     let stats = session.stats();
-    let needed = footprint(backend, longest)?;
+    // On the CPU the longest result is just large enough to need no copy, so the one before it needs the most.
+    let needed = footprint(backend, longest)?.max(footprint(backend, longest - 1)?);
     assert!(stats.frames == 1 && stats.cached_plans < longest.min(256), "{stats:?}");
     assert!(stats.peak_device_bytes <= needed * 3 / 2, "{stats:?} where {needed} bytes are needed");
     Ok(())
