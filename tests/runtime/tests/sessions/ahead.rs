@@ -1,4 +1,4 @@
-//! Sessions that are prepared ahead, and that are loaded together.
+//! Sessions that are compiled or prepared ahead, and that are loaded together.
 
 use streamloom::graph::Builder;
 use streamloom::{Backend, DType, ErrorKind, SizeRanges, Tensor};
@@ -22,6 +22,18 @@ pub fn a_prepared_shape_plans_and_compiles_nothing(backend: Backend) -> Outcome 
         (1..=longest).chain([2; 40]).try_for_each(|len| check(&session, len, 0))?;
         let after = session.stats();
         assert_eq!((after.plans, after.compiles), (before.plans, before.compiles));
+    }
+    Ok(())
+}
+
+/// A later GPU loads the first file's PTX, and one of the second's targets loads cubins.
+pub fn precompiled_kernels_are_all_that_it_needs(backend: Backend) -> Outcome {
+    let sizes = SizeRanges::new().with("len", 1..=40);
+    for targets in [&["t4"][..], &["t4", "h100"]] {
+        let file = builder(backend).precompile(&graph()?, targets, &sizes)?;
+        let session = builder(backend).precompiled(file).build(graph()?)?;
+        (1..=40).try_for_each(|len| check(&session, len, 0))?;
+        assert_eq!(session.stats().compiles, 0, "{targets:?}");
     }
     Ok(())
 }

@@ -16,7 +16,7 @@ use std::sync::Barrier;
 use model::{WEIGHT_BYTES, WORDS, check, graph, inputs};
 use streamloom::graph::{Builder, Graph, Reduction, Value};
 use streamloom::{Backend, DType, ErrorKind, Session, SessionBuilder, Streams, Tensor};
-use streamloom_runtime_tests::{Outcome, on_every_backend, run};
+use streamloom_runtime_tests::{Outcome, on_every_backend, run, trial};
 use tuning::{a_class_is_tuned_once_and_its_winner_is_kept, tuning_stays_within_the_budget};
 
 macro_rules! trials {
@@ -62,7 +62,12 @@ fn main() -> ExitCode {
         submit::handles_may_go_in_any_order,
         submit::only_runs_that_succeed_change_variables,
     ];
-    run(trials.chain(devices::trials()).collect())
+    let precompiled = trial(
+        Backend::Cuda,
+        "ahead::precompiled_kernels_are_all_that_it_needs",
+        ahead::precompiled_kernels_are_all_that_it_needs,
+    );
+    run(trials.chain([precompiled]).chain(devices::trials()).collect())
 }
 
 fn builder(backend: Backend) -> SessionBuilder {
